@@ -1,0 +1,13 @@
+"""Vectors as first-class dataframe columns, with exact search on the GPU."""
+
+from arrowgpu.errors import ArrowGpuError, VectorWarning
+from arrowgpu.options import option_context, set_options
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ArrowGpuError",
+    "VectorWarning",
+    "option_context",
+    "set_options",
+]

@@ -1,0 +1,1 @@
+"""The back end for machines without a GPU: NumPy and BLAS."""

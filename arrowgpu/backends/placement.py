@@ -1,0 +1,56 @@
+"""Which device does the work, and moving data there."""
+
+import numpy as np
+
+from arrowgpu import options
+from arrowgpu.backends.cuda import availability
+from arrowgpu.vectors.arrays import Array, device_of
+from arrowgpu.vectors.dense import Dense
+
+
+def work_device(data_device: str) -> str:
+    """Where the options send work on data that lives on `data_device`: "cpu" or "cuda:N"."""
+    chosen = options.device()
+    if chosen == "cpu":
+        return "cpu"
+    if chosen == "auto" and data_device == "cpu" and not availability.was_usable():
+        return "cpu"
+    return target_gpu(data_device)
+
+
+def target_gpu(data_device: str = "cpu") -> str:
+    """The GPU that the options name, else the one that holds the data, else CuPy's current one."""
+    chosen = options.device()
+    if chosen.startswith("cuda:"):
+        return availability.require(chosen)
+    return availability.require("cuda" if data_device == "cpu" else data_device)
+
+
+def move_array(array: Array, device: str) -> Array:
+    """`array` itself if it is on `device` already, else a C-contiguous copy there."""
+    if device_of(array) == device:
+        return array
+    from arrowgpu.backends.cuda import transfer
+
+    if device == "cpu":
+        return transfer.download(array)
+    return transfer.upload(array, device) if isinstance(array, np.ndarray) else transfer.across(array, device)
+
+
+def move(rows: Dense, device: str) -> Dense:
+    """`rows` itself if it is on `device` already, else a column of its own there."""
+    if rows.device == device:
+        return rows
+    valid = rows.valid
+    return Dense(move_array(rows.values, device), None if valid is None else valid.copy())
+
+
+def resident(rows: Dense, device: str) -> Dense:
+    """`rows` on `device`, for reading only. The copy is made once, and views share it."""
+    if rows.device == device:
+        return rows
+    whole, part = rows.whole()
+    moved = whole.already_derived(("on", device))
+    if moved is not None:
+        return moved[part]
+    return rows.derived(("on", device), device, lambda: move(rows, device))

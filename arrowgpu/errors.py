@@ -1,0 +1,66 @@
+"""Errors and warnings. Each error is an `ArrowGpuError` and the built-in that fits it."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from inspect import currentframe
+from os import sep
+from os.path import dirname
+
+
+class ArrowGpuError(Exception):
+    """The base of every error that arrowgpu raises."""
+
+
+class InvalidValueError(ArrowGpuError, ValueError):
+    """An argument or the data has the right type and a wrong value."""
+
+
+class InvalidTypeError(ArrowGpuError, TypeError):
+    """An argument or the data is of a kind that cannot serve."""
+
+
+class OutOfRangeError(ArrowGpuError, IndexError):
+    """A position lies outside the column."""
+
+
+class UnknownColumnError(ArrowGpuError, KeyError, ValueError):
+    """The frame has no column of that name."""
+
+    # KeyError would print the message's repr.
+    __str__ = Exception.__str__
+
+
+class OutOfMemoryError(ArrowGpuError, MemoryError):
+    """The work does not fit the device or `memory_limit`."""
+
+
+class DeviceError(ArrowGpuError, RuntimeError):
+    """A GPU was asked for and cannot be used."""
+
+
+class MissingPackageError(ArrowGpuError, ImportError):
+    """An optional package is needed and not installed."""
+
+
+class VectorWarning(UserWarning):
+    """Some rows hold no usable vector and were treated as missing."""
+
+
+@contextmanager
+def about(subject: str) -> Iterator[None]:
+    """Name `subject` (a column, a file) in errors from layers that do not know it."""
+    try:
+        yield
+    except ArrowGpuError as error:
+        error.args = (f"{subject}: {error}",)
+        raise
+
+
+def warn(message: str) -> None:
+    """Raise a `VectorWarning` that points at the caller's line rather than ours."""
+    package = dirname(__file__) + sep
+    frame, level = currentframe(), 1
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, VectorWarning, stacklevel=level)

@@ -1,0 +1,1 @@
+"""Exact search over rows of vectors. Results are row positions."""

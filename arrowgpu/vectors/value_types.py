@@ -1,0 +1,26 @@
+"""The types that a vector's values may have."""
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from arrowgpu.errors import InvalidTypeError
+
+BFLOAT16 = np.dtype(ml_dtypes.bfloat16)
+
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+REAL_TYPES = (np.dtype("float16"), BFLOAT16, *map(np.dtype, ["float32", "float64", *_INTEGERS]))
+VALUE_TYPES = (*REAL_TYPES, np.dtype("complex64"), np.dtype("complex128"))
+
+
+def as_value_type(spelling: Any) -> np.dtype:
+    """The native-order NumPy dtype for a name, a dtype or a scalar type."""
+    try:
+        dtype = None if spelling is None else np.dtype(spelling).newbyteorder("=")
+    except (TypeError, ValueError):
+        dtype = None
+    if dtype is None or dtype not in VALUE_TYPES:
+        legal = ", ".join(value_type.name for value_type in VALUE_TYPES)
+        raise InvalidTypeError(f"vectors cannot hold values of type {spelling!s}; use one of {legal}")
+    return dtype

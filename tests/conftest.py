@@ -1,0 +1,60 @@
+"""Fixtures that run a test on each back end, and the switch that makes a missing GPU a failure."""
+
+import os
+
+import pytest
+
+import arrowgpu as ag
+from arrowgpu.backends.cuda import availability
+
+ON_GPU = pytest.mark.gpu
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--require-gpu",
+        action="store_true",
+        help="fail, rather than skip, GPU tests that lack a GPU or a library",
+    )
+
+
+def pytest_configure(config):
+    # JAX would take most of the card at its first use.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (reason := availability.why_unusable()):
+        pytest.skip(reason)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    skipped = report.skipped and not hasattr(report, "wasxfail")
+    if skipped and item.get_closest_marker("gpu") and item.config.getoption("--require-gpu"):
+        reason = report.longrepr[2]
+        lacking = availability.why_unusable() or "could not import" in reason
+        if lacking:
+            report.outcome, report.longrepr = "failed", f"--require-gpu: {reason}"
+    return report
+
+
+@pytest.fixture(autouse=True)
+def _work_on_the_cpu_unless_marked(request):
+    """An unmarked test must mean the same on every machine."""
+    with ag.option_context(device="auto" if request.node.get_closest_marker("gpu") else "cpu"):
+        yield
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=ON_GPU)])
+def backend(request, _work_on_the_cpu_unless_marked):
+    """Runs the test once with the work on the CPU and once on the GPU."""
+    with ag.option_context(device=request.param):
+        yield request.param
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=ON_GPU)])
+def device(request):
+    """Where the test should put its column."""
+    return request.param
