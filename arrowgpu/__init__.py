@@ -1,6 +1,8 @@
 """Vectors as first-class dataframe columns, with exact search on the GPU."""
 
 from arrowgpu.errors import ArrowGpuError, VectorWarning
+from arrowgpu.extensions.tensor_input import tensor
+from arrowgpu.extensions.tensor_type import tensor_type
 from arrowgpu.options import option_context, set_options
 
 __version__ = "0.1.0"
@@ -10,4 +12,6 @@ __all__ = [
     "VectorWarning",
     "option_context",
     "set_options",
+    "tensor",
+    "tensor_type",
 ]

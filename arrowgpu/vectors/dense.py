@@ -1,6 +1,6 @@
 """Rows of one shape and value type, on the host or a GPU."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any, Self, TypeVar
@@ -9,6 +9,8 @@ import numpy as np
 
 from arrowgpu.vectors.arrays import Array, device_of
 from arrowgpu.vectors.cache import Cache
+from arrowgpu.vectors.casting import cast_rows
+from arrowgpu.vectors.row_moves import copy_into, copy_rows, new_rows, put_rows, take_rows, zero_rows
 
 T = TypeVar("T")
 
@@ -20,6 +22,7 @@ class _Storage:
     values: Array
     valid: np.ndarray | None
     cache: Cache
+    frozen: bool
 
 
 class Dense:
@@ -27,12 +30,16 @@ class Dense:
 
     `values` has shape (rows, *cell) and is C-contiguous. `valid` is a host array, False at null rows,
     whose values mean nothing. `borrowed` says that someone else can write to `values`.
+    `frozen` says that we may not: the first write moves the storage to a copy.
     """
 
     __slots__ = ("_storage", "_window")
 
-    def __init__(self, values: Array, valid: np.ndarray | None = None, *, borrowed: bool = False) -> None:
-        self._storage = _Storage(values, valid, Cache(borrowed=borrowed))
+    def __init__(
+        self, values: Array, valid: np.ndarray | None = None, *, borrowed: bool = False, frozen: bool = False
+    ) -> None:
+        frozen = frozen or (isinstance(values, np.ndarray) and not values.flags.writeable)
+        self._storage = _Storage(values, valid, Cache(borrowed=borrowed), frozen)
         self._window = range(len(values))
 
     def __len__(self) -> int:
@@ -98,6 +105,113 @@ class Dense:
         everything._window = range(len(self._storage.values))
         return everything, self._slice()
 
+    @property
+    def has_nulls(self) -> bool:
+        valid = self.valid
+        return valid is not None and not valid.all()
+
+    @classmethod
+    def nulls(cls, count: int, cell_shape: tuple[int, ...], dtype: np.dtype) -> Self:
+        """`count` null rows on the host."""
+        return cls(zero_rows(np.empty(0), (count, *cell_shape), dtype), np.zeros(count, bool))
+
+    @classmethod
+    def concat(cls, parts: Sequence[Self]) -> Self:
+        """The rows of `parts`, which agree in cell shape, value type and device, in new memory."""
+        first = parts[0]
+        values = new_rows(first._storage.values, (sum(map(len, parts)), *first.cell_shape), first.dtype)
+        valid = np.ones(len(values), bool)
+        start = 0
+        for part in parts:
+            rows = slice(start, start + len(part))
+            copy_into(values[rows], part.values)
+            valid[rows] = True if part.valid is None else part.valid
+            start = rows.stop
+        return cls(values, None if valid.all() else valid)
+
+    def copy(self) -> Self:
+        return type(self)(copy_rows(self.values), self._own_valid())
+
+    def astype(self, dtype: np.dtype) -> Self:
+        """These rows if they have that type, else a copy. A value that would not survive is an error."""
+        if dtype == self.dtype:
+            return self
+        return type(self)(cast_rows(self.values, dtype, self.valid), self._own_valid())
+
+    def reshape(self, cell_shape: tuple[int, ...]) -> Self:
+        """These rows if their cells have that shape, else a copy. The width must stay the same."""
+        if cell_shape == self.cell_shape:
+            return self
+        return type(self)(copy_rows(self.values).reshape(len(self), *cell_shape), self._own_valid())
+
+    def take(self, positions: np.ndarray) -> Self:
+        """New rows from host int64 `positions`, each in range or -1 for a null. The GPU is not waited for."""
+        storage = self._storage
+        valid = positions >= 0
+        if not len(self):
+            return type(self)(
+                zero_rows(storage.values, (len(positions), *self.cell_shape), self.dtype), valid
+            )
+        stored = self._in_storage(np.maximum(positions, 0))
+        if storage.valid is not None:
+            valid &= storage.valid[stored]
+        return type(self)(take_rows(storage.values, stored), None if valid.all() else valid)
+
+    def write(self, positions: np.ndarray, rows: Self) -> None:
+        """Put `rows`, or their only row, at in-range `positions`. The last of several writers wins.
+
+        `rows` agree with these in cell shape, value type and device.
+        """
+        if not len(positions):
+            return
+        # Which of two writes to one row lands is undefined on a GPU.
+        targets, from_end = np.unique(positions[::-1], return_index=True)
+        rows = rows.copy() if len(rows) == 1 else rows.take(len(positions) - 1 - from_end)
+        self._thaw()
+        storage, stored = self._storage, self._in_storage(targets)
+        put_rows(storage.values, stored, rows.values)
+        if storage.valid is not None or rows.valid is not None:
+            # A new mask, since the old one may be the caller's.
+            valid = np.ones(len(storage.values), bool) if storage.valid is None else storage.valid.copy()
+            valid[stored] = True if rows.valid is None else rows.valid
+            storage.valid = None if valid.all() else valid
+        storage.cache.drop()
+
+    def snapshot(self) -> Array:
+        """C-contiguous values that will never change: a copy only if they are strided or others can write."""
+        values = self.values
+        if not values.flags.c_contiguous or not self.keeps_copies:
+            return copy_rows(values)
+        self._storage.frozen = True
+        return values
+
+    def lend(self, loan: object, *, writable: bool) -> Array:
+        """The values, for someone who holds them while `loan` lives. Nothing is cached until then."""
+        if writable:
+            self._thaw()
+        self._storage.cache.suspend_while(loan)
+        return self.values
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A view pickles its own rows, not the whole storage.
+        return _restore, (self.values, self._own_valid())
+
+    def _thaw(self) -> None:
+        storage = self._storage
+        if storage.frozen:
+            storage.values = copy_rows(storage.values)
+            storage.cache.drop()
+            # Whoever could write to the old memory cannot reach the new.
+            storage.cache, storage.frozen = Cache(), False
+
+    def _own_valid(self) -> np.ndarray | None:
+        valid = self.valid
+        return None if valid is None or valid.all() else valid.copy()
+
+    def _in_storage(self, positions: np.ndarray) -> np.ndarray:
+        window = self._window
+        return positions if (window.start, window.step) == (0, 1) else window.start + window.step * positions
+
     def _slice(self) -> slice:
         window = self._window
         if not window:
@@ -106,3 +220,8 @@ class Dense:
 
     def _in_window(self, array: Array) -> Array:
         return array if self._window == range(len(array)) else array[self._slice()]
+
+
+def _restore(values: Array, valid: np.ndarray | None) -> Dense:
+    # Pickle's buffers are not aligned, and out-of-band ones belong to the caller.
+    return Dense(copy_rows(values), valid)

@@ -1,0 +1,1 @@
+"""Arrow types, pandas dtypes and arrays, and the conversions from other layouts."""

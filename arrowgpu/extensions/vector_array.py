@@ -1,0 +1,374 @@
+"""What tensor and sparse columns share as pandas extension arrays."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from pandas.api.extensions import ExtensionArray, ExtensionDtype, no_default
+from pandas.api.indexers import check_array_indexer
+from pandas.api.types import is_integer, is_list_like, pandas_dtype
+
+from arrowgpu.backends import placement
+from arrowgpu.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
+
+_ROWS_FETCHED_TOGETHER = 1024
+
+
+def is_null(value: Any) -> bool:
+    """Whether `value`, standing where a row should, marks a missing one."""
+    if isinstance(value, float | np.floating):
+        return bool(value != value)
+    return value is None or value is pd.NA or value is pd.NaT
+
+
+class VectorDtype(ExtensionDtype):
+    """A subclass gives `name`, `type`, `_metadata`, `construct_array_type` and `_parse`."""
+
+    na_value = pd.NA
+
+    @classmethod
+    def _parse(cls, name: str) -> Self | None:
+        """The dtype called `name`, or None if it is not one of this class."""
+        raise NotImplementedError
+
+    @classmethod
+    def construct_from_string(cls, string: str) -> Self:
+        # pandas tries every registered dtype in turn, and its tests fix this wording.
+        if not isinstance(string, str):
+            raise TypeError(f"'construct_from_string' expects a string, got {type(string)}")
+        dtype = cls._parse(string)
+        if dtype is None:
+            raise TypeError(f"Cannot construct a '{cls.__name__}' from '{string}'")
+        return dtype
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class VectorArray(ExtensionArray):
+    """A pandas column over `vectors`, on the host or a GPU.
+
+    `vectors` has `len`, slicing to views, `valid`, `device`, `nbytes`, `take`, `copy`, `concat` and `write`,
+    as `Dense` defines them. A subclass gives `dtype` and the methods that raise `NotImplementedError`.
+    """
+
+    _readonly = False
+
+    def __init__(self, vectors: Any) -> None:
+        self.vectors = vectors
+
+    @classmethod
+    def _read(cls, rows: Any, dtype: Any) -> Any:
+        """`vectors` of `dtype` (None: inferred) from a sequence of rows and nulls, or from another column."""
+        raise NotImplementedError
+
+    def _row(self, on_host: Any, position: int) -> Any:
+        """One row of the vectors `on_host` as a hashable scalar that shares no memory with them."""
+        raise NotImplementedError
+
+    def _is_one_row(self, value: Any) -> bool:
+        """Whether `value` is a single row rather than a sequence of them."""
+        raise NotImplementedError
+
+    @staticmethod
+    def _move(vectors: Any, device: str) -> Any:
+        """`vectors` themselves if they are on `device`, else a copy there."""
+        return placement.move(vectors, device)
+
+    def _keys(self) -> np.ndarray:
+        """An object for each row that hashes and compares as the row does; None for a null."""
+        return self._as_objects(None)
+
+    def _equal_rows(self, other: Self) -> np.ndarray:
+        """Which rows equal those of `other`, or its only row. The answer at null rows is not used."""
+        return self._keys() == other._keys()
+
+    @property
+    def device(self) -> str:
+        """Where the rows live: "cpu" or "cuda:N"."""
+        return self.vectors.device
+
+    def to_device(self, device: str) -> Self:
+        """This column if it is on `device` ("cpu" or "cuda:N"), else a copy there."""
+        return self if device == self.device else type(self)(self._move(self.vectors, device))
+
+    @property
+    def nbytes(self) -> int:
+        return self.vectors.nbytes
+
+    def __len__(self) -> int:
+        return len(self.vectors)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.vectors,)
+
+    def isna(self) -> np.ndarray:
+        valid = self.vectors.valid
+        return np.zeros(len(self), bool) if valid is None else ~valid
+
+    # Building
+
+    @classmethod
+    def _from_sequence(cls, scalars: Any, *, dtype: Any = None, copy: bool = False) -> Self:
+        if isinstance(scalars, cls) and (dtype is None or scalars.dtype == dtype):
+            return scalars.copy() if copy else scalars
+        vectors = cls._read(scalars, None if dtype is None else pandas_dtype(dtype))
+        return cls(vectors if vectors.keeps_copies else vectors.copy())
+
+    @classmethod
+    def _from_sequence_of_strings(cls, strings: Any, *, dtype: Any, copy: bool = False) -> Self:
+        return cls._from_sequence(strings, dtype=dtype)
+
+    @classmethod
+    def _from_scalars(cls, scalars: Any, *, dtype: Any) -> Self:
+        # pandas offers the results of `map`, `agg` and the like here: only rows should become a column.
+        if not all(isinstance(row, dtype.type) or is_null(row) for row in scalars):
+            raise InvalidTypeError(f"the values are not all rows of a {dtype} column")
+        return cls._from_sequence(scalars, dtype=dtype)
+
+    @classmethod
+    def _concat_same_type(cls, to_concat: Sequence[Self]) -> Self:
+        device = next((part.device for part in to_concat if part.device != "cpu"), "cpu")
+        parts = [cls._move(part.vectors, device) for part in to_concat]
+        return cls(type(parts[0]).concat(parts))
+
+    def copy(self) -> Self:
+        return type(self)(self.vectors.copy())
+
+    def astype(self, dtype: Any, copy: bool = True) -> Any:
+        dtype = pandas_dtype(dtype)
+        if isinstance(dtype, VectorDtype):
+            return dtype.construct_array_type()._from_sequence(self, dtype=dtype, copy=copy)
+        if isinstance(dtype, np.dtype) and dtype.kind in "US":
+            return np.array([str(row) for row in self], dtype)
+        return super().astype(dtype, copy=copy)
+
+    # Reading
+
+    def __getitem__(self, key: Any) -> Any:
+        key = _only_axis(key)
+        if is_integer(key):
+            position = self._position(key)
+            return next(iter(self[position : position + 1]))
+        if isinstance(key, slice):
+            view = type(self)(self.vectors[key])
+            view._readonly = self._readonly
+            return view
+        return type(self)(self.vectors.take(self._positions(key)))
+
+    def __iter__(self) -> Iterator[Any]:
+        for start in range(0, len(self), _ROWS_FETCHED_TOGETHER):
+            block = self._move(self.vectors[start : start + _ROWS_FETCHED_TOGETHER], "cpu")
+            valid = block.valid
+            for position in range(len(block)):
+                yield self._row(block, position) if valid is None or valid[position] else pd.NA
+
+    def take(self, indices: Any, *, allow_fill: bool = False, fill_value: Any = None, axis: int = 0) -> Self:
+        positions = np.asarray(indices, dtype=np.int64)
+        if len(positions) and not len(self) and (not allow_fill or positions.max() >= 0):
+            raise OutOfRangeError("cannot do a non-empty take from an empty axes: it is out of bounds")
+        taken = type(self)(self.vectors.take(self._in_range(positions, allow_fill)))
+        if allow_fill and not is_null(fill_value):
+            taken[positions < 0] = fill_value
+        return taken
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise InvalidValueError(
+                "Unable to avoid copy while creating an array of row objects; use .gpuvec.to_numpy()"
+            )
+        if dtype is not None and np.dtype(dtype).kind != "O":
+            raise InvalidTypeError(
+                f"a {self.dtype} column has a vector in each row, not one {np.dtype(dtype)}; "
+                "use .gpuvec.to_numpy() for the rows as one array, or .gpuvec.astype() for another value type"
+            )
+        return self._as_objects(pd.NA)
+
+    def to_numpy(self, dtype: Any = None, copy: bool = False, na_value: Any = no_default) -> np.ndarray:
+        """One object a row, as pandas needs. `.gpuvec.to_numpy()` gives the rows as one array."""
+        if dtype is not None and np.dtype(dtype).kind != "O":
+            return self.astype(dtype)
+        return self._as_objects(pd.NA if na_value is no_default else na_value)
+
+    def _formatter(self, boxed: bool = False) -> Callable[[Any], str]:
+        return repr
+
+    # Writing
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if self._readonly:
+            raise InvalidValueError("Cannot modify read-only array")
+        key = _only_axis(key)
+        if is_integer(key):
+            positions = np.array([self._position(key)])
+            rows = value if isinstance(value, VectorArray) else [value]
+        else:
+            positions = np.arange(*key.indices(len(self))) if isinstance(key, slice) else self._positions(key)
+            rows = [value] if self._is_scalar(value) else value
+        vectors = self._read(rows, self.dtype)
+        if len(vectors) not in (1, len(positions)):
+            raise InvalidValueError(
+                f"cannot set {len(positions)} rows from values of length {len(vectors)}; "
+                "give one row, or one for each position"
+            )
+        self.vectors.write(positions, self._move(vectors, self.device))
+
+    def fillna(self, value: Any = None, limit: int | None = None, copy: bool = True, **options: Any) -> Self:
+        if options.get("method") is not None:
+            return super().fillna(value, limit=limit, copy=copy, **options)
+        missing = np.flatnonzero(self.isna())[:limit]
+        if not self._is_scalar(value):
+            if len(value) != len(self):
+                raise InvalidValueError(
+                    f"Length of 'value' does not match. Got ({len(value)})  expected {len(self)}"
+                )
+            value = self._from_sequence(value, dtype=self.dtype).take(missing)
+        filled = self.copy() if copy else self[:]
+        if len(missing):
+            filled[missing] = value
+        return filled
+
+    def _putmask(self, mask: np.ndarray, value: Any) -> None:
+        self[mask] = value if self._is_scalar(value) else self._from_sequence(value, dtype=self.dtype)[mask]
+
+    def _where(self, mask: np.ndarray, value: Any) -> Self:
+        result = self.copy()
+        result._putmask(~mask, value)
+        return result
+
+    def shift(self, periods: int = 1, fill_value: Any = None) -> Self:
+        positions = np.arange(len(self)) - periods
+        positions[(positions < 0) | (positions >= len(self))] = -1
+        return self.take(positions, allow_fill=True, fill_value=fill_value)
+
+    # Comparing
+
+    def __eq__(self, other: Any) -> Any:
+        if isinstance(other, pd.Series | pd.DataFrame | pd.Index):
+            return NotImplemented
+        rows = self._comparable(other)
+        if rows is None:
+            return np.zeros(len(self), bool)
+        return self._equal_rows(rows) & ~self.isna() & ~rows.isna()
+
+    def __ne__(self, other: Any) -> Any:
+        equal = self.__eq__(other)
+        return equal if equal is NotImplemented else ~equal
+
+    def __contains__(self, item: Any) -> bool:
+        if is_null(item):
+            return item is pd.NA and bool(self.isna().any())
+        return self._is_one_row(item) and bool((self == item).any())
+
+    def equals(self, other: Any) -> bool:
+        if type(other) is not type(self) or other.dtype != self.dtype or len(other) != len(self):
+            return False
+        return bool((self._keys() == other._keys()).all())
+
+    def isin(self, values: Any) -> np.ndarray:
+        rows = {row for row in values if isinstance(row, self.dtype.type)}
+        rows.update(self._comparable_row(row) for row in values if not isinstance(row, self.dtype.type))
+        return np.array([row in rows for row in self._as_objects(None)], bool)
+
+    def _values_for_factorize(self) -> tuple[np.ndarray, Any]:
+        return self._keys(), None
+
+    @classmethod
+    def _from_factorized(cls, values: np.ndarray, original: Self) -> Self:
+        position_of = {key: position for position, key in enumerate(original._keys())}
+        return original.take([position_of.get(key, -1) for key in values], allow_fill=True)
+
+    def factorize(self, use_na_sentinel: bool = True) -> tuple[np.ndarray, Self]:
+        codes = pd.factorize(self._keys(), use_na_sentinel=use_na_sentinel)[0]
+        distinct, first = np.unique(codes, return_index=True)
+        return codes, self.take(first[distinct >= 0])
+
+    def unique(self) -> Self:
+        return self.factorize(use_na_sentinel=False)[1]
+
+    def duplicated(self, keep: Any = "first") -> np.ndarray:
+        return pd.Index(pd.factorize(self._keys())[0]).duplicated(keep)
+
+    def value_counts(self, dropna: bool = True) -> pd.Series:
+        codes, distinct = self.factorize(use_na_sentinel=dropna)
+        counts = np.bincount(codes[codes >= 0], minlength=len(distinct))
+        return pd.Series(counts, index=pd.Index(distinct), name="count")
+
+    def _values_for_argsort(self) -> np.ndarray:
+        """Rows sort as their scalars do. Nulls, which pandas places itself, stand in as the first row."""
+        rows, missing = self._as_objects(None), self.isna()
+        if missing.all():
+            return np.zeros(len(self), np.int64)
+        rows[missing] = rows[[missing.argmin()]]
+        return rows
+
+    def _comparable(self, other: Any) -> Self | None:
+        """`other` as one row or as many as there are here. None if it holds no vectors."""
+        one = self._is_scalar(other)
+        if not one and len(other) != len(self):
+            raise InvalidValueError(f"Lengths must match to compare: {len(self)} rows and {len(other)}")
+        if isinstance(other, type(self)):
+            return other
+        try:
+            return type(self)(self._read_for_comparison([other] if one else other))
+        except (InvalidTypeError, InvalidValueError):
+            return None
+
+    def _read_for_comparison(self, rows: Any) -> Any:
+        return self._read(rows, self.dtype)
+
+    def _comparable_row(self, value: Any) -> Any:
+        """`value` as a scalar of this column: None for a null, and NA, which matches nothing, for a stranger."""
+        row = self._comparable(value) if self._is_scalar(value) else None
+        return pd.NA if row is None else row._as_objects(None)[0]
+
+    def _is_scalar(self, value: Any) -> bool:
+        if isinstance(value, VectorArray):
+            return False
+        return is_null(value) or self._is_one_row(value) or not is_list_like(value)
+
+    def _as_objects(self, na_value: Any) -> np.ndarray:
+        return np.fromiter((na_value if row is pd.NA else row for row in self), object, len(self))
+
+    # Positions
+
+    def _position(self, key: int) -> int:
+        if not -len(self) <= key < len(self):
+            raise OutOfRangeError(f"index {key} is out of bounds for axis 0 with size {len(self)}")
+        return int(key) % len(self)
+
+    def _positions(self, key: Any) -> np.ndarray:
+        if not is_list_like(key):
+            raise OutOfRangeError(
+                "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or "
+                f"boolean arrays are valid indices; found {key!r}"
+            )
+        key = check_array_indexer(self, key)
+        if key.ndim != 1:
+            raise OutOfRangeError(f"a column has one axis, and the positions have {key.ndim}")
+        return np.flatnonzero(key) if key.dtype == bool else self._in_range(key.astype(np.int64), False)
+
+    def _in_range(self, positions: np.ndarray, allow_fill: bool) -> np.ndarray:
+        """Checked positions. A negative one counts from the end, or under `allow_fill` is -1 for a null."""
+        if not len(positions):
+            return positions
+        lowest, highest = positions.min(), positions.max()
+        if highest >= 0:
+            self._position(highest)
+        if allow_fill and lowest < -1:
+            raise InvalidValueError(f"positions must be -1, for a null, or more; found {lowest}")
+        if allow_fill or lowest >= 0:
+            return positions
+        self._position(lowest)
+        return positions % len(self)
+
+
+def _only_axis(key: Any) -> Any:
+    """The part of `column[key]` that picks rows: pandas also passes `(..., key)`, `(key, ...)` and `(key,)`."""
+    if not isinstance(key, tuple):
+        return slice(None) if key is Ellipsis else key
+    axes = [axis for axis in key if axis is not Ellipsis]
+    if len(axes) > 1:
+        raise OutOfRangeError("too many indices for array: a column has one axis")
+    return axes[0] if axes else slice(None)

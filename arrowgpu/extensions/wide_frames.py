@@ -1,0 +1,87 @@
+"""Frames with one column a dimension, as dense rows."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from arrowgpu.errors import InvalidTypeError
+from arrowgpu.extensions import row_errors
+from arrowgpu.extensions.arrow_lists import null_mask
+from arrowgpu.extensions.tensor_type import value_type_from
+from arrowgpu.vectors.arrays import Array, to_host
+from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.row_moves import copy_rows, new_rows
+
+_BLOCK_VALUES = 1 << 20
+
+
+def from_pandas_frame(frame: pd.DataFrame) -> Dense:
+    """A row that is missing in every column is null. A NaN among numbers stays a NaN."""
+    columns, nulls = [], []
+    for name, series in frame.items():
+        stored = getattr(series.dtype, "numpy_dtype", series.dtype)
+        _require_numbers(
+            name, series.dtype, stored.kind in "iuf" or stored.name == "bfloat16" or stored.kind == "c"
+        )
+        plain = isinstance(series.dtype, np.dtype)
+        columns.append(series.to_numpy() if plain else series.to_numpy(stored, na_value=0))
+        nulls.append(None if plain else series.isna().to_numpy())
+    return _interleave(columns, nulls, ~frame.isna().to_numpy().all(axis=1))
+
+
+def from_arrow_table(table: pa.Table | pa.RecordBatch) -> Dense:
+    columns, nulls = [], []
+    valid = np.zeros(table.num_rows, bool)
+    for field, column in zip(table.schema, table.columns, strict=True):
+        _require_numbers(
+            field.name, field.type, pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
+        )
+        nulls.append(null_mask(column))
+        valid |= ~nulls[-1]
+        values = np.zeros(len(column), value_type_from(field.type))
+        values[~nulls[-1]] = column.drop_null().to_numpy(zero_copy_only=False)
+        columns.append(values)
+    return _interleave(columns, list(nulls), valid)
+
+
+def from_cudf_frame(frame: Any) -> Dense:
+    """The values stay on the GPU; only the count of nulls in each row comes to the host."""
+    for name, dtype in frame.dtypes.items():
+        _require_numbers(name, dtype, getattr(dtype, "kind", "O") in "iuf")
+    if not frame.shape[1]:
+        raise row_errors.empty_cells()
+    missing = to_host(frame.isna().to_cupy().sum(axis=1))
+    valid = missing < frame.shape[1]
+    _refuse_partly_null(valid & (missing > 0))
+    values: Array = (frame.fillna(0) if missing.any() else frame).to_cupy()
+    return Dense(copy_rows(values), None if valid.all() else valid)
+
+
+def _interleave(columns: list[np.ndarray], nulls: list[np.ndarray | None], valid: np.ndarray) -> Dense:
+    if not columns:
+        raise row_errors.empty_cells()
+    masks = [mask for mask in nulls if mask is not None]
+    if masks:
+        _refuse_partly_null(valid & np.any(masks, axis=0))
+    dtype = value_type_from(np.result_type(*{column.dtype for column in columns}))
+    values = new_rows(columns[0], (len(valid), len(columns)), dtype)
+    # Transposing a block at a time keeps the scattered writes in cache.
+    step = max(1, _BLOCK_VALUES // len(columns))
+    for start in range(0, len(values), step):
+        values[start : start + step] = np.array([column[start : start + step] for column in columns], dtype).T
+    return Dense(values, None if valid.all() else valid)
+
+
+def _refuse_partly_null(faulty: np.ndarray) -> None:
+    if faulty.any():
+        raise row_errors.null_inside(int(faulty.argmax()))
+
+
+def _require_numbers(name: Any, found: Any, numeric: bool) -> None:
+    if not numeric:
+        raise InvalidTypeError(
+            f"each column of a frame is one dimension and must hold numbers, but {name!r} holds {found}; "
+            "select the numeric columns, or pass the one column that holds whole vectors"
+        )
