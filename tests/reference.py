@@ -37,6 +37,7 @@ def nearest(rows, query, k, metric="euclidean", allowed=None):
     return found[positions], positions
 
 
+@np.errstate(all="ignore")
 def assert_exact(distances, positions, rows, queries, k, metric="euclidean", allowed=None):
     """The hits are those of `nearest`, but for swaps of rows whose distances differ only by rounding."""
     distances, positions = host(distances), host(positions)

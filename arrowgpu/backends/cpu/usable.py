@@ -1,0 +1,35 @@
+"""Which vectors have a distance at all."""
+
+import numpy as np
+
+from arrowgpu.metrics import Metric
+from arrowgpu.vectors.dense import Dense
+
+_VALUES_AT_ONCE = 1 << 16
+
+
+def usable(matrix: np.ndarray, metric: Metric) -> np.ndarray:
+    """False where a vector holds NaN or inf or, under cosine, has no float64 length to divide by."""
+    if metric is Metric.COSINE:
+        wide = matrix.astype(np.float64, copy=False)
+        squared = np.einsum("ij,ij->i", wide, wide)
+        return np.isfinite(squared) & (squared > 0)
+    return np.isfinite(matrix).all(axis=1)
+
+
+def unusable(rows: Dense, metric: Metric) -> np.ndarray:
+    def find() -> np.ndarray:
+        matrix, step = rows.matrix, max(1, _VALUES_AT_ONCE // rows.width)
+        broken = np.empty(len(rows), bool)
+        for start in range(0, len(rows), step):
+            broken[start : start + step] = ~usable(matrix[start : start + step], metric)
+        return np.flatnonzero(broken if rows.valid is None else broken & rows.valid)
+
+    return rows.derived(("unusable", metric is Metric.COSINE), "cpu", find)
+
+
+def live_rows(rows: Dense, metric: Metric) -> np.ndarray:
+    """A fresh mask of the rows that are neither null nor unusable."""
+    live = np.ones(len(rows), bool) if rows.valid is None else rows.valid.copy()
+    live[unusable(rows, metric)] = False
+    return live

@@ -1,0 +1,47 @@
+"""What a back end must offer. The seam is at fused operations, so no distance matrix crosses it."""
+
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from arrowgpu.metrics import Metric
+from arrowgpu.vectors.arrays import Array
+from arrowgpu.vectors.dense import Dense
+
+
+class Neighbours(NamedTuple):
+    """One line a query, nearest first. NaN and -1 fill a line that has too few hits."""
+
+    distances: Array
+    positions: Array
+
+
+class Allowance(NamedTuple):
+    """The memory that one operation may use."""
+
+    work_bytes: int
+    keep_copies: bool
+    """Whether copies derived from the rows will serve later calls, and so are worth building."""
+
+
+class Backend(Protocol):
+    device: str
+
+    def activate(self) -> AbstractContextManager[None]:
+        """The context in which to call the other methods and to allocate on this device."""
+
+    def copy_bytes_per_row(self, rows: Dense) -> int:
+        """The most that `knn` adds for each row: its transfer, if it lives elsewhere, and its screens."""
+
+    def knn(
+        self, rows: Dense, queries: Array, k: int, metric: Metric, allowed: Array | None, allowance: Allowance
+    ) -> Neighbours:
+        """Each query's k nearest rows by a direct float64 computation; ties go to the earlier row.
+
+        `rows` and the mask `allowed` are on this device, and `queries` is a matrix on any.
+        Null and unusable rows never match, and an unusable query has no hits.
+        """
+
+    def unusable(self, rows: Dense, metric: Metric) -> np.ndarray:
+        """The ascending positions of rows that are not null but hold NaN or inf, or are zero under cosine."""

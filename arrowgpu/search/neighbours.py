@@ -1,0 +1,51 @@
+"""Each query's k nearest rows, as two matrices."""
+
+from arrowgpu.backends.placement import move_array
+from arrowgpu.backends.protocol import Neighbours
+from arrowgpu.metrics import Metric
+from arrowgpu.search.arguments import check_comparable, checked_k
+from arrowgpu.search.exact import ExactSearch
+from arrowgpu.vectors.arrays import Array, namespace
+from arrowgpu.vectors.dense import Dense
+
+
+def kneighbors(
+    rows: Dense,
+    queries: Dense | None,
+    k: int,
+    metric: Metric,
+    *,
+    allowed: Array | None = None,
+    name: str = "the column",
+) -> Neighbours:
+    """(distances, positions) on the rows' device, min(k, eligible rows) wide.
+
+    With no queries, each row's neighbours but itself. NaN and -1 fill the line of a query with fewer hits.
+    """
+    k = checked_k(k)
+    check_comparable(rows, rows if queries is None else queries)
+    search = ExactSearch(rows, metric, allowed)
+    if queries is not None:
+        found, _, unusable = search.run(queries, k)
+    else:
+        found, eligible, unusable = search.run(rows, k + 1)
+        # A usable row that the filter excludes can match every eligible row; any other, one fewer.
+        present = len(rows) if rows.valid is None else int(rows.valid.sum())
+        most = eligible if eligible < present - len(unusable) else eligible - 1
+        with search.backend.activate():
+            found = _without_self(found, max(0, min(k, most)))
+    search.warn_of(unusable, name)
+    return Neighbours(move_array(found.distances, rows.device), move_array(found.positions, rows.device))
+
+
+def _without_self(found: Neighbours, width: int) -> Neighbours:
+    xp = namespace(found.positions)
+    if found.positions.shape[1] == width:
+        found = Neighbours(
+            xp.pad(found.distances, ((0, 0), (0, 1)), constant_values=xp.nan),
+            xp.pad(found.positions, ((0, 0), (0, 1)), constant_values=-1),
+        )
+    is_self = found.positions == xp.arange(len(found.positions))[:, None]
+    own_rank = xp.where(is_self.any(axis=1), is_self.argmax(axis=1), width)
+    past_self = xp.arange(width) >= own_rank[:, None]
+    return Neighbours(*(xp.where(past_self, column[:, 1 : width + 1], column[:, :width]) for column in found))

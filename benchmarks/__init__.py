@@ -1,0 +1,1 @@
+"""Measurements of arrowgpu beside its peers. See docs/performance.md."""

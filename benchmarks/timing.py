@@ -1,0 +1,29 @@
+"""Wall-clock timing of calls that may leave work queued on a GPU."""
+
+import statistics
+import sys
+import time
+from collections.abc import Callable
+
+from arrowgpu.backends.cuda import availability
+
+
+def once_ms(function: Callable[[], object]) -> float:
+    _finish_gpu_work()
+    start = time.perf_counter()
+    result = function()
+    _finish_gpu_work()
+    elapsed = time.perf_counter() - start
+    del result
+    return elapsed * 1e3
+
+
+def median_ms(function: Callable[[], object], repeats: int = 5) -> float:
+    """The median of `repeats` calls, after one more that warms the caches."""
+    once_ms(function)
+    return statistics.median(once_ms(function) for _ in range(repeats))
+
+
+def _finish_gpu_work() -> None:
+    if "cupy" in sys.modules and availability.why_unusable() is None:
+        sys.modules["cupy"].cuda.runtime.deviceSynchronize()
