@@ -1,6 +1,8 @@
 """Vectors as first-class dataframe columns, with exact search on the GPU."""
 
 from arrowgpu.errors import ArrowGpuError, VectorWarning
+from arrowgpu.extensions.sparse_input import sparse
+from arrowgpu.extensions.sparse_type import sparse_type
 from arrowgpu.extensions.tensor_input import tensor
 from arrowgpu.extensions.tensor_type import tensor_type
 from arrowgpu.options import option_context, set_options
@@ -12,6 +14,8 @@ __all__ = [
     "VectorWarning",
     "option_context",
     "set_options",
+    "sparse",
+    "sparse_type",
     "tensor",
     "tensor_type",
 ]

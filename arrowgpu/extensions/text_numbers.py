@@ -98,7 +98,7 @@ def rows_by_count(counts: np.ndarray, row_of: RowOf) -> RowOf:
     return lambda token: row_of(int(np.searchsorted(np.cumsum(counts), token, side="right")))
 
 
-def to_numbers(tokens: pa.Array, dtype: np.dtype, row_of: RowOf, what: str = "a number") -> np.ndarray:
+def to_numbers(tokens: pa.Array, dtype: np.dtype, row_of: RowOf) -> np.ndarray:
     """Each token as a `dtype`. Refuses one that is not a number or that the type cannot hold."""
     if dtype.kind in "iu":
         whole = _cast(tokens, pa.from_numpy_dtype(dtype))
@@ -111,9 +111,18 @@ def to_numbers(tokens: pa.Array, dtype: np.dtype, row_of: RowOf, what: str = "a 
         tokens = pc.replace_substring_regex(tokens, r"^\+([^-+])", r"\1")
         numbers = _cast(tokens, pa.float64())
     if numbers is None:
-        bad = _first_unparsed(tokens)
-        raise InvalidValueError(_why_not_a_number(tokens[bad].as_py(), row_of(bad), what))
+        bad = _first_unparsed(tokens, pa.float64())
+        raise InvalidValueError(_why_not_a_number(tokens[bad].as_py(), row_of(bad), "a number"))
     return narrow(numbers, dtype, row_of)
+
+
+def to_indices(tokens: pa.Array, row_of: RowOf) -> np.ndarray:
+    """Each token as an int64, written as a whole number."""
+    indices = _cast(tokens, pa.int64())
+    if indices is None:
+        bad = _first_unparsed(tokens, pa.int64())
+        raise InvalidValueError(_why_not_a_number(tokens[bad].as_py(), row_of(bad), "a whole-number index"))
+    return indices
 
 
 def narrow(numbers: np.ndarray, dtype: np.dtype, row_of: RowOf) -> np.ndarray:
@@ -146,11 +155,11 @@ def _cast(tokens: pa.Array, arrow_type: pa.DataType) -> np.ndarray | None:
         return None
 
 
-def _first_unparsed(tokens: pa.Array) -> int:
+def _first_unparsed(tokens: pa.Array, arrow_type: pa.DataType) -> int:
     low, high = 0, len(tokens)
     while high - low > 1:
         middle = (low + high) // 2
-        low, high = (low, middle) if _cast(tokens[low:middle], pa.float64()) is None else (middle, high)
+        low, high = (low, middle) if _cast(tokens[low:middle], arrow_type) is None else (middle, high)
     return low
 
 

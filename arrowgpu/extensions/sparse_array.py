@@ -1,0 +1,118 @@
+"""Sparse vector columns in pandas: the dtype and the array."""
+
+import re
+from functools import lru_cache
+from numbers import Number
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from pandas.api.extensions import register_extension_dtype
+
+from arrowgpu.errors import ArrowGpuError, InvalidTypeError
+from arrowgpu.extensions.sparse_arrow import sparse_to_arrow
+from arrowgpu.extensions.sparse_entries import check_dim, common_type
+from arrowgpu.extensions.sparse_row import SparseRow
+from arrowgpu.extensions.sparse_rows import is_sparse_row
+from arrowgpu.extensions.sparse_sources import as_sparse
+from arrowgpu.extensions.sparse_type import SparseVectorType
+from arrowgpu.extensions.tensor_type import value_type_from
+from arrowgpu.extensions.vector_array import VectorArray, VectorDtype, is_null
+from arrowgpu.vectors.sparse import Sparse
+
+_NAME = re.compile(r"sparse_vector\[(\w+), ?(\d+)\]")
+
+
+@register_extension_dtype
+class SparseVectorDtype(VectorDtype):
+    """``sparse_vector[float32, 50000]``. Where the rows live is no part of it, nor how wide their indices are."""
+
+    type = SparseRow
+    _metadata = ("value_type", "dim")
+
+    def __init__(self, value_type: Any, dim: int) -> None:
+        self.value_type = value_type_from(value_type)
+        self.dim = check_dim(dim)
+
+    @property
+    def name(self) -> str:
+        return f"sparse_vector[{self.value_type.name}, {self.dim}]"
+
+    @classmethod
+    def construct_array_type(cls) -> Any:
+        return SparseVectorArray
+
+    @classmethod
+    def _parse(cls, name: str) -> Self | None:
+        match = _NAME.fullmatch(name)
+        try:
+            return cls(match[1], int(match[2])) if match else None
+        except ArrowGpuError:
+            return None
+
+    def _get_common_dtype(self, dtypes: list[Any]) -> Self | None:
+        if not all(isinstance(dtype, SparseVectorDtype) and dtype.dim == self.dim for dtype in dtypes):
+            return None
+        return type(self)(common_type([dtype.value_type for dtype in dtypes]), self.dim)
+
+    def __from_arrow__(self, array: pa.Array | pa.ChunkedArray) -> "SparseVectorArray":
+        return SparseVectorArray._from_sequence(array, dtype=self)
+
+
+_dtype_of = lru_cache(maxsize=256)(SparseVectorDtype)
+
+
+class SparseVectorArray(VectorArray):
+    """A pandas column of sparse rows of one width and value type, on the host or a GPU. `ag.sparse` makes one."""
+
+    vectors: Sparse
+
+    @property
+    def dtype(self) -> SparseVectorDtype:
+        return _dtype_of(self.vectors.dtype, self.vectors.dim)
+
+    def __arrow_array__(self, type: pa.DataType | None = None) -> pa.Array:
+        if type is None:
+            return sparse_to_arrow(self.vectors)
+        if isinstance(type, SparseVectorType):
+            own = sparse_to_arrow(as_sparse(self.vectors, type.dim, dtype=type.value_dtype))
+            return pa.ExtensionArray.from_storage(type, own.storage.cast(type.storage_type))
+        try:
+            return sparse_to_arrow(self.vectors).storage.cast(type)
+        except pa.ArrowException:
+            raise InvalidTypeError(
+                f"a {self.dtype} column cannot become Arrow's {type}; use ag.sparse_type, or its storage type"
+            ) from None
+
+    def __arrow_c_schema__(self) -> Any:
+        return SparseVectorType(self.vectors.dtype, self.vectors.dim).__arrow_c_schema__()
+
+    def __arrow_c_array__(self, requested_schema: Any = None) -> tuple[Any, Any]:
+        return self._as_requested(requested_schema).__arrow_c_array__()
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        return pa.chunked_array([self._as_requested(requested_schema)]).__arrow_c_stream__()
+
+    def _as_requested(self, schema: Any) -> pa.Array:
+        return self.__arrow_array__(None if schema is None else pa.DataType._import_from_c_capsule(schema))
+
+    @classmethod
+    def _read(cls, rows: Any, dtype: SparseVectorDtype | None) -> Sparse:
+        return as_sparse(rows) if dtype is None else as_sparse(rows, dtype.dim, dtype=dtype.value_type)
+
+    def _row(self, on_host: Sparse, position: int) -> SparseRow:
+        return SparseRow(*on_host.host_row(position), on_host.dim)
+
+    def _is_one_row(self, value: Any) -> bool:
+        if isinstance(value, str) or is_sparse_row(value):
+            return True
+        if isinstance(value, list | tuple):
+            return len(value) > 0 and isinstance(value[0], Number) and not is_null(value[0])
+        return (
+            len(getattr(value, "shape", ())) == 1
+            and getattr(getattr(value, "dtype", None), "kind", "O") != "O"
+        )
+
+    def _values_for_json(self) -> np.ndarray:
+        rows = (None if row is None else row.to_dict() for row in self._as_objects(None))
+        return np.fromiter(rows, object, len(self))

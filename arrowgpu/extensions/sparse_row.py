@@ -1,0 +1,96 @@
+"""One row of a sparse column, as pandas hands it out."""
+
+from functools import total_ordering
+from typing import Any
+
+import numpy as np
+
+from arrowgpu.extensions.tensor_row import canonical
+from arrowgpu.vectors.casting import widened
+
+_ENTRIES_SHOWN = 4
+
+
+@total_ordering
+class SparseRow:
+    """An immutable sparse vector on the host: `indices` from 0, `values` and `dim`.
+
+    `np.asarray(row)` gives it with its zeros written out. Rows are equal if those arrays would be.
+    """
+
+    __slots__ = ("_dim", "_indices", "_values")
+
+    def __init__(self, indices: np.ndarray, values: np.ndarray, dim: int) -> None:
+        self._indices, self._values, self._dim = np.array(indices), np.array(values), dim
+        self._indices.flags.writeable = self._values.flags.writeable = False
+
+    @property
+    def indices(self) -> np.ndarray:
+        return self._indices
+
+    @property
+    def values(self) -> np.ndarray:
+        return self._values
+
+    @property
+    def dim(self) -> int:
+        return self._dim
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (self._dim,)
+
+    def to_dict(self) -> dict[str, Any]:
+        """`{"dim": …, "indices": […], "values": […]}` in plain Python numbers, which `ag.sparse` reads back."""
+        return {"dim": self._dim, "indices": self._indices.tolist(), "values": widened(self._values).tolist()}
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        if copy is False:
+            raise ValueError("a sparse row has no dense array to share; allow a copy")
+        dense = np.zeros(self._dim, self._values.dtype)
+        dense[self._indices] = self._values
+        return dense if dtype is None else dense.astype(dtype, copy=False)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._indices, self._values, self._dim)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, SparseRow):
+            return NotImplemented
+        (indices, values), (other_indices, other_values) = self._nonzero(), other._nonzero()
+        same_places = self._dim == other._dim and np.array_equal(indices, other_indices)
+        return same_places and np.array_equal(values, other_values, equal_nan=True)
+
+    def __lt__(self, other: object) -> bool:
+        """In the order of the dense rows."""
+        if not isinstance(other, SparseRow):
+            return NotImplemented
+        places = np.union1d(self._indices, other._indices)
+        return self._at(places) < other._at(places)
+
+    def __hash__(self) -> int:
+        indices, values = self._nonzero()
+        return hash((indices.astype(np.int64).tobytes(), canonical(values.astype(np.complex128)).tobytes()))
+
+    def __str__(self) -> str:
+        """Every entry, with the digits that read back exactly: this is what `to_csv` writes."""
+        values = ", ".join(map(str, widened(self._values)))
+        return f'{{"dim": {self._dim}, "indices": {self._indices.tolist()}, "values": [{values}]}}'
+
+    def __repr__(self) -> str:
+        spec = "d" if self._values.dtype.kind in "iu" else ".4g"
+        first = slice(_ENTRIES_SHOWN)
+        pairs = zip(self._indices[first].tolist(), widened(self._values[first]).tolist(), strict=True)
+        more = ", ..." if len(self._indices) > _ENTRIES_SHOWN else ""
+        return "{" + ", ".join(f"{index}: {value:{spec}}" for index, value in pairs) + more + "}"
+
+    def _nonzero(self) -> tuple[np.ndarray, np.ndarray]:
+        values = widened(self._values)
+        kept = values != 0
+        return self._indices[kept], values[kept]
+
+    def _at(self, places: np.ndarray) -> list[Any]:
+        values = widened(self._values)
+        found = np.zeros(len(places), values.dtype)
+        found[np.searchsorted(places, self._indices)] = values
+        return found.tolist()

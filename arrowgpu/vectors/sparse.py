@@ -1,0 +1,262 @@
+"""Sparse rows of one width and value type, on the host or a GPU."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from arrowgpu.errors import OutOfMemoryError
+from arrowgpu.vectors import sparse_csr, sparse_scipy
+from arrowgpu.vectors.arrays import Array, device_of, empty_beside, namespace, on_device_of, to_host
+from arrowgpu.vectors.cache import Cache
+from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.row_moves import copy_rows
+from arrowgpu.vectors.sparse_csr import Csr
+
+T = TypeVar("T")
+
+
+@dataclass(slots=True)
+class _Storage:
+    """What a column and all its views share."""
+
+    csr: Csr
+    dim: int
+    valid: np.ndarray | None
+    cache: Cache
+
+
+@dataclass
+class _Loan:
+    """Keeps lent device arrays alive, and lives as long as any array over their memory."""
+
+    csr: Csr
+
+    def over(self, array: Array) -> Array:
+        # The loan hangs on the memory, not on the array: a slice of that array does not keep it alive.
+        if len(array) == 0:
+            return array
+        cupy = namespace(array)
+        memory = cupy.cuda.UnownedMemory(array.data.ptr, array.nbytes, self, array.device.id)
+        return cupy.ndarray(array.shape, array.dtype, cupy.cuda.MemoryPointer(memory, 0))
+
+
+class Sparse:
+    """A window of rows on a storage. Slices are views: they share its entries, nulls and cache.
+
+    `csr` starts at offset 0, its indices rise within each row and lie in [0, dim), and they have the type
+    of its offsets. `valid` is a host array, False at null rows, which have no entries. `borrowed` says that
+    someone else can write to the arrays. Nothing here does: a write puts new arrays in the storage.
+    """
+
+    __slots__ = ("_storage", "_window")
+
+    def __init__(
+        self, csr: Csr, dim: int, valid: np.ndarray | None = None, *, borrowed: bool = False
+    ) -> None:
+        self._storage = _Storage(csr, dim, valid, Cache(borrowed=borrowed))
+        self._window = range(len(csr.offsets) - 1)
+
+    @classmethod
+    def nulls(cls, rows: int, dim: int, dtype: np.dtype) -> Self:
+        """A host column of null rows."""
+        indexed_by = sparse_csr.index_type(dim, 0)
+        csr = Csr(np.zeros(rows + 1, indexed_by), np.empty(0, indexed_by), np.empty(0, dtype))
+        return cls(csr, dim, np.zeros(rows, bool) if rows else None)
+
+    @classmethod
+    def from_dense(cls, rows: Dense) -> Self:
+        """The values of `rows` that are not zero, with cells flattened, on the same device."""
+        with on_device_of(rows.values):
+            csr = sparse_csr.from_matrix(rows.matrix)
+        if rows.valid is None:
+            return cls(csr, rows.width)
+        return cls(csr, rows.width).take(np.where(rows.valid, np.arange(len(rows)), -1))
+
+    @classmethod
+    def concat(cls, parts: Sequence["Sparse"]) -> Self:
+        """The rows of `parts`, which share a device, a width and a value type, in a storage of their own."""
+        dim = parts[0].dim
+        valid = np.concatenate(
+            [np.ones(len(part), bool) if part.valid is None else part.valid for part in parts]
+        )
+        return cls(sparse_csr.concat([part.csr for part in parts], dim), dim, None if valid.all() else valid)
+
+    def __len__(self) -> int:
+        return len(self._window)
+
+    def __getitem__(self, rows: slice) -> Self:
+        view = object.__new__(type(self))
+        view._storage, view._window = self._storage, self._window[rows]
+        return view
+
+    @property
+    def csr(self) -> Csr:
+        """The rows. Indices and values are the storage's own unless the view has a step."""
+        whole, window = self._storage.csr, self._window
+        if window == range(len(whole.offsets) - 1):
+            return whole
+        if not window:
+            return sparse_csr.window(whole, 0, 0)
+        if window.step == 1 or len(window) == 1:
+            return sparse_csr.window(whole, window[0], window[-1] + 1)
+        return sparse_csr.take(whole, np.arange(window.start, window.stop, window.step), self.dim)
+
+    @property
+    def values(self) -> Array:
+        """The stored values of all the rows, end to end."""
+        return self.csr.values
+
+    @property
+    def valid(self) -> np.ndarray | None:
+        """False at null rows. None means that there are none."""
+        valid = self._storage.valid
+        return None if valid is None else valid[self._slice()]
+
+    @property
+    def has_nulls(self) -> bool:
+        valid = self.valid
+        return valid is not None and not valid.all()
+
+    @property
+    def dim(self) -> int:
+        return self._storage.dim
+
+    @property
+    def width(self) -> int:
+        return self.dim
+
+    @property
+    def cell_shape(self) -> tuple[int, ...]:
+        return (self.dim,)
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self._storage.csr.values.dtype
+
+    @property
+    def device(self) -> str:
+        return device_of(self._storage.csr.values)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.csr)
+
+    @property
+    def keeps_copies(self) -> bool:
+        """Whether what `derived` builds outlives this call."""
+        return self._storage.cache.keeps
+
+    def derived(self, name: Hashable, device: str, build: Callable[[], T]) -> T:
+        """A copy of these rows on `device` in some other form, built once until the next write."""
+        return self._storage.cache.get((self._window, name), device, build)
+
+    def already_derived(self, name: Hashable) -> Any:
+        return self._storage.cache.peek((self._window, name))
+
+    def whole(self) -> tuple[Self, slice]:
+        """The view of the entire storage, and the slice of it that gives these rows."""
+        everything = self[:]
+        everything._window = range(len(self._storage.csr.offsets) - 1)
+        return everything, self._slice()
+
+    def host_row(self, position: int) -> tuple[np.ndarray, np.ndarray]:
+        """The indices and values of one row of a host column, as views."""
+        offsets, indices, values = self._storage.csr
+        row = self._window[position]
+        entries = slice(offsets[row], offsets[row + 1])
+        return indices[entries], values[entries]
+
+    def copy(self) -> Self:
+        return self.concat([self])
+
+    def map_arrays(self, function: Callable[[Array], Array]) -> Self:
+        """A column of its own, from `function`'s copy of each array: the way to another device."""
+        return type(self)(Csr(*map(function, self.csr)), self.dim, self._own_valid())
+
+    def astype(self, dtype: np.dtype) -> Self:
+        """These rows if they have that type, else a copy. A value that would not survive is an error."""
+        if dtype == self.dtype:
+            return self
+        offsets, indices, values = self.csr
+        csr = Csr(copy_rows(offsets), copy_rows(indices), sparse_csr.cast(values, dtype, offsets))
+        return type(self)(csr, self.dim, self._own_valid())
+
+    def take(self, positions: Array) -> Self:
+        """The rows at `positions`, which are in range, in a storage of their own. -1 gives a null row."""
+        positions = to_host(positions).astype(np.int64, copy=False)
+        rows, valid = self._in_storage(positions), positions >= 0
+        if self._storage.valid is not None:
+            valid[valid] = self._storage.valid[rows[valid]]
+        csr = sparse_csr.take(self._storage.csr, rows, self.dim)
+        return type(self)(csr, self.dim, None if valid.all() else valid)
+
+    def write(self, positions: Array, rows: "Sparse") -> None:
+        """Put `rows` (one for all, or one each) at `positions`, which are in range. The last writer wins.
+
+        Rows differ in length, so this costs a pass over the whole storage, however few are written.
+        """
+        targets = self._in_storage(to_host(positions).astype(np.int64, copy=False))
+        if len(targets) == 0:
+            return
+        everything, _ = self.whole()
+        sources = np.arange(len(everything))
+        np.maximum.at(sources, targets, len(everything) + np.arange(len(rows)))
+        written, storage = self.concat([everything, rows]).take(sources), self._storage
+        storage.csr, storage.valid = written.csr, written.valid
+        # The new arrays were never lent, whatever became of the old ones.
+        stale, storage.cache = storage.cache, Cache()
+        stale.drop()
+
+    def to_dense(self) -> Dense:
+        """The rows with their zeros written out, on the same device."""
+        csr = self.csr
+        size = len(self) * self.dim * self.dtype.itemsize
+        try:
+            matrix = empty_beside(csr.values, (len(self), self.dim), self.dtype)
+        except (MemoryError, ValueError, OverflowError):
+            raise OutOfMemoryError(
+                f"{len(self):,} rows of {self.dim:,} {self.dtype} values take {size:,} bytes when dense, more "
+                f"than {self.device} has free; keep them sparse (`to_scipy`), or convert fewer rows at a time"
+            ) from None
+        sparse_csr.fill_matrix(csr, matrix)
+        return Dense(matrix, self._own_valid())
+
+    def to_scipy(self) -> Any:
+        """A CSR array over these rows' memory: SciPy's, read-only, on the host, and cupyx's on a GPU.
+
+        Null rows are empty. A value type that the library lacks is widened, in a copy, to one that holds it.
+        """
+        if self.device == "cpu":
+            return sparse_scipy.host_matrix(self.csr, self.dim)
+        return sparse_scipy.device_matrix(self.lend(), self.dim)
+
+    def lend(self) -> Csr:
+        """A device column's arrays, for others. They could be written, so nothing is cached while they live."""
+        loan = _Loan(self.csr)
+        self._storage.cache.suspend_while(loan)
+        with on_device_of(loan.csr.values):
+            return Csr(*(loan.over(array) for array in loan.csr))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A view pickles its own rows, not the whole storage.
+        return _restore, (self.csr, self.dim, self._own_valid())
+
+    def _own_valid(self) -> np.ndarray | None:
+        valid = self.valid
+        return None if valid is None or valid.all() else valid.copy()
+
+    def _in_storage(self, positions: np.ndarray) -> np.ndarray:
+        return np.where(positions < 0, -1, self._window.start + positions * self._window.step)
+
+    def _slice(self) -> slice:
+        window = self._window
+        if not window:
+            return slice(0, 0)
+        return slice(window.start, window.stop if window.stop >= 0 else None, window.step)
+
+
+def _restore(csr: Csr, dim: int, valid: np.ndarray | None) -> Sparse:
+    # Pickle's buffers are not aligned, and out-of-band ones belong to the caller.
+    return Sparse(Csr(*map(copy_rows, csr)), dim, valid)
