@@ -1,11 +1,16 @@
 """Which device does the work, and moving data there."""
 
+from typing import TypeVar
+
 import numpy as np
 
 from arrowgpu import options
 from arrowgpu.backends.cuda import availability
 from arrowgpu.vectors.arrays import Array, device_of
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.sparse import Sparse
+
+Rows = TypeVar("Rows", Dense, Sparse)
 
 
 def work_device(data_device: str) -> str:
@@ -37,10 +42,12 @@ def move_array(array: Array, device: str) -> Array:
     return transfer.upload(array, device) if isinstance(array, np.ndarray) else transfer.across(array, device)
 
 
-def move(rows: Dense, device: str) -> Dense:
+def move(rows: Rows, device: str) -> Rows:
     """`rows` itself if it is on `device` already, else a column of its own there."""
     if rows.device == device:
         return rows
+    if isinstance(rows, Sparse):
+        return rows.map_arrays(lambda array: move_array(array, device))
     valid = rows.valid
     return Dense(move_array(rows.values, device), None if valid is None else valid.copy())
 

@@ -35,11 +35,19 @@ class Backend(Protocol):
         """The most that `knn` adds for each row: its transfer, if it lives elsewhere, and its screens."""
 
     def knn(
-        self, rows: Dense, queries: Array, k: int, metric: Metric, allowed: Array | None, allowance: Allowance
+        self,
+        rows: Dense,
+        queries: Array,
+        k: int,
+        metric: Metric,
+        allowed: Array | None,
+        eligible: int,
+        allowance: Allowance,
     ) -> Neighbours:
         """Each query's k nearest rows by a direct float64 computation; ties go to the earlier row.
 
         `rows` and the mask `allowed` are on this device, and `queries` is a matrix on any.
+        `eligible` counts the allowed rows that are not null, and is at least k.
         Null and unusable rows never match, and an unusable query has no hits.
         """
 

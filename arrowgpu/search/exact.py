@@ -95,7 +95,7 @@ class ExactSearch:
         eligible = self._count_present(rows, allowed)
         k = min(k, eligible)
         if k and len(queries):
-            found = backend.knn(rows, queries.matrix, k, self.metric, allowed, allowance)
+            found = backend.knn(rows, queries.matrix, k, self.metric, allowed, eligible, allowance)
         else:
             found = self._no_hits(len(queries), k)
         unusable = backend.unusable(rows, self.metric)

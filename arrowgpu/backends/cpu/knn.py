@@ -32,12 +32,18 @@ class _Screen:
 
 
 def knn(
-    rows: Dense, queries: Array, k: int, metric: Metric, allowed: np.ndarray | None, allowance: Allowance
+    rows: Dense,
+    queries: Array,
+    k: int,
+    metric: Metric,
+    allowed: np.ndarray | None,
+    eligible: int,
+    allowance: Allowance,
 ) -> Neighbours:
     found = Neighbours(np.full((len(queries), k), np.nan), np.full((len(queries), k), -1, np.int64))
     matrix, live = rows.matrix, live_rows(rows, metric)
-    eligible = np.flatnonzero(live if allowed is None else live & allowed)
-    if not len(eligible):
+    visited = np.flatnonzero(live if allowed is None else live & allowed)
+    if not len(visited):
         return found
 
     def build_screen() -> _Screen:
@@ -57,7 +63,7 @@ def knn(
 
     scores = min(_MOST_SCORES, allowance.work_bytes // _BYTES_PER_SCORE)
     step = max(1, min(_MOST_QUERIES, scores // max(2 * k, rows.width, 256)))
-    scan = _Scan(matrix, eligible, coded_rows, frame, k, metric, scores)
+    scan = _Scan(matrix, visited, coded_rows, frame, k, metric, scores)
     for start in range(0, len(queries), step):
         batch = to_host(queries[start : start + step]).astype(np.float64, order="C")
         pending = np.flatnonzero(usable(batch, metric))
@@ -72,7 +78,7 @@ def knn(
 @dataclass(frozen=True)
 class _Scan:
     matrix: np.ndarray
-    eligible: np.ndarray
+    visited: np.ndarray
     coded_rows: Callable[[np.ndarray, type], np.ndarray]
     frame: Frame
     k: int
@@ -85,10 +91,10 @@ class _Scan:
         coded, slack = self.frame.encode_queries(queries, precision)
         shortlist = Shortlist(self.matrix, queries, slack, k, self.metric)
         crowd = 4 * k + 256
-        step = max(1, min(len(self.eligible), self.most_scores // max(len(queries), width // 8, 64)))
+        step = max(1, min(len(self.visited), self.most_scores // max(len(queries), width // 8, 64)))
         scores = np.empty(len(queries) * step, precision)
-        for start in range(0, len(self.eligible), step):
-            positions = self.eligible[start : start + step]
+        for start in range(0, len(self.visited), step):
+            positions = self.visited[start : start + step]
             block = self.coded_rows(positions, precision)
             upper = scores[: len(queries) * len(block)].reshape(len(queries), len(block))
             np.matmul(coded, block.T, out=upper)

@@ -1,0 +1,29 @@
+"""A GPU's implementation of the back-end protocol."""
+
+from contextlib import AbstractContextManager
+
+from arrowgpu.backends.cuda.codes import LINE_BYTES
+from arrowgpu.backends.cuda.knn import knn, precisions_for
+from arrowgpu.backends.cuda.memory import allocating_on
+from arrowgpu.backends.cuda.screen import slabs_for
+from arrowgpu.backends.cuda.usable import unusable
+from arrowgpu.vectors.dense import Dense
+
+# A screen's bias and position for each row, and the measures and sort keys that building it takes.
+_BOOKKEEPING_BYTES = 64
+
+
+class CudaBackend:
+    knn = staticmethod(knn)
+    unusable = staticmethod(unusable)
+
+    def __init__(self, device: str) -> None:
+        self.device = device
+
+    def activate(self) -> AbstractContextManager[None]:
+        return allocating_on(self.device)
+
+    def copy_bytes_per_row(self, rows: Dense) -> int:
+        in_place = rows.device == self.device and rows.values.flags.c_contiguous
+        screens = sum(slabs_for(rows.width, half) for half in precisions_for(rows.width)) * LINE_BYTES
+        return (0 if in_place else rows.dtype.itemsize * rows.width) + screens + _BOOKKEEPING_BYTES

@@ -1,0 +1,12 @@
+"""Numbers that the kernels and their callers must agree on."""
+
+from arrowgpu.metrics import Metric
+
+# kernels/basics.cuh
+METRIC_CODES = {Metric.EUCLIDEAN: 0, Metric.SQEUCLIDEAN: 1, Metric.COSINE: 2, Metric.DOT: 3}
+DEFERRED = 2
+
+# kernels/screen_layout.cuh
+TILE = 128
+LINE_BYTES = 128
+SLAB_BYTES = TILE * LINE_BYTES

@@ -1,0 +1,65 @@
+"""Kernel sources to machine code, through NVRTC and a cache on disk. Needs no driver."""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+
+from cupy.cuda import nvrtc
+
+from arrowgpu.errors import DeviceError
+
+_DIGEST_BYTES = hashlib.sha256().digest_size
+
+
+@cache
+def sources() -> dict[str, str]:
+    """The text of each kernel file and header, by name."""
+    folder = files(__package__) / "kernels"
+    found = {entry.name: entry for entry in folder.iterdir() if entry.name.endswith((".cu", ".cuh"))}
+    return {name: found[name].read_text() for name in sorted(found)}
+
+
+def cached_cubin(file: str, macros: Mapping[str, object], architecture: str) -> bytes:
+    recipe = file, sorted(macros.items()), architecture, nvrtc.getVersion(), sources()
+    path = cache_folder() / f"{Path(file).stem}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]}"
+    with suppress(OSError):
+        stored = path.read_bytes()
+        if stored[:_DIGEST_BYTES] == hashlib.sha256(stored[_DIGEST_BYTES:]).digest():
+            return stored[_DIGEST_BYTES:]
+    cubin = compile_cubin(file, macros, architecture)
+    # A cache that cannot be written only costs time.
+    with suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.NamedTemporaryFile(dir=path.parent, delete=False) as partial:
+            partial.write(hashlib.sha256(cubin).digest() + cubin)
+        os.replace(partial.name, path)
+    return cubin
+
+
+def cache_folder() -> Path:
+    if chosen := os.environ.get("ARROWGPU_CACHE_DIR"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "arrowgpu")
+
+
+def compile_cubin(file: str, macros: Mapping[str, object], architecture: str) -> bytes:
+    headers = {name.encode(): text.encode() for name, text in sources().items() if name.endswith(".cuh")}
+    flags = [f"-arch={architecture}", "-std=c++17", "-lineinfo"]
+    flags += [f"-D{name}={value}" for name, value in macros.items()]
+    program = nvrtc.createProgram(sources()[file], file, list(headers.values()), list(headers))
+    try:
+        nvrtc.compileProgram(program, flags)
+        return nvrtc.getCUBIN(program)
+    except nvrtc.NVRTCError:
+        major, minor = nvrtc.getVersion()
+        raise DeviceError(
+            f"NVRTC {major}.{minor} could not compile {file} for {architecture}; install the extra (cu12 or "
+            f"cu13) whose CUDA supports this card.\n{nvrtc.getProgramLog(program)}"
+        ) from None
+    finally:
+        nvrtc.destroyProgram(program)

@@ -1,0 +1,32 @@
+// Constants and warp-wide reductions. The kernels include no toolkit header, so NVRTC alone builds them.
+#pragma once
+
+constexpr unsigned ALL_LANES = 0xffffffffu;
+#define INF_F __int_as_float(0x7f800000)
+#define INF_D __longlong_as_double(0x7ff0000000000000LL)
+#define NAN_D __longlong_as_double(0x7ff8000000000000LL)
+
+// As in codes.py.
+enum Metric { EUCLIDEAN, SQEUCLIDEAN, COSINE, DOT };
+enum QueryState { OPEN, MISSING, DEFERRED };
+
+__device__ inline int lane_id() { return threadIdx.x & 31; }
+__device__ inline long long global_thread() { return (long long)blockIdx.x * blockDim.x + threadIdx.x; }
+__device__ inline long long global_warp() { return global_thread() >> 5; }
+
+__device__ inline double warp_sum(double x) {
+  for (int step = 16; step; step >>= 1) x += __shfl_xor_sync(ALL_LANES, x, step);
+  return x;
+}
+
+template <class T>
+__device__ inline T warp_max(T x) {
+  for (int step = 16; step; step >>= 1) x = max(x, __shfl_xor_sync(ALL_LANES, x, step));
+  return x;
+}
+
+__device__ inline unsigned scramble(unsigned x) {
+  x = (x ^ (x >> 16)) * 0x9e3779b1u;
+  x = (x ^ (x >> 15)) * 0x85ebca6bu;
+  return x ^ (x >> 16);
+}

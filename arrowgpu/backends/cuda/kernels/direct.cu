@@ -1,0 +1,136 @@
+// Search with no screen: every distance in float64, a range of rows at a time. A row is listed only if it
+// beats its query's k-th from the ranges before, and `merge_listed` then folds the lists into the answer.
+#include "distance.cuh"
+
+struct DirectArgs {
+  const Value* rows;
+  const long long* eligible;  // the positions to visit, ascending; null for all
+  const double* queries;
+  const double* limits;  // NaN until a query has k hits
+  double* listed_distances;
+  int* listed_positions;
+  int* listed_counts;
+  int* saw_unusable;
+  long long width;
+  int first;  // the range, in `eligible`
+  int count;
+  int query_count;
+  int metric;
+};
+
+__device__ inline int position_of(const DirectArgs& a, int in_range) {
+  return a.eligible ? a.eligible[a.first + in_range] : a.first + in_range;
+}
+
+__device__ __noinline__ bool all_finite(const Value* row, long long width) {
+  for (long long i = 0; i < width; ++i)
+    if (!isfinite(widen(row[i]))) return false;
+  return true;
+}
+
+__device__ inline void list_if_near(const DirectArgs& a, int query, int position, Sums sums) {
+  // NaN and inf always reach the sums, so a row needs a second look only when they are not finite.
+  const bool usable = a.metric == COSINE ? has_direction(sums.row_squared)
+                                         : isfinite(sums.total) || all_finite(a.rows + position * a.width, a.width);
+  if (!usable) *a.saw_unusable = 1;
+  const double distance = to_distance(sums, a.metric);
+  // Earlier ranges hold earlier rows, which win ties.
+  if (!usable || distance >= a.limits[query]) return;
+  const long long place = (long long)query * a.count + atomicAdd(a.listed_counts + query, 1);
+  a.listed_distances[place] = distance;
+  a.listed_positions[place] = position;
+}
+
+// One thread a pair. Bound by reading the rows, once for each query.
+extern "C" __global__ void __launch_bounds__(128) direct_few(const DirectArgs a) {
+  const int query = blockIdx.x % a.query_count, in_range = blockIdx.x / a.query_count * blockDim.x + threadIdx.x;
+  if (in_range >= a.count) return;
+  const int position = position_of(a, in_range);
+  list_if_near(a, query, position, row_sums(a.rows + position * a.width, a.queries + query * a.width, a.width, a.metric));
+}
+
+constexpr int TILE_ROWS = 128, TILE_QUERIES = 64, DEPTH = 16, THREADS = 256;
+constexpr int MY_ROWS = 8, MY_QUERIES = 4;
+
+// Rows, then queries, a dimension a line. The padding spreads a transposing store over the banks.
+using Panel = double[DEPTH][TILE_ROWS + TILE_QUERIES + 2];
+
+__device__ inline int my_row(int i) { return 32 * (i >> 1) + 2 * (threadIdx.x & 15) + (i & 1); }
+__device__ inline int my_query(int j) { return MY_QUERIES * (threadIdx.x >> 4) + j; }
+
+template <int METRIC>
+__device__ inline void add_panel(double (&totals)[MY_ROWS][MY_QUERIES], const Panel& panel) {
+#pragma unroll 4
+  for (int d = 0; d < DEPTH; ++d) {
+#pragma unroll
+    for (int i = 0; i < MY_ROWS; ++i) {
+#pragma unroll
+      for (int j = 0; j < MY_QUERIES; ++j) {
+        Sums sums = {totals[i][j]};
+        add_term<METRIC>(sums, panel[d][my_row(i)], panel[d][TILE_ROWS + my_query(j)]);
+        totals[i][j] = sums.total;
+      }
+    }
+  }
+}
+
+// One block takes 128 rows by 64 queries, one thread 8 by 4. Bound by the card's float64 arithmetic.
+extern "C" __global__ void __launch_bounds__(THREADS, 2) direct_many(const DirectArgs a) {
+  __shared__ __align__(16) Panel panel;
+  __shared__ double squared_lengths[TILE_ROWS + TILE_QUERIES];
+  __shared__ int positions[TILE_ROWS];
+  const int query_tiles = (a.query_count + TILE_QUERIES - 1) / TILE_QUERIES;
+  const int first_query = blockIdx.x % query_tiles * TILE_QUERIES, first_row = blockIdx.x / query_tiles * TILE_ROWS;
+  if (threadIdx.x < TILE_ROWS) positions[threadIdx.x] = position_of(a, min(first_row + (int)threadIdx.x, a.count - 1));
+  __syncthreads();
+
+  double totals[MY_ROWS][MY_QUERIES] = {}, squared = 0;
+  const int depth = threadIdx.x % DEPTH, first_line = threadIdx.x / DEPTH;
+  constexpr int LINES_AT_ONCE = THREADS / DEPTH;
+  for (long long start = 0; start < a.width; start += DEPTH) {
+    // Zeros past the last dimension leave every sum as it is.
+    const bool inside = start + depth < a.width;
+    const long long column = inside ? start + depth : 0;
+    Value loaded_rows[TILE_ROWS / LINES_AT_ONCE];
+    double loaded_queries[TILE_QUERIES / LINES_AT_ONCE];
+#pragma unroll
+    for (int i = 0; i < TILE_ROWS / LINES_AT_ONCE; ++i)
+      loaded_rows[i] = a.rows[positions[first_line + i * LINES_AT_ONCE] * a.width + column];
+#pragma unroll
+    for (int i = 0; i < TILE_QUERIES / LINES_AT_ONCE; ++i)
+      loaded_queries[i] = a.queries[min(first_query + first_line + i * LINES_AT_ONCE, a.query_count - 1) * a.width + column];
+    __syncthreads();
+#pragma unroll
+    for (int i = 0; i < TILE_ROWS / LINES_AT_ONCE; ++i)
+      panel[depth][first_line + i * LINES_AT_ONCE] = inside ? widen(loaded_rows[i]) : 0;
+#pragma unroll
+    for (int i = 0; i < TILE_QUERIES / LINES_AT_ONCE; ++i)
+      panel[depth][TILE_ROWS + first_line + i * LINES_AT_ONCE] = inside ? loaded_queries[i] : 0;
+    __syncthreads();
+
+    if (a.metric == COSINE && threadIdx.x < TILE_ROWS + TILE_QUERIES)
+      for (int d = 0; d < DEPTH; ++d) squared = fma(panel[d][threadIdx.x], panel[d][threadIdx.x], squared);
+    if (a.metric == COSINE || a.metric == DOT) add_panel<DOT>(totals, panel);
+    else add_panel<EUCLIDEAN>(totals, panel);
+  }
+  if (threadIdx.x < TILE_ROWS + TILE_QUERIES) squared_lengths[threadIdx.x] = squared;
+
+  // Through the panel, a row at a time, so that one copy of the listing code serves all 32 sums.
+  double* mine = &panel[0][0] + threadIdx.x;
+  __syncthreads();
+#pragma unroll 1
+  for (int i = 0; i < MY_ROWS; ++i) {
+#pragma unroll
+    for (int known = 0; known < MY_ROWS; ++known) {
+#pragma unroll
+      for (int j = 0; j < MY_QUERIES; ++j)
+        if (known == i) *(volatile double*)(mine + j * THREADS) = totals[known][j];
+    }
+#pragma unroll 1
+    for (int j = 0; j < MY_QUERIES; ++j) {
+      if (first_row + my_row(i) >= a.count || first_query + my_query(j) >= a.query_count) continue;
+      const Sums sums = {mine[j * THREADS], squared_lengths[my_row(i)], squared_lengths[TILE_ROWS + my_query(j)]};
+      list_if_near(a, first_query + my_query(j), positions[my_row(i)], sums);
+    }
+  }
+}

@@ -1,0 +1,71 @@
+// The direct float64 distance that defines a search's answer. Every kernel adds the terms one by one in
+// the order of the dimensions, so a pair has the same bits whichever path reached it.
+#pragma once
+#include "values.cuh"
+
+// `total` is the sum of squared differences, or of products under cosine and dot.
+struct Sums { double total, row_squared, query_squared; };
+
+__device__ inline double to_distance(Sums sums, int metric) {
+  double distance = sums.total;
+  if (metric == EUCLIDEAN) distance = sqrt(distance);
+  if (metric == DOT) distance = 0.0 - distance;
+  if (metric == COSINE) {
+    // One root of the product makes a row's distance to itself exactly 0; two roots cannot overflow.
+    const double product = sums.row_squared * sums.query_squared;
+    const bool in_range = product > 1e-290 && product < 1e290;
+    const double lengths = in_range ? sqrt(product) : sqrt(sums.row_squared) * sqrt(sums.query_squared);
+    distance = fmax(1 - distance / lengths, 0.0);
+  }
+  // Sums that overflowed both ways have no value: they rank last.
+  return isnan(distance) ? INF_D : distance;
+}
+
+template <int METRIC>
+__device__ inline void add_term(Sums& sums, double x, double q) {
+  if (METRIC == COSINE) {
+    sums.row_squared = fma(x, x, sums.row_squared);
+    sums.query_squared = fma(q, q, sums.query_squared);
+  }
+  const double difference = x - q;
+  sums.total = METRIC == EUCLIDEAN ? fma(difference, difference, sums.total) : fma(x, q, sums.total);
+}
+
+// Adds whole batches of PACKS 16-byte loads, from value `at` on, and returns where it stopped.
+template <int METRIC, int PACKS>
+__device__ inline long long add_packs(
+    Sums& sums, const Value* row, const double* query, long long at, long long width) {
+  constexpr int PER_PACK = 16 / sizeof(Value);
+  for (; at + PACKS * PER_PACK <= width; at += PACKS * PER_PACK) {
+    union { uint4 bits; Value values[PER_PACK]; } packs[PACKS];
+#pragma unroll
+    for (int p = 0; p < PACKS; ++p) packs[p].bits = __ldg((const uint4*)(row + at) + p);
+#pragma unroll
+    for (int i = 0; i < PACKS * PER_PACK; i += 2) {
+      const double2 q = __ldg((const double2*)(query + at + i));
+      add_term<METRIC>(sums, widen(packs[i / PER_PACK].values[i % PER_PACK]), q.x);
+      add_term<METRIC>(sums, widen(packs[i / PER_PACK].values[i % PER_PACK + 1]), q.y);
+    }
+  }
+  return at;
+}
+
+template <int METRIC>
+__device__ inline Sums sums_under(const Value* row, const double* query, long long width) {
+  Sums sums = {0, 0, 0};
+  long long at = 0;
+  if (((unsigned long long)row | (unsigned long long)query) % 16 == 0) {
+    at = add_packs<METRIC, (sizeof(Value) >= 4 ? 8 : 2 * sizeof(Value))>(sums, row, query, at, width);
+    at = add_packs<METRIC, 1>(sums, row, query, at, width);
+  }
+#pragma unroll 8
+  for (; at < width; ++at) add_term<METRIC>(sums, widen(row[at]), query[at]);
+  return sums;
+}
+
+// One thread, one row.
+__device__ inline Sums row_sums(const Value* row, const double* query, long long width, int metric) {
+  if (metric == COSINE) return sums_under<COSINE>(row, query, width);
+  if (metric == DOT) return sums_under<DOT>(row, query, width);
+  return sums_under<EUCLIDEAN>(row, query, width);
+}

@@ -1,0 +1,35 @@
+// Folds the rows that a direct search listed into each query's answer. One block a query.
+#include "best_rows.cuh"
+
+struct MergeArgs {
+  const double* listed_distances;
+  const int* listed_positions;
+  int* listed_counts;
+  int* hit_counts;
+  double* limits;
+  unsigned char* spill;
+  double* distances;
+  long long* positions;
+  int capacity;
+  int k;
+  int room;
+};
+
+extern "C" __global__ void __launch_bounds__(512) merge_listed(const MergeArgs a) {
+  const long long query = blockIdx.x, list = query * a.capacity;
+  const int listed = a.listed_counts[query], hits = a.hit_counts[query];
+  BestRows best(a.k, a.room, a.spill);
+  best.resume(a.distances + query * a.k, a.positions + query * a.k, hits);
+  best.offer(
+      listed,
+      [&](int i, double& distance, int& position) {
+        distance = a.listed_distances[list + i], position = a.listed_positions[list + i];
+        return best.would_keep(distance, position);
+      },
+      [](double&, int&) {});
+  best.write(a.distances + query * a.k, a.positions + query * a.k);
+  if (threadIdx.x) return;
+  a.listed_counts[query] = 0;
+  a.hit_counts[query] = best.settled;
+  if (best.full()) a.limits[query] = best.farthest();
+}

@@ -1,0 +1,36 @@
+// The stored value type, chosen by the VALUE macro, and what makes a vector of it usable.
+#pragma once
+#include "basics.cuh"
+
+struct Float16 { unsigned short bits; };
+struct BFloat16 { unsigned short bits; };
+using Value = VALUE;
+
+template <class T>
+__device__ inline double widen(T x) { return (double)x; }
+__device__ inline double widen(BFloat16 x) { return __uint_as_float((unsigned)x.bits << 16); }
+__device__ inline double widen(Float16 x) {
+  float wide;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+  return wide;
+}
+
+__device__ inline bool has_direction(double squared_length) {
+  return squared_length > 0 && squared_length < INF_D;
+}
+
+// For a whole warp: the factor that makes `vector` a unit one under cosine, 1 under other metrics,
+// and 0 if it is unusable.
+__device__ inline double warp_unit_factor(const Value* vector, long long width, int metric) {
+  double squared = 0;
+  bool finite = true;
+#pragma unroll 4
+  for (long long i = lane_id(); i < width; i += 32) {
+    const double x = widen(vector[i]);
+    finite &= isfinite(x);
+    squared = fma(x, x, squared);
+  }
+  if (metric != COSINE) return __all_sync(ALL_LANES, finite);
+  squared = warp_sum(squared);
+  return has_direction(squared) ? 1 / sqrt(squared) : 0;
+}

@@ -1,0 +1,23 @@
+// Readies queries for a direct search: a float64 copy and an empty answer. One warp a query.
+#include "values.cuh"
+
+struct WidenArgs {
+  const Value* queries;
+  double* exact;
+  double* limits;
+  int* listed_counts;
+  int* hit_counts;
+  long long width;
+  int count;
+  int metric;
+};
+
+extern "C" __global__ void widen_queries(const WidenArgs a) {
+  const long long at = global_warp();
+  if (at >= a.count) return;
+  const Value* query = a.queries + at * a.width;
+  const bool usable = warp_unit_factor(query, a.width, a.metric);
+  // An unusable query gets harmless values, and a limit that no row can beat.
+  for (long long i = lane_id(); i < a.width; i += 32) a.exact[at * a.width + i] = usable ? widen(query[i]) : 1;
+  if (lane_id() == 0) a.limits[at] = usable ? NAN_D : -INF_D, a.listed_counts[at] = a.hit_counts[at] = 0;
+}

@@ -1,0 +1,107 @@
+"""Exact nearest neighbours on a GPU. Queries step up from int8 to float16 to float64 until proven."""
+
+from dataclasses import dataclass
+
+import cupy
+import numpy as np
+
+from arrowgpu.backends.cuda import screen
+from arrowgpu.backends.cuda.card import Card, current_card
+from arrowgpu.backends.cuda.codes import LINE_BYTES
+from arrowgpu.backends.cuda.direct import FEW_QUERIES, TILE_QUERIES, DirectSearch
+from arrowgpu.backends.cuda.launch import blocks_for
+from arrowgpu.backends.cuda.screened import ScreenedSearch
+from arrowgpu.backends.cuda.usable import contiguous, device_rows
+from arrowgpu.backends.placement import move_array
+from arrowgpu.backends.protocol import Allowance, Neighbours
+from arrowgpu.metrics import Metric
+from arrowgpu.vectors.arrays import Array
+from arrowgpu.vectors.dense import Dense
+
+_BLOCK_QUERIES = 256
+
+
+def precisions_for(width: int) -> tuple[bool, ...]:
+    """The screens to try, as whether each is float16. Where both fill one line, int8 saves nothing."""
+    if width > screen.WIDEST:
+        return ()
+    return (True,) if 2 * width <= LINE_BYTES else (False, True)
+
+
+def knn(
+    rows: Dense,
+    queries: Array,
+    k: int,
+    metric: Metric,
+    allowed: cupy.ndarray | None,
+    eligible: int,
+    allowance: Allowance,
+) -> Neighbours:
+    allowed = None if allowed is None else contiguous(allowed)
+    job = _Job(current_card(), rows, k, metric, allowed, eligible, allowance)
+    return job.answer(queries, precisions_for(rows.width), first_try=True)
+
+
+@dataclass(slots=True)
+class _Job:
+    card: Card
+    rows: Dense
+    k: int
+    metric: Metric
+    allowed: cupy.ndarray | None
+    eligible: int
+    allowance: Allowance
+
+    def answer(self, queries: Array, precisions: tuple[bool, ...], first_try: bool) -> Neighbours:
+        count = len(queries)
+        search = self._screened(count, precisions[0], first_try) if precisions else None
+        if search is None:
+            search = DirectSearch(
+                self.card, self.rows, self.k, self.metric, self.allowed, self.allowance.work_bytes
+            )
+        found = Neighbours(cupy.ndarray((count, self.k), np.float64), cupy.ndarray((count, self.k), np.int64))
+        step = self._batch_size(count, search.bytes_per_query() + queries.itemsize * queries.shape[1])
+        for start in range(0, count, step):
+            part = slice(start, start + step)
+            batch, lines = (
+                (queries, found) if step >= count else (queries[part], Neighbours(*(c[part] for c in found)))
+            )
+            batch = contiguous(move_array(batch, self.rows.device))
+            deferred = search.run(batch, lines)
+            if len(deferred) == len(batch):
+                lines.distances[:], lines.positions[:] = self.answer(batch, precisions[1:], first_try=False)
+            elif len(deferred):
+                which = cupy.asarray(deferred)
+                again = batch.view(f"u{batch.itemsize}")[which].view(batch.dtype)
+                lines.distances[which], lines.positions[which] = self.answer(
+                    again, precisions[1:], first_try=False
+                )
+        return found
+
+    def _screened(self, queries: int, half: bool, first_try: bool) -> ScreenedSearch | None:
+        forced = self.card.forced_path()
+        if forced == "direct" or (forced is None and self._direct_is_sooner(queries, half, first_try)):
+            return None
+        copy = screen.screen_of(self.rows, self.metric, half)
+        if copy is None:
+            return None
+        matrix, path = device_rows(self.rows).matrix, forced or self.card.paths[0]
+        search = ScreenedSearch(self.card, path, copy, matrix, self.k, self.metric, self.allowed)
+        return search if search.feasible else None
+
+    def _direct_is_sooner(self, queries: int, half: bool, first_try: bool) -> bool:
+        """Costs are in float64 terms added by a card with fast float64; reading a value costs about ten."""
+        passes = 10 * queries if queries <= FEW_QUERIES else blocks_for(queries, TILE_QUERIES) * TILE_QUERIES
+        direct = self.eligible * self.rows.width * max(passes, queries * self.card.float64_slowdown // 2)
+        # A copy that will be kept is an investment, unless it is only for a few stragglers.
+        invested = (first_try and self.allowance.keep_copies) or screen.is_built(self.rows, self.metric, half)
+        per_value = (1 + half) * (2.5 + queries / 100) + (0 if invested else 40)
+        return direct < len(self.rows) * self.rows.width * per_value + (1e8 if invested else 2e9)
+
+    def _batch_size(self, count: int, bytes_per_query: int) -> int:
+        most = max(1, self.allowance.work_bytes // bytes_per_query)
+        if count <= most or most < _BLOCK_QUERIES:
+            return most
+        # Whole blocks of queries, in batches of about one size.
+        batches = blocks_for(count, most - most % _BLOCK_QUERIES)
+        return blocks_for(blocks_for(count, batches), _BLOCK_QUERIES) * _BLOCK_QUERIES

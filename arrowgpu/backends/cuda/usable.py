@@ -1,0 +1,70 @@
+"""A column as the kernels read it, and which of its rows have a distance at all."""
+
+from typing import NamedTuple
+
+import cupy
+import numpy as np
+
+from arrowgpu.backends.cuda import transfer
+from arrowgpu.backends.cuda.codes import METRIC_CODES
+from arrowgpu.backends.cuda.launch import blocks_for, kernel, variant
+from arrowgpu.backends.cuda.memory import scratch
+from arrowgpu.metrics import Metric
+from arrowgpu.vectors.dense import Dense
+
+_NONE = np.empty(0, np.int64)
+
+
+class DeviceRows(NamedTuple):
+    matrix: cupy.ndarray
+    valid: cupy.ndarray | None
+
+
+def device_rows(rows: Dense) -> DeviceRows:
+    matrix, valid = rows.matrix, rows.valid
+    if not matrix.flags.c_contiguous:
+        matrix = rows.derived("contiguous", rows.device, lambda: settled(contiguous(rows.matrix)))
+    if valid is None:
+        return DeviceRows(matrix, None)
+    return DeviceRows(matrix, rows.derived("valid", rows.device, lambda: transfer.upload(valid, rows.device)))
+
+
+def contiguous(matrix: cupy.ndarray) -> cupy.ndarray:
+    if matrix.flags.c_contiguous:
+        return matrix
+    # As integers, since CuPy has no kernels for some value types.
+    return cupy.ascontiguousarray(matrix.view(f"u{matrix.itemsize}")).view(matrix.dtype)
+
+
+def note_all_usable(rows: Dense, metric: Metric) -> None:
+    """Record what a pass over every row found on its way, sparing `unusable` a pass of its own."""
+    rows.derived(_key(metric), "cpu", lambda: _NONE)
+
+
+def unusable(rows: Dense, metric: Metric) -> np.ndarray:
+    def find() -> np.ndarray:
+        matrix, valid = device_rows(rows)
+        flags = scratch(len(rows), bool)
+        kernel(variant("survey.cu", rows.dtype), "find_unusable")(
+            blocks_for(len(rows), 8),
+            256,
+            rows=matrix,
+            valid=valid,
+            unusable=flags,
+            count=len(rows),
+            width=rows.width,
+            metric=METRIC_CODES[metric],
+        )
+        return np.flatnonzero(flags.get())
+
+    return rows.derived(_key(metric), "cpu", find)
+
+
+def _key(metric: Metric) -> tuple[str, bool]:
+    return "unusable", metric is Metric.COSINE
+
+
+def settled(array: cupy.ndarray) -> cupy.ndarray:
+    """Another thread, on another stream, may read a cached copy at once."""
+    cupy.cuda.get_current_stream().synchronize()
+    return array
