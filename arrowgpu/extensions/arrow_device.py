@@ -87,8 +87,7 @@ def import_device_array(
         return pa.Array._import_from_c_device_capsule(field.__arrow_c_schema__(), capsule), field
     if imported.device_type not in (_CUDA, _CUDA_MANAGED):
         raise InvalidTypeError(
-            f"the Arrow array is on device type {imported.device_type}, and only the CPU and CUDA can be read; "
-            "move it to either"
+            f"the Arrow array is on device type {imported.device_type}; move it to the CPU or a CUDA device"
         )
     form = cell_format(field)
     device = availability.require(f"cuda:{imported.device_id}")

@@ -62,7 +62,7 @@ def cell_format(field: pa.Field) -> CellFormat:
         dtype, shape = tensor_type.read_metadata(metadata)
         if stored != tensor_type.stored_type(dtype):
             raise InvalidTypeError(
-                f"{name} holds {dtype.name} as {tensor_type.stored_type(dtype)}, but the values are {stored}; "
+                f"{name} holds {dtype.name} as {tensor_type.stored_type(dtype)}, but found {stored}; "
                 "write the column again"
             )
         return CellFormat(stored, dtype, shape)

@@ -112,7 +112,8 @@ class _Reader:
         if isinstance(data, Iterable) and not isinstance(data, str | bytes | Mapping | set | frozenset):
             return self._sequence(list(data))
         raise InvalidTypeError(
-            f"expected an array, a sequence of rows, an Arrow array or a frame, found a {type(data).__name__}"
+            "expected an array, a sequence of rows, an Arrow array or a frame, "
+            f"found data of type {type(data).__name__}"
         )
 
     def _arrow(self, array: pa.Array | pa.ChunkedArray, field: pa.Field | None = None) -> Dense:
@@ -137,8 +138,8 @@ class _Reader:
         for position, row in enumerate(rows):
             if not isinstance(row, kind) and not is_null(row):
                 raise InvalidTypeError(
-                    f"row {position} is a {type(row).__name__}, expected a {kind.__name__} like the rows before "
-                    "it; give all rows in one form"
+                    f"row {position} is a {type(row).__name__}, expected a {kind.__name__} "
+                    "like the rows before it; give all rows in one form"
                 )
         return self._arrow(pa.array([None if is_null(row) else row for row in rows]))
 

@@ -51,24 +51,22 @@ def device_code(device: str) -> tuple[int, int]:
     return (_CPU, 0) if device == "cpu" else (_CUDA, int(device.removeprefix("cuda:")))
 
 
-def produce(values: Array, *, stream: Any, max_version: tuple[int, int] | None, copied: bool) -> Any:
-    """A capsule over `values`, which keeps that very object alive. bfloat16 must go through `exportable`."""
-    options = {} if device_of(values) == "cpu" else {"stream": stream}
-    with on_device_of(values):
-        capsule = values.__dlpack__(max_version=max_version, **options)
-    versioned = _open(capsule)[1]
-    if versioned is not None and copied:
-        versioned.flags |= _IS_COPIED
-    return capsule
-
-
 def exportable(values: Array) -> Array:
     """A new view of `values`, in a type that NumPy and CuPy both export."""
     return values.view(np.uint16) if values.dtype == BFLOAT16 else values.view()
 
 
-def label_bfloat16(capsule: Any) -> None:
-    _open(capsule)[0].code = _BFLOAT
+def produce(view: Array, dtype: np.dtype, *, stream: Any, max_version: Any, copied: bool) -> Any:
+    """A capsule of `dtype` values over an `exportable` view. It keeps that very object alive."""
+    options = {} if device_of(view) == "cpu" else {"stream": stream}
+    with on_device_of(view):
+        capsule = view.__dlpack__(max_version=max_version, **options)
+    tensor, versioned = _open(capsule)
+    if dtype == BFLOAT16:
+        tensor.code = _BFLOAT
+    if versioned is not None and copied:
+        versioned.flags |= _IS_COPIED
+    return capsule
 
 
 def consume(producer: Any) -> tuple[Array, bool]:
@@ -76,7 +74,7 @@ def consume(producer: Any) -> tuple[Array, bool]:
     kind, index = map(int, producer.__dlpack_device__())
     if kind not in (_CPU, _CUDA, _CUDA_PINNED, _CUDA_MANAGED):
         raise InvalidTypeError(
-            f"the array is on DLPack device type {kind}, and only the CPU and CUDA can be read; move it to either"
+            f"the array is on DLPack device type {kind}; move it to the CPU or to a CUDA device"
         )
     relay = _Relay(producer, (kind, index))
     on_gpu = kind in (_CUDA, _CUDA_MANAGED)

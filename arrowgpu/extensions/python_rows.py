@@ -106,7 +106,7 @@ def _as_array(row: Any, position: int) -> Array:
     if isinstance(row, Mapping):
         way_out = "read sparse vectors with ag.sparse"
     elif isinstance(row, Number | np.generic):
-        way_out = "a single vector is a column of one row: [vector]"
+        way_out = "give a whole vector, or None, for each row (a column of one row is [vector])"
     else:
         way_out = "give each row as an array or a list of numbers, or all of them as text"
     raise InvalidTypeError(

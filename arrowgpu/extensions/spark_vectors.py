@@ -44,7 +44,8 @@ def spark_to_lists(array: pa.StructArray) -> pa.Array:
     outside = np.flatnonzero((columns < 0) | (columns >= width))
     if len(outside):
         raise InvalidValueError(
-            f"row {rows[outside[0]]} has index {columns[outside[0]]}, expected 0 to {width - 1}; correct or drop it"
+            f"row {rows[outside[0]]} has index {columns[outside[0]]}, expected 0 to {width - 1}; "
+            "correct or drop it"
         )
     flat = np.zeros(len(array) * width)
     np.add.at(flat, rows * width + columns, values.cast(pa.float64()).to_numpy())

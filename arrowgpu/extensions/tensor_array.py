@@ -1,6 +1,7 @@
 """Tensor columns in pandas: the dtype and the array."""
 
 import re
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any, Self
 
@@ -155,9 +156,11 @@ class TensorArray(VectorArray):
         return as_dense(rows, dtype.cell_shape, dtype.value_type)
 
     def _read_for_comparison(self, rows: Any) -> Dense:
-        return as_dense(
-            rows, fallback_shape=self.vectors.cell_shape, narrow_floats=self.vectors.dtype.itemsize <= 4
-        )
+        """Rounded as this column's own values were, so that a row equals what it was made from."""
+        other = as_dense(rows, fallback_shape=self.vectors.cell_shape)
+        with suppress(ArrowGpuError):
+            return other.astype(self.vectors.dtype)
+        return other
 
     def _row(self, on_host: Dense, position: int) -> TensorRow:
         return TensorRow(on_host.values[position])
@@ -195,6 +198,11 @@ class TensorArray(VectorArray):
                 right = theirs if len(theirs) == 1 else theirs[part]
                 equal[part] = to_host((widened(ours[part].matrix) == widened(right.matrix)).all(axis=1))
         return equal
+
+    def _values_for_argsort(self) -> np.ndarray:
+        """Each row's rank, comparing value by value from the first."""
+        matrix = canonical(placement.move(self.vectors, "cpu").matrix)
+        return np.unique(matrix, axis=0, return_inverse=True)[1].ravel()
 
     def _values_for_json(self) -> np.ndarray:
         rows = (None if row is None else row.tolist() for row in self._as_objects(None))

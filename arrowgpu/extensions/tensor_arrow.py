@@ -1,7 +1,6 @@
 """Dense rows to and from Arrow arrays on the host."""
 
 from collections.abc import Callable
-from math import prod
 
 import numpy as np
 import pyarrow as pa
@@ -143,7 +142,7 @@ def _from_agreeing_chunks(chunks: list[pa.Array], form: CellFormat) -> Dense | N
     (shape,) = shapes
     return Dense.concat(
         [
-            part or Dense.nulls(len(chunk), shape, form.dtype)
+            Dense.nulls(len(chunk), shape, form.dtype) if part is None else part
             for part, chunk in zip(parts, chunks, strict=True)
         ]
     )
@@ -162,6 +161,6 @@ def _joined(chunks: list[pa.Array], arrow_type: pa.DataType) -> pa.Array:
 
 
 def _all_null(count: int, shape: tuple[int, ...] | None, dtype: np.dtype) -> Dense:
-    if shape is None or not prod(shape):
+    if shape is None:
         raise row_errors.unknown_shape()
     return Dense.nulls(count, shape, dtype)

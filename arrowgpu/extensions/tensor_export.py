@@ -13,7 +13,7 @@ from arrowgpu.extensions import dlpack
 from arrowgpu.extensions.arrow_lists import is_list
 from arrowgpu.extensions.arrow_metadata import cell_format
 from arrowgpu.extensions.tensor_arrow import dense_to_arrow, dense_to_lists
-from arrowgpu.extensions.tensor_type import shape_text
+from arrowgpu.extensions.tensor_type import shape_text, stored_type
 from arrowgpu.vectors.arrays import Array, namespace, on_device_of
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import copy_rows
@@ -73,21 +73,22 @@ def to_dlpack(rows: Dense, stream: Any, max_version: Any, dl_device: Any, copy: 
         rows.lend(values, writable=False)
     else:
         values = dlpack.exportable(_lend_on_device(rows))
-    capsule = dlpack.produce(values, stream=stream, max_version=max_version, copied=copied)
-    if values.dtype != rows.dtype:
-        dlpack.label_bfloat16(capsule)
-    return capsule
+    return dlpack.produce(values, rows.dtype, stream=stream, max_version=max_version, copied=copied)
 
 
 def to_arrow_type(rows: Dense, arrow_type: pa.DataType) -> pa.Array:
     """The rows as another tensor type, or as flat or nested lists of any numeric type."""
     form = cell_format(pa.field("rows", arrow_type))
+    if form.shape is None and form.dtype == stored_type(rows.dtype) != rows.dtype:
+        # pyarrow asks for an extension type by its storage type, which wants our bits and not a cast.
+        return dense_to_lists(rows).storage.cast(arrow_type)
     shape = form.shape
     if shape is None:
-        shape = rows.cell_shape if is_list(arrow_type.value_type) else (rows.width,)
+        shape = rows.cell_shape if is_list(getattr(arrow_type, "value_type", None)) else (rows.width,)
     if np.prod(shape) != rows.width or form.permutation is not None:
         raise InvalidTypeError(
-            f"rows of {shape_text(rows.cell_shape)} values do not fit {arrow_type}; use ag.tensor_type for theirs"
+            f"rows of {shape_text(rows.cell_shape)} values do not fit {arrow_type}; "
+            "ag.tensor_type gives the type that does"
         )
     rows = placement.move(rows, "cpu").astype(form.dtype).reshape(shape)
     if not isinstance(arrow_type, pa.BaseExtensionType):
@@ -102,11 +103,14 @@ def _lend_on_device(rows: Dense) -> Array:
     values = loan.values = rows.lend(loan, writable=True)
     if not values.size:
         return values.view()
-    cupy, memory = namespace(values), values.data.mem
+    cupy = namespace(values)
+    row_bytes, span = rows.width * values.itemsize, (len(values) - 1) * values.strides[0]
+    before = max(0, -span)
     with on_device_of(values):
-        lent = cupy.cuda.UnownedMemory(memory.ptr, memory.size, loan, values.device.id)
-        start = cupy.cuda.MemoryPointer(lent, values.data.ptr - memory.ptr)
-        return cupy.ndarray(values.shape, values.dtype, start, values.strides)
+        lent = cupy.cuda.UnownedMemory(
+            values.data.ptr - before, abs(span) + row_bytes, loan, values.device.id
+        )
+        return cupy.ndarray(values.shape, values.dtype, cupy.cuda.MemoryPointer(lent, before), values.strides)
 
 
 def _filled(rows: Dense, na_value: Any) -> Dense:
@@ -127,7 +131,7 @@ def _filled(rows: Dense, na_value: Any) -> Dense:
             row = Dense(np.broadcast_to(fill, (1, *rows.cell_shape)).copy()).astype(rows.dtype)
         except InvalidValueError:
             raise InvalidValueError(
-                f"{rows.dtype.name} cannot hold {na_value!r:.60}; choose another, or change the column's value type"
+                f"{rows.dtype.name} cannot hold {na_value!r:.60}; choose another, or use astype first"
             ) from None
     filled = rows.copy()
     filled.write(np.flatnonzero(~rows.valid), placement.move(row, rows.device))

@@ -1,6 +1,5 @@
 """One row of a tensor column, as pandas hands it out."""
 
-from functools import total_ordering
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,6 @@ from arrowgpu.vectors.casting import widened
 _VALUES_SHOWN = 6
 
 
-@total_ordering
 class TensorRow:
     """An immutable cell on the host. `np.asarray(row)` gives its values.
 
@@ -50,11 +48,6 @@ class TensorRow:
             return np.array_equal(widened(self._values), widened(np.asarray(other)), equal_nan=True)
         except (TypeError, ValueError):
             return False
-
-    def __lt__(self, other: object) -> bool:
-        if not isinstance(other, TensorRow):
-            return NotImplemented
-        return self.tolist() < other.tolist()
 
     def __hash__(self) -> int:
         return hash(canonical(self._values.astype(np.complex128)).tobytes())

@@ -89,8 +89,8 @@ def read_metadata(serialized: bytes) -> tuple[np.dtype, tuple[int, ...]]:
         return as_value_type(metadata["dtype"]), as_cell_shape(metadata["shape"])
     except (ValueError, KeyError, TypeError):
         raise InvalidValueError(
-            f'{EXTENSION_NAME} metadata must be JSON with a "shape" and a "dtype", found {serialized[:80]!r}; '
-            "write the column again"
+            f'{EXTENSION_NAME} metadata must be JSON with a "shape" and a "dtype", '
+            f"found {serialized[:80]!r}; write the column again"
         ) from None
 
 
@@ -116,7 +116,7 @@ def as_cell_shape(shape: Any) -> tuple[int, ...]:
     axes = tuple(map(int, axes))
     if not axes or min(axes) < 1 or prod(axes) >= 2**31:
         raise InvalidValueError(
-            f"a row needs one axis or more, each of length 1 or more, and under 2**31 values; found shape {axes}"
+            f"a row needs one axis or more and from 1 to 2**31 - 1 values; found shape {axes}"
         )
     return axes
 

@@ -166,6 +166,10 @@ class VectorArray(ExtensionArray):
 
     def take(self, indices: Any, *, allow_fill: bool = False, fill_value: Any = None, axis: int = 0) -> Self:
         positions = np.asarray(indices, dtype=np.int64)
+        if positions.ndim != 1:
+            raise InvalidValueError(
+                f"expected a list of positions, found an array of shape {positions.shape}"
+            )
         if len(positions) and not len(self) and (not allow_fill or positions.max() >= 0):
             raise OutOfRangeError("cannot do a non-empty take from an empty axes: it is out of bounds")
         taken = type(self)(self.vectors.take(self._in_range(positions, allow_fill)))
@@ -217,6 +221,8 @@ class VectorArray(ExtensionArray):
     def fillna(self, value: Any = None, limit: int | None = None, copy: bool = True, **options: Any) -> Self:
         if options.get("method") is not None:
             return super().fillna(value, limit=limit, copy=copy, **options)
+        if isinstance(value, dict) and not self._is_one_row(value):
+            raise InvalidTypeError("ExtensionArray.fillna does not support filling with a dict; give a row")
         missing = np.flatnonzero(self.isna())[:limit]
         if not self._is_scalar(value):
             if len(value) != len(self):
@@ -228,6 +234,12 @@ class VectorArray(ExtensionArray):
         if len(missing):
             filled[missing] = value
         return filled
+
+    def _pad_or_backfill(
+        self, *, method: str, limit: int | None = None, limit_area: str | None = None, copy: bool = True
+    ) -> Self:
+        # Without this override, pandas 2 takes our `fillna` for an outdated way to fill forward.
+        return super()._pad_or_backfill(method=method, limit=limit, limit_area=limit_area, copy=copy)
 
     def _putmask(self, mask: np.ndarray, value: Any) -> None:
         self[mask] = value if self._is_scalar(value) else self._from_sequence(value, dtype=self.dtype)[mask]
@@ -293,7 +305,7 @@ class VectorArray(ExtensionArray):
     def value_counts(self, dropna: bool = True) -> pd.Series:
         codes, distinct = self.factorize(use_na_sentinel=dropna)
         counts = np.bincount(codes[codes >= 0], minlength=len(distinct))
-        return pd.Series(counts, index=pd.Index(distinct), name="count")
+        return pd.Series(counts, index=pd.Index(distinct), name="count", dtype="Int64")
 
     def _values_for_argsort(self) -> np.ndarray:
         """Rows sort as their scalars do. Nulls, which pandas places itself, stand in as the first row."""
@@ -302,6 +314,23 @@ class VectorArray(ExtensionArray):
             return np.zeros(len(self), np.int64)
         rows[missing] = rows[[missing.argmin()]]
         return rows
+
+    def searchsorted(self, value: Any, side: Any = "left", sorter: Any = None) -> Any:
+        one = self._is_scalar(value)
+        sought = self._from_sequence([value] if one else value, dtype=self.dtype)
+        order = self._concat_same_type([self, sought])._values_for_argsort()
+        found = order[: len(self)].searchsorted(order[len(self) :], side, sorter)
+        return found[0] if one else found
+
+    def _groupby_op(self, *, how: str, min_count: int, ngroups: int, ids: np.ndarray, **options: Any) -> Any:
+        if how not in ("first", "last"):
+            return super()._groupby_op(how=how, min_count=min_count, ngroups=ngroups, ids=ids, **options)
+        members = np.flatnonzero((ids >= 0) & ~(self.isna() & options.get("skipna", True)))
+        members = members if how == "first" else members[::-1]
+        groups, first, counts = np.unique(ids[members], return_index=True, return_counts=True)
+        positions = np.full(ngroups, -1)
+        positions[groups] = np.where(counts >= min_count, members[first], -1)
+        return self.take(positions, allow_fill=True)
 
     def _comparable(self, other: Any) -> Self | None:
         """`other` as one row or as many as there are here. None if it holds no vectors."""
@@ -319,7 +348,7 @@ class VectorArray(ExtensionArray):
         return self._read(rows, self.dtype)
 
     def _comparable_row(self, value: Any) -> Any:
-        """`value` as a scalar of this column: None for a null, and NA, which matches nothing, for a stranger."""
+        """`value` as one of our scalars: None for a null; NA, which matches nothing, if it is no row."""
         row = self._comparable(value) if self._is_scalar(value) else None
         return pd.NA if row is None else row._as_objects(None)[0]
 
@@ -365,7 +394,7 @@ class VectorArray(ExtensionArray):
 
 
 def _only_axis(key: Any) -> Any:
-    """The part of `column[key]` that picks rows: pandas also passes `(..., key)`, `(key, ...)` and `(key,)`."""
+    """The part of `key` that picks rows: pandas also passes `(..., key)`, `(key, ...)` and `(key,)`."""
     if not isinstance(key, tuple):
         return slice(None) if key is Ellipsis else key
     axes = [axis for axis in key if axis is not Ellipsis]

@@ -77,8 +77,13 @@ def put_rows(target: Array, positions: np.ndarray, rows: Array) -> None:
     if not len(positions) or not target.size:
         return
     word = _widest_word(target, rows)
+    into, words = _as_words(target, word), _as_words(rows, word)
+    # CuPy's scatter counts in 32 bits.
+    step = max(1, (1 << 30) // into.shape[1])
     with on_device_of(target):
-        _as_words(target, word)[namespace(target).asarray(positions)] = _as_words(rows, word)
+        for start in range(0, len(positions), step):
+            part = slice(start, start + step)
+            into[namespace(target).asarray(positions[part])] = words if len(words) == 1 else words[part]
 
 
 def _widest_word(*arrays: Array) -> np.dtype:
