@@ -1,0 +1,24 @@
+"""`.gpuvec`: each verb reads a column, calls one function and wraps the result."""
+
+from typing import Any
+
+from arrowgpu.accessor.frame import FrameAccessor
+from arrowgpu.accessor.registration import register
+from arrowgpu.accessor.series import SeriesAccessor
+from arrowgpu.frames.libraries import adapt
+
+
+def gpuvec(data: Any) -> Any:
+    """The ``.gpuvec`` accessor of a frame or a series, and of pyarrow's tables and arrays, which have none.
+
+    Examples
+    --------
+    >>> import arrowgpu as ag, pyarrow as pa
+    >>> table = pa.table({"word": ["east", "north"], "vector": [[1.0, 0.0], [0.0, 1.0]]})
+    >>> ag.gpuvec(table).search([0, 2], k=1, columns="word").to_pylist()
+    [{'word': 'north', '_distance': 1.0}]
+    """
+    return SeriesAccessor(data) if adapt(data).is_series else FrameAccessor(data)
+
+
+register("gpuvec", FrameAccessor, SeriesAccessor)

@@ -1,0 +1,171 @@
+"""A query in any form, as rows. One query and a batch of one differ in the columns that a search adds."""
+
+from collections.abc import Mapping
+from math import prod
+from numbers import Number
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
+from arrowgpu.extensions.dense_input import as_dense
+from arrowgpu.extensions.foreign_arrays import is_array, view_of
+from arrowgpu.extensions.sparse_rows import is_sparse_row
+from arrowgpu.extensions.sparse_sources import as_sparse
+from arrowgpu.extensions.tensor_row import TensorRow
+from arrowgpu.extensions.tensor_type import shape_text
+from arrowgpu.extensions.vector_array import VectorArray, is_null
+from arrowgpu.frames import arrow_columns
+from arrowgpu.frames.adapter import Adapter, Shape, Vectors
+from arrowgpu.frames.columns import vector_columns
+from arrowgpu.frames.cudf_proxies import unwrap
+from arrowgpu.frames.libraries import try_adapt
+from arrowgpu.vectors.arrays import Array
+from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.sparse_scipy import is_sparse_matrix
+
+_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+
+
+class Queries(NamedTuple):
+    rows: Dense
+    is_batch: bool
+
+
+def read_queries(query: Any, cell_shape: Shape | None) -> Queries:
+    """`cell_shape` is that of the rows to be searched, or None if they have none."""
+    with about("query"):
+        queries = _read(unwrap(query), cell_shape)
+    found = queries.rows.cell_shape
+    if cell_shape is not None and found != cell_shape and min(len(found), len(cell_shape)) > 1:
+        raise InvalidValueError(
+            f"expected a query of {shape_text(cell_shape)} values, as each row has, and found "
+            f"{shape_text(found)}; give it that shape, or flatten it to {prod(cell_shape)} values"
+        )
+    return queries
+
+
+def _read(query: Any, cell_shape: Shape | None) -> Queries:
+    if type(query) is np.ndarray and query.dtype in _FLOATS:
+        return _from_array(query, cell_shape)
+    if isinstance(query, list | tuple):
+        return _from_list(query, cell_shape)
+    if isinstance(query, TensorRow):
+        return Queries(as_dense(np.asarray(query)[None]), is_batch=False)
+    if isinstance(query, VectorArray):
+        return Queries(_densified(query.vectors), is_batch=True)
+    if is_null(query) or (isinstance(query, pa.Scalar) and not query.is_valid):
+        return Queries(Dense.nulls(1, cell_shape or (1,), np.dtype(np.float64)), is_batch=False)
+    if isinstance(query, pa.Scalar):
+        return Queries(_densified(arrow_columns.read(_array_of(query), None, None)), is_batch=False)
+    if (frame := try_adapt(query)) is not None:
+        return _from_frame(frame, cell_shape)
+    if is_sparse_matrix(query):
+        rows = as_sparse(query).to_dense()
+        return Queries(rows, is_batch=len(rows) != 1)
+    if is_sparse_row(query):
+        return Queries(_from_sparse_rows([query], cell_shape), is_batch=False)
+    if isinstance(query, np.ma.MaskedArray):
+        return _from_masked(query, cell_shape)
+    if is_array(query) and not isinstance(query, np.generic):
+        return _from_array(view_of(query)[0], cell_shape)
+    if isinstance(query, range):
+        return _from_list(list(query), cell_shape)
+    way_out = (
+        "embed it with the model that made the rows" if isinstance(query, str) else "give a list or an array"
+    )
+    raise InvalidTypeError(f"expected a vector, or several, and found {query!r:.60}; {way_out}")
+
+
+def _from_array(values: Array, cell_shape: Shape | None) -> Queries:
+    if values.ndim == 0:
+        raise InvalidTypeError(f"expected a vector, or several, and found {values}; give a list or an array")
+    if values.dtype == object:
+        return _from_list(values.tolist(), cell_shape)
+    if values.dtype.kind in "UST":
+        raise InvalidTypeError("expected numbers and found text; embed it with the model that made the rows")
+    if values.shape == (0,):
+        return _from_list([], cell_shape)
+    is_batch = values.ndim > 1 and values.shape != cell_shape
+    values = values if is_batch else values[None]
+    if type(values) is np.ndarray and values.dtype in _FLOATS and values.size and values.flags.carray:
+        return Queries(Dense(values, borrowed=True), is_batch)
+    return Queries(as_dense(values), is_batch)
+
+
+def _from_list(items: list[Any] | tuple[Any, ...], cell_shape: Shape | None) -> Queries:
+    kinds = set(map(type, items))
+    if kinds and all(issubclass(kind, Number) for kind in kinds):
+        is_complex = any(issubclass(kind, complex | np.complexfloating) for kind in kinds)
+        return _from_array(np.array(items, np.complex128 if is_complex else np.float64), cell_shape)
+    first = next((item for item in items if not is_null(item)), None)
+    if isinstance(first, str):
+        raise InvalidTypeError("expected numbers and found text; embed it with the model that made the rows")
+    if isinstance(first, Number) or getattr(first, "ndim", None) == 0:
+        return _from_array(_as_numbers(items), cell_shape)
+    if isinstance(first, Mapping) or (is_sparse_row(first) and not isinstance(first, list | tuple)):
+        return Queries(_from_sparse_rows(items, cell_shape), is_batch=True)
+    rows = as_dense([_plain_row(item) for item in items], fallback_shape=cell_shape or (1,))
+    return _one_cell_or_batch(rows, cell_shape)
+
+
+def _as_numbers(items: list[Any] | tuple[Any, ...]) -> np.ndarray:
+    values = np.empty(len(items))
+    for at, item in enumerate(items):
+        if not isinstance(item, Number) and getattr(item, "ndim", None) != 0:
+            raise InvalidValueError(
+                f"expected a number at position {at} and found {item!r:.60}; fill it in, "
+                "or pass None as the whole query"
+            )
+        values[at] = float(item)
+    return values
+
+
+def _plain_row(row: Any) -> Any:
+    """A row of a column of any library, as `as_dense` takes it."""
+    if isinstance(row, pa.Scalar):
+        return _densified(arrow_columns.read(_array_of(row), None, None)).values[0] if row.is_valid else None
+    return row.to_numpy() if hasattr(row, "to_numpy") else row
+
+
+def _from_frame(frame: Adapter, cell_shape: Shape | None) -> Queries:
+    if not frame.is_series:
+        found = vector_columns(frame)
+        if len(found) != 1:
+            raise InvalidValueError(
+                f"a frame of queries must have one vector column and this has {len(found)}; pass the "
+                "column itself, or ag.tensor(frame) if each column is a dimension"
+            )
+        return Queries(_densified(frame.vectors(found[0], fallback_shape=cell_shape or (1,))), is_batch=True)
+    # Polars gives a row as a Series: of numbers, or of lists if the cell has several axes.
+    numbers = frame.numbers(0)
+    if numbers is not None:
+        return _from_array(numbers, cell_shape)
+    rows = _densified(frame.vectors(0, fallback_shape=cell_shape or (1,)))
+    return Queries(rows, is_batch=True) if frame.is_typed(0) else _one_cell_or_batch(rows, cell_shape)
+
+
+def _from_masked(query: np.ma.MaskedArray, cell_shape: Shape | None) -> Queries:
+    is_batch = query.ndim > 1 and query.shape != cell_shape
+    return Queries(as_dense(query if is_batch else query[None]), is_batch)
+
+
+def _from_sparse_rows(rows: Any, cell_shape: Shape | None) -> Dense:
+    return as_sparse(rows, dim=None if cell_shape is None else prod(cell_shape), dtype="float64").to_dense()
+
+
+def _one_cell_or_batch(rows: Dense, cell_shape: Shape | None) -> Queries:
+    if (len(rows), *rows.cell_shape) == cell_shape and not rows.has_nulls:
+        return Queries(Dense(rows.values[None], borrowed=True), is_batch=False)
+    return Queries(rows, is_batch=True)
+
+
+def _array_of(row: pa.Scalar) -> pa.Array:
+    if isinstance(row, pa.ExtensionScalar):
+        return pa.ExtensionArray.from_storage(row.type, pa.repeat(row.value, 1))
+    return pa.repeat(row, 1)
+
+
+def _densified(rows: Vectors) -> Dense:
+    return rows if isinstance(rows, Dense) else rows.to_dense()

@@ -1,0 +1,81 @@
+"""Putting an attribute on each library's frames and series, whichever is imported first."""
+
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from importlib.abc import Loader, MetaPathFinder
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+# Each has a DataFrame and a Series. Those of the last are the proxies of `cudf.pandas`.
+_MODULES = ("pandas", "polars", "cudf", "cudf.pandas._wrappers.pandas")
+
+
+def register(name: str, for_frames: type, for_series: type) -> None:
+    def attach(module: ModuleType) -> None:
+        for class_name, accessor in (("DataFrame", for_frames), ("Series", for_series)):
+            if hasattr(module, class_name):
+                setattr(getattr(module, class_name), name, _Attribute(accessor))
+
+    for module_name in _MODULES:
+        if sys.modules.get(module_name) is not None:
+            attach(sys.modules[module_name])
+    # Neither Polars nor cuDF has a plug-in hook, and importing them here would be slow and unasked for.
+    sys.meta_path.insert(0, _ImportWatcher([late for late in _MODULES if late not in sys.modules], attach))
+
+
+class _Attribute:
+    """Makes a new accessor at each use.
+
+    The libraries' own descriptors store it on the frame, a reference cycle that would hold gigabytes of
+    device memory until the garbage collector runs.
+    """
+
+    def __init__(self, accessor: type) -> None:
+        self._accessor = accessor
+
+    def __get__(self, data: Any, owner: type | None = None) -> Any:
+        return self._accessor if data is None else self._accessor(data)
+
+
+class _ImportWatcher(MetaPathFinder):
+    """Lets the usual finders find the watched modules, and reports each once it has been run."""
+
+    def __init__(self, watched: Sequence[str], report: Callable[[ModuleType], None]) -> None:
+        self._watched, self._report = watched, report
+        self._asking = threading.local()
+
+    def find_spec(
+        self, fullname: str, path: Sequence[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if fullname not in self._watched or getattr(self._asking, fullname, False):
+            return None
+        setattr(self._asking, fullname, True)
+        try:
+            spec = find_spec(fullname)
+        finally:
+            setattr(self._asking, fullname, False)
+        if spec is not None and spec.loader is not None:
+            spec.loader = _ReportingLoader(spec.loader, self._report)
+        return spec
+
+
+class _ReportingLoader(Loader):
+    def __init__(self, loader: Loader, report: Callable[[ModuleType], None]) -> None:
+        self._loader, self._report = loader, report
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        return self._loader.create_module(spec)
+
+    def exec_module(self, module: ModuleType) -> None:
+        # From here on the module is as it would have been without us.
+        module.__loader__ = self._loader
+        if module.__spec__ is not None:
+            module.__spec__.loader = self._loader
+        self._loader.exec_module(module)
+        self._report(module)

@@ -1,0 +1,88 @@
+"""From a frame and the caller's arguments to the search functions, and back."""
+
+from typing import Any
+
+from arrowgpu.accessor.queries import Queries, read_queries
+from arrowgpu.accessor.where import allowed_rows
+from arrowgpu.backends.protocol import Neighbours
+from arrowgpu.errors import InvalidTypeError, about
+from arrowgpu.frames import mirrors
+from arrowgpu.frames.adapter import Adapter
+from arrowgpu.frames.columns import selected_columns, vector_column
+from arrowgpu.metrics import as_metric
+from arrowgpu.search import neighbours
+from arrowgpu.search.matches import find_matches
+from arrowgpu.vectors.arrays import namespace, on_device_of
+from arrowgpu.vectors.dense import Dense
+
+_ANY_SHAPE = (1,)
+
+
+def search(
+    frame: Adapter, query: Any, k: Any, *, on: Any, metric: Any, where: Any, max_distance: Any, columns: Any
+) -> Any:
+    at, metric, names = vector_column(frame, on), as_metric(metric), frame.names()
+    kept = range(len(names)) if columns is None else _kept_columns(frame, columns)
+    allowed, name = allowed_rows(frame, where), frame.describe(at)
+    with about(name):
+        rows, queries = _with_queries(frame, at, query)
+        hits = find_matches(
+            rows,
+            queries.rows,
+            k,
+            metric,
+            allowed=allowed,
+            max_distance=max_distance,
+            name=name,
+            device=frame.device,
+        )
+    added = {"_query": hits.queries, "_rank": hits.ranks} if queries.is_batch else {}
+    added["_distance"] = hits.distances
+    # The result of one search can be searched again: the new columns take the place of the old.
+    return frame.take(hits.positions, [at for at in kept if _top_level(names[at]) not in added], added)
+
+
+def kneighbors(frame: Adapter, queries: Any, k: Any, *, on: Any, metric: Any, where: Any) -> Neighbours:
+    at, metric = vector_column(frame, on), as_metric(metric)
+    allowed, name = allowed_rows(frame, where), frame.describe(at)
+    with about(name):
+        if queries is None:
+            return neighbours.kneighbors(_searchable(frame, at), None, k, metric, allowed=allowed, name=name)
+        rows, asked = _with_queries(frame, at, queries)
+        return neighbours.kneighbors(rows, asked.rows, k, metric, allowed=allowed, name=name)
+
+
+def _kept_columns(frame: Adapter, columns: Any) -> list[int]:
+    if isinstance(columns, list):
+        columns = [name for name in columns if name in frame.names() or not _is_added(name)]
+    return selected_columns(frame, columns, "columns")
+
+
+def _is_added(name: Any) -> bool:
+    return isinstance(name, str) and name in ("_query", "_rank", "_distance")
+
+
+def _top_level(name: Any) -> Any:
+    """Under a MultiIndex, pandas and cuDF call an added column ("_distance", "")."""
+    return name[0] if type(name) is tuple and name and not any(name[1:]) else name
+
+
+def _searchable(frame: Adapter, at: int) -> Dense:
+    rows = frame.vectors(at, fallback_shape=_ANY_SHAPE)
+    if not isinstance(rows, Dense):
+        raise InvalidTypeError(
+            "expected dense vectors to search and found sparse ones; convert them with .gpuvec.to_dense()"
+        )
+    return rows if "cuda" in frame.holds else mirrors.original_of(rows)
+
+
+def _with_queries(frame: Adapter, at: int, query: Any) -> tuple[Dense, Queries]:
+    rows = _searchable(frame, at)
+    has_values = len(rows) and (rows.valid is None or rows.valid.any())
+    if has_values or rows.cell_shape != _ANY_SHAPE:
+        return rows, read_queries(query, rows.cell_shape)
+    # Nothing says how wide this column's rows would be, so any query fits them.
+    queries = read_queries(query, None)
+    with on_device_of(rows.values):
+        blank = namespace(rows.values).zeros((len(rows), queries.rows.width), rows.dtype)
+    return Dense(blank, rows.valid), queries

@@ -1,0 +1,157 @@
+"""The `arrowgpu` command."""
+
+import argparse
+import platform
+import sys
+import warnings
+from collections.abc import Sequence
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import arrowgpu as ag
+from arrowgpu import options
+from arrowgpu.backends.cuda import availability
+from arrowgpu.backends.placement import work_device
+from arrowgpu.errors import ArrowGpuError, InvalidValueError, OutOfMemoryError, OutOfRangeError
+from arrowgpu.frames.columns import vector_column, vector_columns
+from arrowgpu.frames.libraries import adapt
+from arrowgpu.metrics import Metric
+from arrowgpu.vectors.sparse import Sparse
+
+# Each with the names under which it is distributed.
+_PACKAGES = {
+    "numpy": ["numpy"],
+    "pandas": ["pandas"],
+    "pyarrow": ["pyarrow"],
+    "scipy": ["scipy"],
+    "scikit-learn": ["scikit-learn"],
+    "polars": ["polars"],
+    "cupy": ["cupy-cuda13x", "cupy-cuda12x", "cupy"],
+    "cudf": ["cudf-cu13", "cudf-cu12", "cudf"],
+}
+_MOST_BYTES_MADE_DENSE = 4 << 30
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    given = _parser().parse_args(arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", ag.VectorWarning)
+            warnings.showwarning = _show_warning
+            given.command(given)
+    except BrokenPipeError:
+        # The reader, such as `head`, has all that it wants. Python would fail again, flushing at exit.
+        sys.stdout = None
+    except (ArrowGpuError, OSError) as error:
+        print(f"arrowgpu: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="arrowgpu", description=ag.__doc__)
+    parser.add_argument("--version", action="version", version=f"arrowgpu {ag.__version__}")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    commands.add_parser("demo", help="search scikit-learn's handwritten digits").set_defaults(command=_demo)
+    info = commands.add_parser("info", help="show versions, the device, and why a GPU is not usable")
+    info.set_defaults(command=_info)
+
+    search = commands.add_parser("search", help="list the rows of a file that are nearest to one of them")
+    search.set_defaults(command=_search)
+    search.add_argument("file", metavar="FILE", help="any file that arrowgpu.read opens")
+    search.add_argument("--like", metavar="ROW", type=int, required=True, help="the query's row, from 0")
+    search.add_argument("-k", type=int, default=10, help="how many rows to list, ROW included (default 10)")
+    search.add_argument("--on", metavar="COLUMN", help="the vector column, if there are several")
+    search.add_argument("--metric", choices=list(map(str, Metric)), default="euclidean")
+    search.add_argument("--dim", type=int, help="the width of sparse vectors, if the file does not state it")
+    search.add_argument("--index-base", type=int, choices=[0, 1], help="the first index of sparse vectors")
+    return parser
+
+
+def _demo(_: argparse.Namespace) -> None:
+    from arrowgpu import demo
+
+    demo.run()
+
+
+def _info(_: argparse.Namespace) -> None:
+    lines = {"arrowgpu": ag.__version__, "python": platform.python_version()}
+    lines |= {package: _version(names) for package, names in _PACKAGES.items()}
+    driver = availability.driver_version()
+    lines["driver"] = "none" if driver is None else f"supports CUDA {driver[0]}.{driver[1]}"
+    if reason := availability.why_unusable():
+        lines["gpu"] = f"not usable: {reason}"
+    else:
+        lines |= {gpu: availability.describe(gpu) for gpu in _gpus()}
+    for name, value in lines.items():
+        print(f"{name:<14}{value}")
+    # Last, because it fails if ARROWGPU_DEVICE asks for a GPU that is not usable.
+    print(f"{'device':<14}{work_device('cpu')} (the device option is {options.device()!r})")
+
+
+def _search(given: argparse.Namespace) -> None:
+    named = None if given.on is None else [given.on]
+    frame = ag.read(given.file, vectors=named, dim=given.dim, index_base=given.index_base)
+    table = adapt(frame)
+    if given.on is None and len(found := vector_columns(table)) > 1:
+        names = ", ".join(repr(table.names()[at]) for at in found)
+        raise InvalidValueError(f"{given.file} has the vector columns {names}; choose one with --on")
+    at = vector_column(table, given.on)
+    if not 0 <= given.like < len(frame):
+        raise OutOfRangeError(
+            f"--like {given.like}: {given.file} has {len(frame):,} rows, numbered from 0; give one of them"
+        )
+    if pd.isna(frame.iat[given.like, at]):
+        raise InvalidValueError(
+            f"--like {given.like}: that row of {table.describe(at)} is null; give another"
+        )
+
+    rows, where = table.read(at), None
+    if isinstance(rows, Sparse):
+        where = _sharing_a_term(rows, given.like) if given.metric in (Metric.COSINE, Metric.DOT) else None
+        frame = table.replace({at: _small_enough(rows).to_dense()})
+    hidden = {at, *vector_columns(table)}
+    hits = frame.gpuvec.search(
+        frame.iat[given.like, at],
+        given.k,
+        on=table.names()[at],
+        metric=given.metric,
+        where=where,
+        columns=[name for position, name in enumerate(table.names()) if position not in hidden],
+    )
+    print(hits.to_string(max_colwidth=60) if len(hits) else "no rows match")
+
+
+def _sharing_a_term(rows: Sparse, query: int) -> np.ndarray:
+    matrix = rows.to_scipy()
+    return np.diff(matrix[:, matrix[[query]].indices].indptr) > 0
+
+
+def _small_enough(rows: Sparse) -> Sparse:
+    size = len(rows) * rows.dim * rows.dtype.itemsize
+    if size > _MOST_BYTES_MADE_DENSE:
+        raise OutOfMemoryError(
+            f"sparse rows are searched as dense ones, and {len(rows):,} of width {rows.dim:,} would take "
+            f"{size:,} bytes where {_MOST_BYTES_MADE_DENSE:,} are allowed; search a part of the file"
+        )
+    return rows
+
+
+def _version(names: Sequence[str]) -> str:
+    for name in names:
+        for installed in metadata.distributions(name=name):
+            return installed.version if name == names[-1] else f"{installed.version} ({name})"
+    return "not installed"
+
+
+def _gpus() -> list[str]:
+    from cupy.cuda import runtime
+
+    return [f"cuda:{index}" for index in range(runtime.getDeviceCount())]
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"arrowgpu: warning: {message}", file=sys.stderr)

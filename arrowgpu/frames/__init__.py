@@ -1,0 +1,1 @@
+"""One small adapter a dataframe library, and the conversions between them."""

@@ -1,0 +1,90 @@
+"""Finding columns by name, and the vector column when it is not named."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, UnknownColumnError
+from arrowgpu.frames.adapter import Adapter
+
+_ROWS_SAMPLED = 64
+_NAMES_SHOWN = 20
+
+
+def columns_named(frame: Adapter, name: Any, argument: str) -> list[int]:
+    """The position of each column called `name`, which the caller gave as `argument`."""
+    if not isinstance(name, Hashable):
+        raise InvalidTypeError(f"{argument} takes a column's name, not a {type(name).__name__}")
+    names = frame.names()
+    found = [at for at, candidate in enumerate(names) if _same_name(candidate, name)]
+    if not found:
+        raise UnknownColumnError(f"{argument}: there is no column {name!r}; the columns are {_listed(names)}")
+    return found
+
+
+def column_named(frame: Adapter, name: Any, argument: str) -> int:
+    found = columns_named(frame, name, argument)
+    if len(found) > 1:
+        raise InvalidValueError(f"{argument}: {len(found)} columns are called {name!r}; rename all but one")
+    return found[0]
+
+
+def selected_columns(frame: Adapter, names: Any, argument: str) -> list[int]:
+    """The positions for one name or a list of them, in that order and each once."""
+    # A tuple is one name where columns have several levels.
+    one = isinstance(names, str) or not isinstance(names, Iterable)
+    if one or (isinstance(names, tuple) and names in frame.names()):
+        names = [names]
+    return list(dict.fromkeys(at for name in names for at in columns_named(frame, name, argument)))
+
+
+def vector_columns(frame: Adapter) -> list[int]:
+    """The columns that hold vectors. Beside others, lists of uneven length (tags, tokens) do not count."""
+    candidates = frame.vector_columns()
+    if len(candidates) < 2:
+        return candidates
+    return [at for at in candidates if frame.is_typed(at) or _starts_as_vectors(frame, at)] or candidates
+
+
+def vector_column(frame: Adapter, on: Any = None) -> int:
+    """The column named `on`, or else the only one that holds vectors."""
+    if frame.is_series:
+        return 0
+    if on is not None:
+        return column_named(frame, on, "on")
+    # With no value in any of them, it makes no difference which blank column is searched.
+    found = vector_columns(frame) or frame.blank_columns()[:1]
+    if len(found) == 1:
+        return found[0]
+    if not found:
+        raise no_vector_column(frame)
+    names = frame.names()
+    raise InvalidValueError(
+        f"the frame has {len(found)} vector columns, {_listed([names[at] for at in found])}; "
+        "choose one with on="
+    )
+
+
+def no_vector_column(frame: Adapter) -> InvalidValueError:
+    return InvalidValueError(
+        f"the frame has no vector column among {_listed(frame.names())}; name one with on=, "
+        "or make one with ag.tensor"
+    )
+
+
+def _starts_as_vectors(frame: Adapter, at: int) -> bool:
+    try:
+        frame.vectors(at, first=_ROWS_SAMPLED, fallback_shape=(1,))
+    except ArrowGpuError:
+        return False
+    return True
+
+
+def _same_name(first: Hashable, second: Hashable) -> bool:
+    # pd.NA is a legal name, and comparing with it gives no boolean.
+    return first is second or (hash(first) == hash(second) and first == second)
+
+
+def _listed(names: Sequence[Hashable]) -> str:
+    shown = ", ".join(map(repr, names[:_NAMES_SHOWN]))
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return f"[{shown}]{more}"

@@ -1,0 +1,55 @@
+"""Which adapter serves an object. No library is imported here to find out."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from importlib import import_module
+from typing import Any
+
+from arrowgpu.errors import InvalidTypeError
+from arrowgpu.frames.adapter import Adapter
+from arrowgpu.frames.cudf_proxies import unwrap
+
+# (library, class) -> (adapter's module, adapter, whether the class is a series)
+_ADAPTERS = {
+    ("pandas", "DataFrame"): ("pandas_adapter", "PandasAdapter", False),
+    ("pandas", "Series"): ("pandas_adapter", "PandasAdapter", True),
+    ("polars", "DataFrame"): ("polars_adapter", "PolarsAdapter", False),
+    ("polars", "Series"): ("polars_adapter", "PolarsAdapter", True),
+    ("cudf", "DataFrame"): ("cudf_adapter", "CudfAdapter", False),
+    ("cudf", "Series"): ("cudf_adapter", "CudfAdapter", True),
+    ("pyarrow", "Table"): ("arrow_adapter", "ArrowAdapter", False),
+    ("pyarrow", "RecordBatch"): ("arrow_adapter", "ArrowAdapter", False),
+    ("pyarrow", "Array"): ("arrow_adapter", "ArrowAdapter", True),
+    ("pyarrow", "ChunkedArray"): ("arrow_adapter", "ArrowAdapter", True),
+}
+
+
+def try_adapt(data: Any) -> Adapter | None:
+    """The adapter for a frame or a series of a supported library, else None."""
+    data = unwrap(data)
+    found = _adapter_for(type(data))
+    return None if found is None else found[0](data, found[1])
+
+
+def adapt(data: Any) -> Adapter:
+    adapter = try_adapt(data)
+    if adapter is None:
+        kind = type(data)
+        way_out = "; call .collect() first" if hasattr(kind, "collect") else ""
+        if hasattr(kind, "__dlpack__") or isinstance(data, list):
+            way_out = "; make a series of it with pd.Series(ag.tensor(data))"
+        raise InvalidTypeError(
+            "expected a frame or a series of pandas, Polars or cuDF, or a pyarrow table or array, "
+            f"and found {kind.__module__.partition('.')[0]}.{kind.__name__}{way_out}"
+        )
+    return adapter
+
+
+@lru_cache(maxsize=256)
+def _adapter_for(kind: type) -> tuple[Callable[[Any, bool], Adapter], bool] | None:
+    for base in kind.__mro__:
+        found = _ADAPTERS.get((base.__module__.partition(".")[0], base.__name__))
+        if found is not None:
+            module, adapter, is_series = found
+            return getattr(import_module(f"arrowgpu.frames.{module}"), adapter), is_series
+    return None

@@ -1,0 +1,196 @@
+"""pandas frames and series. Columns are reached as arrays: making a Series costs more than reading one."""
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from functools import lru_cache
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype, is_numeric_dtype
+
+from arrowgpu.extensions.dense_input import as_dense
+from arrowgpu.extensions.vector_array import VectorArray
+from arrowgpu.frames import arrow_columns, object_columns
+from arrowgpu.frames.adapter import COMPARISONS, Adapter, Shape, Vectors, as_array
+from arrowgpu.frames.cudf_proxies import unwrap
+
+_IS_PANDAS_3 = int(pd.__version__.partition(".")[0]) >= 3
+if _IS_PANDAS_3:
+    from pandas.api.internals import create_dataframe_from_blocks
+
+# Past this, pandas' own `take` wins: it moves all the columns of one type together.
+_MOST_COLUMNS_TAKEN_SINGLY = 32
+
+
+class PandasAdapter(Adapter):
+    library = "pandas"
+    holds = frozenset({"cpu", "cuda"})
+
+    def __init__(self, data: Any, is_series: bool) -> None:
+        super().__init__(data, is_series)
+        self._arrays = [data._values] if is_series else list(data._iter_column_arrays())
+        self._names = [data.name] if is_series else data.columns.tolist()
+
+    def labels(self) -> pd.Index:
+        return self.data.index
+
+    def names(self) -> Sequence[Hashable]:
+        return self._names
+
+    def type_name(self, at: int) -> str:
+        return str(self._arrays[at].dtype)
+
+    def vector_columns(self) -> list[int]:
+        return [at for at, array in enumerate(self._arrays) if _holds_vectors(array)]
+
+    def blank_columns(self) -> list[int]:
+        return [
+            at
+            for at, array in enumerate(self._arrays)
+            if _is_objects(array) and object_columns.is_blank(array)
+        ]
+
+    def is_typed(self, at: int) -> bool:
+        array = self._arrays[at]
+        return isinstance(array, VectorArray) or (
+            _is_arrow(array) and arrow_columns.is_typed(_type_of(array))
+        )
+
+    def vectors(self, at: int, first: int | None = None, fallback_shape: Shape | None = None) -> Vectors:
+        array = self._arrays[at] if first is None else self._arrays[at][:first]
+        if isinstance(array, VectorArray):
+            return array.vectors
+        if _is_objects(array):
+            return object_columns.read(array, fallback_shape)
+        if _is_arrow(array):
+            return arrow_columns.read(array.__arrow_array__(), None, fallback_shape)
+        if array.dtype.kind != "O" and not pd.isna(array).all():
+            raise arrow_columns.not_vectors(array.dtype)
+        return as_dense(np.asarray(array, object), fallback_shape=fallback_shape)
+
+    def numbers(self, at: int) -> np.ndarray | None:
+        array = self._arrays[at]
+        if array.dtype.kind in "iuf":
+            return array if isinstance(array, np.ndarray) else array.to_numpy(np.float64, na_value=np.nan)
+        # A row of a frame whose columns differ in type.
+        is_numbers = _is_objects(array) and infer_dtype(array) in (
+            "floating",
+            "integer",
+            "mixed-integer-float",
+        )
+        return array.astype(np.float64) if is_numbers and not pd.isna(array).any() else None
+
+    def flags(self, at: int) -> np.ndarray | None:
+        return flags_of(self._arrays[at])
+
+    def passes(self, at: int, op: str, value: Any) -> np.ndarray:
+        column = self.data if self.is_series else self.data.iloc[:, at]
+        check_comparable(column.dtype, value)
+        passed = COMPARISONS[op](column, value) if op in COMPARISONS else column.isin(value)
+        mask = passed.to_numpy(bool, na_value=False)
+        # Arrow's and the nullable floats can hold a NaN that is not null.
+        present = column == column if column.dtype.kind == "f" else column.notna()
+        return (~mask if op == "not in" else mask) & present.to_numpy(bool, na_value=False)
+
+    def take(self, positions: np.ndarray, columns: Sequence[int], added: Mapping[str, np.ndarray]) -> Any:
+        frame = self.data
+        if self._is_plain(columns):
+            arrays = [self._arrays[at].take(positions) for at in columns] + list(added.values())
+            blocks = [
+                (array[None] if isinstance(array, np.ndarray) else array, np.array([at]))
+                for at, array in enumerate(arrays)
+            ]
+            names = _header((*(self._names[at] for at in columns), *added)).view()
+            return unwrap(create_dataframe_from_blocks(blocks, frame.index.take(positions), names))
+        if list(columns) != list(range(len(self._arrays))):
+            # Dropping columns first spares gathering them, but before pandas 3 it copies those that stay.
+            frame = frame.iloc[:, list(columns)] if _IS_PANDAS_3 else self._shared(columns)
+        hits = frame.take(positions)
+        for name, values in added.items():
+            hits.insert(len(hits.columns), name, values)
+        return hits
+
+    def without(self, columns: Collection[int]) -> Any:
+        return self._with({at: np.zeros(len(self), np.int8) for at in columns})
+
+    def replace(self, columns: Mapping[int, Vectors]) -> Any:
+        return self._with({at: as_array(rows) for at, rows in columns.items()})
+
+    def _with(self, columns: Mapping[int, Any]) -> Any:
+        data = self.data
+        if self.is_series and 0 in columns:
+            made = data._constructor(columns[0], index=data.index, name=data.name, copy=False)
+            return made.__finalize__(data)
+        if self.is_series:
+            return data.copy(deep=not _IS_PANDAS_3)
+        made = data.copy(deep=False)
+        for at, array in enumerate(self._arrays):
+            # `isetitem` would copy the new rows. Before pandas 3, writes reach through a shallow copy.
+            if at in columns or not _IS_PANDAS_3:
+                made._iset_item_mgr(at, columns[at] if at in columns else array.copy())
+        return made
+
+    def _is_plain(self, columns: Sequence[int]) -> bool:
+        """Whether a result needs nothing of the frame but its arrays, names and labels."""
+        frame = self.data
+        return (
+            _IS_PANDAS_3
+            and len(columns) <= _MOST_COLUMNS_TAKEN_SINGLY
+            and type(frame).__module__.partition(".")[0] == "pandas"
+            and not frame.attrs
+            and frame.flags.allows_duplicate_labels
+            and frame.columns.name is None
+            and frame.columns.dtype == "str"
+        )
+
+    def _shared(self, columns: Sequence[int]) -> pd.DataFrame:
+        arrays, frame = [self._arrays[at] for at in columns], self.data
+        return frame._from_arrays(arrays, frame.columns[list(columns)], frame.index).__finalize__(frame)
+
+
+def flags_of(array: Any) -> np.ndarray | None:
+    """The values of a boolean NumPy or pandas array, with False for null. None if it holds anything else."""
+    if array.dtype.kind == "b":
+        is_numpy = isinstance(array, np.ndarray)
+        return np.ma.filled(array, False) if is_numpy else array.to_numpy(bool, na_value=False)
+    if not _is_objects(array):
+        return None if array.size else np.zeros(0, bool)
+    present = pd.notna(array)
+    if present.any() and infer_dtype(array[present]) != "boolean":
+        return None
+    return np.where(present, array, False).astype(bool)
+
+
+def check_comparable(dtype: Any, value: Any) -> None:
+    """pandas and cuDF find numbers unequal to text, where the other libraries report the mistake."""
+    for member in value if isinstance(value, list) else [value]:
+        if isinstance(member, str) and is_numeric_dtype(dtype):
+            raise TypeError("text is not a number")
+        if isinstance(member, Number) and isinstance(dtype, pd.StringDtype):
+            raise TypeError("a number is not text")
+
+
+@lru_cache(maxsize=64)
+def _header(names: tuple[Hashable, ...]) -> pd.Index:
+    return unwrap(pd.Index(names, dtype="str"))
+
+
+def _holds_vectors(array: Any) -> bool:
+    if isinstance(array, np.ndarray):
+        return array.dtype == object and object_columns.holds_vectors(array)
+    return isinstance(array, VectorArray) or (
+        _is_arrow(array) and arrow_columns.holds_vectors(_type_of(array))
+    )
+
+
+def _is_objects(array: Any) -> bool:
+    return isinstance(array, np.ndarray) and array.dtype == object
+
+
+def _is_arrow(array: Any) -> bool:
+    return hasattr(array.dtype, "pyarrow_dtype")
+
+
+def _type_of(arrow_backed: Any) -> Any:
+    return arrow_backed.dtype.pyarrow_dtype

@@ -1,0 +1,95 @@
+"""Polars frames and series. Their vector columns are read through Arrow, without a copy."""
+
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+import pyarrow as pa
+
+from arrowgpu.frames import arrow_columns, object_columns
+from arrowgpu.frames.adapter import COMPARISONS, Adapter, Shape, Vectors
+
+
+class PolarsAdapter(Adapter):
+    library = "polars"
+    holds = frozenset({"cpu"})
+
+    def column(self, at: int) -> pl.Series:
+        return self.data if self.is_series else self.data.to_series(at)
+
+    def names(self) -> Sequence[Hashable]:
+        return [self.data.name] if self.is_series else self.data.columns
+
+    def type_name(self, at: int) -> str:
+        return str(self.column(at).dtype)
+
+    def vector_columns(self) -> list[int]:
+        dtypes = [self.data.dtype] if self.is_series else self.data.dtypes
+        return [at for at, dtype in enumerate(dtypes) if self._holds_vectors(at, dtype)]
+
+    def is_typed(self, at: int) -> bool:
+        return self.column(at).dtype != pl.Object and arrow_columns.is_typed(self._arrow_type(at))
+
+    def vectors(self, at: int, first: int | None = None, fallback_shape: Shape | None = None) -> Vectors:
+        column = self.column(at) if first is None else self.column(at).head(first)
+        if column.dtype == pl.Object:
+            return object_columns.read(column.to_numpy(), fallback_shape)
+        return arrow_columns.read(column.to_arrow(), None, fallback_shape)
+
+    def numbers(self, at: int) -> np.ndarray | None:
+        column = self.column(at)
+        return column.to_numpy() if column.dtype.is_integer() or column.dtype.is_float() else None
+
+    def flags(self, at: int) -> np.ndarray | None:
+        column = self.column(at)
+        return _to_mask(column.cast(pl.Boolean)) if column.dtype in (pl.Boolean, pl.Null) else None
+
+    def passes(self, at: int, op: str, value: Any) -> np.ndarray:
+        column = self.column(at)
+        if column.dtype.is_float():
+            # Polars orders NaN above every number.
+            column = column.fill_nan(None)
+        try:
+            if op in COMPARISONS:
+                # A Series would cast the value to its own type first, and so read 2020.5 as 2020.
+                test = COMPARISONS[op](pl.first(), pl.lit(value))
+                return _to_mask(column.to_frame().select(test).to_series())
+            members = pl.Series(value, dtype=None if value else column.dtype, strict=False)
+            if members.dtype.is_numeric() and members.dtype.is_float() != column.dtype.is_float():
+                column, members = column.cast(pl.Float64), members.cast(pl.Float64)
+            found = column.is_in(members.implode())
+            return _to_mask(found if op == "in" else ~found)
+        except pl.exceptions.PolarsError as error:
+            raise TypeError(str(error).partition("\n")[0]) from error
+
+    def take(self, positions: np.ndarray, columns: Sequence[int], added: Mapping[str, np.ndarray]) -> Any:
+        wanted = pl.Series(positions).cast(pl.get_index_type())
+        taken = [self.column(at).gather(wanted) for at in columns]
+        return pl.DataFrame(taken + [pl.Series(name, values) for name, values in added.items()])
+
+    def without(self, columns: Collection[int]) -> Any:
+        return self._with({at: np.zeros(len(self), np.int8) for at in columns})
+
+    def replace(self, columns: Mapping[int, Vectors]) -> Any:
+        return self._with({at: arrow_columns.write(rows) for at, rows in columns.items()})
+
+    def _with(self, columns: Mapping[int, Any]) -> Any:
+        names = self.names()
+        made = [pl.Series(names[at], array) for at, array in columns.items()]
+        if self.is_series:
+            return made[0] if made else self.data.clone()
+        return self.data.with_columns(made)
+
+    def _holds_vectors(self, at: int, dtype: pl.DataType) -> bool:
+        if dtype == pl.Object:
+            return object_columns.holds_vectors(self.column(at).drop_nulls().head(64).to_numpy())
+        may_hold = dtype.is_nested() or hasattr(dtype, "ext_name")
+        return may_hold and arrow_columns.holds_vectors(self._arrow_type(at))
+
+    def _arrow_type(self, at: int) -> pa.DataType:
+        return self.column(at).clear().to_arrow().type
+
+
+def _to_mask(flags: pl.Series) -> np.ndarray:
+    return flags.fill_null(False).to_numpy()
