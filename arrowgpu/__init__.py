@@ -7,6 +7,8 @@ from arrowgpu.extensions.sparse_type import sparse_type
 from arrowgpu.extensions.tensor_input import tensor
 from arrowgpu.extensions.tensor_type import tensor_type
 from arrowgpu.frames.convert import to_arrow, to_cudf, to_pandas
+from arrowgpu.io.reading import read
+from arrowgpu.io.writing import write
 from arrowgpu.options import option_context, set_options
 
 __version__ = "0.1.0"
@@ -16,6 +18,7 @@ __all__ = [
     "VectorWarning",
     "gpuvec",
     "option_context",
+    "read",
     "set_options",
     "sparse",
     "sparse_type",
@@ -24,4 +27,5 @@ __all__ = [
     "to_arrow",
     "to_cudf",
     "to_pandas",
+    "write",
 ]

@@ -104,6 +104,8 @@ class SparseVectorArray(VectorArray):
         return SparseRow(*on_host.host_row(position), on_host.dim)
 
     def _is_one_row(self, value: Any) -> bool:
+        if isinstance(value, dict) and not {"values", "entries"} & set(value):
+            return all(isinstance(number, Number) for number in value.values())
         if isinstance(value, str) or is_sparse_row(value):
             return True
         if isinstance(value, list | tuple):

@@ -1,6 +1,7 @@
 """One row of a sparse column, as pandas hands it out."""
 
 from functools import total_ordering
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -50,6 +51,17 @@ class SparseRow:
         dense = np.zeros(self._dim, self._values.dtype)
         dense[self._indices] = self._values
         return dense if dtype is None else dense.astype(dtype, copy=False)
+
+    def __len__(self) -> int:
+        return self._dim
+
+    def __getitem__(self, key: Any) -> Any:
+        if not isinstance(key, Integral):
+            return np.asarray(self)[key]
+        index = range(self._dim)[int(key)]
+        at = np.searchsorted(self._indices, index)
+        stored = at < len(self._indices) and self._indices[at] == index
+        return self._values[at] if stored else self._values.dtype.type(0)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._indices, self._values, self._dim)

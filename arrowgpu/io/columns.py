@@ -1,0 +1,163 @@
+"""From the Arrow table that a file gave to a pandas frame whose vector columns are typed."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, about
+from arrowgpu.extensions import text_numbers
+from arrowgpu.extensions.arrow_lists import is_list
+from arrowgpu.extensions.sparse_array import SparseVectorArray
+from arrowgpu.extensions.sparse_arrow import sparse_from_arrow
+from arrowgpu.extensions.tensor_array import TensorArray
+from arrowgpu.extensions.tensor_arrow import dense_from_arrow
+from arrowgpu.extensions.text import is_base64, parse_dense
+from arrowgpu.io import pandas_metadata, recognition, stored_form
+from arrowgpu.io.recognition import Verdict
+from arrowgpu.io.request import Request
+from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.sparse import Sparse
+
+_FLOAT32 = np.dtype(np.float32)
+_LARGEST_EXACT_FLOAT32 = 2**24
+_NO_COPY = {"copy": False} if pd.__version__.startswith("2.") else {}
+
+
+def frame_of_columns(columns: dict[str, Any], request: Request) -> pd.DataFrame:
+    """For formats whose vectors are known: each column is `Dense`, `Sparse` or an Arrow array."""
+    request.check_names(list(columns))
+    arrays = {}
+    for name, column in columns.items():
+        with about(f"column {name!r}"):
+            if isinstance(column, Dense | Sparse):
+                arrays[name] = _as_array(column if request.dtype is None else column.astype(request.dtype))
+            elif request.insists_on(name):
+                arrays[name] = _as_array(dense_from_arrow(column))
+            else:
+                arrays[name] = column.to_pandas()
+    return pd.DataFrame(arrays, copy=False)
+
+
+def frame_of_table(table: pa.Table, request: Request, from_text: bool) -> pd.DataFrame:
+    """`from_text` says that the table's floats were parsed, and so have no width of their own."""
+    request.check_names(table.column_names)
+    reader = _ColumnReader(request, from_text, stored_form.stated_columns(table.schema))
+    index = pandas_metadata.index_names(table.schema.metadata)
+    from_pandas = pandas_metadata.KEY in (table.schema.metadata or {})
+    typed: dict[int, Any] = {}
+    for at, field in enumerate(table.schema):
+        column = table.column(at)
+        if field.name in index:
+            continue
+        with about(f"column {field.name!r}"):
+            rows = reader.read(field, column)
+        if rows is not None:
+            typed[at] = _as_array(rows)
+        elif pa.types.is_integer(field.type) and column.null_count and not from_pandas:
+            # As floats, large identifiers would lose their last digits.
+            nullable = pd.api.types.pandas_dtype(str(field.type).replace("int", "Int").replace("u", "U"))
+            typed[at] = nullable.__from_arrow__(column)
+    return _assemble(table, typed, index)
+
+
+@dataclass(frozen=True)
+class _ColumnReader:
+    request: Request
+    from_text: bool
+    stated: dict[str, tuple[int, ...] | None] | None
+
+    def read(self, field: pa.Field, column: pa.ChunkedArray) -> Dense | Sparse | None:
+        """The column's vectors, or None if it is to be left as it is."""
+        if self.request.insists_on(field.name):
+            return self._vectors(field, column)
+        verdict = self._judge(field, column)
+        if verdict is Verdict.OTHER:
+            return None
+        try:
+            return self._vectors(field, column)
+        except (InvalidValueError, InvalidTypeError) as error:
+            if verdict is Verdict.MAYBE or self.request.vectors is not None:
+                return None
+            error.args = (f"{error}. To leave this column as it is, name the others in vectors=[…]",)
+            raise
+
+    def _judge(self, field: pa.Field, column: pa.ChunkedArray) -> Verdict:
+        if self.stated is None:
+            return recognition.judge(field, column)
+        # What `write` stored comes back as it went in, except that lists of one length are typed.
+        if not is_list(getattr(field.type, "storage_type", field.type)):
+            return Verdict.OTHER
+        if field.name in self.stated:
+            return Verdict.VECTORS
+        return Verdict.OTHER if recognition.judge(field, column) is Verdict.OTHER else Verdict.MAYBE
+
+    def _vectors(self, field: pa.Field, column: pa.ChunkedArray) -> Dense | Sparse:
+        request, name = self.request, field.name
+        if recognition.holds_sparse(column) or self._holds_bare_pairs(name, column):
+            rows: Dense | Sparse = sparse_from_arrow(
+                column, request.dim_of(name), request.index_base_of(name) or 0, request.dtype
+            )
+        elif text_numbers.is_text(field.type):
+            return _parse(column, request.dtype)
+        else:
+            rows = dense_from_arrow(column, field, fallback_shape=(self.stated or {}).get(name))
+        if request.dtype is not None:
+            return rows.astype(request.dtype)
+        return rows.astype(_FLOAT32) if self.from_text and rows.dtype.kind == "f" else rows
+
+    def _holds_bare_pairs(self, name: str, column: pa.ChunkedArray) -> bool:
+        """`3:0.5 9:1` could be a time of day, so it is a vector only in a column that is named as one."""
+        if not (self.request.insists_on(name) and text_numbers.is_text(column.type)):
+            return False
+        first = column.drop_null()[:100].cast(pa.large_string())
+        return bool(pc.any(pc.match_substring_regex(first, r"^\s*(\d+:|\{\}\s*$|\[[(\[]\d+,.*\)\]\s*$)")).as_py())
+
+
+def _parse(column: pa.ChunkedArray, dtype: np.dtype | None) -> Dense:
+    rows = parse_dense(column, dtype)
+    values = rows.values
+    if dtype is None and max(values.max(), -values.min()) >= _LARGEST_EXACT_FLOAT32:
+        text = column.cast(pa.large_string()).drop_null()
+        fractions = pc.any(pc.match_substring_regex(text, r"[.]|\d[eE]")).as_py() or is_base64(text[0].as_py())
+        if not fractions:
+            # float32 would round these whole numbers, which may be identifiers.
+            try:
+                return parse_dense(column, np.int64)
+            except ArrowGpuError:
+                return parse_dense(column, np.float64)
+    return rows
+
+
+def _as_array(rows: Dense | Sparse) -> Any:
+    return TensorArray(rows) if isinstance(rows, Dense) else SparseVectorArray(rows)
+
+
+def _assemble(table: pa.Table, typed: dict[int, Any], index: set[str]) -> pd.DataFrame:
+    """pyarrow converts the other columns, and restores the index and the labels around stand-ins for these."""
+    names = table.column_names
+    for at in typed:
+        table = table.set_column(at, names[at], pa.repeat(False, len(table)))
+    metadata = pandas_metadata.as_objects(table.schema.metadata, {names[at] for at in typed})
+    try:
+        frame = table.replace_schema_metadata(metadata).to_pandas()
+    except (TypeError, ValueError, KeyError, pa.ArrowException) as error:
+        raise InvalidValueError(
+            f"pandas cannot hold one of its other columns ({error}); import the library that wrote it, "
+            "or read it with pyarrow"
+        ) from None
+    if not typed:
+        return frame
+    # Setting a column would copy it.
+    shown = [at for at, name in enumerate(names) if name not in index]
+    plain, pieces, start = frame.reset_index(drop=True), [], 0
+    plain.columns = range(len(shown))
+    for position in (position for position, at in enumerate(shown) if at in typed):
+        pieces += [plain.iloc[:, start:position], pd.DataFrame({position: typed[shown[position]]}, copy=False)]
+        start = position + 1
+    whole = pd.concat([*pieces, plain.iloc[:, start:]], axis=1, **_NO_COPY)
+    whole.index, whole.columns, whole.attrs = frame.index, frame.columns, frame.attrs
+    return whole

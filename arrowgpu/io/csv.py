@@ -1,0 +1,189 @@
+"""CSV and TSV as programs and people save them. pyarrow parses what `csv_dialect` has laid out."""
+
+import re
+from collections import Counter
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from arrowgpu.errors import InvalidValueError
+from arrowgpu.extensions.text_numbers import NULL_WORDS, excerpt
+from arrowgpu.io import csv_dialect
+from arrowgpu.io.csv_dialect import BRACKETED, QUOTED, Dialect
+from arrowgpu.io.request import MATRIX_COLUMN, Request
+from arrowgpu.io.text_files import read_text
+
+_BLOCK_BYTES = 4 << 20
+_LARGEST_BLOCK = 2**31 - 2
+
+# As a number, an identifier would lose its leading zeros or its last digits.
+_IDENTIFIER = re.compile(r"0\d+|\d{20,}|0[xX]\w+")
+
+
+def read_csv(path: Path, request: Request) -> pa.Table:
+    text = read_text(path, request.encoding)
+    dialect = csv_dialect.sniff(text, request.delimiter, request.header)
+    names = _column_names(dialect)
+    table = _parse(text, dialect, names)
+    columns = [_tidied(column, dialect.delimiter) for column in table.columns]
+    table = _without_blank_rows(pa.table(columns, names), dialect)
+    if dialect.names is not None:
+        # A delimiter at the end of every line leaves a column with no name and nothing in it.
+        named = zip(names, dialect.names, table.columns, strict=True)
+        return table.select([name for name, given, column in named if given or column.null_count < len(column)])
+    is_matrix = len(names) > 1 and all(_is_number(column.type) for column in table.columns)
+    return _as_matrix(table) if is_matrix else table
+
+
+def _column_names(dialect: Dialect) -> list[str]:
+    if dialect.names is None:
+        vectors = _sampled(dialect, csv_dialect.is_vector)
+        return [MATRIX_COLUMN if vectors == [at] else f"column_{at}" for at in range(dialect.width)]
+    # Blank and repeated names are told apart as pandas does it.
+    names: dict[str, None] = {}
+    repeats: Counter[str] = Counter()
+    for at, given in enumerate(dialect.names):
+        name = given or f"Unnamed: {at}"
+        while name in names:
+            repeats[given] += 1
+            name = f"{given}.{repeats[given]}"
+        names[name] = None
+    return list(names)
+
+
+def _sampled(dialect: Dialect, test: Any) -> list[int]:
+    """The columns in which some cell of the first rows passes `test`."""
+    rows = [record.cells for record in dialect.sample if len(record.cells) == dialect.width]
+    return [at for at in range(dialect.width) if any(test(cells[at]) for cells in rows)]
+
+
+def _parse(text: bytes, dialect: Dialect, names: list[str]) -> pa.Table:
+    body = pa.py_buffer(_with_plain_quotes(text, dialect))[dialect.start :]
+    if not dialect.sample:
+        return pa.table([pa.array([], pa.string())] * len(names), names)
+    as_text = _sampled(dialect, _IDENTIFIER.fullmatch)
+    convert = pyarrow.csv.ConvertOptions(
+        column_types={names[at]: pa.string() for at in as_text}, null_values=NULL_WORDS, check_utf8=False
+    )
+    quoted = b'"' in text
+    longest = max(record.end - record.start for record in dialect.sample)
+    faults: list[Any] = []
+
+    def skip_if_blank(row: Any) -> str:
+        if not row.text.strip(f' \t"{dialect.delimiter}'):
+            return "skip"
+        faults.append(row)
+        return "error"
+
+    def attempt(quotes: bool, careful: bool) -> pa.Table | None:
+        """The careful way takes rows of any length, and knows the number of one that is at fault."""
+        block = len(body) + 1 if careful else max(_BLOCK_BYTES, 16 * longest)
+        read = pyarrow.csv.ReadOptions(
+            column_names=names, block_size=min(block, _LARGEST_BLOCK), use_threads=not careful
+        )
+        parse = pyarrow.csv.ParseOptions(
+            delimiter=dialect.delimiter,
+            quote_char=quotes and '"',
+            newlines_in_values=quotes,
+            # With one column, an empty line is how databases write a null row.
+            ignore_empty_lines=len(names) > 1,
+            invalid_row_handler=skip_if_blank if careful else None,
+        )
+        try:
+            return pyarrow.csv.read_csv(pa.BufferReader(body), read, parse, convert)
+        except pa.ArrowInvalid as error:
+            if careful and not faults:
+                raise InvalidValueError(f"it is not valid CSV ({error}); check its quotes") from None
+            return None
+
+    table = attempt(quoted, careful=False)
+    if quoted and dialect.delimiter == "\t" and len(names) > 1:
+        # Postgres' text format has no quoting: there, a lone quote would swallow the rows after it.
+        plain = attempt(False, careful=False)
+        table = plain if plain is not None and (table is None or len(plain) > len(table)) else table
+    table = attempt(quoted, careful=True) if table is None else table
+    if table is None:
+        raise _wrong_field_count(faults[0], text, dialect)
+    if quoted:
+        _refuse_open_quote(table, text)
+    return table
+
+
+def _with_plain_quotes(text: bytes, dialect: Dialect) -> bytes:
+    """`text` with no spaces before an opening quote, and with quotes around vectors that hold the delimiter."""
+    mark = re.escape(dialect.delimiter).encode()
+    first_rows = text[dialect.start : dialect.sample[-1].end] if dialect.sample else b""
+    cell_start = rb"(?<![^%s\n])" % mark
+    bare = rb'%s(?: +(%s)| *(%s) *(?![^%s\n]))' % (cell_start, QUOTED, BRACKETED, mark)
+    cells = re.compile(rb"%s%s|%s" % (cell_start, QUOTED, bare))
+    if not any(cell[1] or dialect.delimiter.encode() in (cell[2] or b"") for cell in cells.finditer(first_rows)):
+        return text
+    rows = cells.sub(lambda cell: cell[1] or (b'"%s"' % cell[2] if cell[2] else cell[0]), text[dialect.start :])
+    return text[: dialect.start] + rows
+
+
+def _wrong_field_count(row: Any, text: bytes, dialect: Dialect) -> InvalidValueError:
+    at = (b"\n" + text + b"\n").find(b"\n" + row.text.encode() + b"\n", dialect.start)
+    line = "" if at < 0 else "line {}, ".format(text.count(b"\n", 0, at) + 1)
+    source = "the first row" if dialect.names is None else "the header"
+    return InvalidValueError(
+        f"row {row.number - 1} ({line}{excerpt(row.text)}) has {row.actual_columns} fields, expected "
+        f"{row.expected_columns} as in {source}, with the delimiter {dialect.delimiter!r}; put quotes around "
+        "values that hold the delimiter, remove lines that are not rows, or pass delimiter="
+    )
+
+
+def _refuse_open_quote(table: pa.Table, text: bytes) -> None:
+    """pyarrow takes all that follows a quote that never closes as the last value."""
+    last = table.columns[-1][-1].as_py() if len(table) else None
+    if isinstance(last, str) and "\n" in last.strip() and not text.rstrip().rstrip(b",;|").endswith(b'"'):
+        raise InvalidValueError(
+            f"row {len(table) - 1} opens a quote that never closes, at {excerpt(last)}; "
+            "the file may be truncated, or the quote may be missing"
+        )
+
+
+def _tidied(column: pa.ChunkedArray, delimiter: str) -> pa.ChunkedArray:
+    """Text with empty cells as nulls; or numbers, if that is what it holds with decimal commas."""
+    if column.type != pa.string():
+        return column
+    short = pc.less_equal(pc.binary_length(column), 8)
+    if pc.any(short).as_py():
+        missing = pc.is_in(pc.ascii_trim_whitespace(column), pa.array(["", "\\N"]))
+        column = pc.if_else(missing, None, column) if pc.any(missing).as_py() else column
+    first = column[:100].drop_null()
+    if len(first) and not re.fullmatch(r"[-+\d,eE ]+", first[0].as_py()):
+        return column
+    numbers = pc.all(pc.match_substring_regex(column, r"^ *[-+]?\d+(,\d+)?([eE][-+]?\d+)? *$")).as_py()
+    # "1,234" alone could as well be a thousand, and in a comma-separated file "1,2" could be a list.
+    plainly_decimal = r"^ *[-+]?(0,|\d{4,},|\d+,(\d{1,2}|\d{4,}|\d+[eE].*) *$)"
+    if numbers and delimiter != "," and pc.any(pc.match_substring_regex(column, plainly_decimal)).as_py():
+        return pc.replace_substring(pc.ascii_trim_whitespace(column), ",", ".").cast(pa.float64())
+    return column
+
+
+def _without_blank_rows(table: pa.Table, dialect: Dialect) -> pa.Table:
+    """Rows of empty cells go, unless the table has only vectors or floats: then they are its null rows."""
+    if not all(column.null_count for column in table.columns):
+        return table
+    vectors = _sampled(dialect, csv_dialect.is_vector)
+    if all(at in vectors or pa.types.is_floating(field.type) for at, field in enumerate(table.schema)):
+        return table
+    return table.filter(reduce(pc.or_, (column.is_valid() for column in table.columns)))
+
+
+def _is_number(arrow_type: pa.DataType) -> bool:
+    return pa.types.is_integer(arrow_type) or pa.types.is_floating(arrow_type)
+
+
+def _as_matrix(table: pa.Table) -> pa.Table:
+    """One list a row. A missing cell is NaN, as `np.savetxt` meant it, and a row of them is null."""
+    matrix = np.column_stack([column.to_numpy() for column in table.columns])
+    missing = pa.array(np.isnan(matrix).all(axis=1))
+    rows = pa.FixedSizeListArray.from_arrays(pa.array(matrix.ravel()), matrix.shape[1], mask=missing)
+    return pa.table({MATRIX_COLUMN: rows})

@@ -1,0 +1,67 @@
+"""`ag.read`: a pandas frame from a file of any known format."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from arrowgpu.io.columns import frame_of_columns, frame_of_table
+from arrowgpu.io.formats import format_of
+from arrowgpu.io.paths import about_file, local_path
+from arrowgpu.io.request import Request
+
+
+def read(
+    path: str | os.PathLike[str],
+    vectors: Sequence[str] | str | None = None,
+    dim: int | Mapping[str, int] | None = None,
+    index_base: int | Mapping[str, int] | None = None,
+    *,
+    dtype: Any = None,
+    format: str | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    header: bool | None = None,
+) -> pd.DataFrame:
+    """A pandas frame from a file, with its vector columns typed. Nothing in it is evaluated or unpickled.
+
+    It reads Parquet (a file or a folder of parts), Arrow IPC, CSV, TSV, JSON Lines, .npy, .npz, .fvecs,
+    .fbin and svmlight. A file that is only a matrix gives one column, ``vector``; svmlight adds ``label``.
+
+    Parameters
+    ----------
+    path : str or path
+    vectors : list of str, optional
+        Columns that must hold vectors. Others are then typed if they can be, and never refused.
+    dim : int or dict, optional
+        The width of sparse vectors, where the file does not state it. A dict gives one for each column.
+    index_base : {0, 1} or dict, optional
+        The first index of sparse vectors. svmlight needs it; pgvector's text is 1-based; the default is 0.
+    dtype : optional
+        The value type of every vector column. By default that of the file, and float32 for text.
+    format : str, optional
+        Such as "csv" or "fvecs", where neither the suffix nor the first bytes tell.
+    encoding : str, optional
+        Of a text file that is not UTF-8, UTF-16 or UTF-32.
+    delimiter, header : optional
+        A CSV file's delimiter, and whether a line names its columns. Both are found if left out.
+
+    Examples
+    --------
+    >>> import arrowgpu as ag, pathlib
+    >>> _ = pathlib.Path("papers.csv").write_text('id,embedding\\n7,"[0.5, 1.5]"\\n8,\\n')
+    >>> ag.read("papers.csv").embedding
+    0    [0.5, 1.5]
+    1          <NA>
+    Name: embedding, dtype: tensor[float32, 2]
+    """
+    request = Request.checked(vectors, dim, index_base, dtype, encoding, delimiter, header)
+    source = local_path(path)
+    with about_file(source):
+        kind = format_of(source, format, request)
+        content = kind.read(source, request)
+        if isinstance(content, pa.Table):
+            return frame_of_table(content, request, kind.is_text)
+        return frame_of_columns(content, request)
