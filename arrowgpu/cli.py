@@ -104,7 +104,7 @@ def _search(given: argparse.Namespace) -> None:
         raise OutOfRangeError(
             f"--like {given.like}: {given.file} has {len(frame):,} rows, numbered from 0; give one of them"
         )
-    if pd.isna(frame.iat[given.like, at]):
+    if frame.iat[given.like, at] is pd.NA:
         raise InvalidValueError(
             f"--like {given.like}: that row of {table.describe(at)} is null; give another"
         )

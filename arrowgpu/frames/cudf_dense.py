@@ -7,7 +7,6 @@ import cupy
 import numpy as np
 import pylibcudf as plc
 
-from arrowgpu.errors import InvalidValueError
 from arrowgpu.extensions import row_errors
 from arrowgpu.frames import cudf_buffers
 from arrowgpu.frames.cudf_buffers import Window
@@ -88,11 +87,5 @@ def _even_span(offsets: cupy.ndarray, row_holding: Callable[[int], int]) -> tupl
     lengths = offsets[1:] - offsets[:-1]
     if not (lengths != length).any():
         return first, last, length
-    found = lengths.get()
-    kinds, firsts, counts = np.unique(found, return_index=True, return_counts=True)
-    usual = kinds[np.lexsort((firsts, -counts))[0]]
-    odd = int((found != usual).argmax())
-    raise InvalidValueError(
-        f"the rows are ragged: row {row_holding(odd)} has a list of {found[odd]} values, expected {usual}; "
-        "give every row the same length, or make the odd ones null"
-    )
+    rows = np.fromiter(map(row_holding, range(count)), np.int64, count)
+    raise row_errors.ragged(rows, list(map(str, lengths.get().tolist())))

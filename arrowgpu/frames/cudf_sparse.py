@@ -7,7 +7,7 @@ import cupy
 import numpy as np
 import pylibcudf as plc
 
-from arrowgpu.errors import InvalidValueError
+from arrowgpu.extensions import row_errors
 from arrowgpu.extensions.sparse_entries import UNSTATED, Entries, build
 from arrowgpu.frames import cudf_buffers
 from arrowgpu.frames.cudf_buffers import Window
@@ -70,4 +70,4 @@ def _refuse_nulls(part: np.ndarray | None, valid: np.ndarray | None, offsets: cu
         rows = np.searchsorted(offsets.get(), rows, side="right") - 1
     rows = rows if valid is None else rows[valid[rows]]
     if len(rows):
-        raise InvalidValueError(f"row {rows[0]} has a null inside it; fill it in, or make the whole row null")
+        raise row_errors.null_inside(int(rows[0]))

@@ -27,7 +27,8 @@ _ADAPTERS = {
 def try_adapt(data: Any) -> Adapter | None:
     """The adapter for a frame or a series of a supported library, else None."""
     data = unwrap(data)
-    found = _adapter_for(type(data))
+    kind: type = type(data)
+    found = _adapter_for(kind)
     return None if found is None else found[0](data, found[1])
 
 

@@ -1,0 +1,73 @@
+import gc
+import weakref
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import arrowgpu as ag
+from tests.processes import run_python
+
+SEARCH = """
+frame = library.DataFrame({"id": [7, 8, 9], "v": [[0.0, 1.0], [2.0, 3.0], [4.0, 5.0]]})
+hits = frame.gpuvec.search([4, 5], k=2, where=frame["id"] > 7)
+assert type(hits) is type(frame), type(hits)
+assert hits["_distance"].to_numpy()[0] == 0
+print(hits["id"].to_numpy().tolist(), frame["v"].gpuvec.to_numpy().shape)
+"""
+FOUND = "[9, 8] (3, 2)"
+
+
+@pytest.mark.parametrize("name", ["polars", pytest.param("cudf", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("order", ["arrowgpu, {} as library", "{} as library, arrowgpu"])
+def test_either_import_order(name, order):
+    pytest.importorskip(name)
+    untouched = "assert 'arrowgpu' not in type(library.__spec__.loader).__module__"
+    assert run_python(f"import {order.format(name)}\n{untouched}\n{SEARCH}") == FOUND
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("first", ["", "import arrowgpu"], ids=["cudf.pandas first", "arrowgpu first"])
+def test_under_cudf_pandas(first):
+    pytest.importorskip("cudf")
+    program = f"""
+{first}
+import cudf, cudf.pandas
+cudf.pandas.install()
+import arrowgpu as ag, pandas as library
+{SEARCH}
+print(frame["v"].gpuvec.device, cudf.pandas.is_proxy_object(ag.to_pandas(frame)), ag.to_arrow(frame).num_rows)
+typed = library.DataFrame({{"id": [7, 8], "v": ag.tensor([[0, 1], [4, 5]])}})
+hits = typed.gpuvec.to_gpu().gpuvec.search([4, 5], where=typed["id"] > 0)
+print(hits["id"].tolist(), cudf.pandas.is_proxy_object(hits))
+"""
+    found = run_python(program, CUDF_PANDAS_RMM_MODE="cuda")
+    assert found.splitlines() == [FOUND, "cuda:0 True 3", "[8, 7] True"]
+
+
+def test_a_frame_is_freed_without_the_garbage_collector():
+    frame = pd.DataFrame({"embedding": ag.tensor(np.eye(3))})
+    gc.disable()
+    try:
+        frame.gpuvec.search([1, 0, 0])
+        alive = weakref.ref(frame)
+        del frame
+        assert alive() is None
+    finally:
+        gc.enable()
+
+
+def test_the_accessor_has_only_the_promised_names():
+    def public(accessor):
+        return {name for name in dir(accessor) if not name.startswith("_")}
+
+    on_both = {"kneighbors", "to_gpu", "to_cpu"}
+    assert public(pd.DataFrame.gpuvec) == on_both | {"search"}
+    assert public(pd.Series.gpuvec) == on_both | {
+        "device",
+        "to_numpy",
+        "to_cupy",
+        "to_scipy",
+        "to_dense",
+        "to_sparse",
+    }

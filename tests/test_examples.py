@@ -1,0 +1,60 @@
+"""Every `>>>` example in the docstrings, the README and the manual gives what it shows.
+
+An example marked `# doctest: +GPU` or `+CUDF` runs only in the tests marked `gpu`.
+"""
+
+import ast
+import doctest
+import inspect
+import re
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import arrowgpu as ag
+
+GPU, CUDF = map(doctest.register_optionflag, ("GPU", "CUDF"))
+ROOT = Path(__file__).parents[1]
+
+
+def texts():
+    """(name, text) of each docstring and page. Reading the source spares importing CuPy and cuDF."""
+    for path in sorted((ROOT / "arrowgpu").rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
+                yield f"{path.stem}.{getattr(node, 'name', '')}", ast.get_docstring(node) or ""
+    for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
+        yield path.name, re.sub(r"(?m)^```.*$", "", path.read_text())
+
+
+def cases():
+    for name, text in texts():
+        needs = [
+            {GPU, CUDF} & example.options.keys() for example in doctest.DocTestParser().get_examples(text)
+        ]
+        if set() in needs:
+            yield pytest.param(name, text, False, id=name)
+        if any(needs):
+            yield pytest.param(name, text, True, id=f"{name}-gpu", marks=pytest.mark.gpu)
+
+
+@pytest.mark.parametrize(("name", "text", "on_gpu"), list(cases()))
+def test_examples(name, text, on_gpu, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    test = doctest.DocTestParser().get_doctest(text, {}, name, None, None)
+    if not on_gpu:
+        test.examples = [example for example in test.examples if not {GPU, CUDF} & example.options.keys()]
+    if any(CUDF in example.options for example in test.examples):
+        pytest.importorskip("cudf")
+    report = []
+    runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
+    assert runner.run(test, out=report.append).failed == 0, "".join(report)
+
+
+def test_every_public_function_has_an_example():
+    public = {name: getattr(ag, name) for name in ag.__all__ if not inspect.isclass(getattr(ag, name))}
+    for accessor in (pd.DataFrame.gpuvec, pd.Series.gpuvec):
+        verbs = (name for name in dir(accessor) if not name.startswith("_"))
+        public |= {f"{accessor.__name__}.{name}": getattr(accessor, name) for name in verbs}
+    assert [name for name, function in public.items() if ">>>" not in (function.__doc__ or "")] == []
