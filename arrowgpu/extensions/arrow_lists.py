@@ -127,7 +127,7 @@ def nest(flat: pa.Array, shape: tuple[int, ...], valid: np.ndarray) -> pa.Array:
     large = len(flat) >= 2**31
     kind, offset_type = (pa.LargeListArray, np.int64) if large else (pa.ListArray, np.int32)
     for length in reversed(shape[1:]):
-        flat = kind.from_arrays(np.arange(0, len(flat) + 1, length, offset_type), flat)
+        flat = kind.from_arrays(np.arange(0, len(flat) + 1, length, dtype=offset_type), flat)
     offsets = np.zeros(len(valid) + 1, offset_type)
     np.cumsum(valid * shape[0], out=offsets[1:])
     return kind.from_arrays(offsets, flat, mask=None if valid.all() else pa.array(~valid))

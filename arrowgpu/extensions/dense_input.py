@@ -158,6 +158,8 @@ class _Reader:
         if not prod(values.shape[1:]):
             raise row_errors.empty_cells()
         valid = _unmasked_rows(data) if np.ma.isMaskedArray(data) else None
+        if values.dtype.kind == "b" and self.dtype is not None:
+            values = values.astype(np.uint8)
         stored = as_value_type(values.dtype)
         if self.dtype is not None and self.dtype != stored:
             return Dense(self._reshaped(cast_rows(values, self.dtype, valid)), valid)
@@ -173,7 +175,7 @@ class _Reader:
 
 def _unmasked_rows(data: np.ma.MaskedArray) -> np.ndarray | None:
     masked = np.ma.getmaskarray(data).reshape(len(data), prod(data.shape[1:]))
-    valid = ~masked.all(axis=1)
+    valid = ~np.asarray(masked.all(axis=1))
     if (faulty := valid & masked.any(axis=1)).any():
         raise row_errors.null_inside(int(faulty.argmax()))
     return None if valid.all() else valid

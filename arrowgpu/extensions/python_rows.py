@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from numbers import Number
 from operator import attrgetter
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -18,10 +19,10 @@ from arrowgpu.vectors.arrays import Array, device_of
 from arrowgpu.vectors.casting import cast_rows
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import copy_into, new_rows, put_rows, zero_rows
-from arrowgpu.vectors.value_types import BFLOAT16, as_value_type
+from arrowgpu.vectors.value_types import BFLOAT16, VALUE_TYPES, as_value_type
 
 _NARROWED = {np.dtype("float64"): np.dtype("float32"), np.dtype("complex128"): np.dtype("complex64")}
-_KIND = attrgetter("ndim", "dtype")
+_BLOCK_ROWS = 512
 
 
 def stack_rows(
@@ -31,10 +32,10 @@ def stack_rows(
 
     Under `narrow_floats`, Python's floats ask only for float32; arrays always ask for their own type.
     """
-    if set(map(type, rows)) == {np.ndarray} and all(map(_is_plain, set(map(_KIND, rows)))):
-        cells, present, untyped = rows, np.arange(len(rows)), set[int]()
-    else:
-        cells, present, untyped = _as_arrays(rows)
+    alike = _stack_alike(rows)
+    if alike is not None:
+        return alike if dtype is None else alike.astype(dtype)
+    cells, present, untyped = _as_arrays(rows)
     if not cells:
         if fallback_shape is None:
             raise row_errors.unknown_shape()
@@ -44,6 +45,8 @@ def stack_rows(
     if not cells[0].size:
         raise row_errors.empty_cells()
 
+    if dtype is not None:
+        cells = [cell.view(np.uint8) if cell.dtype.kind == "b" else cell for cell in cells]
     groups = _by_type(cells, present)
     if dtype is None:
         typed = {cell.dtype for at, cell in enumerate(cells) if at not in untyped} if untyped else set(groups)
@@ -66,22 +69,45 @@ def stack_rows(
     return Dense(values, None if valid.all() else valid)
 
 
-def _is_plain(kind: tuple[int, np.dtype]) -> bool:
-    axes, dtype = kind
-    return axes > 0 and dtype.kind != "O"
+def _stack_alike(rows: list[Any]) -> Dense | None:
+    """NumPy rows of one shape and type, and Nones, with no Python loop over them. None for anything else."""
+    first = next((row for row in rows if row is not None), None)
+    if type(first) is not np.ndarray or not first.ndim or not first.size or first.dtype not in VALUE_TYPES:
+        return None
+    values = new_rows(first, (len(rows), *first.shape), first.dtype)
+    valid = np.ones(len(rows), bool)
+    # A block's objects stay in the processor's cache from one pass over them to the next.
+    for start in range(0, len(rows), _BLOCK_ROWS):
+        part = slice(start, start + _BLOCK_ROWS)
+        block = rows[part]
+        kinds = set(map(type, block))
+        if not kinds <= {np.ndarray, NoneType}:
+            return None
+        if NoneType in kinds:
+            valid[part] = [row is not None for row in block]
+            block = [first if row is None else row for row in block]
+        try:
+            if set(map(len, block)) != {len(first)}:
+                return None
+            # This checks the other axes and the value type.
+            np.concatenate(block, out=values[part].reshape(-1, *first.shape[1:]), casting="no")
+        except (TypeError, ValueError):
+            return None
+    return Dense(values, None if valid.all() else valid)
 
 
 def _as_arrays(rows: list[Any]) -> tuple[list[Array], np.ndarray, set[int]]:
     """The rows that are not null as arrays, their positions, and which of the arrays were Python numbers."""
-    cells, present, untyped = [], [], set()
+    cells: list[Array] = []
+    present, untyped = [], set()
     for position, row in enumerate(rows):
-        if type(row) is np.ndarray and _is_plain(_KIND(row)):
+        if type(row) is np.ndarray and row.ndim and row.dtype.kind != "O":
             cell = row
         elif is_null(row) or (isinstance(row, pa.Scalar) and not row.is_valid):
             continue
         else:
             cell = _as_array(row, position)
-            if isinstance(row, list | tuple | range) and cell.size and _holds_python_numbers(row):
+            if cell.size and type(_first_value(row)) in (int, float, complex):
                 untyped.add(len(cells))
         cells.append(cell)
         present.append(position)
@@ -123,6 +149,11 @@ def _from_nested(row: Any, position: int) -> np.ndarray:
         raise row_errors.null_inside(position)
     if cell is None:
         raise InvalidValueError(f"row {position} is ragged: its own lists differ in length; pad or drop it")
+    if cell.dtype == np.float64 and cell.size and type(_first_value(row)) is int and cell.max() >= 2**63:
+        # NumPy reads integers on both sides of 2**63 as floats, and so rounds them.
+        exact = np.array(row, object)
+        if all(type(value) is int and value >= 0 for value in exact.flat):
+            return exact.astype(np.uint64)
     return cell
 
 
@@ -137,10 +168,10 @@ def _holds_null(value: Any) -> bool:
     return is_null(value) and not isinstance(value, Number)
 
 
-def _holds_python_numbers(row: Any) -> bool:
+def _first_value(row: Any) -> Any:
     while isinstance(row, list | tuple | range):
         row = row[0]
-    return type(row) in (int, float, complex)
+    return row
 
 
 def _by_type(cells: list[Array], present: np.ndarray) -> dict[np.dtype, tuple[list[Array], np.ndarray]]:

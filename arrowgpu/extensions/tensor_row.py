@@ -29,6 +29,10 @@ class TensorRow:
     def tolist(self) -> list[Any]:
         return widened(self._values).tolist()
 
+    def toDict(self) -> dict[str, Any]:
+        """pandas' JSON hook. Before 3.1, `Series.to_json` would otherwise write only the shape."""
+        return {"values": self.tolist()}
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self._values, dtype=dtype, copy=copy)
 

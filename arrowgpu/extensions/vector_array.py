@@ -307,6 +307,11 @@ class VectorArray(ExtensionArray):
         counts = np.bincount(codes[codes >= 0], minlength=len(distinct))
         return pd.Series(counts, index=pd.Index(distinct), name="count", dtype="Int64")
 
+    def _mode(self, dropna: bool = True) -> Self:
+        counts = self.value_counts(dropna)
+        commonest = counts.index.array[(counts == counts.max()).to_numpy(bool)]
+        return commonest.take(commonest.argsort())
+
     def _values_for_argsort(self) -> np.ndarray:
         """Rows sort as their scalars do. Nulls, which pandas places itself, stand in as the first row."""
         rows, missing = self._as_objects(None), self.isna()

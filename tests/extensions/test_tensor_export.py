@@ -1,6 +1,7 @@
 import gc
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -38,6 +39,41 @@ def test_null_rows_need_a_value(device):
     for unfit in (np.nan, -1, None, [1, 2, 3]):
         with pytest.raises(ValueError, match="na_value"):
             column.stacked(na_value=unfit)
+
+
+def nearest_row(series):
+    return int(series.gpuvec.kneighbors(np.full((1, 3), 100.0), k=1)[1][0, 0])
+
+
+def test_a_search_sees_each_write(backend):
+    series = pd.Series(ag.tensor(X))
+    assert nearest_row(series) == 3
+    series.iat[1] = [99, 99, 99]
+    assert nearest_row(series) == 1
+    pa.array(series)
+    series.iat[1] = None
+    assert nearest_row(series) == 3
+
+
+def test_a_search_sees_writes_to_a_shared_array(backend):
+    shared = X.copy()
+    series = pd.Series(ag.tensor(shared, copy=False), copy=False)
+    assert nearest_row(series) == 3
+    shared[0] = 99
+    assert nearest_row(series) == 0
+
+
+@pytest.mark.gpu
+def test_a_search_sees_writes_through_a_loan(cupy):
+    series = pd.Series(on_gpu())
+    assert nearest_row(series) == 3
+    lent = series.array.to_cupy(copy=False)
+    for row in (0, 1):
+        lent[row].fill(98 + row)
+        assert nearest_row(series) == row
+    lent[2].fill(100)
+    del lent
+    assert nearest_row(series) == 2
 
 
 def test_a_host_column_has_no_cuda_array_interface():

@@ -93,6 +93,16 @@ def test_python_floats_are_float32_but_are_read_as_stored_for_search(rows, typed
     assert ag.tensor(rows).stacked().tolist() == [np.asarray(row).tolist() for row in rows]
 
 
+def test_integers_past_int64_keep_every_bit():
+    for dtype in (None, "uint64"):
+        assert ag.tensor([[1, 2**64 - 1], [2, 3]], dtype=dtype).stacked().tolist() == [[1, 2**64 - 1], [2, 3]]
+
+
+def test_booleans_become_numbers_when_a_dtype_says_so():
+    for data in ([[True, False]], np.array([[True, False]])):
+        assert ag.tensor(data, dtype="float16").stacked().tolist() == [[1, 0]]
+
+
 def test_dtype_float64_keeps_every_digit():
     assert ag.tensor([[0.1], None, [1]], dtype="float64").stacked(0).tolist() == [[0.1], [0], [1]]
     assert ag.tensor(["[0.1]"], dtype="float64").stacked().tolist() == [[0.1]]
@@ -197,6 +207,17 @@ def test_refusals_name_the_cause(data, error, message):
     with pytest.raises(error, match=message) as caught:
         ag.tensor(data)
     assert isinstance(caught.value, ag.ArrowGpuError)
+
+
+def test_an_odd_row_far_down_a_long_column_is_noticed():
+    rows = list(np.arange(6000, dtype=np.float32).reshape(2000, 3))
+    rows[600] = None
+    assert ag.tensor(rows).stacked(-1)[599:602, 0].tolist() == [1797, -1, 1803]
+    rows[1500] = np.array([0.1, 0.2, 0.3])
+    assert ag.tensor(rows)[1500].tolist() == [0.1, 0.2, 0.3]
+    rows[1500:1502] = np.ones(2, np.float32), np.ones(4, np.float32)
+    with pytest.raises(ValueError, match="row 1500 has 2, row 1501 has 4"):
+        ag.tensor(rows)
 
 
 def test_a_lossy_cast_counts_null_rows_too():
