@@ -6,6 +6,7 @@ from numbers import Number
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from pandas.api.extensions import register_extension_dtype
 
@@ -25,7 +26,7 @@ _NAME = re.compile(r"sparse_vector\[(\w+), ?(\d+)\]")
 
 @register_extension_dtype
 class SparseVectorDtype(VectorDtype):
-    """``sparse_vector[float32, 50000]``. Where the rows live is no part of it, nor how wide their indices are."""
+    """``sparse_vector[float32, 50000]``. Neither the device nor the width of the indices is part of it."""
 
     type = SparseRow
     _metadata = ("value_type", "dim")
@@ -63,7 +64,7 @@ _dtype_of = lru_cache(maxsize=256)(SparseVectorDtype)
 
 
 class SparseVectorArray(VectorArray):
-    """A pandas column of sparse rows of one width and value type, on the host or a GPU. `ag.sparse` makes one."""
+    """A pandas column of sparse rows, on the host or a GPU. `ag.sparse` makes one."""
 
     vectors: Sparse
 
@@ -114,6 +115,17 @@ class SparseVectorArray(VectorArray):
             len(getattr(value, "shape", ())) == 1
             and getattr(getattr(value, "dtype", None), "kind", "O") != "O"
         )
+
+    def _keys(self) -> np.ndarray:
+        return np.fromiter((None if row is pd.NA else row._key() for row in self), object, len(self))
+
+    def _equal_rows(self, other: Self) -> np.ndarray:
+        return self._as_objects(None) == other._as_objects(None)
+
+    def _values_for_argsort(self) -> np.ndarray:
+        keys = [() if row is pd.NA else row._sort_key() for row in self]
+        rank_of = {key: rank for rank, key in enumerate(sorted(set(keys)))}
+        return np.array([rank_of[key] for key in keys], np.int64)
 
     def _values_for_json(self) -> np.ndarray:
         rows = (None if row is None else row.to_dict() for row in self._as_objects(None))

@@ -29,7 +29,7 @@ _SPARK_DENSE = 1
 
 
 def sparse_to_arrow(rows: Sparse) -> pa.ExtensionArray:
-    """`rows` as an `arrowgpu.sparse_vector` array, over the same indices and values if they are on the host."""
+    """An array of `sparse_type`. It shares a host column's entries, and later writes do not reach it."""
     arrow_type = SparseVectorType(rows.dtype, rows.dim)
     offsets, indices, values = map(to_host, rows.csr)
     stored = pa.array(values.view(stored_type(rows.dtype)))

@@ -1,6 +1,5 @@
 """One row of a sparse column, as pandas hands it out."""
 
-from functools import total_ordering
 from numbers import Integral
 from typing import Any
 
@@ -12,11 +11,11 @@ from arrowgpu.vectors.casting import widened
 _ENTRIES_SHOWN = 4
 
 
-@total_ordering
 class SparseRow:
     """An immutable sparse vector on the host: `indices` from 0, `values` and `dim`.
 
     `np.asarray(row)` gives it with its zeros written out. Rows are equal if those arrays would be.
+    There is no `__iter__`, so that pandas does not take a row for a list.
     """
 
     __slots__ = ("_dim", "_indices", "_values")
@@ -42,7 +41,7 @@ class SparseRow:
         return (self._dim,)
 
     def to_dict(self) -> dict[str, Any]:
-        """`{"dim": …, "indices": […], "values": […]}` in plain Python numbers, which `ag.sparse` reads back."""
+        """`{"dim": …, "indices": […], "values": […]}` in Python numbers, which `ag.sparse` reads."""
         return {"dim": self._dim, "indices": self._indices.tolist(), "values": widened(self._values).tolist()}
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
@@ -73,13 +72,6 @@ class SparseRow:
         same_places = self._dim == other._dim and np.array_equal(indices, other_indices)
         return same_places and np.array_equal(values, other_values, equal_nan=True)
 
-    def __lt__(self, other: object) -> bool:
-        """In the order of the dense rows."""
-        if not isinstance(other, SparseRow):
-            return NotImplemented
-        places = np.union1d(self._indices, other._indices)
-        return self._at(places) < other._at(places)
-
     def __hash__(self) -> int:
         indices, values = self._nonzero()
         return hash((indices.astype(np.int64).tobytes(), canonical(values.astype(np.complex128)).tobytes()))
@@ -96,13 +88,24 @@ class SparseRow:
         more = ", ..." if len(self._indices) > _ENTRIES_SHOWN else ""
         return "{" + ", ".join(f"{index}: {value:{spec}}" for index, value in pairs) + more + "}"
 
+    def _key(self) -> bytes:
+        """Bytes that are equal where two rows of one column are."""
+        indices, values = self._nonzero()
+        return indices.astype(np.int64).tobytes() + canonical(values).tobytes()
+
+    def _sort_key(self) -> tuple[Any, ...]:
+        """Sorts as the dense rows would: an earlier entry decides by its sign, since the other has a zero."""
+        indices, values = self._nonzero()
+        numbers = zip(
+            np.where(np.isnan(values), np.inf, values.real).tolist(), values.imag.tolist(), strict=True
+        )
+        signed = [
+            (1, -index, number) if number > (0, 0) else (-1, index, number)
+            for index, number in zip(indices.tolist(), numbers, strict=True)
+        ]
+        return (*signed, (0,))
+
     def _nonzero(self) -> tuple[np.ndarray, np.ndarray]:
         values = widened(self._values)
         kept = values != 0
         return self._indices[kept], values[kept]
-
-    def _at(self, places: np.ndarray) -> list[Any]:
-        values = widened(self._values)
-        found = np.zeros(len(places), values.dtype)
-        found[np.searchsorted(places, self._indices)] = values
-        return found.tolist()

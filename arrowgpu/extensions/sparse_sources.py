@@ -108,6 +108,8 @@ def _from_arrow(array: pa.Array | pa.ChunkedArray, dtype: np.dtype | None) -> En
 
 
 def _from_dense(data: Any) -> Entries:
+    if isinstance(data, np.ndarray) and data.dtype == bool:
+        data = data.view(np.uint8)
     rows = Sparse.from_dense(as_dense(data))
     return Entries(rows.csr, rows.valid, rows.dim, base=0)
 

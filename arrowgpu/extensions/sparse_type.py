@@ -31,7 +31,7 @@ class SparseVectorType(pa.ExtensionType):
 
     @classmethod
     def __arrow_ext_deserialize__(cls, storage_type: pa.DataType, serialized: bytes) -> Self:
-        # Other libraries hand the storage back with their own offsets and field names, so it is kept as it is.
+        # Other libraries hand the storage back with their own offsets and field names.
         return cls(*read_metadata(serialized), storage_type)
 
     def __hash__(self) -> int:

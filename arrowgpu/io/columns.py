@@ -114,7 +114,9 @@ class _ColumnReader:
         if not (self.request.insists_on(name) and text_numbers.is_text(column.type)):
             return False
         first = column.drop_null()[:100].cast(pa.large_string())
-        return bool(pc.any(pc.match_substring_regex(first, r"^\s*(\d+:|\{\}\s*$|\[[(\[]\d+,.*\)\]\s*$)")).as_py())
+        return bool(
+            pc.any(pc.match_substring_regex(first, r"^\s*(\d+:|\{\}\s*$|\[[(\[]\d+,.*\)\]\s*$)")).as_py()
+        )
 
 
 def _parse(column: pa.ChunkedArray, dtype: np.dtype | None) -> Dense:
@@ -122,7 +124,9 @@ def _parse(column: pa.ChunkedArray, dtype: np.dtype | None) -> Dense:
     values = rows.values
     if dtype is None and max(values.max(), -values.min()) >= _LARGEST_EXACT_FLOAT32:
         text = column.cast(pa.large_string()).drop_null()
-        fractions = pc.any(pc.match_substring_regex(text, r"[.]|\d[eE]")).as_py() or is_base64(text[0].as_py())
+        fractions = pc.any(pc.match_substring_regex(text, r"[.]|\d[eE]")).as_py() or is_base64(
+            text[0].as_py()
+        )
         if not fractions:
             # float32 would round these whole numbers, which may be identifiers.
             try:
@@ -156,7 +160,10 @@ def _assemble(table: pa.Table, typed: dict[int, Any], index: set[str]) -> pd.Dat
     plain, pieces, start = frame.reset_index(drop=True), [], 0
     plain.columns = range(len(shown))
     for position in (position for position, at in enumerate(shown) if at in typed):
-        pieces += [plain.iloc[:, start:position], pd.DataFrame({position: typed[shown[position]]}, copy=False)]
+        pieces += [
+            plain.iloc[:, start:position],
+            pd.DataFrame({position: typed[shown[position]]}, copy=False),
+        ]
         start = position + 1
     whole = pd.concat([*pieces, plain.iloc[:, start:]], axis=1, **_NO_COPY)
     whole.index, whole.columns, whole.attrs = frame.index, frame.columns, frame.attrs

@@ -35,7 +35,9 @@ def read_csv(path: Path, request: Request) -> pa.Table:
     if dialect.names is not None:
         # A delimiter at the end of every line leaves a column with no name and nothing in it.
         named = zip(names, dialect.names, table.columns, strict=True)
-        return table.select([name for name, given, column in named if given or column.null_count < len(column)])
+        return table.select(
+            [name for name, given, column in named if given or column.null_count < len(column)]
+        )
     is_matrix = len(names) > 1 and all(_is_number(column.type) for column in table.columns)
     return _as_matrix(table) if is_matrix else table
 
@@ -119,11 +121,15 @@ def _with_plain_quotes(text: bytes, dialect: Dialect) -> bytes:
     mark = re.escape(dialect.delimiter).encode()
     first_rows = text[dialect.start : dialect.sample[-1].end] if dialect.sample else b""
     cell_start = rb"(?<![^%s\n])" % mark
-    bare = rb'%s(?: +(%s)| *(%s) *(?![^%s\n]))' % (cell_start, QUOTED, BRACKETED, mark)
+    bare = rb"%s(?: +(%s)| *(%s) *(?![^%s\n]))" % (cell_start, QUOTED, BRACKETED, mark)
     cells = re.compile(rb"%s%s|%s" % (cell_start, QUOTED, bare))
-    if not any(cell[1] or dialect.delimiter.encode() in (cell[2] or b"") for cell in cells.finditer(first_rows)):
+    if not any(
+        cell[1] or dialect.delimiter.encode() in (cell[2] or b"") for cell in cells.finditer(first_rows)
+    ):
         return text
-    rows = cells.sub(lambda cell: cell[1] or (b'"%s"' % cell[2] if cell[2] else cell[0]), text[dialect.start :])
+    rows = cells.sub(
+        lambda cell: cell[1] or (b'"%s"' % cell[2] if cell[2] else cell[0]), text[dialect.start :]
+    )
     return text[: dialect.start] + rows
 
 

@@ -20,7 +20,9 @@ _SHORTEST_BASE64 = 24
 
 _INTEGER = re.compile(r"[-+]?\d+")
 _NUMBER = re.compile(r"[-+]?(?:\d+[.,]?\d*|\.\d+)(?:[eE][-+]?\d+)?")
-_VECTOR = re.compile(r"""(?:[\w.]*\(|[\[{\s'"])++(?:[-+]?\.?\d|nan|indices|values|dim|size|\}/\d)|(?:\S*\d\.\S* ){2}""")
+_VECTOR = re.compile(
+    r"""(?:[\w.]*\(|[\[{\s'"])++(?:[-+]?\.?\d|nan|indices|values|dim|size|\}/\d)|(?:\S*\d\.\S* ){2}"""
+)
 
 
 @dataclass(frozen=True, slots=True)

@@ -31,7 +31,9 @@ def read_ipc(path: Path, request: Request) -> pa.Table:
 
 
 def write_ipc_file(table: pa.Table, file: IO[bytes]) -> None:
-    with pa.ipc.new_file(file, table.schema, options=pa.ipc.IpcWriteOptions(unify_dictionaries=True)) as writer:
+    with pa.ipc.new_file(
+        file, table.schema, options=pa.ipc.IpcWriteOptions(unify_dictionaries=True)
+    ) as writer:
         writer.write_table(table)
 
 

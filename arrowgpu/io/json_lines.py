@@ -42,7 +42,9 @@ def _with_pyarrow(text: bytes) -> pa.Table | None:
     try:
         table = pyarrow.json.read_json(pa.BufferReader(text), options)
         # pyarrow turns text that looks like a date into a timestamp.
-        dated = [pa.field(field.name, pa.string()) for field in table.schema if pa.types.is_timestamp(field.type)]
+        dated = [
+            pa.field(field.name, pa.string()) for field in table.schema if pa.types.is_timestamp(field.type)
+        ]
         if dated:
             parse = pyarrow.json.ParseOptions(explicit_schema=pa.schema(dated))
             table = pyarrow.json.read_json(pa.BufferReader(text), options, parse).select(table.column_names)
@@ -104,7 +106,9 @@ def _table_of(records: list[Any]) -> pa.Table:
         return pa.table({MATRIX_COLUMN: _column(records)})
     for row, record in enumerate(records):
         if not isinstance(record, dict):
-            raise InvalidValueError(f"row {row} is {excerpt(record)}, expected a JSON object; correct or remove it")
+            raise InvalidValueError(
+                f"row {row} is {excerpt(record)}, expected a JSON object; correct or remove it"
+            )
     names = dict.fromkeys(name for record in records for name in record)
     return pa.table({name: _column([record.get(name) for record in records]) for name in names})
 
@@ -121,7 +125,9 @@ def _column(cells: list[Any]) -> pa.Array:
             continue
     as_text = (cell if isinstance(cell, str | None) else json.dumps(cell) for cell in cells)
     # JSON can spell half a surrogate pair, which UTF-8 cannot.
-    return pa.array([cell and cell.encode(errors="backslashreplace").decode() for cell in as_text], pa.large_string())
+    return pa.array(
+        [cell and cell.encode(errors="backslashreplace").decode() for cell in as_text], pa.large_string()
+    )
 
 
 def _is_index(key: str) -> bool:

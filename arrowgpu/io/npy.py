@@ -30,7 +30,9 @@ def read_array(file: IO[bytes], size: int) -> np.ndarray:
     head = io.BytesIO(file.read(_LONGEST_HEADER))
     try:
         first_version = np.lib.format.read_magic(head) == (1, 0)
-        read_header = np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
+        read_header = (
+            np.lib.format.read_array_header_1_0 if first_version else np.lib.format.read_array_header_2_0
+        )
         shape, by_column, dtype = read_header(head)
     except (ValueError, SyntaxError, TokenError, TypeError) as error:
         raise InvalidValueError(f"it is not a valid .npy file ({error}); write it with np.save") from None
@@ -40,7 +42,9 @@ def read_array(file: IO[bytes], size: int) -> np.ndarray:
             "save one numeric array instead: np.save(path, np.stack(rows))"
         )
     if min(shape, default=0) < 0 or dtype.itemsize == 0:
-        raise InvalidValueError(f"its header claims the shape {shape} of {dtype}; write it again with np.save")
+        raise InvalidValueError(
+            f"its header claims the shape {shape} of {dtype}; write it again with np.save"
+        )
     needed, held = prod(shape) * dtype.itemsize, size - head.tell()
     claim = f"{dtype} values of shape {shape}"
     if needed > held:

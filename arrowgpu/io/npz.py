@@ -27,7 +27,9 @@ def read_npz(path: Path, request: Request) -> dict[str, Any]:
         return {MATRIX_COLUMN: _sparse_rows(arrays, request.dim_of(MATRIX_COLUMN))}
     if len(arrays) == 1:
         return {MATRIX_COLUMN: as_rows(*arrays.values())}
-    if len({array.shape[:1] for array in arrays.values()} - {()}) != 1 or any(a.ndim == 0 for a in arrays.values()):
+    if len({array.shape[:1] for array in arrays.values()} - {()}) != 1 or any(
+        a.ndim == 0 for a in arrays.values()
+    ):
         found = ", ".join(f"{name} {array.shape}" for name, array in arrays.items()) or "none"
         raise InvalidValueError(
             f"expected a SciPy sparse matrix, or arrays with the same number of rows, found {found}; "
@@ -54,7 +56,9 @@ def _arrays(path: Path) -> dict[str, np.ndarray]:
                     with archive.open(member) as file:
                         arrays[name] = read_array(file, member.file_size)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
-        raise InvalidValueError(f"it is not a valid .npz file, or is cut short ({error}); save it again") from None
+        raise InvalidValueError(
+            f"it is not a valid .npz file, or is cut short ({error}); save it again"
+        ) from None
     return arrays
 
 

@@ -84,14 +84,18 @@ def _described(field: pa.Field, lists: pa.DataType) -> pa.Field:
         name, stated = kind.extension_name, json.dumps({"shape": kind.shape, "permutation": kind.permutation})
     else:
         return field.with_type(lists)
-    return pa.field(field.name, lists, metadata={"ARROW:extension:name": name, "ARROW:extension:metadata": stated})
+    return pa.field(
+        field.name, lists, metadata={"ARROW:extension:name": name, "ARROW:extension:metadata": stated}
+    )
 
 
 def _invalid(path: Path, error: Exception) -> InvalidValueError:
     try:
         writer = pq.read_metadata(path).created_by or ""
     except (pa.ArrowException, OSError, UnicodeError):
-        return InvalidValueError(f"it is not valid Parquet, or is cut short ({error}); copy or export it again")
+        return InvalidValueError(
+            f"it is not valid Parquet, or is cut short ({error}); copy or export it again"
+        )
     if "duckdb" in writer.lower():
         return InvalidValueError(
             f"it is invalid Parquet ({error}). DuckDB writes such a file when an array column such as FLOAT[8] has a "
@@ -108,7 +112,9 @@ def _read_folder(folder: Path) -> pa.Table:
             )
     parts = sorted(filter(_is_part, _visible_files(folder)), key=_in_counting_order)
     if not parts:
-        raise InvalidValueError("the folder holds no Parquet files; give the path of a file, or of their folder")
+        raise InvalidValueError(
+            "the folder holds no Parquet files; give the path of a file, or of their folder"
+        )
 
     def read_part(part: Path) -> pa.Table:
         with about(f"part {part.relative_to(folder)}"):
@@ -123,12 +129,16 @@ def _read_folder(folder: Path) -> pa.Table:
     try:
         return pa.concat_tables(stored_form.in_one_layout(tables), promote_options="permissive")
     except pa.ArrowException as error:
-        raise InvalidValueError(f"its parts disagree about a column ({error}); read them one by one") from None
+        raise InvalidValueError(
+            f"its parts disagree about a column ({error}); read them one by one"
+        ) from None
 
 
 def _visible_files(folder: Path) -> list[Path]:
     """Spark and Dask keep their own records under names that start with a dot or an underscore."""
-    entries = [entry for entry in folder.iterdir() if not entry.name.startswith((".", "_")) or "=" in entry.name]
+    entries = [
+        entry for entry in folder.iterdir() if not entry.name.startswith((".", "_")) or "=" in entry.name
+    ]
     return [file for entry in entries for file in (_visible_files(entry) if entry.is_dir() else [entry])]
 
 

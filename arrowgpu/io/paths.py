@@ -35,7 +35,9 @@ def local_path(path: Any) -> Path:
         raise InvalidTypeError(f"expected the path of a file, found a {type(path).__name__}")
     text = os.fsdecode(path)
     if not text or "\0" in text or "://" in text:
-        raise InvalidValueError(f"expected the path of a local file, found {text!r}; download remote files first")
+        raise InvalidValueError(
+            f"expected the path of a local file, found {text!r}; download remote files first"
+        )
     return Path(text).expanduser()
 
 

@@ -64,7 +64,9 @@ def judge(field: pa.Field, column: pa.ChunkedArray) -> Verdict:
         return Verdict.VECTORS if isinstance(field.type, pa.FixedShapeTensorType) else Verdict.OTHER
     if form.shape is not None:
         return Verdict.VECTORS
-    lists = pa.chunked_array([getattr(chunk, "storage", chunk) for chunk in column.chunks], _storage(field.type))
+    lists = pa.chunked_array(
+        [getattr(chunk, "storage", chunk) for chunk in column.chunks], _storage(field.type)
+    )
     if pa.types.is_fixed_size_list(lists.type):
         return Verdict.VECTORS if named or form.dtype.kind not in "iu" else Verdict.MAYBE
     lengths = pc.list_value_length(lists).drop_null().to_numpy()
@@ -95,9 +97,15 @@ def _has_numbered_keys(column: pa.ChunkedArray) -> bool:
     if not (pa.types.is_map(kind) or is_list(kind)):
         return True
     rows = column[:_ROWS_SAMPLED].to_pylist()
-    keys = [pair.get("index", pair.get("key")) if isinstance(pair, dict) else pair[0] for row in rows for pair in row or ()]
+    keys = [
+        pair.get("index", pair.get("key")) if isinstance(pair, dict) else pair[0]
+        for row in rows
+        for pair in row or ()
+    ]
     if not keys:
-        return not text_numbers.is_text(kind.key_type if pa.types.is_map(kind) else kind.value_type.field(0).type)
+        return not text_numbers.is_text(
+            kind.key_type if pa.types.is_map(kind) else kind.value_type.field(0).type
+        )
     return all(str(key).removeprefix("-").isdigit() for key in keys)
 
 
@@ -117,7 +125,9 @@ def _judge_text(sample: pa.Array, named: bool) -> Verdict:
     if len(sample) == 0:
         return Verdict.OTHER
     rows = text_numbers.unwrap(sample).to_pylist()
-    dense = np.array([bool(_BRACKETED.match(row) or (named and _NUMBERS_ONLY.fullmatch(row))) for row in rows])
+    dense = np.array(
+        [bool(_BRACKETED.match(row) or (named and _NUMBERS_ONLY.fullmatch(row))) for row in rows]
+    )
     sparse = looks_sparse(sample)
     enough = 1 if named else MOST * len(rows)
     if sparse.any():

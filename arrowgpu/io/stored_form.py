@@ -25,7 +25,11 @@ def to_stored(table: pa.Table, for_parquet: bool) -> pa.Table:
         elif is_tensor(kind):
             with about(f"column {field.name!r}"):
                 sample = dense_from_arrow(column[:0], field)
-                stated[field.name] = {"kind": "tensor", "dtype": sample.dtype.name, "shape": list(sample.cell_shape)}
+                stated[field.name] = {
+                    "kind": "tensor",
+                    "dtype": sample.dtype.name,
+                    "shape": list(sample.cell_shape),
+                }
                 # Whichever pyarrow writes them, those before 26 cannot read null fixed-size lists from Parquet.
                 if for_parquet and column.null_count:
                     table = table.set_column(at, field.name, dense_to_lists(dense_from_arrow(column, field)))
@@ -74,5 +78,7 @@ def _with_lists(table: pa.Table, names: set[str]) -> pa.Table:
     for at, field in enumerate(table.schema):
         described = (field.metadata or {}).get(b"ARROW:extension:name") == b"arrow.fixed_shape_tensor"
         if field.name in names and (is_tensor(field.type) or described):
-            table = table.set_column(at, field.name, dense_to_lists(dense_from_arrow(table.column(at), field)))
+            table = table.set_column(
+                at, field.name, dense_to_lists(dense_from_arrow(table.column(at), field))
+            )
     return table

@@ -25,7 +25,8 @@ def read_svmlight(path: Path, request: Request) -> dict[str, Any]:
     if base is None:
         raise InvalidValueError(
             "svmlight files do not say whether their indices start at 0 or at 1; pass index_base=0 (as "
-            "scikit-learn writes them) or index_base=1 (libsvm)" + (", and the width as dim=" if dim is None else "")
+            "scikit-learn writes them) or index_base=1 (libsvm)"
+            + (", and the width as dim=" if dim is None else "")
         )
     # scikit-learn's reader would do, but it names no row when it fails, and refuses unsorted indices.
     lines = _lines(read_text(path, request.encoding))
@@ -65,7 +66,9 @@ def _labels(labels: pa.Array) -> pa.Array:
     tokens, counts = numbers.split_numbers(labels)
     tokens = pc.ascii_ltrim(tokens, "+")
     whole = numbers.mask(pc.match_substring_regex(tokens, r"^-?\d{1,18}$")).all()
-    values = numbers.to_numbers(tokens, np.dtype(np.int64 if whole else np.float64), numbers.rows_by_count(counts, int))
+    values = numbers.to_numbers(
+        tokens, np.dtype(np.int64 if whole else np.float64), numbers.rows_by_count(counts, int)
+    )
     if (counts == 1).all():
         return pa.array(values)
     return pa.LargeListArray.from_arrays(sparse_csr.offsets_from(counts), values)

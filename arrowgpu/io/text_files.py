@@ -52,13 +52,25 @@ def _decompressed(raw: bytes) -> bytes:
                 return pa.input_stream(pa.py_buffer(raw), compression=codec).read()
     except InvalidValueError:
         raise
-    except (OSError, EOFError, ValueError, RuntimeError, lzma.LZMAError, zipfile.BadZipFile, zlib.error) as error:
-        raise InvalidValueError(f"the compressed data is damaged or cut short ({error}); copy it again") from None
+    except (
+        OSError,
+        EOFError,
+        ValueError,
+        RuntimeError,
+        lzma.LZMAError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        raise InvalidValueError(
+            f"the compressed data is damaged or cut short ({error}); copy it again"
+        ) from None
     return raw
 
 
 def _only_member(archive: zipfile.ZipFile) -> bytes:
-    names = [name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")]
+    names = [
+        name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")
+    ]
     if "[Content_Types].xml" in names or "mimetype" in names:
         raise InvalidValueError("it is a spreadsheet workbook, not text; save the sheet as CSV")
     if len(names) != 1:
@@ -74,7 +86,9 @@ def _as_utf8(raw: bytes, encoding: str | None) -> bytes:
         try:
             text = raw.decode(chosen).encode()
         except (LookupError, TypeError):
-            raise InvalidValueError(f"encoding must name a text encoding, such as 'cp1252', not {chosen!r}") from None
+            raise InvalidValueError(
+                f"encoding must name a text encoding, such as 'cp1252', not {chosen!r}"
+            ) from None
         except UnicodeDecodeError as error:
             line = raw[: error.start].decode(chosen, "replace").count("\n") + 1
             raise InvalidValueError(

@@ -22,7 +22,9 @@ def read_vecs(path: Path, request: Request, dtype: np.dtype) -> dict[str, Any]:
             raise cut_short("the first row's length", 4, size, 0)
         width = int.from_bytes(file.read(4), "little", signed=True)
         if width < 1:
-            raise InvalidValueError(f"row 0 claims {width} values, expected 1 or more; check the file's format")
+            raise InvalidValueError(
+                f"row 0 claims {width} values, expected 1 or more; check the file's format"
+            )
         row_bytes = 4 + width * dtype.itemsize
         count, left_over = divmod(size, row_bytes)
         rows = aligned_empty((count, width), dtype)

@@ -55,7 +55,9 @@ def write(frame: Any, path: str | os.PathLike[str]) -> None:
         try:
             table = to_arrow(frame)
             if not isinstance(table, pa.Table):
-                raise InvalidTypeError(f"expected a frame, found a {type(frame).__name__}; use its .to_frame()")
+                raise InvalidTypeError(
+                    f"expected a frame, found a {type(frame).__name__}; use its .to_frame()"
+                )
             with _replacing(target) as file:
                 writer(stored_form.to_stored(table, for_parquet=writer is write_parquet), file)
         except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:

@@ -217,8 +217,8 @@ class Sparse:
             matrix = empty_beside(csr.values, (len(self), self.dim), self.dtype)
         except (MemoryError, ValueError, OverflowError):
             raise OutOfMemoryError(
-                f"{len(self):,} rows of {self.dim:,} {self.dtype} values take {size:,} bytes when dense, more "
-                f"than {self.device} has free; keep them sparse (`to_scipy`), or convert fewer rows at a time"
+                f"{len(self):,} rows of {self.dim:,} {self.dtype} values take {size:,} bytes when dense, "
+                f"more than {self.device} has free; keep them sparse (to_scipy), or convert fewer rows"
             ) from None
         sparse_csr.fill_matrix(csr, matrix)
         return Dense(matrix, self._own_valid())
@@ -233,7 +233,7 @@ class Sparse:
         return sparse_scipy.device_matrix(self.lend(), self.dim)
 
     def lend(self) -> Csr:
-        """A device column's arrays, for others. They could be written, so nothing is cached while they live."""
+        """A device column's arrays, for others. Nothing is cached while they live and can be written."""
         loan = _Loan(self.csr)
         self._storage.cache.suspend_while(loan)
         with on_device_of(loan.csr.values):

@@ -33,7 +33,9 @@ def read(entry, insist):
         dim=50 if entry.get("dim_in_file") is False else None,
         index_base=entry.get("index_base"),
     )
-    return frame, ag.tensor(frame[entry["columns"]], dtype="float32") if "columns" in entry else frame[name].array
+    return frame, ag.tensor(frame[entry["columns"]], dtype="float32") if "columns" in entry else frame[
+        name
+    ].array
 
 
 @pytest.mark.parametrize("insist", [False, True])
