@@ -1,8 +1,6 @@
 """Errors and warnings. Each error is an `ArrowGpuError` and the built-in that fits it."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from inspect import currentframe
 from os import sep
 from os.path import dirname
@@ -47,14 +45,20 @@ class VectorWarning(UserWarning):
     """Some rows hold no usable vector and were treated as missing."""
 
 
-@contextmanager
-def about(subject: str) -> Iterator[None]:
-    """Name `subject` (a column, a file) in errors from layers that do not know it."""
-    try:
-        yield
-    except ArrowGpuError as error:
-        error.args = (f"{subject}: {error}",)
-        raise
+class about:
+    """A context that names `subject` (a column, a file) in errors from layers that do not know it."""
+
+    __slots__ = ("_subject",)
+
+    def __init__(self, subject: str) -> None:
+        self._subject = subject
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, ArrowGpuError):
+            error.args = (f"{self._subject}: {error}",)
 
 
 def warn(message: str) -> None:

@@ -20,12 +20,15 @@ def work_device(data_device: str) -> str:
         return "cpu"
     if chosen == "auto" and data_device == "cpu" and not availability.was_usable():
         return "cpu"
-    return target_gpu(data_device)
+    return _gpu(chosen, data_device)
 
 
 def target_gpu(data_device: str = "cpu") -> str:
     """The GPU that the options name, else the one that holds the data, else CuPy's current one."""
-    chosen = options.device()
+    return _gpu(options.device(), data_device)
+
+
+def _gpu(chosen: str, data_device: str) -> str:
     if chosen.startswith("cuda:"):
         return availability.require(chosen)
     return availability.require("cuda" if data_device == "cpu" else data_device)

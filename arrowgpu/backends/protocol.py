@@ -17,6 +17,16 @@ class Neighbours(NamedTuple):
     positions: Array
 
 
+class Eligible(NamedTuple):
+    """The rows that pass a filter and are not null."""
+
+    size: int
+    positions: Array | None
+    """In any order. None means every row."""
+    allowed: Array | None
+    """The filter itself."""
+
+
 class Allowance(NamedTuple):
     """The memory that one operation may use."""
 
@@ -34,21 +44,16 @@ class Backend(Protocol):
     def copy_bytes_per_row(self, rows: Dense) -> int:
         """The most that `knn` adds for each row: its transfer, if it lives elsewhere, and its screens."""
 
-    def knn(
-        self,
-        rows: Dense,
-        queries: Array,
-        k: int,
-        metric: Metric,
-        allowed: Array | None,
-        eligible: int,
-        allowance: Allowance,
-    ) -> Neighbours:
-        """Each query's k nearest rows by a direct float64 computation; ties go to the earlier row.
+    def eligible(self, rows: Dense, allowed: Array | None) -> Eligible:
+        """`rows` and the mask `allowed` are on this device."""
 
-        `rows` and the mask `allowed` are on this device, and `queries` is a matrix on any.
-        `eligible` counts the allowed rows that are not null, and is at least k.
-        Null and unusable rows never match, and an unusable query has no hits.
+    def knn(
+        self, rows: Dense, queries: Array, k: int, metric: Metric, eligible: Eligible, allowance: Allowance
+    ) -> Neighbours:
+        """Each query's k nearest eligible rows by a direct float64 computation; ties go to the earlier row.
+
+        `rows` are on this device, `queries` is a matrix on any, and 1 <= k <= eligible.size.
+        Unusable rows never match, and an unusable query has no hits.
         """
 
     def unusable(self, rows: Dense, metric: Metric) -> np.ndarray:

@@ -12,7 +12,7 @@ from arrowgpu.errors import OutOfMemoryError, warn
 from arrowgpu.metrics import Metric
 from arrowgpu.search.merge import merge
 from arrowgpu.vectors import cache
-from arrowgpu.vectors.arrays import Array, namespace, to_host
+from arrowgpu.vectors.arrays import Array, to_host
 from arrowgpu.vectors.dense import Dense
 
 _WORK_BYTES = 1 << 30
@@ -37,21 +37,20 @@ class ExactSearch:
 
     def run(self, queries: Dense, k: int) -> Outcome:
         """Each query's neighbours, min(k, eligible rows) wide, on the back end's device."""
-        limit, per_row = options.memory_limit(), self.backend.copy_bytes_per_row(self.rows)
-        work_bytes, block_rows = _WORK_BYTES, min(len(self.rows), _MOST_BLOCK_ROWS)
+        limit, work_bytes, block_rows = options.memory_limit(), _WORK_BYTES, _MOST_BLOCK_ROWS
         if limit is not None:
             work_bytes = min(work_bytes, int(limit * cache.WORK_SHARE))
-            block_rows = min(block_rows, int(limit * (1 - cache.WORK_SHARE)) // max(1, per_row))
+            block_rows = min(block_rows, self._rows_within(int(limit * (1 - cache.WORK_SHARE))))
         while True:
             try:
                 with self.backend.activate():
-                    return self._in_blocks(queries, k, max(1, block_rows), work_bytes)
+                    return self._in_blocks(queries, k, block_rows, work_bytes)
             except OutOfMemoryError:
                 if work_bytes <= _SMALLEST_WORK_BYTES:
                     raise
             cache.evict(self.backend.device)
             work_bytes //= 4
-            block_rows = min(block_rows, 4 * work_bytes // max(1, per_row))
+            block_rows = min(block_rows, self._rows_within(4 * work_bytes))
 
     def warn_of(self, unusable: np.ndarray, name: str) -> None:
         if len(unusable):
@@ -60,6 +59,9 @@ class ExactSearch:
                 f"{name}: {len(unusable):,} row(s) hold NaN or inf{zero}, and never match; "
                 f"the first is row {unusable[0]}. Drop them or set them to null to silence this"
             )
+
+    def _rows_within(self, nbytes: int) -> int:
+        return max(1, nbytes // self.backend.copy_bytes_per_row(self.rows))
 
     def _in_blocks(self, queries: Dense, k: int, block_rows: int, work_bytes: int) -> Outcome:
         rows, allowed = self.rows, self.allowed
@@ -92,23 +94,18 @@ class ExactSearch:
             # A storage of its own shares copies within this call and lets them go after it.
             rows = Dense(rows.values, rows.valid)
         rows = placement.resident(rows, backend.device)
-        eligible = self._count_present(rows, allowed)
-        k = min(k, eligible)
+        eligible = backend.eligible(rows, allowed)
+        k = min(k, eligible.size)
         if k and len(queries):
-            found = backend.knn(rows, queries.matrix, k, self.metric, allowed, eligible, allowance)
+            found = backend.knn(rows, queries.matrix, k, self.metric, eligible, allowance)
         else:
             found = self._no_hits(len(queries), k)
-        unusable = backend.unusable(rows, self.metric)
+        unusable, matchable = backend.unusable(rows, self.metric), eligible.size
         if len(unusable):
-            eligible -= len(unusable) if allowed is None else int(to_host(allowed)[unusable].sum())
-            found = Neighbours(*(column[:, :eligible].copy() for column in found))
-        return Outcome(found, eligible, unusable)
-
-    def _count_present(self, rows: Dense, allowed: Array | None) -> int:
-        valid = rows.valid
-        if valid is not None:
-            return int(np.count_nonzero(valid if allowed is None else valid & to_host(allowed)))
-        return len(rows) if allowed is None else int(namespace(allowed).count_nonzero(allowed))
+            matchable -= len(unusable) if allowed is None else int(to_host(allowed)[unusable].sum())
+        if matchable < k:
+            found = Neighbours(*(column[:, :matchable].copy() for column in found))
+        return Outcome(found, matchable, unusable)
 
     def _no_hits(self, queries: int, k: int) -> Neighbours:
         filled = np.full((queries, k), np.nan), np.full((queries, k), -1, np.int64)

@@ -22,7 +22,7 @@ def namespace(array: Array) -> Any:
 
 
 def device_of(array: Array) -> str:
-    return "cpu" if isinstance(array, np.ndarray) else f"cuda:{array.device.id}"
+    return "cpu" if isinstance(array, np.ndarray) else f"cuda:{array.data.device_id}"
 
 
 def on_device_of(array: Array) -> AbstractContextManager[Any]:

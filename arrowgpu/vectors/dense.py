@@ -23,6 +23,7 @@ class _Storage:
     valid: np.ndarray | None
     cache: Cache
     frozen: bool
+    device: str
 
 
 class Dense:
@@ -39,7 +40,7 @@ class Dense:
         self, values: Array, valid: np.ndarray | None = None, *, borrowed: bool = False, frozen: bool = False
     ) -> None:
         frozen = frozen or (isinstance(values, np.ndarray) and not values.flags.writeable)
-        self._storage = _Storage(values, valid, Cache(borrowed=borrowed), frozen)
+        self._storage = _Storage(values, valid, Cache(borrowed=borrowed), frozen, device_of(values))
         self._window = range(len(values))
 
     def __len__(self) -> int:
@@ -81,7 +82,7 @@ class Dense:
 
     @property
     def device(self) -> str:
-        return device_of(self._storage.values)
+        return self._storage.device
 
     @property
     def nbytes(self) -> int:

@@ -6,13 +6,14 @@ from contextlib import contextmanager
 import numpy as np
 
 from arrowgpu.backends.cpu.knn import knn
-from arrowgpu.backends.cpu.usable import unusable
+from arrowgpu.backends.cpu.usable import eligible, unusable
 from arrowgpu.errors import OutOfMemoryError
 from arrowgpu.vectors.dense import Dense
 
 
 class CpuBackend:
     device = "cpu"
+    eligible = staticmethod(eligible)
     knn = staticmethod(knn)
     unusable = staticmethod(unusable)
 

@@ -8,7 +8,7 @@ import numpy as np
 from arrowgpu.backends.cpu.screen import Frame, lower_bounds
 from arrowgpu.backends.cpu.shortlist import Shortlist
 from arrowgpu.backends.cpu.usable import live_rows, usable
-from arrowgpu.backends.protocol import Allowance, Neighbours
+from arrowgpu.backends.protocol import Allowance, Eligible, Neighbours
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.arrays import Array, to_host
 from arrowgpu.vectors.dense import Dense
@@ -32,17 +32,11 @@ class _Screen:
 
 
 def knn(
-    rows: Dense,
-    queries: Array,
-    k: int,
-    metric: Metric,
-    allowed: np.ndarray | None,
-    eligible: int,
-    allowance: Allowance,
+    rows: Dense, queries: Array, k: int, metric: Metric, eligible: Eligible, allowance: Allowance
 ) -> Neighbours:
     found = Neighbours(np.full((len(queries), k), np.nan), np.full((len(queries), k), -1, np.int64))
     matrix, live = rows.matrix, live_rows(rows, metric)
-    visited = np.flatnonzero(live if allowed is None else live & allowed)
+    visited = np.flatnonzero(live if eligible.allowed is None else live & eligible.allowed)
     if not len(visited):
         return found
 
@@ -92,7 +86,7 @@ class _Scan:
         shortlist = Shortlist(self.matrix, queries, slack, k, self.metric)
         crowd = 4 * k + 256
         step = max(1, min(len(self.visited), self.most_scores // max(len(queries), width // 8, 64)))
-        scores = np.empty(len(queries) * step, precision)
+        scores: np.ndarray = np.empty(len(queries) * step, precision)
         for start in range(0, len(self.visited), step):
             positions = self.visited[start : start + step]
             block = self.coded_rows(positions, precision)

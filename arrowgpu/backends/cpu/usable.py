@@ -1,7 +1,8 @@
-"""Which vectors have a distance at all."""
+"""Which rows take part in a search: those that pass its filter, are not null, and have a distance."""
 
 import numpy as np
 
+from arrowgpu.backends.protocol import Eligible
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
 
@@ -26,6 +27,15 @@ def unusable(rows: Dense, metric: Metric) -> np.ndarray:
         return np.flatnonzero(broken if rows.valid is None else broken & rows.valid)
 
     return rows.derived(("unusable", metric is Metric.COSINE), "cpu", find)
+
+
+def eligible(rows: Dense, allowed: np.ndarray | None) -> Eligible:
+    valid = rows.valid
+    passing = valid if allowed is None else allowed if valid is None else valid & allowed
+    if passing is None:
+        return Eligible(len(rows), None, None)
+    positions = np.flatnonzero(passing)
+    return Eligible(len(positions), positions, allowed)
 
 
 def live_rows(rows: Dense, metric: Metric) -> np.ndarray:

@@ -3,6 +3,7 @@
 import ctypes
 import os
 from functools import cache
+from typing import Any
 
 from arrowgpu.errors import DeviceError
 
@@ -43,21 +44,27 @@ def require(device: str = "cuda") -> str:
     reason = why_unusable()
     if reason is not None:
         raise DeviceError(f"a GPU is needed and none is usable: {reason}")
-    from cupy.cuda import runtime
+    return f"cuda:{_runtime().getDevice()}" if device == "cuda" else _existing(device)
 
-    if device == "cuda":
-        return f"cuda:{runtime.getDevice()}"
-    index, count = int(device.removeprefix("cuda:")), runtime.getDeviceCount()
+
+@cache
+def _existing(device: str) -> str:
+    index, count = int(device.removeprefix("cuda:")), _runtime().getDeviceCount()
     if index >= count:
         raise DeviceError(f"there is no {device}; this machine has cuda:0 to cuda:{count - 1}")
     return f"cuda:{index}"
 
 
-def describe(device: str) -> str:
-    """The card's name, compute capability and memory."""
+@cache
+def _runtime() -> Any:
     from cupy.cuda import runtime
 
-    card = runtime.getDeviceProperties(int(require(device).removeprefix("cuda:")))
+    return runtime
+
+
+def describe(device: str) -> str:
+    """The card's name, compute capability and memory."""
+    card = _runtime().getDeviceProperties(int(require(device).removeprefix("cuda:")))
     memory = card["totalGlobalMem"] / 2**30
     return f"{card['name'].decode()}, sm_{card['major']}{card['minor']}, {memory:.0f} GiB"
 

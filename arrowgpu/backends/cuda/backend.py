@@ -6,7 +6,7 @@ from arrowgpu.backends.cuda.codes import LINE_BYTES
 from arrowgpu.backends.cuda.knn import knn, precisions_for
 from arrowgpu.backends.cuda.memory import allocating_on
 from arrowgpu.backends.cuda.screen import slabs_for
-from arrowgpu.backends.cuda.usable import unusable
+from arrowgpu.backends.cuda.usable import eligible, unusable
 from arrowgpu.vectors.dense import Dense
 
 # A screen's bias and position for each row, and the measures and sort keys that building it takes.
@@ -14,6 +14,7 @@ _BOOKKEEPING_BYTES = 64
 
 
 class CudaBackend:
+    eligible = staticmethod(eligible)
     knn = staticmethod(knn)
     unusable = staticmethod(unusable)
 

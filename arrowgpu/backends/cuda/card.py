@@ -1,8 +1,8 @@
 """What the current GPU can do, and which of its paths to take."""
 
 import os
-from dataclasses import dataclass
 from functools import cache
+from typing import NamedTuple
 
 import cupy
 from cupy.cuda import runtime
@@ -12,8 +12,7 @@ from arrowgpu.errors import InvalidValueError
 _PATH_VARIABLE = "ARROWGPU_CUDA_PATH"
 
 
-@dataclass(frozen=True)
-class Card:
+class Card(NamedTuple):
     capability: int
     multiprocessors: int
     shared_bytes: int

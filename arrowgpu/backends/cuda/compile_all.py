@@ -16,7 +16,7 @@ _CAPABILITIES = 75, 80, 86, 89, 90, 100, 120
 
 
 def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
-    for file in ("guess_thresholds.cu", "merge_listed.cu", "restrict_live.cu"):
+    for file in ("guess_thresholds.cu", "list_eligible.cu", "merge_listed.cu", "restrict_live.cu"):
         yield variant(file)
     for path, half, epilogue in product(card.paths[:-1], (False, True), ("SeedEpilogue", "CollectEpilogue")):
         yield scan_source(path, half, epilogue)

@@ -54,7 +54,8 @@ def compile_cubin(file: str, macros: Mapping[str, object], architecture: str) ->
     program = nvrtc.createProgram(sources()[file], file, list(headers.values()), list(headers))
     try:
         nvrtc.compileProgram(program, flags)
-        return nvrtc.getCUBIN(program)
+        # CuPy takes the last byte for a string's terminator and drops it.
+        return nvrtc.getCUBIN(program) + b"\0"
     except nvrtc.NVRTCError:
         major, minor = nvrtc.getVersion()
         raise DeviceError(

@@ -9,7 +9,7 @@ from arrowgpu.backends.cuda.launch import blocks_for, kernel, variant
 from arrowgpu.backends.cuda.memory import scratch, zeroed_scratch
 from arrowgpu.backends.cuda.ranking import plan_ranking
 from arrowgpu.backends.cuda.usable import device_rows, note_all_usable
-from arrowgpu.backends.protocol import Neighbours
+from arrowgpu.backends.protocol import Eligible, Neighbours
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
 
@@ -26,31 +26,28 @@ class DirectSearch:
     """Searches of one column for one k, metric and filter."""
 
     def __init__(
-        self, card: Card, rows: Dense, k: int, metric: Metric, allowed: cupy.ndarray | None, work_bytes: int
+        self, card: Card, rows: Dense, k: int, metric: Metric, eligible: Eligible, work_bytes: int
     ) -> None:
         self._card, self._rows, self._k, self._metric, self._work_bytes = card, rows, k, metric, work_bytes
-        self._matrix, valid = device_rows(rows)
-        passing = valid if allowed is None else allowed if valid is None else valid & allowed
-        self._eligible = None if passing is None else cupy.flatnonzero(passing)
-        self._count = len(rows) if self._eligible is None else len(self._eligible)
-        self._sees_every_row = allowed is None
-
-    def bytes_per_query(self) -> int:
-        listed = _LISTED_BYTES * min(self._count, _USUAL_RANGE)
-        return listed + 8 * self._rows.width + plan_ranking(self._card, self._k, 1).spill_bytes
+        self._matrix = device_rows(rows).matrix
+        self._count, self._eligible = eligible.size, eligible.positions
+        self._sees_every_row = eligible.allowed is None
+        listed = _LISTED_BYTES * min(eligible.size, _USUAL_RANGE)
+        self.bytes_per_query = listed + 8 * rows.width + plan_ranking(card, k, 1).spill_bytes
 
     def run(self, queries: cupy.ndarray, found: Neighbours) -> np.ndarray:
         """Fill `found`. Every line is exact, so no query is returned to be run again."""
         count, width = queries.shape
         metric = METRIC_CODES[self._metric]
         exact, limits = scratch((count, width), np.float64), scratch(count, np.float64)
-        listed_counts, hit_counts = scratch(count, np.int32), scratch(count, np.int32)
+        listed_counts, hit_counts, limit_positions = (scratch(count, np.int32) for _ in range(3))
         kernel(variant("widen_queries.cu", queries.dtype))(
             blocks_for(count, 4),
             128,
             queries=queries,
             exact=exact,
             limits=limits,
+            limit_positions=limit_positions,
             listed_counts=listed_counts,
             hit_counts=hit_counts,
             width=width,
@@ -67,6 +64,7 @@ class DirectSearch:
             "listed_positions": scratch(count * longest, np.int32),
             "listed_counts": listed_counts,
             "limits": limits,
+            "limit_positions": limit_positions,
         }
         spill, saw_unusable = plan.spill(count), zeroed_scratch(1, np.int32)
         few = count <= FEW_QUERIES
@@ -103,6 +101,6 @@ class DirectSearch:
                 **lists,
             )
             first += length
-        if self._sees_every_row and not saw_unusable.get()[0]:
+        if not saw_unusable.item() and self._sees_every_row:
             note_all_usable(self._rows, self._metric)
         return np.empty(0, np.int64)

@@ -13,7 +13,7 @@ from arrowgpu.backends.cuda.launch import blocks_for
 from arrowgpu.backends.cuda.screened import ScreenedSearch
 from arrowgpu.backends.cuda.usable import contiguous, device_rows
 from arrowgpu.backends.placement import move_array
-from arrowgpu.backends.protocol import Allowance, Neighbours
+from arrowgpu.backends.protocol import Allowance, Eligible, Neighbours
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
@@ -29,16 +29,9 @@ def precisions_for(width: int) -> tuple[bool, ...]:
 
 
 def knn(
-    rows: Dense,
-    queries: Array,
-    k: int,
-    metric: Metric,
-    allowed: cupy.ndarray | None,
-    eligible: int,
-    allowance: Allowance,
+    rows: Dense, queries: Array, k: int, metric: Metric, eligible: Eligible, allowance: Allowance
 ) -> Neighbours:
-    allowed = None if allowed is None else contiguous(allowed)
-    job = _Job(current_card(), rows, k, metric, allowed, eligible, allowance)
+    job = _Job(current_card(), rows, k, metric, eligible, allowance)
     return job.answer(queries, precisions_for(rows.width), first_try=True)
 
 
@@ -48,19 +41,19 @@ class _Job:
     rows: Dense
     k: int
     metric: Metric
-    allowed: cupy.ndarray | None
-    eligible: int
+    eligible: Eligible
     allowance: Allowance
 
     def answer(self, queries: Array, precisions: tuple[bool, ...], first_try: bool) -> Neighbours:
         count = len(queries)
+        search: ScreenedSearch | DirectSearch | None
         search = self._screened(count, precisions[0], first_try) if precisions else None
         if search is None:
             search = DirectSearch(
-                self.card, self.rows, self.k, self.metric, self.allowed, self.allowance.work_bytes
+                self.card, self.rows, self.k, self.metric, self.eligible, self.allowance.work_bytes
             )
         found = Neighbours(cupy.ndarray((count, self.k), np.float64), cupy.ndarray((count, self.k), np.int64))
-        step = self._batch_size(count, search.bytes_per_query() + queries.itemsize * queries.shape[1])
+        step = self._batch_size(count, search.bytes_per_query + queries.itemsize * queries.shape[1])
         for start in range(0, count, step):
             part = slice(start, start + step)
             batch, lines = (
@@ -86,13 +79,13 @@ class _Job:
         if copy is None:
             return None
         matrix, path = device_rows(self.rows).matrix, forced or self.card.paths[0]
-        search = ScreenedSearch(self.card, path, copy, matrix, self.k, self.metric, self.allowed)
+        search = ScreenedSearch(self.card, path, copy, matrix, self.k, self.metric, self.eligible.allowed)
         return search if search.feasible else None
 
     def _direct_is_sooner(self, queries: int, half: bool, first_try: bool) -> bool:
         """Costs are in float64 terms added by a card with fast float64; reading a value costs about ten."""
         passes = 10 * queries if queries <= FEW_QUERIES else blocks_for(queries, TILE_QUERIES) * TILE_QUERIES
-        direct = self.eligible * self.rows.width * max(passes, queries * self.card.float64_slowdown // 2)
+        direct = self.eligible.size * self.rows.width * max(passes, queries * self.card.float64_slowdown // 2)
         # A copy that will be kept is an investment, unless it is only for a few stragglers.
         invested = (first_try and self.allowance.keep_copies) or screen.is_built(self.rows, self.metric, half)
         per_value = (1 + half) * (2.5 + queries / 100) + (0 if invested else 40)

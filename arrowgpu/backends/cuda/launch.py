@@ -39,7 +39,6 @@ _POINTEES = {name: dtype for dtype, name in C_TYPES.items()} | {
     "Candidate": np.dtype("uint64"),
 }
 _SCALARS = {"int": "i", "long long": "q", "float": "f", "double": "d"}
-_STATIC_SHARED_BYTES = 48 << 10
 
 
 class Variant(NamedTuple):
@@ -55,63 +54,86 @@ def variant(file: str, value_type: np.dtype | None = None, **macros: object) -> 
     return Variant(file, tuple(macros.items()))
 
 
-class Signature:
-    """Packs keyword arguments into a kernel's struct."""
+class _Field(NamedTuple):
+    offset: int
+    packer: struct.Struct
+    pointee: np.dtype | None
 
-    def __init__(self, source: Variant, name: str) -> None:
-        texts = compiler.sources()
-        (struct_name,) = re.findall(rf"\b{name}\(const (\w+) a\)", texts[source.file])
-        (body,) = re.findall(rf"struct {struct_name} {{(.*?)}};", "".join(texts.values()), re.DOTALL)
-        self._name, self._fields, codes = name, [], ""
-        for c_type, star, field in re.findall(r"^ *(?:const )?([\w ]+?)(\*?) (\w+);", body, re.MULTILINE):
-            c_type = dict(source.macros)["VALUE"] if c_type == "Value" else c_type
-            self._fields.append((field, _POINTEES[c_type] if star else None))
-            codes += "Q" if star else _SCALARS[c_type]
-        self._packer = struct.Struct(f"@{codes}0Q")
-        self._opaque = np.dtype(f"V{self._packer.size}")
 
-    def pack(self, arguments: dict[str, Any], device: int) -> np.ndarray:
-        if len(arguments) != len(self._fields):
-            raise TypeError(
-                f"{self._name} takes {[field for field, _ in self._fields]}, not {list(arguments)}"
-            )
-        values = []
-        for field, dtype in self._fields:
-            value = arguments[field]
-            if dtype is None:
-                values.append(value)
-            elif value is None:
-                values.append(0)
-            else:
-                memory = value.data
-                if value.dtype != dtype or not value._c_contiguous or memory.device_id != device:
-                    raise TypeError(f"{self._name}: {field} must be contiguous {dtype} on cuda:{device}")
-                values.append(memory.ptr)
-        return np.frombuffer(self._packer.pack(*values), self._opaque)
+def struct_layout(source: Variant, name: str) -> tuple[dict[str, _Field], int]:
+    """The fields of the struct that the kernel `name` takes, and its size."""
+    texts = compiler.sources()
+    (struct_name,) = re.findall(rf"\b{name}\(const (\w+) a\)", texts[source.file])
+    (body,) = re.findall(rf"struct {struct_name} {{(.*?)}};", "".join(texts.values()), re.DOTALL)
+    fields, codes = {}, "@"
+    for c_type, star, field in re.findall(r"^ *(?:const )?([\w ]+?)(\*?) (\w+);", body, re.MULTILINE):
+        c_type = str(dict(source.macros)["VALUE"]) if c_type == "Value" else c_type
+        packer = struct.Struct("Q" if star else _SCALARS[c_type])
+        codes += packer.format
+        fields[field] = _Field(
+            struct.calcsize(codes) - packer.size, packer, _POINTEES[c_type] if star else None
+        )
+    return fields, struct.calcsize(codes + "0Q")
 
 
 class Kernel:
     def __init__(self, source: Variant, name: str, device: int) -> None:
-        self._signature, self._device = Signature(source, name), device
-        self._function = _module(source, device).get_function(name)
-        self._allowed_shared = _STATIC_SHARED_BYTES // 2
+        self.name, self.device = name, device
+        self.fields, size = struct_layout(source, name)
+        self.struct_type = np.dtype(f"V{size}")
+        self.function = _module(source, device).get_function(name)
+        static = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, self.function.ptr)
+        driver.funcSetAttribute(
+            self.function.ptr,
+            driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            current_card().shared_bytes - static,
+        )
+
+    def bind(
+        self, blocks: int | tuple[int, int], threads: int, shared: int = 0, /, **arguments: Any
+    ) -> "Launch":
+        if len(arguments) != len(self.fields):
+            raise TypeError(f"{self.name} takes {list(self.fields)}, not {list(arguments)}")
+        return Launch(self, blocks if isinstance(blocks, tuple) else (blocks,), threads, shared, arguments)
 
     def __call__(
         self, blocks: int | tuple[int, int], threads: int, shared: int = 0, /, **arguments: Any
     ) -> None:
-        """Queue the kernel on CuPy's current stream."""
-        if shared > self._allowed_shared:
-            self._allow_all_shared_memory()
-        grid = blocks if isinstance(blocks, tuple) else (blocks,)
-        self._function(grid, (threads,), (self._signature.pack(arguments, self._device),), shared)
+        self.bind(blocks, threads, shared, **arguments)()
 
-    def _allow_all_shared_memory(self) -> None:
-        static = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, self._function.ptr)
-        most = current_card().shared_bytes - static
-        driver.funcSetAttribute(
-            self._function.ptr, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, most
-        )
-        self._allowed_shared = most
+
+class Launch:
+    """A kernel with its arguments packed, to be queued any number of times by one thread at once."""
+
+    __slots__ = ("_arguments", "_bytes", "_call", "_kernel")
+
+    def __init__(
+        self, kernel: Kernel, grid: tuple[int, ...], threads: int, shared: int, arguments: dict[str, Any]
+    ) -> None:
+        # The arguments are held so that their memory is.
+        self._kernel, self._arguments = kernel, arguments
+        self._bytes = bytearray(kernel.struct_type.itemsize)
+        self._call = grid, (threads,), (np.frombuffer(self._bytes, kernel.struct_type),), shared
+        self._pack(arguments)
+
+    def __call__(self, **changes: Any) -> None:
+        """Queue it on CuPy's current stream. `changes` replace arguments, and are not held."""
+        if changes:
+            self._pack(changes)
+        self._kernel.function(*self._call)
+
+    def _pack(self, arguments: dict[str, Any]) -> None:
+        fields, device = self._kernel.fields, self._kernel.device
+        for name, value in arguments.items():
+            offset, packer, pointee = fields[name]
+            if pointee is not None and value is not None:
+                memory = value.data
+                if value.dtype != pointee or not value._c_contiguous or memory.device_id != device:
+                    raise TypeError(
+                        f"{self._kernel.name}: {name} must be contiguous {pointee} on cuda:{device}"
+                    )
+                value = memory.ptr
+            packer.pack_into(self._bytes, offset, 0 if value is None else value)
 
 
 def kernel(source: Variant, name: str | None = None) -> Kernel:

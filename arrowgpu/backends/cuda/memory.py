@@ -1,13 +1,12 @@
 """Device memory: where working memory comes from, and what happens when there is none."""
 
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from math import prod
 from typing import Any
 
 import cupy
 import numpy as np
+from cupy.cuda import runtime
 
 from arrowgpu.errors import OutOfMemoryError
 
@@ -16,18 +15,27 @@ def index_of(device: str) -> int:
     return int(device.removeprefix("cuda:"))
 
 
-@contextmanager
-def allocating_on(device: str) -> Iterator[None]:
-    """Make `device` current, and turn an allocator's refusal (CuPy's or RMM's) into our error."""
-    try:
-        with cupy.cuda.Device(index_of(device)):
-            yield
-    except OutOfMemoryError:
-        raise
-    except MemoryError as error:
-        raise OutOfMemoryError(
-            f"{device} is out of memory ({error}); free other arrays, or keep the column on the host"
-        ) from None
+class allocating_on:
+    """A context that makes `device` current, and turns an allocator's refusal into our error."""
+
+    __slots__ = ("_before", "_index")
+
+    def __init__(self, device: str) -> None:
+        self._index = index_of(device)
+
+    def __enter__(self) -> None:
+        self._before = runtime.getDevice()
+        if self._before != self._index:
+            runtime.setDevice(self._index)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._before != self._index:
+            runtime.setDevice(self._before)
+        if isinstance(error, MemoryError) and not isinstance(error, OutOfMemoryError):
+            raise OutOfMemoryError(
+                f"cuda:{self._index} is out of memory ({error}); "
+                "free other arrays, or keep the column on the host"
+            ) from None
 
 
 def scratch(shape: int | tuple[int, ...], dtype: Any) -> cupy.ndarray:

@@ -33,7 +33,7 @@ class RankingPlan(NamedTuple):
 @lru_cache(maxsize=256)
 def plan_ranking(card: Card, k: int, queries: int) -> RankingPlan:
     # Small blocks keep more queries in flight; large ones finish a few queries sooner.
-    threads = 64 if k <= 32 else 128 if k <= 256 else 256 if k <= 1024 else 512
+    threads = 64 if k <= 32 else 128 if k <= 256 else 256
     if queries <= 2 * card.multiprocessors:
         threads = max(threads, 256)
     return RankingPlan(threads, 1 << (k + max(k // 2, 2 * threads) - 1).bit_length())

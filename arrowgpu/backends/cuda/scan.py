@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from arrowgpu.backends.cuda.card import Card
 from arrowgpu.backends.cuda.codes import LINE_BYTES, SLAB_BYTES
-from arrowgpu.backends.cuda.launch import Variant, blocks_for, kernel, variant
+from arrowgpu.backends.cuda.launch import Launch, Variant, blocks_for, kernel, variant
 
 _QUEUE_BYTES = 32 * 36
 _BARRIER_BYTES = 256
@@ -25,9 +25,11 @@ class ScanPlan(NamedTuple):
     shared_bytes: int
     sizes: dict[str, int]
 
-    def launch(self, **arguments: Any) -> None:
+    def bind(self, **arguments: Any) -> Launch:
         grid = self.query_blocks, self.ranges
-        kernel(self.source, "scan")(grid, self.threads, self.shared_bytes, **self.sizes, **arguments)
+        return kernel(self.source, "scan").bind(
+            grid, self.threads, self.shared_bytes, **self.sizes, **arguments
+        )
 
 
 def scan_source(path: str, half: bool, epilogue: str) -> Variant:

@@ -1,7 +1,9 @@
 """A column's screening copy: centred, scaled, rounded to int8 or float16, and laid out for the scan."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from math import frexp, ldexp
+from typing import Any
 
 import cupy
 import numpy as np
@@ -37,6 +39,8 @@ class Screen:
     biases: cupy.ndarray
     positions: cupy.ndarray
     live: cupy.ndarray
+    idle: dict[Hashable, Any]
+    """The last small search's working memory and packed launches, for the next one like it."""
 
     @property
     def nbytes(self) -> int:
@@ -53,7 +57,9 @@ def is_built(rows: Dense, metric: Metric, half: bool) -> bool:
 
 def screen_of(rows: Dense, metric: Metric, half: bool) -> Screen | None:
     """None where no screen can help: the rows are all the same, or beyond what float64 can square."""
-    return rows.derived(_key(metric, half), rows.device, lambda: _build(rows, metric, half) or False) or None
+    # The cache cannot keep None.
+    kept = rows.derived(_key(metric, half), rows.device, lambda: _build(rows, metric, half) or "useless")
+    return kept if isinstance(kept, Screen) else None
 
 
 def _key(metric: Metric, half: bool) -> tuple[str, bool, bool]:
@@ -116,4 +122,4 @@ def _build(rows: Dense, metric: Metric, half: bool) -> Screen | None:
         **arrays,
     )
     sample_tiles = tiles if stride == 1 else count // stride // TILE
-    return Screen(half, slabs, tiles, sample_tiles, stride, gain, settled(centre), **arrays)
+    return Screen(half, slabs, tiles, sample_tiles, stride, gain, settled(centre), idle={}, **arrays)

@@ -1,4 +1,4 @@
-"""A column as the kernels read it, and which of its rows have a distance at all."""
+"""A column as the kernels read it, and which of its rows take part in a search."""
 
 from typing import NamedTuple
 
@@ -8,7 +8,8 @@ import numpy as np
 from arrowgpu.backends.cuda import transfer
 from arrowgpu.backends.cuda.codes import METRIC_CODES
 from arrowgpu.backends.cuda.launch import blocks_for, kernel, variant
-from arrowgpu.backends.cuda.memory import scratch
+from arrowgpu.backends.cuda.memory import scratch, zeroed_scratch
+from arrowgpu.backends.protocol import Eligible
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
 
@@ -34,6 +35,28 @@ def contiguous(matrix: cupy.ndarray) -> cupy.ndarray:
         return matrix
     # As integers, since CuPy has no kernels for some value types.
     return cupy.ascontiguousarray(matrix.view(f"u{matrix.itemsize}")).view(matrix.dtype)
+
+
+def eligible(rows: Dense, allowed: cupy.ndarray | None) -> Eligible:
+    if allowed is None and rows.valid is None:
+        return Eligible(len(rows), None, None)
+    allowed = None if allowed is None else contiguous(allowed)
+
+    def find() -> cupy.ndarray:
+        positions, size = scratch(len(rows), np.int32), zeroed_scratch(1, np.int32)
+        kernel(variant("list_eligible.cu"))(
+            blocks_for(len(rows), 1024),
+            1024,
+            allowed=allowed,
+            valid=device_rows(rows).valid,
+            positions=positions,
+            size=size,
+            count=len(rows),
+        )
+        return positions[: size.item()]
+
+    positions = rows.derived("present", rows.device, find) if allowed is None else find()
+    return Eligible(len(positions), positions, allowed)
 
 
 def note_all_usable(rows: Dense, metric: Metric) -> None:

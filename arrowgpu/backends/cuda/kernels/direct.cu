@@ -4,9 +4,10 @@
 
 struct DirectArgs {
   const Value* rows;
-  const long long* eligible;  // the positions to visit, ascending; null for all
+  const int* eligible;  // the positions to visit; null for all
   const double* queries;
-  const double* limits;  // NaN until a query has k hits
+  const double* limits;  // the k-th distance so far; NaN until a query has k hits
+  const int* limit_positions;
   double* listed_distances;
   int* listed_positions;
   int* listed_counts;
@@ -34,15 +35,15 @@ __device__ inline void list_if_near(const DirectArgs& a, int query, int position
                                          : isfinite(sums.total) || all_finite(a.rows + position * a.width, a.width);
   if (!usable) *a.saw_unusable = 1;
   const double distance = to_distance(sums, a.metric);
-  // Earlier ranges hold earlier rows, which win ties.
-  if (!usable || distance >= a.limits[query]) return;
+  const double limit = a.limits[query];
+  if (!usable || distance > limit || (distance == limit && position > a.limit_positions[query])) return;
   const long long place = (long long)query * a.count + atomicAdd(a.listed_counts + query, 1);
   a.listed_distances[place] = distance;
   a.listed_positions[place] = position;
 }
 
 // One thread a pair. Bound by reading the rows, once for each query.
-extern "C" __global__ void __launch_bounds__(128) direct_few(const DirectArgs a) {
+extern "C" __global__ void __launch_bounds__(128, 6) direct_few(const DirectArgs a) {
   const int query = blockIdx.x % a.query_count, in_range = blockIdx.x / a.query_count * blockDim.x + threadIdx.x;
   if (in_range >= a.count) return;
   const int position = position_of(a, in_range);

@@ -31,6 +31,13 @@ __device__ inline void add_term(Sums& sums, double x, double q) {
   sums.total = METRIC == EUCLIDEAN ? fma(difference, difference, sums.total) : fma(x, q, sums.total);
 }
 
+// Volatile, or the compiler spreads a batch's loads among its sums and waits for them one by one.
+__device__ inline uint4 load_now(const uint4* source) {
+  uint4 v;
+  asm volatile("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(source));
+  return v;
+}
+
 // Adds whole batches of PACKS 16-byte loads, from value `at` on, and returns where it stopped.
 template <int METRIC, int PACKS>
 __device__ inline long long add_packs(
@@ -39,7 +46,7 @@ __device__ inline long long add_packs(
   for (; at + PACKS * PER_PACK <= width; at += PACKS * PER_PACK) {
     union { uint4 bits; Value values[PER_PACK]; } packs[PACKS];
 #pragma unroll
-    for (int p = 0; p < PACKS; ++p) packs[p].bits = __ldg((const uint4*)(row + at) + p);
+    for (int p = 0; p < PACKS; ++p) packs[p].bits = load_now((const uint4*)(row + at) + p);
 #pragma unroll
     for (int i = 0; i < PACKS * PER_PACK; i += 2) {
       const double2 q = __ldg((const double2*)(query + at + i));

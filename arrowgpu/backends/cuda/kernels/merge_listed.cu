@@ -7,6 +7,7 @@ struct MergeArgs {
   int* listed_counts;
   int* hit_counts;
   double* limits;
+  int* limit_positions;
   unsigned char* spill;
   double* distances;
   long long* positions;
@@ -15,7 +16,7 @@ struct MergeArgs {
   int room;
 };
 
-extern "C" __global__ void __launch_bounds__(512) merge_listed(const MergeArgs a) {
+extern "C" __global__ void __launch_bounds__(256) merge_listed(const MergeArgs a) {
   const long long query = blockIdx.x, list = query * a.capacity;
   const int listed = a.listed_counts[query], hits = a.hit_counts[query];
   BestRows best(a.k, a.room, a.spill);
@@ -31,5 +32,5 @@ extern "C" __global__ void __launch_bounds__(512) merge_listed(const MergeArgs a
   if (threadIdx.x) return;
   a.listed_counts[query] = 0;
   a.hit_counts[query] = best.settled;
-  if (best.full()) a.limits[query] = best.farthest();
+  if (best.full()) a.limits[query] = best.farthest(), a.limit_positions[query] = best.positions[a.k - 1];
 }

@@ -39,7 +39,7 @@ __device__ inline void prefetch(const Value* row, int width) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"((const char*)row + at));
 }
 
-extern "C" __global__ void __launch_bounds__(512) rerank(const RerankArgs a) {
+extern "C" __global__ void __launch_bounds__(256, 3) rerank(const RerankArgs a) {
   const long long query = blockIdx.x;
   const Candidate* candidates = a.candidates + query * a.capacity;
   const int count = a.candidate_counts[query];

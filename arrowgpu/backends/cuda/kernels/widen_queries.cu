@@ -5,6 +5,7 @@ struct WidenArgs {
   const Value* queries;
   double* exact;
   double* limits;
+  int* limit_positions;
   int* listed_counts;
   int* hit_counts;
   long long width;
@@ -19,5 +20,7 @@ extern "C" __global__ void widen_queries(const WidenArgs a) {
   const bool usable = warp_unit_factor(query, a.width, a.metric);
   // An unusable query gets harmless values, and a limit that no row can beat.
   for (long long i = lane_id(); i < a.width; i += 32) a.exact[at * a.width + i] = usable ? widen(query[i]) : 1;
-  if (lane_id() == 0) a.limits[at] = usable ? NAN_D : -INF_D, a.listed_counts[at] = a.hit_counts[at] = 0;
+  if (lane_id()) return;
+  a.limits[at] = usable ? NAN_D : -INF_D, a.limit_positions[at] = -1;
+  a.listed_counts[at] = a.hit_counts[at] = 0;
 }

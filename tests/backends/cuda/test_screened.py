@@ -1,0 +1,145 @@
+"""The screen on its own. A search would hide a broken one, by stepping up until its answer is proven."""
+
+import numpy as np
+import pytest
+
+from arrowgpu.backends.placement import move, move_array
+from arrowgpu.backends.protocol import Neighbours
+from arrowgpu.metrics import Metric
+from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.value_types import BFLOAT16
+from tests.reference import assert_exact, distances_to, normal
+
+pytestmark = pytest.mark.gpu
+each_precision = pytest.mark.parametrize("half", [False, True], ids=["int8", "float16"])
+
+
+def screened_search(rows, path, half, metric, k=10, allowed=None):
+    from arrowgpu.backends.cuda.card import current_card
+    from arrowgpu.backends.cuda.screen import screen_of
+    from arrowgpu.backends.cuda.screened import ScreenedSearch
+
+    column = move(Dense(rows), "cuda:0")
+    screen = screen_of(column, Metric(metric), half)
+    mask = None if allowed is None else move_array(allowed, "cuda:0")
+    return screen, ScreenedSearch(current_card(), path, screen, column.matrix, k, Metric(metric), mask)
+
+
+def run(search, queries, k):
+    empty = np.zeros((len(queries), k)), np.zeros((len(queries), k), np.int64)
+    found = Neighbours(*(move_array(column, "cuda:0") for column in empty))
+    return found, search.run(move_array(queries, "cuda:0"), found)
+
+
+@each_precision
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "dot"])
+@pytest.mark.parametrize(
+    ("count", "width", "asked", "k"),
+    [(40_000, 96, 300, 10), (3000, 384, 1, 1), (20_000, 900, 130, 70), (900, 2100, 3, 5)],
+)
+def test_ordinary_data_is_settled_by_one_screen(count, width, asked, k, metric, half, path):
+    rows, queries = normal(count, width) + 3, normal(asked, width, 1) + 3
+    found, deferred = run(screened_search(rows, path, half, metric, k)[1], queries, k)
+    assert deferred.tolist() == []
+    some = slice(None, None, 1 + asked // 4)
+    assert_exact(found.distances[some], found.positions[some], rows, queries[some], k, metric)
+
+
+@each_precision
+def test_a_filter_is_settled_by_one_screen(half, path):
+    rows, queries, allowed = normal(40_000, 96), normal(20, 96, 1), np.arange(40_000) % 50 == 0
+    found, deferred = run(screened_search(rows, path, half, "euclidean", allowed=allowed)[1], queries, 10)
+    assert deferred.tolist() == []
+    assert_exact(*found, rows, queries, 10, allowed=allowed)
+
+
+def test_a_threshold_guessed_too_high_is_noticed(path):
+    """The query's only near rows are put in the sample, where too few of them set the threshold."""
+    rows, k = normal(300_000, 66), 40
+    screen, _ = screened_search(rows, path, False, "euclidean")
+    sampled = screen.positions[: 128 * screen.sample_tiles].get()
+    query = normal(1, 66, 1)
+    rows[sampled[:30]] = query + normal(30, 66, 2) * np.linspace(0.1, 0.6, 30, dtype=np.float32)[:, None]
+    _, deferred = run(screened_search(rows, path, False, "euclidean", k)[1], query, k)
+    assert deferred.tolist() == [0]
+
+
+def test_a_full_candidate_list_is_noticed(path):
+    rows = normal(30_000, 96)
+    rows[:20_000] = rows[0]
+    _, deferred = run(screened_search(rows, path, False, "euclidean")[1], rows[[0, 1]], 10)
+    assert deferred.tolist() == [0, 1]
+
+
+def hard_case(seed):
+    """Rows and queries over many scales, offsets, value types and shapes of distribution."""
+    random = np.random.default_rng(seed)
+    count, width = (
+        int(random.integers(130, 700)),
+        int(random.choice([1, 2, 7, 64, 100, 129, 384, 1000, 4000])),
+    )
+    shape = count + 12, width
+    values = [
+        lambda: random.standard_normal(shape),
+        lambda: random.standard_cauchy(shape),
+        # All products have one sign, so rounding in their sum cannot cancel.
+        lambda: random.uniform(0.9, 1, shape) * random.choice([-1, 1], (shape[0], 1)),
+        # Each value is half a step from a code, on the side that makes the errors add up.
+        lambda: np.where(np.arange(width) == 0, 127, 63.499) * random.choice([-1, 1], (shape[0], 1)),
+        lambda: random.standard_normal(shape) * 10 ** random.uniform(-6, 6, (shape[0], 1)),
+        lambda: random.standard_normal(shape) * (random.random(shape) < 0.05) + 1e-9,
+    ][seed % 6]()
+    values = values / np.abs(values).max() + random.choice([0, 0, 1, 1e3]) * random.standard_normal(width)
+    values /= np.abs(values).max()
+    dtype, scale = [
+        ("f4", 10 ** random.uniform(-30, 30)),
+        ("f8", 10 ** random.uniform(-50, 50)),
+        ("f4", 1),
+        ("f2", 6e4),
+        (BFLOAT16, 1e10),
+        ("i2", 3e4),
+        ("i8", 9e18),
+    ][seed % 7]
+    queries = values[count:] * scale * 10 ** random.choice([0, 0, 0, -3, 3], (12, 1)).astype(float)
+    rows = (values[:count] * scale).astype(dtype)
+    return rows, np.concatenate([queries, rows[:4].astype(np.float64)])
+
+
+@each_precision
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(42))
+def test_the_true_score_lies_inside_the_bound(seed, half, path):
+    rows, queries = hard_case(seed)
+    for metric in ("sqeuclidean", "cosine", "dot"):
+        screen, search = screened_search(rows, path, half, metric)
+        on_device = move_array(queries, "cuda:0")
+        encoded = search.pipeline(on_device)
+        encoded.encode(queries=on_device)
+        is_open = encoded.states.get() == 0
+        weights, lines = encoded.query_bounds.get(), encoded.score_lines.get()
+        weights[: len(queries), 3][is_open] = -np.inf
+        encoded.query_bounds.set(weights)
+        encoded.collect()
+        listed = encoded.candidates.get().view([("upper", "f4"), ("slot", "i4")])
+        counts, positions, tiles = (
+            encoded.candidate_counts.get(),
+            screen.positions.get(),
+            screen.tile_bounds.get(),
+        )
+        assert is_open.sum() >= 12
+
+        for at in np.flatnonzero(is_open):
+            distances = distances_to(rows, queries[at], metric)
+            upper, slots = listed[at, : counts[at]]["upper"], listed[at, : counts[at]]["slot"]
+            assert sorted(positions[slots]) == np.flatnonzero(~np.isnan(distances)).tolist()
+            distances, (base, slope, rounding) = distances[positions[slots]], lines[at]
+            score = base - slope * distances
+            assert (upper >= score - rounding * np.abs(distances)).all(), (metric, at)
+            # Nor may the bound be true by being loose: the estimate is within one error of the score.
+            error = tiles[slots // 128, 2:].astype(float) @ weights[at, 1:3].astype(float)
+            float_rounding = 1e-6 * (np.abs(upper) + np.abs(base) + np.abs(slope * distances))
+            hidden = {
+                "cosine": 5 * rounding,
+                "dot": 1e-9 * np.abs(queries[at]) @ np.abs(screen.centre.get()) * slope,
+            }
+            assert (upper - 2 * error <= score + float_rounding + hidden.get(metric, 0)).all(), (metric, at)
