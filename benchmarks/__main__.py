@@ -1,0 +1,72 @@
+"""Build the data, time exact search beside each peer that is installed, and check every answer."""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+
+from arrowgpu.backends.cuda import availability
+from benchmarks import chart, cpu_search, datasets, first_search
+from benchmarks.peers import installed
+from benchmarks.report import Report
+
+PARTS = "headline", "shapes", "awkward", "scale", "memory", "first", "cpu", "cudf"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="the parts to run")
+    parser.add_argument("--data", type=Path, default=Path.home() / ".cache/arrowgpu-benchmarks")
+    parser.add_argument("--fetch-only", action="store_true", help="fill the data folder and stop")
+    parser.add_argument("--chart", type=Path, help="draw the ratios to cuVS into this image")
+    arguments = parser.parse_args()
+
+    datasets.fetch(arguments.data)
+    if arguments.fetch_only:
+        return
+    report = Report()
+    if reason := availability.why_unusable():
+        print(f"Only the CPU is measured, and on Fashion-MNIST, since {reason}.")
+        rows, queries = datasets.fashion_mnist(arguments.data)
+        # Mirror images make up the count.
+        mirrored = rows.reshape(-1, 28, 28)[:, :, ::-1].reshape(rows.shape)
+        cpu_search.compare(report, np.concatenate([rows, mirrored]), queries, "Fashion-MNIST")
+    else:
+        _on_gpu(report, arguments.only, arguments.data)
+        if arguments.chart:
+            chart.draw(report.measurements, availability.describe("cuda"), arguments.chart)
+    if not report.all_exact:
+        raise SystemExit("some hits were not exact")
+
+
+def _on_gpu(report: Report, parts: list[str], folder: Path) -> None:
+    import cupy
+
+    from benchmarks import gpu_search
+
+    print(availability.describe("cuda"))
+    on_host = datasets.glosses(folder)
+    rows, queries = map(cupy.asarray, on_host)
+    if "headline" in parts:
+        gpu_search.headline(report, rows, queries)
+    if "shapes" in parts:
+        gpu_search.shapes(report, rows, queries, folder)
+    if "awkward" in parts:
+        gpu_search.awkward(report, rows, queries)
+    if "scale" in parts:
+        gpu_search.scale(report, rows, queries)
+    if "memory" in parts:
+        gpu_search.working_memory(rows, queries)
+    if "first" in parts:
+        first_search.compare()
+    if "cpu" in parts:
+        cpu_search.compare(report, *on_host, "glosses")
+    # Last, since importing cuDF changes CuPy's allocator.
+    if "cudf" in parts and installed("cudf"):
+        from benchmarks import cudf_search
+
+        cudf_search.compare(rows, queries)
+
+
+if __name__ == "__main__":
+    main()

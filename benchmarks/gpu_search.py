@@ -1,0 +1,221 @@
+"""Exact search on a GPU, through the public API, on a frame of an integer id and a device column."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import cupy
+import numpy as np
+import pandas as pd
+
+import arrowgpu as ag
+from arrowgpu.backends.cuda.card import current_card
+from benchmarks import datasets, peers
+from benchmarks.check import exact_hits
+from benchmarks.report import Measurement, Report
+from benchmarks.timing import median_ms, once_ms
+
+METRICS = "euclidean", "sqeuclidean", "cosine", "dot"
+
+
+def frame_of(rows: cupy.ndarray) -> pd.DataFrame:
+    return pd.DataFrame({"id": np.arange(len(rows)), "embedding": ag.tensor(rows)}, copy=False)
+
+
+def peer_times(
+    names: Sequence[str], rows: Any, queries: Any, k: int, allowed: Any = None
+) -> dict[str, float]:
+    repeats = _repeats(len(queries) * len(rows))
+    times = {}
+    if "cuVS" in names and peers.installed("cuvs"):
+        times["cuVS"] = min(median_ms(call, repeats) for call in peers.cuvs_searches(rows, queries, k))
+    if "torch" in names and peers.installed("torch"):
+        times["torch"] = median_ms(peers.torch_search(rows, queries, k, allowed), repeats)
+    if "flashlib" in names and peers.installed("flashlib"):
+        times["flashlib"] = median_ms(peers.flashlib_search(rows, queries, k), repeats)
+    return times
+
+
+def measure(
+    work: str,
+    rows: cupy.ndarray,
+    queries: cupy.ndarray,
+    *,
+    against: Sequence[str] | dict[str, float] = (),
+    k: int = 10,
+    metric: str = "euclidean",
+    allowed: Any = None,
+    checked: int | None = None,
+) -> Measurement:
+    """`kneighbors` on a new frame. The first `checked` queries, or all, are checked against float64."""
+    frame = frame_of(rows)
+
+    def search() -> tuple[Any, Any]:
+        return frame.gpuvec.kneighbors(queries, k, metric=metric, where=allowed)
+
+    cold = once_ms(search)
+    ms = median_ms(search, max(7, _repeats(len(queries) * len(rows))) if cold < 300 else 3)
+    distances, positions = (column[:checked] for column in search())
+    exact = exact_hits(rows, queries[:checked], (distances, positions), metric, allowed), positions.size
+    times = against if isinstance(against, dict) else peer_times(against, rows, queries, k, allowed)
+    return Measurement(work, ms, times, cold, exact)
+
+
+def headline(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
+    int8_rate, byte_rate = _card_limits()
+    print(f"\nThis card: int8 GEMM at {int8_rate / 1e9:,.0f} TOP/s, copies at {byte_rate / 1e9:.2f} TB/s.")
+    report.section("glosses-1m")
+
+    def add(measured: Measurement, count: int) -> None:
+        # The floor: the library's rate for an int8 product, or one read of the rows as int8.
+        floor = max(2 * count * rows.size / int8_rate, rows.size / byte_rate)
+        measured.note = f"{floor / measured.ms:.0%} of the card's limit"
+        report.add(measured)
+
+    times = peer_times(["cuVS", "torch", "flashlib"], rows, queries, 10)
+    for metric in METRICS:
+        add(measure(f"10,000 queries, {metric}", rows, queries, against=times, metric=metric), len(queries))
+    add(measure("10,000 queries, k=100", rows, queries, against=["cuVS", "torch"], k=100), len(queries))
+    for count, work in ((100, "100 queries"), (1, "1 query")):
+        add(measure(work, rows, queries[:count], against=["cuVS", "torch"]), count)
+
+    frame, one = frame_of(rows), queries[0]
+    report.add(
+        Measurement("10,000 queries, rows returned", median_ms(lambda: frame.gpuvec.search(queries), 7))
+    )
+    report.add(Measurement("1 query, rows returned", median_ms(lambda: frame.gpuvec.search(one), 99)))
+    ms = median_ms(frame.gpuvec.kneighbors, 3)
+    add(Measurement("Every row's 10 nearest", ms, exact=_check_self_search(frame, rows)), len(rows))
+    for path in current_card().paths[1:-1]:
+        with _forced(path):
+            report.add(measure(f"10,000 queries, {path} path", rows, queries, against=times))
+
+
+def shapes(report: Report, rows: cupy.ndarray, queries: cupy.ndarray, folder: Path) -> None:
+    report.section("Other shapes: 10,000 queries")
+    images = map(cupy.asarray, datasets.fashion_mnist(folder))
+    report.add(measure("Fashion-MNIST, 60,000 x 784", *images, against=["cuVS"]))
+    for width in (100, 128, 768, 1536):
+        resized = _at_width(rows, width), _at_width(queries, width)
+        report.add(measure(f"glosses at width {width:,}", *resized, against=["cuVS"], checked=1000))
+    for width in (100, 128, 384, 768, 1536):
+        noise = _noise(len(rows), width, 0), _noise(len(queries), width, 1)
+        report.add(measure(f"Noise at width {width:,}", *noise, against=["cuVS"], checked=1000))
+
+
+def awkward(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
+    report.section("Awkward jobs: 1,000 queries")
+    queries = queries[:1000]
+    report.add(measure("Noise at width 3", _noise(len(rows), 3, 0), _noise(1000, 3, 1), against=["torch"]))
+    report.add(measure("10,000 rows", rows[:10_000], queries, against=["torch"]))
+    report.add(measure("k=1,000", rows, queries, against=["torch"], k=1000))
+    for share in (0.001, 0.1, 0.9):
+        allowed = cupy.asarray(np.random.default_rng(0).random(len(rows)) < share)
+        report.add(
+            measure(f"A filter passing {share:.1%}", rows, queries, against=["torch"], allowed=allowed)
+        )
+    equal = cupy.repeat(rows[:1], len(rows), axis=0)
+    report.add(measure("All rows equal", equal, queries, against=["torch"], checked=4))
+    sides = (cupy.arange(len(rows), dtype=np.float32) % 2 * 2e3 - 1e3)[:, None]
+    apart = _noise(len(rows), 384, 0) + sides, _noise(1000, 384, 1) + sides[:1000]
+    report.add(measure("Two far-apart groups", *apart, against=["torch"], checked=100))
+
+
+def scale(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
+    report.section("Ten times the rows: 10,000 queries")
+    for width in (384, 768):
+        if 1.1 * 10 * len(rows) * width * 11 > cupy.cuda.Device().mem_info[1]:
+            continue
+        large = _blended(_at_width(rows, width), 10 * len(rows))
+        asked = _at_width(queries, width)
+        tenth = measure(f"1M blended rows of {width}", large[: len(rows)], asked, checked=500)
+        whole = measure(f"10M blended rows of {width}", large, asked, checked=500)
+        whole.note = f"{whole.ms / tenth.ms:.1f}x the time"
+        report.add(tenth)
+        report.add(whole)
+        del large
+        cupy.get_default_memory_pool().free_all_blocks()
+
+
+def working_memory(rows: cupy.ndarray, queries: cupy.ndarray) -> None:
+    """The most device memory in use during a search, less the column, its screens and the result."""
+    for asked in (queries, None):
+        frame = frame_of(rows)
+        pool = cupy.cuda.MemoryPool()
+        peak = 0
+
+        def allocate(size: int, pool: Any = pool) -> Any:
+            nonlocal peak
+            memory = pool.malloc(size)
+            peak = max(peak, pool.used_bytes())
+            return memory
+
+        with cupy.cuda.using_allocator(allocate):
+            result = sum(column.nbytes for column in frame.gpuvec.kneighbors(asked))
+        screens = pool.used_bytes()
+        print(
+            f"\n{len(rows if asked is None else asked):,} queries: screens {screens / 1e9:.2f} GB, "
+            f"working memory at most {(peak - screens - result) / 1e9:.2f} GB."
+        )
+
+
+def _check_self_search(frame: pd.DataFrame, rows: cupy.ndarray) -> tuple[int, int]:
+    """Checks the last 1,000 rows' lines, with each row put back among its own neighbours."""
+    distances, positions = (column[-1000:].get() for column in frame.gpuvec.kneighbors())
+    distances = np.column_stack([np.zeros(1000), distances])
+    positions = np.column_stack([np.arange(len(rows) - 1000, len(rows)), positions])
+    order = np.lexsort((positions, distances))
+    found = [cupy.asarray(np.take_along_axis(column, order, 1)) for column in (distances, positions)]
+    return exact_hits(rows, rows[-1000:], (found[0], found[1]), "euclidean"), positions.size
+
+
+def _card_limits() -> tuple[float, float]:
+    """Operations a millisecond in cuBLAS's int8 product, and bytes a millisecond in a copy."""
+    source = cupy.random.default_rng(0).integers(0, 256, 1 << 30, np.uint8)
+    target = cupy.empty_like(source)
+    byte_rate = 2 * source.nbytes / median_ms(lambda: cupy.copyto(target, source))
+    if not peers.installed("torch"):
+        return float("nan"), byte_rate
+    import torch
+
+    left, right = torch.from_dlpack(source[: 1 << 27].view(np.int8)).reshape(2, 8192, 8192)
+    return 2 * 8192**3 / median_ms(lambda: torch._int_mm(left, right.T), 9), byte_rate
+
+
+def _repeats(pairs: int) -> int:
+    return 3 if pairs > 5e9 else 7 if pairs > 2e8 else 49
+
+
+def _noise(count: int, width: int, seed: int) -> cupy.ndarray:
+    return cupy.random.default_rng(seed).standard_normal((count, width), np.float32)
+
+
+def _at_width(vectors: cupy.ndarray, width: int) -> cupy.ndarray:
+    """Unit rows from a fixed random projection, which keeps the neighbourhoods of real text."""
+    if width == vectors.shape[1]:
+        return vectors
+    projected = vectors @ _noise(vectors.shape[1], width, 2)
+    projected /= cupy.linalg.norm(projected, axis=1, keepdims=True)
+    return projected
+
+
+def _blended(rows: cupy.ndarray, count: int) -> cupy.ndarray:
+    """Rows that are each a normalised a + b / 2 of two random ones."""
+    blended = cupy.empty((count, rows.shape[1]), np.float32)
+    pairs = cupy.asarray(np.random.default_rng(0).integers(0, len(rows), (2, count)))
+    for start in range(0, count, 500_000):
+        first, second = pairs[:, start : start + 500_000]
+        part = rows[first] + rows[second] / 2
+        blended[start : start + 500_000] = part / cupy.linalg.norm(part, axis=1, keepdims=True)
+    return blended
+
+
+@contextmanager
+def _forced(path: str) -> Iterator[None]:
+    os.environ["ARROWGPU_CUDA_PATH"] = path
+    try:
+        yield
+    finally:
+        del os.environ["ARROWGPU_CUDA_PATH"]

@@ -1,0 +1,62 @@
+"""Other libraries' exact search. Each builds what it needs at once, and returns the call to time."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+
+Call = Callable[[], object]
+
+_TORCH_SCORES_AT_ONCE = 1 << 30
+
+
+def installed(package: str) -> bool:
+    return find_spec(package) is not None
+
+
+def torch_search(rows: Any, queries: Any, k: int, allowed: Any = None) -> Call:
+    """float32 matmul and topk by inner product, its cheapest metric. A filter gathers its rows first."""
+    import torch
+
+    matrix, asked = torch.from_dlpack(rows), torch.from_dlpack(queries)
+    mask = None if allowed is None else torch.from_dlpack(allowed)
+
+    def search() -> object:
+        kept = None if mask is None else mask.nonzero().squeeze(1)
+        searched = matrix if kept is None else matrix[kept]
+        parts = [(part @ searched.T).topk(k) for part in asked.split(_TORCH_SCORES_AT_ONCE // len(searched))]
+        scores, positions = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
+        return scores, positions if kept is None else kept[positions]
+
+    return search
+
+
+def cuvs_searches(rows: Any, queries: Any, k: int) -> list[Call]:
+    """Brute force under each of its two cheapest metrics. The faster one is the figure to beat."""
+    from cuvs.common import Resources
+    from cuvs.neighbors import brute_force
+
+    resources = Resources()
+
+    def under(metric: str) -> Call:
+        index = brute_force.build(rows, metric=metric)
+        return lambda: brute_force.search(index, queries, k, resources=resources)
+
+    return [under("inner_product"), under("sqeuclidean")]
+
+
+def flashlib_search(rows: Any, queries: Any, k: int) -> Call:
+    import torch
+    from flashlib import flash_knn
+
+    matrix, asked = torch.from_dlpack(rows), torch.from_dlpack(queries)
+    return lambda: flash_knn(asked, matrix, k)
+
+
+def faiss_search(rows: np.ndarray, queries: np.ndarray, k: int) -> Call:
+    import faiss
+
+    index = faiss.IndexFlatL2(rows.shape[1])
+    index.add(rows)
+    return lambda: index.search(queries, k)
