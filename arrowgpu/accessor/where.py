@@ -78,9 +78,9 @@ def _passes(frame: Adapter, test: Any) -> Array:
 def _members(op: str, values: Any) -> list[Any]:
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         raise InvalidTypeError(f"where: {op!r} takes a list of values, not {values!r:.80}")
-    series = try_adapt(values)
-    if series is not None and hasattr(series.data, "to_arrow"):
-        values = series.data.to_arrow()
+    values = unwrap(values)
+    if hasattr(values, "to_arrow"):
+        values = values.to_arrow()
     if hasattr(values, "to_pylist"):
         values = values.to_pylist()
     elif hasattr(values, "__cuda_array_interface__"):

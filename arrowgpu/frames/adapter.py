@@ -70,7 +70,7 @@ class Adapter(ABC):
         return None
 
     def blank_columns(self) -> list[int]:
-        """The columns that have neither a type nor a value to say what they hold."""
+        """The columns whose type does not say what vectors they might hold, and which have no value to."""
         return []
 
     @abstractmethod

@@ -127,8 +127,8 @@ def _vectors_of(source: Adapter) -> dict[int, Vectors]:
         try:
             found[at] = source.read(at)
         except (InvalidValueError, InvalidTypeError):
-            # An empty cuDF column has no row to state a sparse width.
-            if source.is_typed(at) and (len(source) or source.library != "cudf"):
+            # In cuDF a sparse column's rows state its width, and it may have none.
+            if source.is_typed(at) and at not in source.blank_columns():
                 raise
     return found
 

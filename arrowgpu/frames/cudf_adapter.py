@@ -47,6 +47,9 @@ class CudfAdapter(Adapter):
     def vector_columns(self) -> list[int]:
         return [at for at in range(len(self._columns)) if self.is_typed(at) or self._is_list_of_numbers(at)]
 
+    def blank_columns(self) -> list[int]:
+        return [at for at in self.vector_columns() if self._columns[at].null_count == len(self)]
+
     def is_typed(self, at: int) -> bool:
         return cudf_sparse.is_sparse(self._columns[at].dtype)
 
@@ -62,7 +65,7 @@ class CudfAdapter(Adapter):
                     "name another column, or build this one with ag.tensor and ag.to_cudf"
                 )
             rows = cudf_dense.read(window, fallback_shape)
-        if first is None and rows.device != "cpu":
+        if first is None:
             self._already_read[at] = rows
         return rows
 
@@ -87,7 +90,8 @@ class CudfAdapter(Adapter):
     def take(self, positions: cupy.ndarray, columns: Sequence[int], added: Mapping[str, cupy.ndarray]) -> Any:
         names, table = self.names(), self.data._data
         with allocating_on(self.device):
-            taken = {at: self._take_vectors(at, positions) for at in columns if at in self._already_read}
+            read = self._already_read if len(positions) else {}
+            taken = {at: self._take_vectors(at, positions) for at in columns if at in read}
             rest = [at for at in columns if at not in taken]
             if rest:
                 gathered = cudf_buffers.gather([self._columns[at].plc_column for at in rest], positions)

@@ -127,14 +127,15 @@ def test_a_search_on_a_stream_of_the_callers(cudf, cupy):
 
 
 def test_vector_data_never_visits_the_host(cudf, transfers):
-    frame = cudf.DataFrame.from_arrow(pa.table({"id": np.arange(300), "v": lists_of(ROWS, nulls=(4,))}))
+    rows = normal(300, 512)
+    frame = cudf.DataFrame.from_arrow(pa.table({"id": np.arange(300), "v": lists_of(rows, nulls=(4,))}))
     hits = frame.gpuvec.search(frame["v"], k=3)
     ag.to_cudf(ag.to_pandas(hits))["v"].gpuvec.to_sparse().gpuvec.to_dense()
     assert len(hits) == 299 * 3
-    assert sum(transfers["download"]) + sum(transfers["upload"]) < ROWS.nbytes / 2
+    assert sum(transfers["download"]) + sum(transfers["upload"]) < rows.nbytes / 10
 
 
-def test_more_hits_than_a_column_holds_names_the_way_out(cudf, cupy):
+def test_more_hits_than_a_column_holds_names_the_way_out(cudf):
     frame = ag.to_cudf(pd.DataFrame({"v": ag.tensor(normal(2048, 1024))}))
     with pytest.raises(ValueError, match=r"column 'v'.*2\^31.*columns="):
         frame.gpuvec.search(normal(1024, 1024, seed=1), k=2048)
