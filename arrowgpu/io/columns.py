@@ -72,7 +72,13 @@ class _ColumnReader:
 
     def read(self, field: pa.Field, column: pa.ChunkedArray) -> Dense | Sparse | None:
         """The column's vectors, or None if it is to be left as it is."""
-        if self.request.insists_on(field.name):
+        insisted = self.request.insists_on(field.name)
+        if is_list(field.type) and text_numbers.is_text(field.type.value_type):
+            if not insisted and (self.stated is not None or not recognition.has_vector_name(field)):
+                return None
+            column = _joined(column)
+            field = field.with_type(column.type)
+        if insisted:
             return self._vectors(field, column)
         verdict = self._judge(field, column)
         if verdict is Verdict.OTHER:
@@ -119,6 +125,12 @@ class _ColumnReader:
         )
 
 
+def _joined(lists: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Lists of numbers that were written as strings, as the text of vectors."""
+    rows = [None if row is None else f"[{','.join(map(str, row))}]" for row in lists.to_pylist()]
+    return pa.chunked_array([rows], pa.large_string())
+
+
 def _parse(column: pa.ChunkedArray, dtype: np.dtype | None) -> Dense:
     rows = parse_dense(column, dtype)
     values = rows.values
@@ -141,7 +153,7 @@ def _as_array(rows: Dense | Sparse) -> Any:
 
 
 def _assemble(table: pa.Table, typed: dict[int, Any], index: set[str]) -> pd.DataFrame:
-    """pyarrow converts the other columns, and restores the index and the labels around stand-ins for these."""
+    """pyarrow converts the other columns, with the index and labels, while stand-ins hold these places."""
     names = table.column_names
     for at in typed:
         table = table.set_column(at, names[at], pa.repeat(False, len(table)))

@@ -22,7 +22,9 @@ _BLOCK_BYTES = 4 << 20
 _LARGEST_BLOCK = 2**31 - 2
 
 # As a number, an identifier would lose its leading zeros or its last digits.
-_IDENTIFIER = re.compile(r"0\d+|\d{20,}|0[xX]\w+")
+_IDENTIFIER = re.compile(r"0\d+|9\d{18}|\d{20,}|0[xX]\w+")
+_NUMBER = "^[ \t]*[-+\N{MINUS SIGN}]?[0-9]+([.,][0-9]*)?([eE][-+]?[0-9]+)?[ \t]*$"
+_LONGEST_BLANK = 16
 
 
 def read_csv(path: Path, request: Request) -> pa.Table:
@@ -30,7 +32,8 @@ def read_csv(path: Path, request: Request) -> pa.Table:
     dialect = csv_dialect.sniff(text, request.delimiter, request.header)
     names = _column_names(dialect)
     table = _parse(text, dialect, names)
-    columns = [_tidied(column, dialect.delimiter) for column in table.columns]
+    padded = _is_padded(text, dialect)
+    columns = [_tidied(column, dialect.delimiter, padded) for column in table.columns]
     table = _without_blank_rows(pa.table(columns, names), dialect)
     if dialect.names is not None:
         # A delimiter at the end of every line leaves a column with no name and nothing in it.
@@ -117,7 +120,7 @@ def _parse(text: bytes, dialect: Dialect, names: list[str]) -> pa.Table:
 
 
 def _with_plain_quotes(text: bytes, dialect: Dialect) -> bytes:
-    """`text` with no spaces before an opening quote, and with quotes around vectors that hold the delimiter."""
+    """`text` with no space before an opening quote, and quotes around vectors that hold the delimiter."""
     mark = re.escape(dialect.delimiter).encode()
     first_rows = text[dialect.start : dialect.sample[-1].end] if dialect.sample else b""
     cell_start = rb"(?<![^%s\n])" % mark
@@ -154,23 +157,48 @@ def _refuse_open_quote(table: pa.Table, text: bytes) -> None:
         )
 
 
-def _tidied(column: pa.ChunkedArray, delimiter: str) -> pa.ChunkedArray:
-    """Text with empty cells as nulls; or numbers, if that is what it holds with decimal commas."""
+def _tidied(column: pa.ChunkedArray, delimiter: str, padded: bool) -> pa.ChunkedArray:
+    """Text with blank cells as nulls; or numbers, if it holds those in a spelling that pyarrow lacks."""
+    if pa.types.is_date(column.type):
+        return column.cast(pa.timestamp("s"))
     if column.type != pa.string():
         return column
-    short = pc.less_equal(pc.binary_length(column), 8)
-    if pc.any(short).as_py():
-        missing = pc.is_in(pc.ascii_trim_whitespace(column), pa.array(["", "\\N"]))
+    column = pc.ascii_ltrim_whitespace(column) if padded else column
+    if pc.any(pc.less_equal(pc.binary_length(column), _LONGEST_BLANK)).as_py():
+        missing = pc.match_substring_regex(column, r"^\s*(\\N)?$")
         column = pc.if_else(missing, None, column) if pc.any(missing).as_py() else column
-    first = column[:100].drop_null()
-    if len(first) and not re.fullmatch(r"[-+\d,eE ]+", first[0].as_py()):
+    first = column.drop_null()[:1] if column[:1].null_count else column[:1]
+    return _as_numbers(column, delimiter) if _all_match(first, _NUMBER) else column
+
+
+def _as_numbers(column: pa.ChunkedArray, delimiter: str) -> pa.ChunkedArray:
+    if not _all_match(column, _NUMBER) or _any_match(column, rf"^\s*({_IDENTIFIER.pattern})\s*$"):
         return column
-    numbers = pc.all(pc.match_substring_regex(column, r"^ *[-+]?\d+(,\d+)?([eE][-+]?\d+)? *$")).as_py()
     # "1,234" alone could as well be a thousand, and in a comma-separated file "1,2" could be a list.
-    plainly_decimal = r"^ *[-+]?(0,|\d{4,},|\d+,(\d{1,2}|\d{4,}|\d+[eE].*) *$)"
-    if numbers and delimiter != "," and pc.any(pc.match_substring_regex(column, plainly_decimal)).as_py():
-        return pc.replace_substring(pc.ascii_trim_whitespace(column), ",", ".").cast(pa.float64())
-    return column
+    plainly_decimal = r"^\W*(0,|\d{4,},|\d+,(\d{1,2}|\d{4,}|\d+[eE].*)\s*$)"
+    if _any_match(column, ",") and (
+        delimiter == "," or _any_match(column, r"\.") or not _any_match(column, plainly_decimal)
+    ):
+        return column
+    plain = pc.ascii_trim(pc.replace_substring(column, "\N{MINUS SIGN}", "-"), " \t+")
+    if not _any_match(plain, "[.,eE]"):
+        return column if _any_match(plain, r"\d{19}") else plain.cast(pa.int64())
+    return pc.replace_substring(plain, ",", ".").cast(pa.float64())
+
+
+def _all_match(column: pa.ChunkedArray, pattern: str) -> bool:
+    return bool(pc.all(pc.match_substring_regex(column, pattern)).as_py())
+
+
+def _any_match(column: pa.ChunkedArray, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(column, pattern)).as_py())
+
+
+def _is_padded(text: bytes, dialect: Dialect) -> bool:
+    """Whether a space follows every delimiter of the first line, as when it was typed by hand."""
+    line = re.match(rb"[^\n]*", text)
+    first, mark = line[0] if line else b"", dialect.delimiter.encode()
+    return first.count(mark + b" ") == first.count(mark) == dialect.width - 1 > 0
 
 
 def _without_blank_rows(table: pa.Table, dialect: Dialect) -> pa.Table:

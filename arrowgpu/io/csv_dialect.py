@@ -20,9 +20,8 @@ _SHORTEST_BASE64 = 24
 
 _INTEGER = re.compile(r"[-+]?\d+")
 _NUMBER = re.compile(r"[-+]?(?:\d+[.,]?\d*|\.\d+)(?:[eE][-+]?\d+)?")
-_VECTOR = re.compile(
-    r"""(?:[\w.]*\(|[\[{\s'"])++(?:[-+]?\.?\d|nan|indices|values|dim|size|\}/\d)|(?:\S*\d\.\S* ){2}"""
-)
+_OPENS_VECTOR = re.compile(r"""(?:[\w.]*+\(|[\[{\s'"])++(?:[-+]?\.?\d|nan|indices|values|dim|size|\}/\d)""")
+_BARE_VECTOR = re.compile(r"[-+]?\d++\.[-+\deE]*+(?:[, ]++[-+.\deE]++){2,}+")
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +73,9 @@ def sniff(text: bytes, delimiter: str | None, header: bool | None) -> Dialect:
 def is_vector(cell: str) -> bool:
     if len(cell) >= _SHORTEST_BASE64 and is_base64(cell) and not cell.isalpha() and re.search(r"[+/=]", cell):
         return True
-    return _VECTOR.match(cell) is not None and not re.search(r"[\])}]\s*[^\W\d]", cell)
+    if _OPENS_VECTOR.match(cell):
+        return not re.search(r"[\])}]\s*[^\W\d]", cell)
+    return _BARE_VECTOR.fullmatch(cell) is not None
 
 
 def _records(text: bytes, delimiter: str, start: int) -> list[Record]:
@@ -105,7 +106,7 @@ def _likeliest_delimiter(text: bytes) -> str:
 
 
 def _usual_width(records: list[Record]) -> tuple[int, float]:
-    """The commonest number of cells, and the share of records that have it. Titles come first, so lose ties."""
+    """The commonest number of cells, and the share of records with it. Ties go against a title."""
     table = [record for record in records if not record.is_comment] or records
     width, count = Counter(len(record.cells) for record in reversed(table)).most_common(1)[0]
     return width, count / len(table)

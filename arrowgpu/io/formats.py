@@ -94,5 +94,6 @@ def _text_format(path: Path, suffix: str, request: Request) -> Format:
             return FORMATS["jsonl"]
         return FORMATS["svmlight" if _SVMLIGHT_LINE.search(head) else "csv"]
     raise InvalidValueError(
-        f"the suffix {suffix!r} names no known format; rename the file, or pass format= one of {', '.join(FORMATS)}"
+        f"the suffix {suffix!r} names no known format; rename the file, or pass as format= one of "
+        + ", ".join(FORMATS)
     )

@@ -84,7 +84,7 @@ def _sparse_rows(arrays: dict[str, np.ndarray], dim: int | None) -> Sparse:
 
 
 def _matrix(arrays: dict[str, np.ndarray]) -> Any:
-    """What `scipy.sparse.load_npz` builds, from arrays whose sizes were checked before they were allocated."""
+    """What `scipy.sparse.load_npz` builds, from arrays that were checked before they were allocated."""
     import scipy.sparse
 
     layout, shape, data = arrays["format"].astype(str).item(), tuple(arrays["shape"].tolist()), arrays["data"]

@@ -59,7 +59,7 @@ def _read_whole(path: Path) -> pa.Table:
 
 
 def _read_fixed_lists_as_plain(path: Path) -> pa.Table:
-    """Before version 26, pyarrow fails on a null fixed-size list. Without the Arrow schema, it is a plain one."""
+    """pyarrow before 26 fails on a null fixed-size list; with the Arrow schema hidden, it sees a plain one."""
     schema = pq.read_schema(path)
     fixed = [field.name for field in schema if pa.types.is_fixed_size_list(_storage_type(field.type))]
     with path.open("rb") as file:
@@ -98,8 +98,8 @@ def _invalid(path: Path, error: Exception) -> InvalidValueError:
         )
     if "duckdb" in writer.lower():
         return InvalidValueError(
-            f"it is invalid Parquet ({error}). DuckDB writes such a file when an array column such as FLOAT[8] has a "
-            "null row; cast the column to FLOAT[] before COPY"
+            f"it is invalid Parquet ({error}). DuckDB writes such a file when an array column such as "
+            "FLOAT[8] has a null row; cast the column to FLOAT[] before COPY"
         )
     return InvalidValueError(f"it is invalid Parquet ({error}); copy or export it again")
 

@@ -52,8 +52,12 @@ def holds_sparse(column: pa.ChunkedArray) -> bool:
     return is_sparse_layout(column.type)
 
 
+def has_vector_name(field: pa.Field) -> bool:
+    return _VECTOR_NAME.search(field.name) is not None
+
+
 def judge(field: pa.Field, column: pa.ChunkedArray) -> Verdict:
-    named = _VECTOR_NAME.search(field.name) is not None
+    named = has_vector_name(field)
     if text_numbers.is_text(field.type):
         return _judge_text(_sample(column), named)
     if is_sparse_layout(field.type):
@@ -84,9 +88,11 @@ def _judge_lengths(lengths: np.ndarray, floats: bool, named: bool) -> Verdict:
     if len(found) == 0:
         return Verdict.OTHER
     mostly_equal = counts.max() >= MOST * len(lengths)
+    if found[counts.argmax()] < 2:
+        return Verdict.MAYBE if named else Verdict.OTHER
     if named and (floats or mostly_equal):
         return Verdict.VECTORS
-    if found[counts.argmax()] < 2 or not mostly_equal:
+    if not mostly_equal:
         return Verdict.OTHER
     return Verdict.VECTORS if floats else Verdict.MAYBE
 
@@ -125,9 +131,7 @@ def _judge_text(sample: pa.Array, named: bool) -> Verdict:
     if len(sample) == 0:
         return Verdict.OTHER
     rows = text_numbers.unwrap(sample).to_pylist()
-    dense = np.array(
-        [bool(_BRACKETED.match(row) or (named and _NUMBERS_ONLY.fullmatch(row))) for row in rows]
-    )
+    dense = np.array([_looks_dense(row, named) for row in rows])
     sparse = looks_sparse(sample)
     enough = 1 if named else MOST * len(rows)
     if sparse.any():
@@ -139,6 +143,12 @@ def _judge_text(sample: pa.Array, named: bool) -> Verdict:
         floats = any("." in row for row in rows)
         return Verdict.OTHER if prose > len(rows) - enough else _judge_lengths(lengths, floats, named)
     return _judge_base64(sample.to_pylist(), named)
+
+
+def _looks_dense(row: str, named: bool) -> bool:
+    # `pd.cut` writes intervals as (0.5, 1.0].
+    is_interval = row[:1] + row[-1:] in ("(]", "[)")
+    return not is_interval and bool(_BRACKETED.match(row) or (named and _NUMBERS_ONLY.fullmatch(row)))
 
 
 def _judge_base64(rows: list[str], named: bool) -> Verdict:

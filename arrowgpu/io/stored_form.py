@@ -30,7 +30,7 @@ def to_stored(table: pa.Table, for_parquet: bool) -> pa.Table:
                     "dtype": sample.dtype.name,
                     "shape": list(sample.cell_shape),
                 }
-                # Whichever pyarrow writes them, those before 26 cannot read null fixed-size lists from Parquet.
+                # The file's reader may be a pyarrow before 26, which fails on null fixed-size lists.
                 if for_parquet and column.null_count:
                     table = table.set_column(at, field.name, dense_to_lists(dense_from_arrow(column, field)))
         elif for_parquet and pa.types.is_fixed_size_list(kind) and column.null_count:

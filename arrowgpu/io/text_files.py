@@ -92,13 +92,14 @@ def _as_utf8(raw: bytes, encoding: str | None) -> bytes:
         except UnicodeDecodeError as error:
             line = raw[: error.start].decode(chosen, "replace").count("\n") + 1
             raise InvalidValueError(
-                f"line {line} is not in the encoding {chosen}: it has the byte {raw[error.start]:#04x}. Pass the "
-                "file's encoding (Excel on Western Windows writes encoding='cp1252'), or save it as UTF-8"
+                f"line {line} is not in the encoding {chosen}: it has the byte {raw[error.start]:#04x}. "
+                "Pass the file's encoding (Excel on Western Windows writes encoding='cp1252'), "
+                "or save it as UTF-8"
             ) from None
     if b"\0" in text:
         line = text.count(b"\n", 0, text.index(b"\0")) + 1
         raise InvalidValueError(
-            f"line {line} has a NUL byte, so this is not text in the encoding {chosen}; pass encoding=, or format="
+            f"line {line} has a NUL byte, which {chosen} text does not; remove it, or pass encoding= or format="
         )
     return text
 

@@ -1,0 +1,208 @@
+"""CSV and TSV as programs and people save them."""
+
+import bz2
+import csv
+import gzip
+import io
+import lzma
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+
+import arrowgpu as ag
+
+ROWS = [
+    ["id", "title", "score", "embedding"],
+    ["1", "Café crème", "0.5", ""],
+    ["2", 'Tea, "green"; hot', "1234.25", "[1.5, 2.5, 3.0]"],
+    ["3", "Milk\nand honey", "-3.75", "[0.25, -0.125, 8.0]"],
+]
+EXPECTED = pd.DataFrame(
+    {
+        "id": [1, 2, 3],
+        "title": [row[1] for row in ROWS[1:]],
+        "score": [0.5, 1234.25, -3.75],
+        "embedding": ag.tensor([None, [1.5, 2.5, 3.0], [0.25, -0.125, 8.0]]),
+    }
+)
+
+
+def text_of(rows=ROWS, **dialect):
+    out = io.StringIO()
+    csv.writer(out, lineterminator="\n", **dialect).writerows(rows)
+    return out.getvalue()
+
+
+def zipped(text):
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("rows.csv", text)
+    return out.getvalue()
+
+
+CLEAN = text_of()
+SAME_TABLE = {
+    "clean": CLEAN,
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR CR LF": CLEAN.replace("\n", "\r\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "Excel's Unicode text": text_of(delimiter="\t").replace("\n", "\r\n").encode("utf-16"),
+    "UTF-16 with no mark": CLEAN.encode("utf-16-be"),
+    "UTF-32": CLEAN.encode("utf-32"),
+    "semicolons": text_of(delimiter=";"),
+    "decimal commas": text_of([[*row[:2], row[2].replace(".", ","), row[3]] for row in ROWS], delimiter=";"),
+    "pipes": text_of(delimiter="|"),
+    "sep= line": "sep=;\n" + text_of(delimiter=";"),
+    "all quoted": text_of(quoting=csv.QUOTE_ALL),
+    "blank rows": text_of([[], ROWS[0], [], ROWS[1], [""] * 4, ["  "], *ROWS[2:], [""] * 4, []]),
+    "title": "Drinks, by score\nExported 2024-01-02\n\n" + CLEAN,
+    "title padded by a spreadsheet": "Drinks,,,\n,,,\n" + CLEAN,
+    "title as wide as the table": "Drinks, hot, cold, all\n\n" + CLEAN,
+    "comments": "# made by export.py\n# columns: a, b, c, d\n" + CLEAN,
+    "delimiter ends each line": text_of([[*row, ""] for row in ROWS]),
+    "spaces after commas": "\n".join(
+        ", ".join(text_of([[cell]]).rstrip().replace('""', "", not cell) for cell in row) for row in ROWS
+    ),
+    "minus sign": CLEAN.replace("-", "\N{MINUS SIGN}"),
+    "vectors not in quotes": CLEAN.replace('"[', "[").replace(']"', "]"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
+    "zip": zipped(CLEAN),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="rows.csv", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return ag.read(tmp_path / name, **options)
+
+    return read
+
+
+def values(frame, name="vector"):
+    return frame[name].array.stacked(na_value=np.nan).tolist()
+
+
+@pytest.mark.parametrize("variant", SAME_TABLE)
+def test_the_same_table_however_it_was_saved(read, variant):
+    pd.testing.assert_frame_equal(read(SAME_TABLE[variant]), EXPECTED)
+
+
+def test_a_compressed_suffix(read):
+    pd.testing.assert_frame_equal(read(SAME_TABLE["gzip"], "rows.CSV.gz"), EXPECTED)
+
+
+def test_a_legacy_encoding_is_asked_for(read):
+    with pytest.raises(ValueError, match=r"line 2 .*utf-8.*0xe9.*encoding='cp1252'"):
+        read(CLEAN.encode("cp1252"))
+    pd.testing.assert_frame_equal(read(CLEAN.encode("cp1252"), encoding="cp1252"), EXPECTED)
+    with pytest.raises(ValueError, match="must name a text encoding"):
+        read(CLEAN, encoding="hex")
+
+
+@pytest.mark.parametrize(
+    ("content", "ids"),
+    [
+        ("7\t\\N\n8\t[1,2]\n9\t[3,4]\n", [7, 8, 9]),
+        ('7,\n8,"[1,2]"\n9,"{3,4}"\n', [7, 8, 9]),
+        ('a,\nb,"[1,2]"\nc,"[3,4]"\n', ["a", "b", "c"]),
+        ('"a\t\\N\nb"\t[1,2]\nc\t[3,4]\n', ['"a', 'b"', "c"]),
+    ],
+)
+def test_postgres_copy_without_a_header_keeps_its_first_row(read, content, ids):
+    frame = read(content, "dump")
+    assert frame.column_0.tolist() == ids
+    assert frame.vector.array.equals(ag.tensor([None, [1.0, 2], [3, 4]]))
+
+
+@pytest.mark.parametrize(
+    "content", ['v\n"[1,2]"\n\n"[3,4]"\n', 'v\n"[1,2]"\n""\n"[3,4]"', "[1,2]\n\\N\n[3,4]\n"]
+)
+def test_in_one_column_an_empty_line_is_a_null_row(read, content):
+    assert read(content).iloc[:, 0].array.equals(ag.tensor([[1.0, 2], None, [3, 4]]))
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t", " ", ";"])
+def test_a_file_that_is_only_a_matrix(read, delimiter):
+    matrix = np.random.default_rng(0).normal(size=(5, 4)).astype(np.float32)
+    out = io.BytesIO()
+    np.savetxt(out, matrix, delimiter=delimiter)
+    frame = read(out.getvalue(), "matrix.txt")
+    assert frame.columns.tolist() == ["vector"]
+    assert values(frame) == matrix.tolist()
+
+
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("0,1,2\n0.5,1.5,2.5\n", ["0", "1", "2"]),
+        (",0,1\n0,0.5,1.5\n", ["Unnamed: 0", "0", "1"]),
+        ("id,0,1\n0,0.5,1.5\n", ["id", "0", "1"]),
+        ("# x,y\n0.5,1.5\n", ["x", "y"]),
+        ("a,a,a.1\n1,2,3\n", ["a", "a.1", "a.1.1"]),
+        ("name,city\nAnn,Oslo\n", ["name", "city"]),
+        ("doc,0.5,1.5\n", ["column_0", "column_1", "column_2"]),
+    ],
+)
+def test_headers(read, content, names):
+    frame = read(content)
+    assert (frame.columns.tolist(), len(frame)) == (names, 1)
+
+
+def test_a_first_line_that_could_be_either_is_asked_about(read):
+    content = "2019,2020\n0.5,1.5\n"
+    with pytest.raises(ValueError, match="header=True or header=False"):
+        read(content)
+    assert read(content, header=True).columns.tolist() == ["2019", "2020"]
+    assert values(read(content, header=False)) == [[2019, 2020], [0.5, 1.5]]
+
+
+def test_a_null_row_of_a_wide_table_keeps_its_place(read):
+    assert read("x,y\n0.5,1.5\n,\n2.5,3.5\n").x.isna().tolist() == [False, True, False]
+
+
+def test_other_columns_lose_nothing(read):
+    frame = read(
+        "zip;hash;country;big;price\n007;18446744073709551615;NA;9007199254740993;1,234\n100;1;DE;;2,500\n"
+    )
+    assert frame.iloc[0].tolist() == ["007", "18446744073709551615", "NA", 9007199254740993, "1,234"]
+
+
+def test_a_row_longer_than_any_before_it(read):
+    long = "x" * 9_000_000
+    frame = read("title,embedding\n" + 'a,"[1.5, 2]"\n' * 100 + f'{long},"[3, 4]"\n')
+    assert (frame.title.iloc[-1] == long, values(frame, "embedding")[-1]) == (True, [3, 4])
+
+
+def test_wide_vectors(read):
+    matrix = np.random.default_rng(0).normal(size=(3, 16_000)).astype(np.float32)
+    frame = pd.DataFrame({"id": range(3), "embedding": matrix.tolist()})
+    assert values(read(frame.to_csv(index=False)), "embedding") == matrix.tolist()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "empty"),
+        (CLEAN + "4,Water\n", r"row 3 \(line 6, '4,Water'\) has 2 fields, expected 4"),
+        ("id,embedding\n1,0.5,1.5\n2,2.5,3.5\n", r"row 0 .* has 3 fields, expected 2"),
+        (CLEAN[:-8], "row 2 is truncated"),
+        ('id,title\n1,"open\n2,b\n3,c\n', "row 0 opens a quote that never closes"),
+        (CLEAN + CLEAN, r"row 3 is not a vector.*'embedding'"),
+        ('id,embedding\na,failed\nb,"[1.5, 2]"\nc,"[1.5, 2]"\n', r"row 0 is not a vector.*'failed'"),
+        (SAME_TABLE["gzip"][:-12], "damaged or cut short"),
+        (b"id,v\n1,\0\n", "line 2 has a NUL byte"),
+    ],
+)
+def test_refusals(read, content, message):
+    with pytest.raises(ValueError, match=rf"rows\.csv: .*{message}") as refusal:
+        read(content)
+    assert isinstance(refusal.value, ag.ArrowGpuError)

@@ -1,0 +1,95 @@
+"""JSON Lines, by pyarrow's reader and by the careful one."""
+
+import gzip
+import json
+
+import pandas as pd
+import pytest
+
+import arrowgpu as ag
+
+RECORDS = [
+    {"id": 1, "day": "2024-01-02", "embedding": None, "tags": ["a"]},
+    {"id": 2, "day": "2024-03-04", "embedding": [1, 2.5], "tags": []},
+    {"id": 3, "day": "2024-05-06", "embedding": [0.1, -4], "tags": ["b", "c"]},
+]
+
+
+def lines(records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="rows.jsonl", **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return ag.read(tmp_path / name, **options)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        lines(RECORDS),
+        lines(RECORDS).replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+        lines(RECORDS).encode("utf-16"),
+        gzip.compress(lines(RECORDS).encode()),
+        json.dumps(RECORDS, indent=2),
+        json.dumps({"rows": RECORDS}),
+        "\n".join(json.dumps(record, indent=1) for record in RECORDS),
+        lines(RECORDS).replace("[1, 2.5]", '["1", "2.5"]').replace("[0.1, -4]", '["0.1", "-4"]'),
+        lines(RECORDS).replace("[1, 2.5]", '"[1,2.5]"'),
+    ],
+    ids=["clean", "Windows", "UTF-16", "gzip", "array", "wrapped", "indented", "numbers as text", "mixed"],
+)
+def test_the_same_records_however_they_were_saved(read, content):
+    frame = read(content)
+    assert frame.columns.tolist() == list(RECORDS[0])
+    assert frame.embedding.array.equals(ag.tensor([record["embedding"] for record in RECORDS]))
+    assert (frame.id.tolist(), frame.day[0], list(map(list, frame.tags))) == (
+        [1, 2, 3],
+        "2024-01-02",
+        [["a"], [], ["b", "c"]],
+    )
+
+
+def test_dtype_keeps_every_digit(read):
+    assert read(lines(RECORDS), dtype="float64").embedding[2].tolist() == [0.1, -4]
+
+
+def test_lines_that_are_only_vectors(read):
+    assert read("[1.5, 2]\nnull\n[3, 4]\n").vector.array.equals(ag.tensor([[1.5, 2], None, [3, 4]]))
+
+
+def test_sparse_rows_with_many_distinct_indices(read):
+    rows = [{}, None, *({str(at * 50 + step): 0.5 for step in range(50)} for at in range(2000))]
+    frame = read(lines({"terms": row} for row in rows), dim=100_000)
+    assert frame.terms.array.equals(ag.sparse(rows, dim=100_000))
+
+
+def test_other_columns_lose_nothing(read):
+    frame = read(
+        lines([{"hash": 2**64 - 1, "any": 1, "meta": {"a": 1}}, {"hash": 1, "any": "x", "big": 2**53 + 1}])
+    )
+    assert frame["hash"].tolist() == [2**64 - 1, 1]
+    assert (frame["any"].tolist(), frame.meta[0], frame.big[1]) == (["1", "x"], {"a": 1}, 2**53 + 1)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (" \n", "empty"),
+        (lines(RECORDS)[:-20], r"row 2 is not valid JSON.*line 3.*truncated"),
+        (lines(RECORDS) + "7\n", "row 3 is '7', expected a JSON object"),
+        (lines(RECORDS).replace("2.5", "null"), "column 'embedding': row 1 has a null value"),
+        (lines(RECORDS).replace("-4]", '"n/a"]'), r"column 'embedding': row 2 .*'n/a'"),
+        (lines(RECORDS).replace("2.5", "1e50"), r"row 1 holds 1e\+50"),
+        (pd.DataFrame(RECORDS).to_json(), "orient='records'"),
+        (pd.DataFrame(RECORDS).to_json(orient="split"), "orient='records'"),
+    ],
+)
+def test_refusals(read, content, message):
+    with pytest.raises(ValueError, match=message) as refusal:
+        read(content)
+    assert isinstance(refusal.value, ag.ArrowGpuError)
