@@ -66,7 +66,7 @@ def _read(query: Any, cell_shape: Shape | None) -> Queries:
         return Queries(rows, is_batch=len(rows) != 1)
     if is_sparse_row(query):
         return Queries(_from_sparse_rows([query], cell_shape), is_batch=False)
-    if isinstance(query, np.ma.MaskedArray):
+    if isinstance(query, np.ma.MaskedArray) and query.size:
         return _from_masked(query, cell_shape)
     if is_array(query) and not isinstance(query, np.generic):
         return _from_array(view_of(query)[0], cell_shape)
@@ -141,7 +141,7 @@ def _from_frame(frame: Adapter, cell_shape: Shape | None) -> Queries:
     # Polars gives a row as a Series: of numbers, or of lists if the cell has several axes.
     numbers = frame.numbers(0)
     if numbers is not None:
-        return _from_array(numbers, cell_shape)
+        return _read(numbers, cell_shape)
     rows = _densified(frame.vectors(0, fallback_shape=cell_shape or (1,)))
     return Queries(rows, is_batch=True) if frame.is_typed(0) else _one_cell_or_batch(rows, cell_shape)
 

@@ -54,7 +54,7 @@ def kneighbors(frame: Adapter, queries: Any, k: Any, *, on: Any, metric: Any, wh
 
 def _kept_columns(frame: Adapter, columns: Any) -> list[int]:
     if isinstance(columns, list):
-        columns = [name for name in columns if name in frame.names() or not _is_added(name)]
+        columns = [name for name in columns if not _is_added(name) or name in frame.names()]
     return selected_columns(frame, columns, "columns")
 
 

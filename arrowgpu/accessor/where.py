@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.frames.adapter import COMPARISONS, MEMBERSHIPS, Adapter
@@ -101,7 +102,9 @@ def _is_null(value: Any) -> bool:
 
 
 def _plain(value: Any) -> Any:
-    """NumPy's scalars as Python's, which every library accepts."""
+    """NumPy's and Arrow's scalars as Python's, which every library accepts."""
+    if isinstance(value, pa.Scalar):
+        return value.as_py()
     if isinstance(value, np.datetime64):
         return pd.Timestamp(value)
     if isinstance(value, np.timedelta64):

@@ -93,7 +93,7 @@ class Adapter(ABC):
 
     @abstractmethod
     def numbers(self, at: int) -> Array | None:
-        """The values of a column of plain numbers, with NaN for null. None for any other column."""
+        """The values of a column of plain numbers, masked where null. None for any other column."""
 
     @abstractmethod
     def flags(self, at: int) -> Array | None:

@@ -48,7 +48,9 @@ class ArrowAdapter(Adapter):
 
     def numbers(self, at: int) -> np.ndarray | None:
         column = self.column(at)
-        return column.to_numpy(zero_copy_only=False) if arrow_columns.is_number(column.type) else None
+        if not arrow_columns.is_number(column.type):
+            return None
+        return np.ma.array(column.to_numpy(zero_copy_only=False), mask=_to_mask(column.is_null()))
 
     def flags(self, at: int) -> np.ndarray | None:
         column = self.column(at)
@@ -58,9 +60,9 @@ class ArrowAdapter(Adapter):
     def passes(self, at: int, op: str, value: Any) -> np.ndarray:
         column = _computable(self.column(at))
         if op in _KERNELS:
-            passed = pc.call_function(_KERNELS[op], [column, pa.scalar(value)])
+            passed = pc.call_function(_KERNELS[op], [column, _beside(column, [value])[0]])
         else:
-            passed = pc.is_in(column, pa.array(value, None if value else column.type))
+            passed = pc.is_in(column, _beside(column, value))
             passed = passed if op == "in" else pc.invert(passed)
         return _to_mask(pc.and_not(passed, column.is_null(nan_is_null=True)))
 
@@ -94,6 +96,12 @@ class ArrowAdapter(Adapter):
         return arrow_columns.with_pandas_dtypes(
             data, {names[at]: dtype for at, (_, dtype) in columns.items()}
         )
+
+
+def _beside(column: pa.Array | pa.ChunkedArray, values: list[Any]) -> pa.Array:
+    """`values` to compare with `column`. 0.1 means the float32 nearest to it, where that is the type."""
+    array = pa.array(values, None if values else column.type)
+    return array.cast(column.type) if pa.types.is_floating(column.type) and array.type == "double" else array
 
 
 def _to_mask(flags: pa.Array | pa.ChunkedArray) -> np.ndarray:

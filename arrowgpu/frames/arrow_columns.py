@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from arrowgpu.errors import InvalidTypeError
+from arrowgpu.errors import InvalidTypeError, about
 from arrowgpu.extensions.arrow_lists import is_list
 from arrowgpu.extensions.dense_input import as_dense
 from arrowgpu.extensions.spark_vectors import is_spark_vector
@@ -47,7 +47,8 @@ def read(column: pa.Array | pa.ChunkedArray, field: pa.Field | None, fallback_sh
     if is_number(column.type) or pa.types.is_boolean(column.type) or pa.types.is_temporal(column.type):
         raise not_vectors(column.type)
     if is_sparse_layout(column.type) and not _is_all_dense_spark(column):
-        return sparse_from_arrow(column, borrowed=True)
+        with about("read as by ag.sparse"):
+            return sparse_from_arrow(column, borrowed=True)
     return as_dense(column, field=field, fallback_shape=fallback_shape)
 
 

@@ -3,6 +3,8 @@
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
+from pandas.api.types import is_hashable
+
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, UnknownColumnError
 from arrowgpu.frames.adapter import Adapter
 
@@ -12,7 +14,7 @@ _NAMES_SHOWN = 20
 
 def columns_named(frame: Adapter, name: Any, argument: str) -> list[int]:
     """The position of each column called `name`, which the caller gave as `argument`."""
-    if not isinstance(name, Hashable):
+    if not is_hashable(name):
         raise InvalidTypeError(f"{argument} takes a column's name, not a {type(name).__name__}")
     names = frame.names()
     found = [at for at, candidate in enumerate(names) if _same_name(candidate, name)]

@@ -18,7 +18,8 @@ from arrowgpu.frames import cudf_buffers, cudf_dense, cudf_limits, cudf_sparse
 from arrowgpu.frames.adapter import COMPARISONS, Adapter, Shape, Vectors, as_array
 from arrowgpu.frames.arrow_columns import holds_vectors
 from arrowgpu.frames.cudf_buffers import Window
-from arrowgpu.frames.pandas_adapter import check_comparable
+from arrowgpu.frames.pandas_adapter import comparable
+from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 
 
@@ -69,17 +70,25 @@ class CudfAdapter(Adapter):
             self._already_read[at] = rows
         return rows
 
-    def numbers(self, at: int) -> cupy.ndarray | None:
-        return self._filled(at, np.nan) if self._kind(at) in ("i", "u", "f") else None
+    def numbers(self, at: int) -> Array | None:
+        if self._kind(at) not in ("i", "u", "f"):
+            return None
+        window = self._window(at)
+        valid = window.valid()
+        return window.values() if valid is None else np.ma.array(window.values().get(), mask=~valid)
 
     def flags(self, at: int) -> cupy.ndarray | None:
-        return self._filled(at, False) if self._kind(at) == "b" else None
+        if self._kind(at) != "b":
+            return None
+        window = self._window(at)
+        valid = window.valid()
+        return window.values() if valid is None else cupy.where(cupy.asarray(valid), window.values(), False)
 
     def passes(self, at: int, op: str, value: Any) -> cupy.ndarray:
         column = cudf.Series._from_column(self._columns[at])
-        check_comparable(column.dtype, value)
+        value = comparable(column.dtype, value)
         passed = COMPARISONS[op](column, value) if op in COMPARISONS else column.isin(value)
-        mask = CudfAdapter(passed, is_series=True)._filled(0, False)
+        mask: cupy.ndarray = CudfAdapter(passed, is_series=True).flags(0)
         mask = ~mask if op == "not in" else mask
         window = self._window(at)
         valid = window.valid()
@@ -154,11 +163,6 @@ class CudfAdapter(Adapter):
     def _window(self, at: int) -> Window:
         cudf_buffers.wait_for_cudf()
         return Window.of(self._columns[at].plc_column)
-
-    def _filled(self, at: int, filler: Any) -> cupy.ndarray:
-        window = self._window(at)
-        valid = window.valid()
-        return window.values() if valid is None else cupy.where(cupy.asarray(valid), window.values(), filler)
 
     def _kind(self, at: int) -> str | None:
         return getattr(self._columns[at].dtype, "kind", None)

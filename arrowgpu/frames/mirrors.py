@@ -20,7 +20,7 @@ def mirrored(rows: Dense, device: str) -> Dense:
     original = original_of(rows)
     if original is not rows:
         placement.resident(original, device)
-        return rows
+        return Dense(rows.values, rows.valid, frozen=True)
     original = rows.copy()
     placement.resident(original, device)
     # The table refers to the original and Arrow to this view, so the view's end is the column's.

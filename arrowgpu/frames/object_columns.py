@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from arrowgpu.errors import about
 from arrowgpu.extensions.dense_input import as_dense
 from arrowgpu.extensions.sparse_rows import is_sparse_row
 from arrowgpu.extensions.sparse_sources import as_sparse
@@ -35,7 +36,8 @@ def is_blank(cells: np.ndarray) -> bool:
 def read(cells: np.ndarray, fallback_shape: Shape | None) -> Vectors:
     first = _first_cells(cells)
     if first and is_sparse_row(first[0]) and not _is_all_dense_spark(cells, first[0]):
-        return as_sparse(cells)
+        with about("read as by ag.sparse"):
+            return as_sparse(cells)
     return as_dense(cells, fallback_shape=fallback_shape)
 
 

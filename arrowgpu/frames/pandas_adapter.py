@@ -72,7 +72,10 @@ class PandasAdapter(Adapter):
     def numbers(self, at: int) -> np.ndarray | None:
         array = self._arrays[at]
         if array.dtype.kind in "iuf":
-            return array if isinstance(array, np.ndarray) else array.to_numpy(np.float64, na_value=np.nan)
+            is_numpy = isinstance(array, np.ndarray)
+            return (
+                array if is_numpy else np.ma.array(array.to_numpy(np.float64, na_value=0), mask=array.isna())
+            )
         # A row of a frame whose columns differ in type.
         is_numbers = _is_objects(array) and infer_dtype(array) in (
             "floating",
@@ -86,7 +89,7 @@ class PandasAdapter(Adapter):
 
     def passes(self, at: int, op: str, value: Any) -> np.ndarray:
         column = self.data if self.is_series else self.data.iloc[:, at]
-        check_comparable(column.dtype, value)
+        value = comparable(column.dtype, value)
         passed = COMPARISONS[op](column, value) if op in COMPARISONS else column.isin(value)
         mask = passed.to_numpy(bool, na_value=False)
         # Arrow's and the nullable floats can hold a NaN that is not null.
@@ -107,8 +110,9 @@ class PandasAdapter(Adapter):
             # Dropping columns first spares gathering them, but before pandas 3 it copies those that stay.
             frame = frame.iloc[:, list(columns)] if _IS_PANDAS_3 else self._shared(columns)
         hits = frame.take(positions)
+        lower_levels = ("",) * (hits.columns.nlevels - 1)
         for name, values in added.items():
-            hits.insert(len(hits.columns), name, values)
+            hits.insert(len(hits.columns), (name, *lower_levels) if lower_levels else name, values)
         return hits
 
     def without(self, columns: Collection[int]) -> Any:
@@ -162,13 +166,16 @@ def flags_of(array: Any) -> np.ndarray | None:
     return np.where(present, array, False).astype(bool)
 
 
-def check_comparable(dtype: Any, value: Any) -> None:
-    """pandas and cuDF find numbers unequal to text, where the other libraries report the mistake."""
-    for member in value if isinstance(value, list) else [value]:
-        if isinstance(member, str) and is_numeric_dtype(dtype):
-            raise TypeError("text is not a number")
-        if isinstance(member, Number) and isinstance(dtype, pd.StringDtype):
-            raise TypeError("a number is not text")
+def comparable(dtype: Any, value: Any) -> Any:
+    """A value, or a list of them, that pandas and cuDF will compare as the other libraries do."""
+    if isinstance(value, list):
+        return [comparable(dtype, member) for member in value]
+    if isinstance(value, str) and is_numeric_dtype(dtype):
+        raise TypeError("text is not a number")
+    if isinstance(value, Number) and isinstance(dtype, pd.StringDtype):
+        raise TypeError("a number is not text")
+    is_float32 = dtype.kind == "f" and getattr(dtype, "itemsize", None) == 4
+    return float(np.float32(value)) if is_float32 and isinstance(value, float) else value
 
 
 @lru_cache(maxsize=64)

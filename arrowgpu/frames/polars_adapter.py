@@ -39,14 +39,16 @@ class PolarsAdapter(Adapter):
 
     def numbers(self, at: int) -> np.ndarray | None:
         column = self.column(at)
-        return column.to_numpy() if column.dtype.is_integer() or column.dtype.is_float() else None
+        is_numbers = column.dtype.is_integer() or column.dtype.is_float()
+        return np.ma.array(column.to_numpy(), mask=column.is_null().to_numpy()) if is_numbers else None
 
     def flags(self, at: int) -> np.ndarray | None:
         column = self.column(at)
         return _to_mask(column.cast(pl.Boolean)) if column.dtype in (pl.Boolean, pl.Null) else None
 
     def passes(self, at: int, op: str, value: Any) -> np.ndarray:
-        column = self.column(at)
+        # Polars would read a name such as "^x$" or "*" as a pattern.
+        column = self.column(at).alias("tested")
         if column.dtype.is_float():
             # Polars orders NaN above every number.
             column = column.fill_nan(None)
@@ -56,16 +58,17 @@ class PolarsAdapter(Adapter):
                 test = COMPARISONS[op](pl.first(), pl.lit(value))
                 return _to_mask(column.to_frame().select(test).to_series())
             members = pl.Series(value, dtype=None if value else column.dtype, strict=False)
-            if members.dtype.is_numeric() and members.dtype.is_float() != column.dtype.is_float():
-                column, members = column.cast(pl.Float64), members.cast(pl.Float64)
+            if members.dtype.is_numeric() and column.dtype.is_float():
+                members = members.cast(column.dtype)
+            elif members.dtype.is_float() and column.dtype.is_integer():
+                column = column.cast(pl.Float64)
             found = column.is_in(members.implode())
             return _to_mask(found if op == "in" else ~found)
         except pl.exceptions.PolarsError as error:
             raise TypeError(str(error).partition("\n")[0]) from error
 
     def take(self, positions: np.ndarray, columns: Sequence[int], added: Mapping[str, np.ndarray]) -> Any:
-        wanted = pl.Series(positions).cast(pl.get_index_type())
-        taken = [self.column(at).gather(wanted) for at in columns]
+        taken = pl.DataFrame([self.column(at) for at in columns])[positions].get_columns() if columns else []
         return pl.DataFrame(taken + [pl.Series(name, values) for name, values in added.items()])
 
     def without(self, columns: Collection[int]) -> Any:

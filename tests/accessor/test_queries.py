@@ -97,6 +97,12 @@ def test_a_series_of_numbers_is_one_query(library, backend):
     assert (hits.index.tolist(), "_query" in hits) == ([17], False)
 
 
+def test_a_null_among_a_series_of_numbers_is_refused(library):
+    query = library.scalars(pd.array([1, None], "Int64") if library.has_index else [1, None])
+    with pytest.raises(ValueError, match=r"query: .*null value inside"):
+        frame_of(np.eye(2)).gpuvec.search(query)
+
+
 @pytest.mark.parametrize(
     ("query", "is_batch"),
     [

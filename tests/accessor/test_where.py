@@ -13,6 +13,7 @@ COLUMNS = {
     "id": np.arange(5),
     "year": [2019, 2020, None, 2021, 2022],
     "score": np.array([0.5, np.nan, 1.5, 2.0, 3.5]),
+    "share": np.float32([0.1, 0.2, 0.3, 0.4, 0.5]),
     "lang": ["en", "fr", "en", None, "de"],
     "open": [True, False, True, False, False],
     "when": np.array(
@@ -86,6 +87,9 @@ TRIPLES = [
     ([("score", ">", 1)], [2, 3, 4]),
     ([("score", "!=", 2)], [0, 2, 4]),
     ([("score", "not in", [2, None])], [0, 2, 4]),
+    ([("share", "<=", 0.2)], [0, 1]),
+    ([("share", "in", [0.1, 0.3])], [0, 2]),
+    ([("id", ">", pa.scalar(3))], [4]),
     ([("lang", "==", "en")], [0, 2]),
     ([("lang", "!=", "en")], [1, 4]),
     ([("lang", "<", "f")], [0, 2, 4]),
@@ -100,7 +104,7 @@ TRIPLES = [
 ]
 
 
-@pytest.mark.parametrize(("where", "expected"), TRIPLES, ids=[str(where) for where, _ in TRIPLES])
+@pytest.mark.parametrize(("where", "expected"), TRIPLES, ids=range(len(TRIPLES)))
 def test_triples_mean_the_same_in_every_library(library, where, expected):
     assert passing(library, where) == expected
 

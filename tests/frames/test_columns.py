@@ -60,6 +60,12 @@ def test_a_polars_column_of_objects():
     assert ag.to_pandas(frame).cells.gpuvec.to_numpy().tolist() == EYE.tolist()
 
 
+def test_a_name_is_never_a_pattern(library):
+    frame = library.frame({"^e.*$": [7, 8, 9], "*": [1, 2, 3], "embedding": EYE})
+    hits = ag.gpuvec(frame).search([0, 0, 1], k=1, where=("^e.*$", "<", 9), columns=["*", "^e.*$"])
+    assert (library.names(hits), len(hits)) == (["*", "^e.*$", "_distance"], 1)
+
+
 def test_names_need_not_be_strings():
     frame = pd.DataFrame({0: ag.tensor(EYE), 1: [7, 8, 9], (2, "x"): ag.tensor(EYE[::-1])})
     hits = frame.gpuvec.search([0, 0, 1], on=0, columns=1, where=(1, ">", 7))

@@ -31,6 +31,14 @@ def test_a_mirrored_column_and_its_slices_keep_copies(valid, through_polars):
         np.testing.assert_array_equal(rows.values, ROWS[part])
 
 
+def test_mirroring_again_copies_nothing():
+    first = mirrored_array()
+    second = arrow_columns.write(mirrors.mirrored(arrow_columns.read(first, None, None), "cpu"))
+    assert second.buffers()[-1].address == first.buffers()[-1].address
+    del first
+    assert found_in(second).keeps_copies
+
+
 def test_the_same_memory_read_another_way_is_not_mistaken_for_it():
     flat = mirrored_array().storage.values
     with_a_null = pa.FixedSizeListArray.from_arrays(flat, 4, mask=pa.array(np.arange(20) == 3))
