@@ -5,10 +5,12 @@ import numpy as np
 
 from arrowgpu.backends.cuda.card import Card
 from arrowgpu.backends.cuda.codes import METRIC_CODES
+from arrowgpu.backends.cuda.idle import Idle
 from arrowgpu.backends.cuda.launch import blocks_for, kernel, variant
-from arrowgpu.backends.cuda.memory import scratch, zeroed_scratch
+from arrowgpu.backends.cuda.memory import scratch
 from arrowgpu.backends.cuda.ranking import plan_ranking
-from arrowgpu.backends.cuda.usable import device_rows, note_all_usable
+from arrowgpu.backends.cuda.transfer import first_int32
+from arrowgpu.backends.cuda.usable import device_rows, note_all_usable, usability_is_known
 from arrowgpu.backends.protocol import Eligible, Neighbours
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
@@ -20,6 +22,7 @@ _LISTED_BYTES = 12
 _FIRST_RANGE = 4096
 _RANGE_GROWTH = 256
 _USUAL_RANGE = 32768
+_NO_QUERIES = np.empty(0, np.int64)
 
 
 class DirectSearch:
@@ -28,79 +31,107 @@ class DirectSearch:
     def __init__(
         self, card: Card, rows: Dense, k: int, metric: Metric, eligible: Eligible, work_bytes: int
     ) -> None:
-        self._card, self._rows, self._k, self._metric, self._work_bytes = card, rows, k, metric, work_bytes
-        self._matrix = device_rows(rows).matrix
-        self._count, self._eligible = eligible.size, eligible.positions
-        self._sees_every_row = eligible.allowed is None
-        listed = _LISTED_BYTES * min(eligible.size, _USUAL_RANGE)
-        self.bytes_per_query = listed + 8 * rows.width + plan_ranking(card, k, 1).spill_bytes
+        self._card, self._rows, self._k, self._metric = card, rows, k, metric
+        self._eligible, self._work_bytes = eligible, work_bytes
+        self._fixed_bytes = 8 * rows.width + plan_ranking(card, k, 1).spill_bytes
+        self.bytes_per_query = self._fixed_bytes + _LISTED_BYTES * min(eligible.size, _USUAL_RANGE)
 
     def run(self, queries: cupy.ndarray, found: Neighbours) -> np.ndarray:
         """Fill `found`. Every line is exact, so no query is returned to be run again."""
-        count, width = queries.shape
-        metric = METRIC_CODES[self._metric]
-        exact, limits = scratch((count, width), np.float64), scratch(count, np.float64)
-        listed_counts, hit_counts, limit_positions = (scratch(count, np.int32) for _ in range(3))
-        kernel(variant("widen_queries.cu", queries.dtype))(
-            blocks_for(count, 4),
-            128,
-            queries=queries,
-            exact=exact,
-            limits=limits,
-            limit_positions=limit_positions,
-            listed_counts=listed_counts,
-            hit_counts=hit_counts,
-            width=width,
-            count=count,
-            metric=metric,
-        )
-
+        rows, eligible, count = self._rows, self._eligible, len(queries)
         # A list has room for every row of a range, so that no order of the rows can overflow it.
-        plan = plan_ranking(self._card, self._k, count)
-        affordable = (self._work_bytes // count - 8 * width - plan.spill_bytes) // _LISTED_BYTES
-        longest = min(self._count, max(_TILE_ROWS, affordable))
+        affordable = (self._work_bytes // count - self._fixed_bytes) // _LISTED_BYTES
+        longest = min(1 << (eligible.size - 1).bit_length(), max(_TILE_ROWS, affordable))
+        idle, key = (
+            rows.derived("idle", rows.device, Idle),
+            Idle.key(self._k, self._metric, count, queries.dtype, longest),
+        )
+        pipeline = idle.take(key) or _Pipeline(
+            self._card, device_rows(rows).matrix, self._k, self._metric, queries, longest
+        )
+        pipeline.run(queries, eligible, found)
+        learning = eligible.allowed is None and not usability_is_known(rows, self._metric)
+        if learning and not first_int32(pipeline.saw_unusable):
+            note_all_usable(rows, self._metric)
+        idle.keep(key, pipeline, count * (self._fixed_bytes + _LISTED_BYTES * longest))
+        return _NO_QUERIES
+
+
+class _Pipeline:
+    """Working memory and packed launches for a number of queries of one value type."""
+
+    def __init__(
+        self, card: Card, matrix: cupy.ndarray, k: int, metric: Metric, queries: cupy.ndarray, longest: int
+    ):
+        count, width = queries.shape
+        self._first_range, self._longest = max(_FIRST_RANGE, k), longest
+        self.saw_unusable = scratch(1, np.int32)
+        exact = scratch((count, width), np.float64)
+        progress = {
+            "limits": scratch(count, np.float64),
+            "limit_positions": scratch(count, np.int32),
+            "listed_counts": scratch(count, np.int32),
+        }
         lists = {
             "listed_distances": scratch(count * longest, np.float64),
             "listed_positions": scratch(count * longest, np.int32),
-            "listed_counts": listed_counts,
-            "limits": limits,
-            "limit_positions": limit_positions,
         }
-        spill, saw_unusable = plan.spill(count), zeroed_scratch(1, np.int32)
+        hit_counts, code = scratch(count, np.int32), METRIC_CODES[metric]
+        self._widen = kernel(variant("widen_queries.cu", queries.dtype)).bind(
+            blocks_for(count, 4),
+            128,
+            queries=None,
+            exact=exact,
+            hit_counts=hit_counts,
+            saw_unusable=self.saw_unusable,
+            width=width,
+            count=count,
+            metric=code,
+            **progress,
+        )
         few = count <= FEW_QUERIES
-        compare = kernel(variant("direct.cu", self._rows.dtype), "direct_few" if few else "direct_many")
+        self._blocks_per_tile = count if few else blocks_for(count, TILE_QUERIES)
+        self._compare = kernel(
+            variant("direct.cu", matrix.dtype), "direct_few" if few else "direct_many"
+        ).bind(
+            0,
+            128 if few else 256,
+            rows=matrix,
+            eligible=None,
+            queries=exact,
+            saw_unusable=self.saw_unusable,
+            width=width,
+            first=0,
+            count=0,
+            query_count=count,
+            metric=code,
+            **progress,
+            **lists,
+        )
+        plan = plan_ranking(card, k, count)
+        self._merge = kernel(variant("merge_listed.cu")).bind(
+            count,
+            plan.threads,
+            plan.shared_bytes,
+            hit_counts=hit_counts,
+            spill=plan.spill(count),
+            distances=None,
+            positions=None,
+            first=0,
+            capacity=0,
+            k=k,
+            room=plan.room,
+            **progress,
+            **lists,
+        )
+
+    def run(self, queries: cupy.ndarray, eligible: Eligible, found: Neighbours) -> None:
+        self._widen(queries=queries)
         first = 0
-        while first < self._count:
+        while first < eligible.size:
             # The first range, in which every row is listed, is short; its k-th then thins out the next.
-            length = min(self._count - first, longest, max(_FIRST_RANGE, self._k, first * _RANGE_GROWTH))
-            compare(
-                blocks_for(length, _TILE_ROWS) * (count if few else blocks_for(count, TILE_QUERIES)),
-                128 if few else 256,
-                rows=self._matrix,
-                eligible=self._eligible,
-                queries=exact,
-                saw_unusable=saw_unusable,
-                width=width,
-                first=first,
-                count=length,
-                query_count=count,
-                metric=metric,
-                **lists,
-            )
-            kernel(variant("merge_listed.cu"))(
-                count,
-                plan.threads,
-                plan.shared_bytes,
-                hit_counts=hit_counts,
-                spill=spill,
-                distances=found.distances,
-                positions=found.positions,
-                capacity=length,
-                k=self._k,
-                room=plan.room,
-                **lists,
-            )
+            length = min(eligible.size - first, self._longest, max(self._first_range, first * _RANGE_GROWTH))
+            blocks = blocks_for(length, _TILE_ROWS) * self._blocks_per_tile
+            self._compare(blocks, eligible=eligible.positions, first=first, count=length)
+            self._merge(distances=found.distances, positions=found.positions, first=first, capacity=length)
             first += length
-        if not saw_unusable.item() and self._sees_every_row:
-            note_all_usable(self._rows, self._metric)
-        return np.empty(0, np.int64)

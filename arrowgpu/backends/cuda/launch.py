@@ -105,7 +105,7 @@ class Kernel:
 class Launch:
     """A kernel with its arguments packed, to be queued any number of times by one thread at once."""
 
-    __slots__ = ("_arguments", "_bytes", "_call", "_kernel")
+    __slots__ = ("_arguments", "_bytes", "_call", "_grid", "_kernel")
 
     def __init__(
         self, kernel: Kernel, grid: tuple[int, ...], threads: int, shared: int, arguments: dict[str, Any]
@@ -113,14 +113,14 @@ class Launch:
         # The arguments are held so that their memory is.
         self._kernel, self._arguments = kernel, arguments
         self._bytes = bytearray(kernel.struct_type.itemsize)
-        self._call = grid, (threads,), (np.frombuffer(self._bytes, kernel.struct_type),), shared
+        self._grid, self._call = grid, ((threads,), (np.frombuffer(self._bytes, kernel.struct_type),), shared)
         self._pack(arguments)
 
-    def __call__(self, **changes: Any) -> None:
+    def __call__(self, blocks: int | None = None, /, **changes: Any) -> None:
         """Queue it on CuPy's current stream. `changes` replace arguments, and are not held."""
         if changes:
             self._pack(changes)
-        self._kernel.function(*self._call)
+        self._kernel.function(self._grid if blocks is None else (blocks,), *self._call)
 
     def _pack(self, arguments: dict[str, Any]) -> None:
         fields, device = self._kernel.fields, self._kernel.device

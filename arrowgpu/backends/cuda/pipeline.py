@@ -13,6 +13,7 @@ from arrowgpu.backends.cuda.memory import scratch
 from arrowgpu.backends.cuda.ranking import plan_ranking
 from arrowgpu.backends.cuda.scan import plan_scan
 from arrowgpu.backends.cuda.screen import Screen
+from arrowgpu.backends.cuda.transfer import read_into
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.metrics import Metric
 
@@ -117,7 +118,7 @@ class Pipeline:
             return np.arange(len(queries))
         self.collect(live=live)
         self._rerank(distances=found.distances, positions=found.positions)
-        return (self.states.get(out=self._states_on_host) == DEFERRED).nonzero()[0]
+        return (read_into(self._states_on_host, self.states) == DEFERRED).nonzero()[0]
 
     def _bind_rerank(
         self, settings: Settings, screen: Screen, matrix: cupy.ndarray, exact: cupy.ndarray

@@ -1,14 +1,13 @@
 """A column's screening copy: centred, scaled, rounded to int8 or float16, and laid out for the scan."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from math import frexp, ldexp
-from typing import Any
 
 import cupy
 import numpy as np
 
 from arrowgpu.backends.cuda.codes import LINE_BYTES, METRIC_CODES, SLAB_BYTES, TILE
+from arrowgpu.backends.cuda.idle import Idle
 from arrowgpu.backends.cuda.launch import blocks_for, kernel, variant
 from arrowgpu.backends.cuda.memory import scratch, zeroed_scratch
 from arrowgpu.backends.cuda.usable import device_rows, note_all_usable, settled
@@ -39,8 +38,7 @@ class Screen:
     biases: cupy.ndarray
     positions: cupy.ndarray
     live: cupy.ndarray
-    idle: dict[Hashable, Any]
-    """The last small search's working memory and packed launches, for the next one like it."""
+    idle: Idle
 
     @property
     def nbytes(self) -> int:
@@ -122,4 +120,4 @@ def _build(rows: Dense, metric: Metric, half: bool) -> Screen | None:
         **arrays,
     )
     sample_tiles = tiles if stride == 1 else count // stride // TILE
-    return Screen(half, slabs, tiles, sample_tiles, stride, gain, settled(centre), idle={}, **arrays)
+    return Screen(half, slabs, tiles, sample_tiles, stride, gain, settled(centre), idle=Idle(), **arrays)

@@ -6,9 +6,9 @@ from math import exp, lgamma, log, log1p, sqrt
 import cupy
 import numpy as np
 
-from arrowgpu import options
 from arrowgpu.backends.cuda.card import Card
 from arrowgpu.backends.cuda.codes import LINE_BYTES, TILE
+from arrowgpu.backends.cuda.idle import Idle
 from arrowgpu.backends.cuda.launch import kernel, variant
 from arrowgpu.backends.cuda.memory import scratch
 from arrowgpu.backends.cuda.pipeline import Pipeline, Settings
@@ -21,7 +21,6 @@ from arrowgpu.metrics import Metric
 _RISK = 1e-5
 _FEWEST_CANDIDATES = 8192
 _CANDIDATES_PER_EXPECTED = 12
-_MOST_IDLE_BYTES = 32 << 20
 
 
 class ScreenedSearch:
@@ -53,13 +52,10 @@ class ScreenedSearch:
 
     def run(self, queries: cupy.ndarray, found: Neighbours) -> np.ndarray:
         """Fill `found`, and return the queries whose lines are not proven and must be run another way."""
-        idle, key = self._screen.idle, (self._settings, len(queries), queries.dtype)
-        # Taken out while it runs, so that no two threads share one.
-        pipeline = idle.pop(key, None) or self.pipeline(queries)
+        idle, key = self._screen.idle, Idle.key(self._settings, len(queries), queries.dtype)
+        pipeline = idle.take(key) or self.pipeline(queries)
         deferred = pipeline.run(queries, self._live, found)
-        if len(queries) * self.bytes_per_query <= _MOST_IDLE_BYTES and options.memory_limit() is None:
-            idle.clear()
-            idle[key] = pipeline
+        idle.keep(key, pipeline, len(queries) * self.bytes_per_query)
         return deferred
 
 

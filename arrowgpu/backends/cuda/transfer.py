@@ -39,8 +39,25 @@ def upload(array: np.ndarray, device: str) -> cupy.ndarray:
 def download(array: cupy.ndarray) -> np.ndarray:
     target = aligned_empty(array.shape, array.dtype)
     with on_device_of(array):
-        array.get(out=target)
+        if array._c_contiguous:
+            read_into(target, array)
+        else:
+            array.get(out=target)
     return target
+
+
+def read_into(target: np.ndarray, array: cupy.ndarray) -> np.ndarray:
+    """Fill `target` from the start of a contiguous array on the current device. Leaner than `get`."""
+    if target.size:
+        stream = cupy.cuda.get_current_stream().ptr
+        address = target.ctypes.data
+        runtime.memcpyAsync(address, array.data.ptr, target.nbytes, runtime.memcpyDeviceToHost, stream)
+        runtime.streamSynchronize(stream)
+    return target
+
+
+def first_int32(array: cupy.ndarray) -> int:
+    return int(read_into(np.empty(1, np.int32), array)[0])
 
 
 def across(array: cupy.ndarray, device: str) -> cupy.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 from arrowgpu.backends.cuda import transfer
 from arrowgpu.backends.cuda.codes import METRIC_CODES
 from arrowgpu.backends.cuda.launch import blocks_for, kernel, variant
-from arrowgpu.backends.cuda.memory import scratch, zeroed_scratch
+from arrowgpu.backends.cuda.memory import scratch
 from arrowgpu.backends.protocol import Eligible
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
@@ -43,20 +43,21 @@ def eligible(rows: Dense, allowed: cupy.ndarray | None) -> Eligible:
     allowed = None if allowed is None else contiguous(allowed)
 
     def find() -> cupy.ndarray:
-        positions, size = scratch(len(rows), np.int32), zeroed_scratch(1, np.int32)
+        # The count is the first item.
+        listed = scratch(1 + len(rows), np.int32)
+        listed.data.memset_async(0, 4, cupy.cuda.get_current_stream())
+        valid = None if rows.valid is None else device_rows(rows).valid
         kernel(variant("list_eligible.cu"))(
-            blocks_for(len(rows), 1024),
-            1024,
-            allowed=allowed,
-            valid=device_rows(rows).valid,
-            positions=positions,
-            size=size,
-            count=len(rows),
+            blocks_for(len(rows), 1024), 1024, allowed=allowed, valid=valid, listed=listed, count=len(rows)
         )
-        return positions[: size.item()]
+        return listed[1 : 1 + transfer.first_int32(listed)]
 
     positions = rows.derived("present", rows.device, find) if allowed is None else find()
     return Eligible(len(positions), positions, allowed)
+
+
+def usability_is_known(rows: Dense, metric: Metric) -> bool:
+    return rows.already_derived(_key(metric)) is not None
 
 
 def note_all_usable(rows: Dense, metric: Metric) -> None:

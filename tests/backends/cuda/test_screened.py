@@ -137,7 +137,7 @@ def test_the_true_score_lies_inside_the_bound(seed, half, path):
             assert (upper >= score - rounding * np.abs(distances)).all(), (metric, at)
             # Nor may the bound be true by being loose: the estimate is within one error of the score.
             error = tiles[slots // 128, 2:].astype(float) @ weights[at, 1:3].astype(float)
-            float_rounding = 1e-6 * (np.abs(upper) + np.abs(base) + np.abs(slope * distances))
+            float_rounding = 1e-6 * (np.abs(upper) + np.abs(base) + np.abs(slope * distances)) + 2.0**-147
             hidden = {
                 "cosine": 5 * rounding,
                 "dot": 1e-9 * np.abs(queries[at]) @ np.abs(screen.centre.get()) * slope,

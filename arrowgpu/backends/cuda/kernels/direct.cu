@@ -29,16 +29,18 @@ __device__ __noinline__ bool all_finite(const Value* row, long long width) {
   return true;
 }
 
-__device__ inline void list_if_near(const DirectArgs& a, int query, int position, Sums sums) {
+__device__ inline void list_if_near(const DirectArgs& a, int query, int in_range, int position, Sums sums) {
   // NaN and inf always reach the sums, so a row needs a second look only when they are not finite.
   const bool usable = a.metric == COSINE ? has_direction(sums.row_squared)
                                          : isfinite(sums.total) || all_finite(a.rows + position * a.width, a.width);
   if (!usable) *a.saw_unusable = 1;
   const double distance = to_distance(sums, a.metric);
-  const double limit = a.limits[query];
-  if (!usable || distance > limit || (distance == limit && position > a.limit_positions[query])) return;
-  const long long place = (long long)query * a.count + atomicAdd(a.listed_counts + query, 1);
-  a.listed_distances[place] = distance;
+  const double limit = __ldg(a.limits + query);
+  const bool near = usable && !(distance > limit) && !(distance == limit && position > a.limit_positions[query]);
+  // Nearly all of the first range is listed, so there each row has its own place.
+  if (a.first && !near) return;
+  const long long place = (long long)query * a.count + (a.first ? atomicAdd(a.listed_counts + query, 1) : in_range);
+  a.listed_distances[place] = near ? distance : NAN_D;
   a.listed_positions[place] = position;
 }
 
@@ -47,7 +49,7 @@ extern "C" __global__ void __launch_bounds__(128, 6) direct_few(const DirectArgs
   const int query = blockIdx.x % a.query_count, in_range = blockIdx.x / a.query_count * blockDim.x + threadIdx.x;
   if (in_range >= a.count) return;
   const int position = position_of(a, in_range);
-  list_if_near(a, query, position, row_sums(a.rows + position * a.width, a.queries + query * a.width, a.width, a.metric));
+  list_if_near(a, query, in_range, position, row_sums(a.rows + position * a.width, a.queries + query * a.width, a.width, a.metric));
 }
 
 constexpr int TILE_ROWS = 128, TILE_QUERIES = 64, DEPTH = 16, THREADS = 256;
@@ -88,18 +90,24 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) direct_many(const Direc
   double totals[MY_ROWS][MY_QUERIES] = {}, squared = 0;
   const int depth = threadIdx.x % DEPTH, first_line = threadIdx.x / DEPTH;
   constexpr int LINES_AT_ONCE = THREADS / DEPTH;
-  for (long long start = 0; start < a.width; start += DEPTH) {
-    // Zeros past the last dimension leave every sum as it is.
-    const bool inside = start + depth < a.width;
-    const long long column = inside ? start + depth : 0;
-    Value loaded_rows[TILE_ROWS / LINES_AT_ONCE];
-    double loaded_queries[TILE_QUERIES / LINES_AT_ONCE];
+  // The next panel's values are on their way to these registers while this one is added up.
+  Value loaded_rows[TILE_ROWS / LINES_AT_ONCE];
+  double loaded_queries[TILE_QUERIES / LINES_AT_ONCE];
+  const auto load = [&](long long start) {
+    const long long column = min(start + depth, a.width - 1);
 #pragma unroll
     for (int i = 0; i < TILE_ROWS / LINES_AT_ONCE; ++i)
       loaded_rows[i] = a.rows[positions[first_line + i * LINES_AT_ONCE] * a.width + column];
 #pragma unroll
-    for (int i = 0; i < TILE_QUERIES / LINES_AT_ONCE; ++i)
-      loaded_queries[i] = a.queries[min(first_query + first_line + i * LINES_AT_ONCE, a.query_count - 1) * a.width + column];
+    for (int i = 0; i < TILE_QUERIES / LINES_AT_ONCE; ++i) {
+      const int query = min(first_query + first_line + i * LINES_AT_ONCE, a.query_count - 1);
+      loaded_queries[i] = a.queries[query * a.width + column];
+    }
+  };
+  load(0);
+  for (long long start = 0; start < a.width; start += DEPTH) {
+    // Zeros past the last dimension leave every sum as it is.
+    const bool inside = start + depth < a.width;
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < TILE_ROWS / LINES_AT_ONCE; ++i)
@@ -108,6 +116,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) direct_many(const Direc
     for (int i = 0; i < TILE_QUERIES / LINES_AT_ONCE; ++i)
       panel[depth][TILE_ROWS + first_line + i * LINES_AT_ONCE] = inside ? loaded_queries[i] : 0;
     __syncthreads();
+    load(start + DEPTH);
 
     if (a.metric == COSINE && threadIdx.x < TILE_ROWS + TILE_QUERIES)
       for (int d = 0; d < DEPTH; ++d) squared = fma(panel[d][threadIdx.x], panel[d][threadIdx.x], squared);
@@ -131,7 +140,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) direct_many(const Direc
     for (int j = 0; j < MY_QUERIES; ++j) {
       if (first_row + my_row(i) >= a.count || first_query + my_query(j) >= a.query_count) continue;
       const Sums sums = {mine[j * THREADS], squared_lengths[my_row(i)], squared_lengths[TILE_ROWS + my_query(j)]};
-      list_if_near(a, first_query + my_query(j), positions[my_row(i)], sums);
+      list_if_near(a, first_query + my_query(j), first_row + my_row(i), positions[my_row(i)], sums);
     }
   }
 }

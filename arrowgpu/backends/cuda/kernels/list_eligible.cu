@@ -4,8 +4,7 @@
 struct ListArgs {
   const bool* allowed;
   const bool* valid;
-  int* positions;
-  int* size;
+  int* listed;  // their count, then their positions
   int count;
 };
 
@@ -17,7 +16,7 @@ extern "C" __global__ void list_eligible(const ListArgs a) {
   __syncthreads();
   const int place = passes ? atomicAdd(&block_size, 1) : 0;
   __syncthreads();
-  if (threadIdx.x == 0 && block_size) block_start = atomicAdd(a.size, block_size);
+  if (threadIdx.x == 0 && block_size) block_start = atomicAdd(a.listed, block_size);
   __syncthreads();
-  if (passes) a.positions[block_start + place] = row;
+  if (passes) a.listed[1 + block_start + place] = row;
 }

@@ -11,6 +11,7 @@ struct MergeArgs {
   unsigned char* spill;
   double* distances;
   long long* positions;
+  int first;  // the range's start; the first range's lists are full, with NaN for rows left out
   int capacity;
   int k;
   int room;
@@ -18,14 +19,14 @@ struct MergeArgs {
 
 extern "C" __global__ void __launch_bounds__(256) merge_listed(const MergeArgs a) {
   const long long query = blockIdx.x, list = query * a.capacity;
-  const int listed = a.listed_counts[query], hits = a.hit_counts[query];
+  const int listed = a.first ? a.listed_counts[query] : a.capacity, hits = a.hit_counts[query];
   BestRows best(a.k, a.room, a.spill);
   best.resume(a.distances + query * a.k, a.positions + query * a.k, hits);
   best.offer(
       listed,
       [&](int i, double& distance, int& position) {
         distance = a.listed_distances[list + i], position = a.listed_positions[list + i];
-        return best.would_keep(distance, position);
+        return !isnan(distance) && best.would_keep(distance, position);
       },
       [](double&, int&) {});
   best.write(a.distances + query * a.k, a.positions + query * a.k);

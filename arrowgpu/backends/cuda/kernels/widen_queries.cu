@@ -8,6 +8,7 @@ struct WidenArgs {
   int* limit_positions;
   int* listed_counts;
   int* hit_counts;
+  int* saw_unusable;
   long long width;
   int count;
   int metric;
@@ -19,8 +20,10 @@ extern "C" __global__ void widen_queries(const WidenArgs a) {
   const Value* query = a.queries + at * a.width;
   const bool usable = warp_unit_factor(query, a.width, a.metric);
   // An unusable query gets harmless values, and a limit that no row can beat.
+#pragma unroll 4
   for (long long i = lane_id(); i < a.width; i += 32) a.exact[at * a.width + i] = usable ? widen(query[i]) : 1;
   if (lane_id()) return;
   a.limits[at] = usable ? NAN_D : -INF_D, a.limit_positions[at] = -1;
   a.listed_counts[at] = a.hit_counts[at] = 0;
+  if (at == 0) *a.saw_unusable = 0;
 }
