@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -23,6 +25,24 @@ def test_every_kind_of_text_is_filtered_and_taken(text):
         [2], where=("word", "in", ["a", "c"])
     )
     assert (hits["word"].to_pylist(), hits["word"].type) == (["c", "a"], text)
+
+
+@pytest.mark.parametrize("value_type", ["float32", "bfloat16", "complex64"])
+def test_a_slice_of_tensors_is_read_in_place(value_type):
+    column = pd.Series(ag.tensor(np.arange(60).reshape(10, 2, 3), dtype=value_type))
+    array = ag.to_arrow(column)
+    found = ag.gpuvec(array[3:8]).to_numpy()
+    np.testing.assert_array_equal(found, column.gpuvec.to_numpy()[3:8], strict=True)
+    assert np.shares_memory(found, np.frombuffer(array.buffers()[-1], np.uint8))
+
+
+@pytest.mark.parametrize("permutation", list(permutations(range(3))))
+def test_permuted_tensors_come_in_logical_order(permutation):
+    stored = np.arange(96.0).reshape(4, 2, 3, 4)
+    arrow_type = pa.fixed_shape_tensor(pa.float64(), (2, 3, 4), permutation=permutation)
+    array = pa.ExtensionArray.from_storage(arrow_type, pa.FixedSizeListArray.from_arrays(stored.ravel(), 24))
+    expected = stored.transpose(0, *(axis + 1 for axis in permutation))
+    np.testing.assert_array_equal(ag.gpuvec(array[1:]).to_numpy(), expected[1:])
 
 
 def test_metadata_is_kept():
