@@ -44,6 +44,9 @@ class SparseRow:
         """`{"dim": …, "indices": […], "values": […]}` in Python numbers, which `ag.sparse` reads."""
         return {"dim": self._dim, "indices": self._indices.tolist(), "values": widened(self._values).tolist()}
 
+    # Before pandas 3.1, `Series.to_json` asks an object for this name.
+    toDict = to_dict
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
             raise ValueError("a sparse row has no dense array to share; allow a copy")

@@ -53,7 +53,7 @@ def mask(booleans: pa.Array) -> np.ndarray:
 
 def unwrap(strings: pa.Array) -> pa.Array:
     """Drop what `repr` puts around numbers and arrays: `np.float32(…)`, `array(…, dtype=…)`, quotes."""
-    if mask(pc.match_substring(strings, "(")).any():
+    if contains(strings, "("):
         strings = pc.replace_substring_regex(strings, _WRAPPER_KEYWORD, "")
         while mask(pc.match_substring_regex(strings, _WRAPPER)).any():
             strings = pc.replace_substring_regex(strings, _WRAPPER, r"\1")
@@ -73,7 +73,9 @@ def contains(strings: pa.Array, part: str) -> bool:
         return False
     offset_type = np.int64 if pa.types.is_large_string(strings.type) else np.int32
     offsets = np.frombuffer(strings.buffers()[1], offset_type, len(strings) + strings.offset + 1)
-    return part.encode() in strings.buffers()[2][offsets[strings.offset] : offsets[-1]].to_pybytes()
+    raw, sought = strings.buffers()[2][offsets[strings.offset] : offsets[-1]].to_pybytes(), part.encode()
+    # Finding that one byte is absent is far faster than searching for several.
+    return all(byte in raw for byte in sought) and sought in raw
 
 
 def split_numbers(strings: pa.Array) -> tuple[pa.Array, np.ndarray]:

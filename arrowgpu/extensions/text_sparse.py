@@ -20,7 +20,7 @@ BLOCK_ROWS = 1 << 15
 
 _INDICES = r"indices\s*[:=]\s*\[(?P<indices>[^\[\]]*)\]"
 _VALUES = r"values\s*[:=]\s*\[(?P<values>[^\[\]]*)\]"
-_SIZE = r"(?:size|dim)\s*[:=]\s*(?P<dim>\d+)"
+_SIZE = r"(?:size|dim)\s*[:=]\s*(?P<dim>\d+)(?:\.0)?"
 _PAIR = r"[(\[]\s*([^,()\[\]]+),([^,()\[\]]+)[)\]]|\{(?:index|key):([^,{}]+),\s*value:([^,{}]+)\}"
 
 
@@ -44,17 +44,20 @@ _FORMS = (
     _Form(_record(_SIZE, _INDICES, _VALUES)),
     _Form(_record(_INDICES, _VALUES, _SIZE)),
     _Form(r"^\((?P<dim>\d+),\s*\[(?P<indices>[^\[\]]*)\],\s*\[(?P<values>[^\[\]]*)\]\)$", base=0),
+    _Form(_record(r"type:\s*0", _SIZE, _INDICES, _VALUES), base=0),
     _Form(r"^SparseVector\((?P<dim>\d+),\s*\{(?P<pairs>[^{}]*)\}\)$", base=0),
     _Form(r"^SparseVector\(\{(?P<pairs>[^{}]*)\},\s*(?P<dim>\d+)\)$", base=0),
     _Form(r"^\[(?P<tuples>\s*|\s*[(\[{](?s:.*))\]$"),
     _Form(r"^(?P<pairs>\d+:[^{}]*)$"),
     # Spark prints a column's dense rows among its sparse ones.
     _Form(r"^\[(?P<dense>[^\[\]]*)\]$", base=0),
+    _Form(r"^\{type:\s*1,[\w\s:,]*values:\s*\[(?P<dense>[^\[\]]*)\]\}$", base=0),
 )
 
 _LOOKS_SPARSE = re.compile(
     r"\{\s*\d+\s*[:=]\s*[-+]?\.?\d|\{\}\s*/\s*\d+$|\{?\s*(?:(?:size|dim)\W+\d+\W+)?indices\s*[:=]\s*\["
     r"|\{\s*values\s*:\s*\[[^\]]*\],\s*indices|\(\d+,\s*\[[\d,\s]*\],\s*\[|SparseVector\("
+    r"|\{type:\s*[01],\s*size:\s*[\w.]+,\s*indices:"
     r"|\[\(\d+,\s*[-+]?\d+[.e]|\[\{(?:index|key):\s*\d+,\s*value:\s*[-+]?\.?\d"
 )
 

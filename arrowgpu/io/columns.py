@@ -22,6 +22,7 @@ from arrowgpu.io.request import Request
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 
+_SPARK_FIELDS = {"type", "size", "indices", "values"}
 _FLOAT32 = np.dtype(np.float32)
 _LARGEST_EXACT_FLOAT32 = 2**24
 _NO_COPY = {"copy": False} if pd.__version__.startswith("2.") else {}
@@ -73,11 +74,9 @@ class _ColumnReader:
     def read(self, field: pa.Field, column: pa.ChunkedArray) -> Dense | Sparse | None:
         """The column's vectors, or None if it is to be left as it is."""
         insisted = self.request.insists_on(field.name)
-        if is_list(field.type) and text_numbers.is_text(field.type.value_type):
-            if not insisted and (self.stated is not None or not recognition.has_vector_name(field)):
-                return None
-            column = _joined(column)
-            field = field.with_type(column.type)
+        if insisted or self.stated is None:
+            column = _as_plain_layout(column, insisted or recognition.is_vector_name(field.name))
+            field = field if column.type == field.type else field.with_type(column.type)
         if insisted:
             return self._vectors(field, column)
         verdict = self._judge(field, column)
@@ -125,10 +124,19 @@ class _ColumnReader:
         )
 
 
-def _joined(lists: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Lists of numbers that were written as strings, as the text of vectors."""
-    rows = [None if row is None else f"[{','.join(map(str, row))}]" for row in lists.to_pylist()]
-    return pa.chunked_array([rows], pa.large_string())
+def _as_plain_layout(column: pa.ChunkedArray, expected: bool) -> pa.ChunkedArray:
+    """`column` in a layout that the vector readers take. `expected` says that it should hold vectors."""
+    kind = column.type
+    if pa.types.is_struct(kind) and {"type", "values"} <= set(kind.names) <= _SPARK_FIELDS:
+        # In JSON, the null fields of Spark's dense rows are absent or have no type.
+        is_dense = pc.struct_field(column, "type").drop_null().unique().to_pylist() == [1]
+        return pc.struct_field(column, "values") if is_dense else column
+    if expected and is_list(kind) and pa.types.is_decimal(kind.value_type):
+        return column.cast(pa.large_list(pa.float64()))
+    if expected and is_list(kind) and text_numbers.is_text(kind.value_type):
+        rows = [None if row is None else f"[{','.join(map(str, row))}]" for row in column.to_pylist()]
+        return pa.chunked_array([rows], pa.large_string())
+    return column
 
 
 def _parse(column: pa.ChunkedArray, dtype: np.dtype | None) -> Dense:

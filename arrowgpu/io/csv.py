@@ -41,8 +41,7 @@ def read_csv(path: Path, request: Request) -> pa.Table:
         return table.select(
             [name for name, given, column in named if given or column.null_count < len(column)]
         )
-    is_matrix = len(names) > 1 and all(_is_number(column.type) for column in table.columns)
-    return _as_matrix(table) if is_matrix else table
+    return _as_matrix(table) if _is_matrix(table) else table
 
 
 def _column_names(dialect: Dialect) -> list[str]:
@@ -211,8 +210,11 @@ def _without_blank_rows(table: pa.Table, dialect: Dialect) -> pa.Table:
     return table.filter(reduce(pc.or_, (column.is_valid() for column in table.columns)))
 
 
-def _is_number(arrow_type: pa.DataType) -> bool:
-    return pa.types.is_integer(arrow_type) or pa.types.is_floating(arrow_type)
+def _is_matrix(table: pa.Table) -> bool:
+    """Only numbers. Whole ones at either end of fractions may be ids or labels, not part of a vector."""
+    whole = [pa.types.is_integer(field.type) for field in table.schema]
+    numeric = all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in table.schema.types)
+    return len(whole) > 1 and numeric and (all(whole) or not (whole[0] or whole[-1]))
 
 
 def _as_matrix(table: pa.Table) -> pa.Table:

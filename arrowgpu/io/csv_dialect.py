@@ -8,6 +8,7 @@ from itertools import pairwise
 from arrowgpu.errors import InvalidValueError
 from arrowgpu.extensions.text import is_base64
 from arrowgpu.extensions.text_numbers import NULL_WORDS
+from arrowgpu.io.recognition import is_vector_name
 
 QUOTED = rb'"(?:[^"]++|"")*+"'
 BRACKETED = rb'(?:\[(?:[^\[\]\n"]++|\[[^\[\]\n"]*+\])*+\]|\{[^{}\n"]*+\}(?:/\d+)?)'
@@ -81,7 +82,9 @@ def is_vector(cell: str) -> bool:
 def _records(text: bytes, delimiter: str, start: int) -> list[Record]:
     mark = re.escape(delimiter).encode()
     field = re.compile(rb" *(?:(%s) *|(%s) *|([^%s\n]*))(%s|\r?\n|\Z)" % (QUOTED, BRACKETED, mark, mark))
-    records, cells, at = [], [], start
+    records: list[Record] = []
+    cells: list[str] = []
+    at = start
     while (at < len(text) or cells) and len(records) < _RECORDS_SAMPLED:
         found = field.match(text, at)
         assert found is not None  # The last choice takes anything.
@@ -132,9 +135,14 @@ def _header(records: list[Record], width: int, stated: bool | None) -> Record | 
         return None
     if not typed:
         return candidates[0]
-    # A title can be as wide as the table. Then a blank row or a comment mark sets it off.
+    # A title can be as wide as the table. A blank row or a comment mark may set it off.
     set_off = {above.start for above, below in pairwise(records) if below.is_blank or above.is_comment}
-    return next((record for record in candidates if record.start not in set_off), candidates[-1])
+    candidates = [record for record in candidates if record.start not in set_off] or candidates[-1:]
+    named = [record for record in candidates if any(is_vector_name(record.cells[at]) for at in typed)]
+    distinct = [record for record in named or candidates if len(set(record.cells)) == width]
+    # Words above numbers are no row of data; above vectors alone, they could be a row that failed.
+    has_numbers = any(_NUMBER.fullmatch(record.cells[at]) for record in later for at in typed)
+    return distinct[-1] if distinct and (has_numbers or named) else candidates[0]
 
 
 def _holds_data(cells: list[str]) -> bool:

@@ -59,7 +59,7 @@ def _read_whole(path: Path) -> pa.Table:
 
 
 def _read_fixed_lists_as_plain(path: Path) -> pa.Table:
-    """pyarrow before 26 fails on a null fixed-size list; with the Arrow schema hidden, it sees a plain one."""
+    """pyarrow before 26 fails on a null fixed-size list. Without the Arrow schema it is a plain one."""
     schema = pq.read_schema(path)
     fixed = [field.name for field in schema if pa.types.is_fixed_size_list(_storage_type(field.type))]
     with path.open("rb") as file:
@@ -124,9 +124,9 @@ def _read_folder(folder: Path) -> pa.Table:
 
     with ThreadPoolExecutor(min(4, pa.cpu_count())) as pool:
         tables = list(pool.map(read_part, parts))
-    if any("=" in name for part in parts for name in part.relative_to(folder).parts[:-1]):
-        tables = _with_partition_keys(tables, parts, folder)
     try:
+        if any("=" in name for part in parts for name in part.relative_to(folder).parts[:-1]):
+            tables = _with_partition_keys(tables, parts, folder)
         return pa.concat_tables(stored_form.in_one_layout(tables), promote_options="permissive")
     except pa.ArrowException as error:
         raise InvalidValueError(

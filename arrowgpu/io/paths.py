@@ -49,6 +49,8 @@ def about_file(path: Path) -> Iterator[None]:
             yield
         except ArrowGpuError:
             raise
+        except UnicodeDecodeError as error:
+            raise InvalidValueError(f"it holds text that is not UTF-8 ({error}); export it again") from None
         except MemoryError as error:
             raise OutOfMemoryError(f"it does not fit in memory ({error}); work on it in parts") from None
         except OSError as error:

@@ -24,6 +24,7 @@ _ROWS_SAMPLED = 200
 _FEWEST_BASE64_VALUES = 16
 
 _VECTOR_NAME = re.compile(r"embed|vector|(?:^|[^a-z])(?:emb|vec)s?(?:$|[^a-z])", re.IGNORECASE)
+_ABOUT_VECTORS = re.compile(r"(?:ids?|tokens|indices|model)$", re.IGNORECASE)
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|[-+]?(?i:nan|inf(?:inity)?)"
 _BRACKETED = re.compile(rf"(?:\[-?\d+:-?\d+\]=)?[\[{{(][\[{{(\s]*(?:{_NUMBER})(?:[\s,;\]}})]|$)")
 _NUMBERS_ONLY = re.compile(rf"(?:{_NUMBER})(?:(?:\s*,\s*|\s+)(?:{_NUMBER})){{3,}}+")
@@ -52,12 +53,12 @@ def holds_sparse(column: pa.ChunkedArray) -> bool:
     return is_sparse_layout(column.type)
 
 
-def has_vector_name(field: pa.Field) -> bool:
-    return _VECTOR_NAME.search(field.name) is not None
+def is_vector_name(name: str) -> bool:
+    return _VECTOR_NAME.search(name) is not None and _ABOUT_VECTORS.search(name) is None
 
 
 def judge(field: pa.Field, column: pa.ChunkedArray) -> Verdict:
-    named = has_vector_name(field)
+    named = is_vector_name(field.name)
     if text_numbers.is_text(field.type):
         return _judge_text(_sample(column), named)
     if is_sparse_layout(field.type):
@@ -87,12 +88,11 @@ def _judge_lengths(lengths: np.ndarray, floats: bool, named: bool) -> Verdict:
     found, counts = np.unique(lengths[lengths > 0], return_counts=True)
     if len(found) == 0:
         return Verdict.OTHER
-    mostly_equal = counts.max() >= MOST * len(lengths)
     if found[counts.argmax()] < 2:
         return Verdict.MAYBE if named else Verdict.OTHER
-    if named and (floats or mostly_equal):
+    if named:
         return Verdict.VECTORS
-    if not mostly_equal:
+    if counts.max() < MOST * len(lengths):
         return Verdict.OTHER
     return Verdict.VECTORS if floats else Verdict.MAYBE
 
@@ -138,7 +138,7 @@ def _judge_text(sample: pa.Array, named: bool) -> Verdict:
         empty = np.array([row in ("{}", "[]") for row in rows])
         return Verdict.VECTORS if (sparse | dense | empty).sum() >= enough else Verdict.OTHER
     if dense.sum() >= enough:
-        lengths = np.array([len(re.findall(r"[^\s,;()\[\]{}]+", row)) for row in rows])
+        lengths = np.array([len(re.findall(r"[^\s,;()\[\]{}]+", row)) for row in rows])[dense]
         prose = sum(re.search(r"[\])}]\s*[^\W\d]", row) is not None for row in rows)
         floats = any("." in row for row in rows)
         return Verdict.OTHER if prose > len(rows) - enough else _judge_lengths(lengths, floats, named)

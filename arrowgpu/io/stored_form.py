@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from arrowgpu.errors import InvalidValueError, about
@@ -34,7 +35,9 @@ def to_stored(table: pa.Table, for_parquet: bool) -> pa.Table:
                 if for_parquet and column.null_count:
                     table = table.set_column(at, field.name, dense_to_lists(dense_from_arrow(column, field)))
         elif for_parquet and pa.types.is_fixed_size_list(kind) and column.null_count:
-            table = table.set_column(at, field.name, column.cast(pa.large_list(kind.value_field)))
+            # The cast leaves null rows their values, which Parquet refuses; taking each row drops them.
+            lists = column.cast(pa.large_list(kind.value_field)).take(np.arange(len(column)))
+            table = table.set_column(at, field.name, lists)
     record = json.dumps({"version": VERSION, "columns": stated})
     # pandas cannot open a file that names a dtype it does not know.
     metadata = pandas_metadata.as_objects(table.schema.metadata, set(stated))

@@ -99,7 +99,7 @@ def _as_utf8(raw: bytes, encoding: str | None) -> bytes:
     if b"\0" in text:
         line = text.count(b"\n", 0, text.index(b"\0")) + 1
         raise InvalidValueError(
-            f"line {line} has a NUL byte, which {chosen} text does not; remove it, or pass encoding= or format="
+            f"line {line} has a NUL byte, which {chosen} text does not; remove it, or pass encoding="
         )
     return text
 

@@ -147,6 +147,8 @@ def test_dense_refusals(rows, message):
         "SparseVector({0: 4.0, 2: -0.5}, 5)",
         "(5,[0,2],[4.0,-0.5])",
         "[4.0,0.0,-0.5,0.0,0.0]",
+        "{'type': 0, 'size': 5.0, 'indices': array([0, 2], dtype=int32), 'values': array([ 4. , -0.5])}",
+        "{'type': 1, 'size': None, 'indices': None, 'values': array([ 4. , 0. , -0.5, 0. , 0. ])}",
         "[(0, 4.0), (2, -0.5)]",
         "[[0, 4.0], [2, -0.5]]",
         "[{'index': 0, 'value': 4.0}, {'index': 2, 'value': -0.5}]",

@@ -63,6 +63,7 @@ SAME_TABLE = {
     "title": "Drinks, by score\nExported 2024-01-02\n\n" + CLEAN,
     "title padded by a spreadsheet": "Drinks,,,\n,,,\n" + CLEAN,
     "title as wide as the table": "Drinks, hot, cold, all\n\n" + CLEAN,
+    "details above the header": "Made by,Ann,on,2024-01-02\nfor,Bo,at,noon\n" + CLEAN,
     "comments": "# made by export.py\n# columns: a, b, c, d\n" + CLEAN,
     "delimiter ends each line": text_of([[*row, ""] for row in ROWS]),
     "spaces after commas": "\n".join(
@@ -149,12 +150,21 @@ def test_a_file_that_is_only_a_matrix(read, delimiter):
         ("# x,y\n0.5,1.5\n", ["x", "y"]),
         ("a,a,a.1\n1,2,3\n", ["a", "a.1", "a.1.1"]),
         ("name,city\nAnn,Oslo\n", ["name", "city"]),
+        ("7,0.5,1.5\n", ["column_0", "column_1", "column_2"]),
         ("doc,0.5,1.5\n", ["column_0", "column_1", "column_2"]),
     ],
 )
 def test_headers(read, content, names):
     frame = read(content)
     assert (frame.columns.tolist(), len(frame)) == (names, 1)
+
+
+@pytest.mark.parametrize(
+    "title", ["Embeddings, March 2024", "Report,2024", "Made by,Ann\nOn,Monday", "Vectors"]
+)
+def test_a_title_directly_above_two_columns(read, title):
+    frame = read(f'{title}\nid,embedding\na,"[1,2]"\nb,"[3,4]"\n')
+    assert (frame.id.tolist(), values(frame, "embedding")) == (["a", "b"], [[1, 2], [3, 4]])
 
 
 def test_a_first_line_that_could_be_either_is_asked_about(read):

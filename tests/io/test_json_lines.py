@@ -62,6 +62,14 @@ def test_lines_that_are_only_vectors(read):
     assert read("[1.5, 2]\nnull\n[3, 4]\n").vector.array.equals(ag.tensor([[1.5, 2], None, [3, 4]]))
 
 
+@pytest.mark.parametrize("nulls", [{}, {"size": None, "indices": None}])
+def test_spark_vectors(read, nulls):
+    rows = [{"features": {"type": 1, **nulls, "values": [1.5, 0]}}] * 2
+    assert read(lines(rows)).features.array.equals(ag.tensor([[1.5, 0]] * 2))
+    rows.append({"features": {"type": 0, "size": 2, "indices": [1], "values": [3.5]}})
+    assert read(lines(rows)).features.array.equals(ag.sparse([[1.5, 0], [1.5, 0], [0, 3.5]]))
+
+
 def test_sparse_rows_with_many_distinct_indices(read):
     rows = [{}, None, *({str(at * 50 + step): 0.5 for step in range(50)} for at in range(2000))]
     frame = read(lines({"terms": row} for row in rows), dim=100_000)

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import struct
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -83,6 +84,13 @@ def test_several_vector_columns_of_any_name(read):
     ]
     assert frame.c.array.equals(frame.a.array)
     assert (frame.d[0][0], frame.e[0][0], frame.f[0][0]) == (0.5, 0.5, 9007199254740993)
+
+
+def test_a_name_settles_what_the_rows_leave_open(read):
+    frame = read({"embedding": [[Decimal("0.5"), Decimal(2)]] * 2, "vector_ids": [[1, 2], [3]]})
+    assert (frame.embedding[1].tolist(), frame.vector_ids.dtype) == ([0.5, 2], object)
+    with pytest.raises(ValueError, match="column 'embedding': the rows are ragged"):
+        read({"embedding": [[1, 2], [3, 4, 5]]})
 
 
 def test_vectors_insists_on_some_columns_and_forgives_the_rest(read):
