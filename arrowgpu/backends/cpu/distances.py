@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from arrowgpu.backends.cpu.threads import for_each
 from arrowgpu.metrics import Metric
 
 # Small enough that each pass over a batch of pairs stays in the processor's cache.
-_VALUES_AT_ONCE = 1 << 15
+_VALUES_AT_ONCE = 1 << 16
 
 
 def pair_distances(
@@ -14,10 +15,13 @@ def pair_distances(
     """The distance from `queries[asked_by[i]]` (float64) to `matrix[positions[i]]`, for each i."""
     found = np.empty(len(positions))
     step = max(1, _VALUES_AT_ONCE // matrix.shape[1])
-    for start in range(0, len(found), step):
+
+    def measure(start: int) -> None:
         part = slice(start, start + step)
         rows = np.ascontiguousarray(matrix[positions[part]], np.float64)
         found[part] = _line_by_line(rows, queries[asked_by[part]], metric)
+
+    for_each(measure, range(0, len(found), step), 4 * len(found) * matrix.shape[1])
     # Sums that overflowed both ways have no value: they rank last.
     found[np.isnan(found)] = np.inf
     return found

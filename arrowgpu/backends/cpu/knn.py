@@ -1,12 +1,15 @@
 """Exact nearest neighbours on the CPU: screen blocks with BLAS, then rank the survivors in float64."""
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import isqrt
 
 import numpy as np
 
 from arrowgpu.backends.cpu.screen import Frame, lower_bounds
 from arrowgpu.backends.cpu.shortlist import Shortlist
+from arrowgpu.backends.cpu.threads import for_each, thread_count
 from arrowgpu.backends.cpu.usable import live_rows, usable
 from arrowgpu.backends.protocol import Allowance, Eligible, Neighbours
 from arrowgpu.metrics import Metric
@@ -14,9 +17,11 @@ from arrowgpu.vectors.arrays import Array, to_host
 from arrowgpu.vectors.dense import Dense
 
 _MOST_QUERIES = 1024
-_MOST_SCORES = 1 << 22
-# A score that becomes a candidate costs this much, in the sorts' temporaries.
-_BYTES_PER_SCORE = 160
+_MOST_SCORES = 1 << 20
+_MOST_BLOCK_VALUES = 1 << 21
+_LARGEST_GROUP = 32
+# What a score costs if it becomes a candidate, with the temporaries of ranking it.
+_BYTES_PER_SCORE = 96
 # Past this the float32 error bound is no longer small against 1.
 _WIDEST_FLOAT32 = 1 << 20
 
@@ -44,8 +49,9 @@ def knn(
         frame = Frame.fit(matrix, live, metric)
         return _Screen(frame, frame.encode_rows(matrix, np.float32))
 
+    worth_keeping = allowance.keep_copies and 4 * matrix.size <= _physical_memory() // 4
     geometry = Metric.EUCLIDEAN if metric is Metric.SQEUCLIDEAN else metric
-    kept = rows.derived(("screen", geometry), "cpu", build_screen) if allowance.keep_copies else None
+    kept = rows.derived(("screen", geometry), "cpu", build_screen) if worth_keeping else None
     frame = Frame.fit(matrix, live, metric) if kept is None else kept.frame
 
     def coded_rows(positions: np.ndarray, precision: type) -> np.ndarray:
@@ -55,8 +61,8 @@ def knn(
             return kept.coded[which]
         return frame.encode_rows(matrix[which], precision)
 
-    scores = min(_MOST_SCORES, allowance.work_bytes // _BYTES_PER_SCORE)
-    step = max(1, min(_MOST_QUERIES, scores // max(2 * k, rows.width, 256)))
+    scores = min(_MOST_SCORES, allowance.work_bytes // (_BYTES_PER_SCORE * thread_count()))
+    step = max(1, min(_MOST_QUERIES, isqrt(scores), scores // max(k, rows.width // 4)))
     scan = _Scan(matrix, visited, coded_rows, frame, k, metric, scores)
     for start in range(0, len(queries), step):
         batch = to_host(queries[start : start + step]).astype(np.float64, order="C")
@@ -81,38 +87,52 @@ class _Scan:
 
     def run(self, queries: np.ndarray, precision: type) -> Shortlist:
         """In float32, a query for which the bound keeps too much is given up, to be run again in float64."""
-        k, width = self.k, self.matrix.shape[1]
+        k, width, count = self.k, self.matrix.shape[1], len(self.visited)
         coded, slack = self.frame.encode_queries(queries, precision)
         shortlist = Shortlist(self.matrix, queries, slack, k, self.metric)
-        crowd = 4 * k + 256
-        step = max(1, min(len(self.visited), self.most_scores // max(len(queries), width // 8, 64)))
-        scores: np.ndarray = np.empty(len(queries) * step, precision)
-        for start in range(0, len(self.visited), step):
-            positions = self.visited[start : start + step]
+        # Floors come from the best score of each group of rows, so there must be many more groups than k.
+        group = max(1, min(_LARGEST_GROUP, count // (16 * k)))
+        crowd = 256 + k * (4 + group)
+        step = min(self.most_scores // len(queries), min(_MOST_BLOCK_VALUES, 8 * self.most_scores) // width)
+        step = max(group, step - step % group)
+
+        def screen_block(positions: np.ndarray) -> None:
+            if np.isnan(shortlist.floors).all():
+                return
             block = self.coded_rows(positions, precision)
-            upper = scores[: len(queries) * len(block)].reshape(len(queries), len(block))
-            np.matmul(coded, block.T, out=upper)
-            if start == 0 and len(block) > k:
-                lower = lower_bounds(upper, coded[:, -1:], block[:, -2:], width)
-                lower.partition(-k, axis=1)
-                shortlist.raise_floors(np.arange(len(queries)), lower[:, -k])
-            floors = np.nextafter(shortlist.floors.astype(precision), -np.inf)
-            passing = upper >= floors[:, None]
-            if precision is np.float64 and np.count_nonzero(passing) > crowd * len(queries):
-                passing &= _among_first_copies(self.matrix[positions], k)
-            asked_by, lines = np.divmod(np.flatnonzero(passing), len(block))
-            above = upper[asked_by, lines]
-            below = lower_bounds(above, coded[asked_by, -1], block[lines, -2:], width)
-            shortlist.add(asked_by, positions[lines], below, above)
-            if shortlist.size > 3 * k * len(queries):
-                left = shortlist.prune()
+            members = group if len(block) % group == 0 else 1
+            # Neighbouring rows, which are often alike, fall into different groups.
+            upper = (block @ coded.T).reshape(members, -1, len(queries))
+            tops = upper.max(axis=0)
+            extents = np.abs(block[:, -2:]).reshape(members, -1, 2).max(axis=0)
+            floors = shortlist.raise_floors(lower_bounds(tops, coded[:, -1], extents, width).T)
+
+            groups, asked_by = np.nonzero(tops >= floors)
+            scores = upper[:, groups, asked_by]
+            passing = scores >= floors[asked_by]
+            if precision is np.float64 and np.count_nonzero(passing) > 4 * k * len(queries):
+                passing &= _among_first_copies(self.matrix[positions], k).reshape(members, -1)[:, groups]
+            member, pair = np.nonzero(passing)
+            shortlist.add(asked_by[pair], positions[member * len(tops) + groups[pair]], scores[member, pair])
+
+            if shortlist.size > min(crowd * len(queries), self.most_scores):
                 if precision is np.float32:
-                    shortlist.give_up(left > crowd)
-                    if np.isnan(shortlist.floors).all():
-                        break
-                if shortlist.size > self.most_scores // 2 and precision is np.float64:
+                    shortlist.give_up_past(crowd)
+                if shortlist.size > self.most_scores // 2:
                     shortlist.rank()
+
+        # The last rows that make no whole group are a block of their own.
+        whole = count - count % group
+        blocks = np.split(self.visited, [*range(step, whole, step), whole])
+        for_each(screen_block, [block for block in blocks if len(block)], count * width * len(queries))
         return shortlist
+
+
+def _physical_memory() -> int:
+    """A host that runs out kills the process rather than refusing, so a screen must leave room."""
+    if not hasattr(os, "sysconf"):
+        return 8 << 30
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def _among_first_copies(matrix: np.ndarray, k: int) -> np.ndarray:

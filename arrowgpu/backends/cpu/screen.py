@@ -9,10 +9,11 @@ from typing import Self
 
 import numpy as np
 
+from arrowgpu.backends.cpu.threads import for_each
 from arrowgpu.metrics import Metric
 
 _SAMPLE_ROWS = 256
-_VALUES_AT_ONCE = 1 << 16
+_VALUES_AT_ONCE = 1 << 17
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ class Frame:
         error, shortest, longest = _limits(precision, width)
         coded = np.empty((count, width + 2), precision)
         step = max(1, _VALUES_AT_ONCE // width)
-        for start in range(0, count, step):
+
+        def encode(start: int) -> None:
             centred = _directions(matrix[start : start + step], self.metric)
             centred -= self.centre
             centred *= self.gain
@@ -53,6 +55,8 @@ class Frame:
             lines[:, :width] = centred
             lines[:, width] = np.where(wild, np.inf, bias)
             lines[:, width + 1] = np.where(wild, 0, np.sqrt(squared) + shortest)
+
+        for_each(encode, range(0, count, step), matrix.size)
         return coded
 
     def encode_queries(self, queries: np.ndarray, precision: type) -> tuple[np.ndarray, np.ndarray]:
@@ -80,13 +84,13 @@ class Frame:
         return coded, np.where(wild, np.inf, slack)
 
 
-def lower_bounds(
-    upper: np.ndarray, query_weights: np.ndarray, row_tails: np.ndarray, width: int
-) -> np.ndarray:
-    """Lower bounds from `upper`, the coded queries' last column and the coded rows' last two."""
+def lower_bounds(upper: np.ndarray, query_weights: np.ndarray, extents: np.ndarray, width: int) -> np.ndarray:
+    """Lower bounds from `upper` (groups by queries) and the coded queries' last column.
+
+    `extents` has, for each group of rows, the largest sizes of their last two columns.
+    """
     error, _, _ = _limits(upper.dtype.type, width)
-    bias, length = row_tails[..., 0], row_tails[..., 1]
-    lower = upper - 2 * (query_weights * length + error * np.abs(bias))
+    lower = upper - 2 * (extents[:, 1:] * query_weights + error * extents[:, :1])
     return np.fmax(lower, -np.inf, out=lower)
 
 
