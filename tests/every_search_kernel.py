@@ -1,0 +1,44 @@
+"""Launches each search kernel on small inputs, for compute-sanitizer:
+
+compute-sanitizer --tool memcheck python -m tests.every_search_kernel
+"""
+
+import os
+
+import cupy
+import numpy as np
+
+from arrowgpu.backends.cuda import launch
+from arrowgpu.backends.cuda.card import current_card
+from arrowgpu.backends.cuda.offsets import even_span
+from arrowgpu.backends.cuda.usable import unusable
+from arrowgpu.backends.placement import move
+from arrowgpu.metrics import Metric
+from arrowgpu.search.neighbours import kneighbors
+from arrowgpu.vectors.dense import Dense
+from tests.reference import assert_exact, normal
+
+# (rows, width, queries, k): resident and streamed queries, both precisions, rings that wrap, lists that spill
+JOBS = [(20_001, 500, 300, 10), (700, 2101, 70, 3), (3001, 7, 1, 5), (5000, 66, 2, 2100)]
+
+
+def main():
+    # A pool would hide an overrun inside its blocks.
+    cupy.cuda.set_allocator(None)
+    for path in current_card().paths:
+        os.environ["ARROWGPU_CUDA_PATH"] = path
+        for (count, width, asked, k), metric in zip(JOBS, Metric, strict=False):
+            rows, queries = normal(count, width), normal(asked, width, 1)
+            # So many equal rows overflow one query's list, and make it step up.
+            rows[: count // 2 if count > 10_000 else 1] = queries[0]
+            valid, allowed = np.arange(count) % 11 > 0, np.arange(count) % 7 > 0
+            column = move(Dense(rows, valid), "cuda:0")
+            assert not len(unusable(column, metric))
+            found = kneighbors(column, Dense(queries), k, metric, allowed=allowed)
+            assert_exact(*(part[:2] for part in found), rows, queries[:2], k, metric, valid & allowed)
+    assert even_span(cupy.asarray(np.arange(0, 3000, 3, np.int32))) == (0, 2997)
+    print(f"launched {launch._kernel.cache_info().currsize} kernels")
+
+
+if __name__ == "__main__":
+    main()
