@@ -30,7 +30,8 @@ def peer_times(
     repeats = _repeats(len(queries) * len(rows))
     times = {}
     if "cuVS" in names and peers.installed("cuvs"):
-        times["cuVS"] = min(median_ms(call, repeats) for call in peers.cuvs_searches(rows, queries, k))
+        settings = peers.cuvs_searches(rows, queries, k)
+        times["cuVS"] = median_ms(min(settings, key=lambda call: median_ms(call, repeats // 3)), repeats)
     if "torch" in names and peers.installed("torch"):
         times["torch"] = median_ms(peers.torch_search(rows, queries, k, allowed), repeats)
     if "flashlib" in names and peers.installed("flashlib"):

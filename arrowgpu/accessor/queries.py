@@ -1,5 +1,6 @@
 """A query in any form, as rows. One query and a batch of one differ in the columns that a search adds."""
 
+import sys
 from collections.abc import Mapping
 from math import prod
 from numbers import Number
@@ -23,6 +24,7 @@ from arrowgpu.frames.cudf_proxies import unwrap
 from arrowgpu.frames.libraries import try_adapt
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.row_moves import address_of
 from arrowgpu.vectors.sparse_scipy import is_sparse_matrix
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
@@ -47,7 +49,7 @@ def read_queries(query: Any, cell_shape: Shape | None) -> Queries:
 
 
 def _read(query: Any, cell_shape: Shape | None) -> Queries:
-    if type(query) is np.ndarray and query.dtype in _FLOATS:
+    if _is_float_array(query):
         return _from_array(query, cell_shape)
     if isinstance(query, list | tuple):
         return _from_list(query, cell_shape)
@@ -89,9 +91,21 @@ def _from_array(values: Array, cell_shape: Shape | None) -> Queries:
         return _from_list([], cell_shape)
     is_batch = values.ndim > 1 and values.shape != cell_shape
     values = values if is_batch else values[None]
-    if type(values) is np.ndarray and values.dtype in _FLOATS and values.size and values.flags.carray:
+    if _is_float_array(values) and values.size and _is_laid_out(values):
         return Queries(Dense(values, borrowed=True), is_batch)
     return Queries(as_dense(values), is_batch)
+
+
+def _is_float_array(query: Any) -> bool:
+    """The usual query, which needs none of the general readers' checks."""
+    kind = type(query)
+    return (
+        kind is np.ndarray or kind is getattr(sys.modules.get("cupy"), "ndarray", None)
+    ) and query.dtype in _FLOATS
+
+
+def _is_laid_out(values: Array) -> bool:
+    return values.flags.c_contiguous and not address_of(values) % values.itemsize
 
 
 def _from_list(items: list[Any] | tuple[Any, ...], cell_shape: Shape | None) -> Queries:

@@ -130,7 +130,7 @@ def _as_mask(frame: Adapter, where: Any) -> Array:
 
 
 def _array_as_mask(where: Any) -> Array:
-    if hasattr(where, "__cuda_array_interface__"):
+    if type(where).__module__ == "cupy" or hasattr(where, "__cuda_array_interface__"):
         import cupy
 
         array = cupy.asarray(where)

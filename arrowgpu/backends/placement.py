@@ -1,6 +1,7 @@
 """Which device does the work, and moving data there."""
 
-from typing import TypeVar
+from functools import cache
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -38,11 +39,17 @@ def move_array(array: Array, device: str) -> Array:
     """`array` itself if it is on `device` already, else a C-contiguous copy there."""
     if device_of(array) == device:
         return array
-    from arrowgpu.backends.cuda import transfer
-
+    transfer = _transfer()
     if device == "cpu":
         return transfer.download(array)
     return transfer.upload(array, device) if isinstance(array, np.ndarray) else transfer.across(array, device)
+
+
+@cache
+def _transfer() -> Any:
+    from arrowgpu.backends.cuda import transfer
+
+    return transfer
 
 
 def move(rows: Rows, device: str) -> Rows:

@@ -7,6 +7,7 @@ import cupy
 import numpy as np
 import pylibcudf as plc
 
+from arrowgpu.backends.cuda.offsets import even_span
 from arrowgpu.extensions import row_errors
 from arrowgpu.frames import cudf_buffers
 from arrowgpu.frames.cudf_buffers import Window
@@ -54,7 +55,7 @@ def write(values: cupy.ndarray, valid: np.ndarray | None) -> plc.Column:
 
 
 def _even_offsets(lists: int, length: int) -> cupy.ndarray:
-    return cupy.arange(lists + 1, dtype=np.int32) * np.int32(length)
+    return cupy.arange(0, lists * length + 1, length, np.int32)
 
 
 def _cells(lists: Window, offsets: cupy.ndarray, row_of: Callable[[int], int]) -> cupy.ndarray:
@@ -82,10 +83,7 @@ def _cells(lists: Window, offsets: cupy.ndarray, row_of: Callable[[int], int]) -
 def _even_span(offsets: cupy.ndarray, row_holding: Callable[[int], int]) -> tuple[int, int, int]:
     """(first offset, last offset, length) of lists that must all be equally long."""
     count = len(offsets) - 1
-    first, last = offsets[::count].get().tolist()
-    length = (last - first) // count
-    lengths = offsets[1:] - offsets[:-1]
-    if not (lengths != length).any():
-        return first, last, length
+    if span := even_span(offsets):
+        return *span, (span[1] - span[0]) // count
     rows = np.fromiter(map(row_holding, range(count)), np.int64, count)
-    raise row_errors.ragged(rows, list(map(str, lengths.get().tolist())))
+    raise row_errors.ragged(rows, list(map(str, np.diff(offsets.get()).tolist())))

@@ -30,7 +30,7 @@ class PandasAdapter(Adapter):
     def __init__(self, data: Any, is_series: bool) -> None:
         super().__init__(data, is_series)
         self._arrays = [data._values] if is_series else list(data._iter_column_arrays())
-        self._names = [data.name] if is_series else data.columns.tolist()
+        self._names = (data.name,) if is_series else _names_in(data.columns)
 
     def labels(self) -> pd.Index:
         return self.data.index
@@ -105,7 +105,7 @@ class PandasAdapter(Adapter):
                 for at, array in enumerate(arrays)
             ]
             names = _header((*(self._names[at] for at in columns), *added)).view()
-            return unwrap(create_dataframe_from_blocks(blocks, frame.index.take(positions), names))
+            return unwrap(create_dataframe_from_blocks(blocks, _labels_at(frame.index, positions), names))
         if list(columns) != list(range(len(self._arrays))):
             # Dropping columns first spares gathering them, but before pandas 3 it copies those that stay.
             frame = frame.iloc[:, list(columns)] if _IS_PANDAS_3 else self._shared(columns)
@@ -178,9 +178,29 @@ def comparable(dtype: Any, value: Any) -> Any:
     return float(np.float32(value)) if is_float32 and isinstance(value, float) else value
 
 
+_last_names: tuple[pd.Index | None, tuple[Hashable, ...]] = None, ()
+
+
+def _names_in(columns: pd.Index) -> tuple[Hashable, ...]:
+    """An Index never changes, and listing one of strings takes a tenth of a whole search."""
+    global _last_names
+    known, names = _last_names
+    if known is not columns:
+        names = tuple(columns.tolist())
+        _last_names = columns, names
+    return names
+
+
 @lru_cache(maxsize=64)
 def _header(names: tuple[Hashable, ...]) -> pd.Index:
     return unwrap(pd.Index(names, dtype="str"))
+
+
+def _labels_at(index: pd.Index, positions: np.ndarray) -> pd.Index:
+    if type(index) is not pd.RangeIndex:
+        return index.take(positions)
+    # `take` would check the bounds, and then look for a range in the result.
+    return pd.Index._simple_new(positions * index.step + index.start, name=index.name)
 
 
 def _holds_vectors(array: Any) -> bool:

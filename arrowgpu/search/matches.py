@@ -11,13 +11,15 @@ from arrowgpu.errors import OutOfMemoryError
 from arrowgpu.metrics import Metric
 from arrowgpu.search.arguments import check_comparable, checked_k, checked_radius
 from arrowgpu.search.exact import ExactSearch
-from arrowgpu.vectors.arrays import Array, namespace, on_device_of, to_host
+from arrowgpu.vectors.arrays import Array, device_of, on_device_of, to_host
 from arrowgpu.vectors.dense import Dense
 
 DEFAULT_K = 10
 _FIRST_RADIUS_K = 64
 _HITS_AT_ONCE = 1 << 24
 _BYTES_PER_MATCH = 32
+# For this few hits, two transfers are quicker than the kernels of `nonzero`.
+_DECIDED_ON_HOST = 4096
 
 
 class Matches(NamedTuple):
@@ -56,12 +58,17 @@ def find_matches(
 
 
 def _flattened(found: Neighbours, radius: float) -> Matches:
-    with on_device_of(found.distances):
+    distances, positions = found
+    with on_device_of(distances):
         # NaN marks a line's filling, and is within no radius.
-        asked_by, ranks = cells = namespace(found.distances).nonzero(found.distances <= radius)
-        if len(ranks) == found.distances.size:
-            return Matches(asked_by, ranks, found.positions.ravel(), found.distances.ravel())
-        return Matches(asked_by, ranks, found.positions[cells], found.distances[cells])
+        if distances.size <= _DECIDED_ON_HOST and device_of(distances) != "cpu":
+            cells = np.array(np.nonzero(move_array(distances, "cpu") <= radius))
+            asked_by, ranks = move_array(cells, device_of(distances))
+        else:
+            asked_by, ranks = (distances <= radius).nonzero()
+        if len(ranks) == distances.size:
+            return Matches(asked_by, ranks, positions.ravel(), distances.ravel())
+        return Matches(asked_by, ranks, positions[asked_by, ranks], distances[asked_by, ranks])
 
 
 def _all_within(search: ExactSearch, queries: Dense, radius: float) -> tuple[Matches, np.ndarray]:

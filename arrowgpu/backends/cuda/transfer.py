@@ -10,7 +10,7 @@ import numpy as np
 from cupy.cuda import runtime
 
 from arrowgpu.backends.cuda.memory import allocating_on, index_of
-from arrowgpu.vectors.arrays import aligned_empty, on_device_of
+from arrowgpu.vectors.arrays import aligned_empty, device_of, on_device_of
 
 _PIECE_BYTES = 4 << 20
 _STAGED_FROM = 4 * _PIECE_BYTES
@@ -38,7 +38,7 @@ def upload(array: np.ndarray, device: str) -> cupy.ndarray:
 
 def download(array: cupy.ndarray) -> np.ndarray:
     target = aligned_empty(array.shape, array.dtype)
-    with on_device_of(array):
+    with allocating_on(device_of(array)):
         if array._c_contiguous:
             read_into(target, array)
         else:
