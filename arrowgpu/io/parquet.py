@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from arrowgpu.errors import ArrowGpuError, InvalidValueError, about
 from arrowgpu.extensions.tensor_arrow import PARQUET_KEEPS_NULL_TENSORS
 from arrowgpu.io import stored_form
+from arrowgpu.io.parquet_row_groups import read_row_groups
 from arrowgpu.io.request import Request
 
 MAGIC = b"PAR1"
@@ -20,6 +21,7 @@ MAGIC = b"PAR1"
 # Small enough for readers to work on several at once, and for 32-bit list offsets.
 _ROW_GROUP_BYTES = 64 << 20
 _ROW_GROUP_ROWS = 1 << 20
+_SMALLEST_GROUP_READ_ALONE = 1 << 18
 _TABLE_FORMATS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 
@@ -52,10 +54,10 @@ def _read_file(path: Path) -> pa.Table:
 
 def _read_whole(path: Path) -> pa.Table:
     with pq.ParquetFile(path) as file:
-        if file.num_row_groups < 2 or len(set(file.schema_arrow.names)) < len(file.schema_arrow):
-            return file.read()
-    # This reader works on several row groups at once.
-    return pq.read_table(path.absolute(), partitioning=None)
+        groups, schema = file.num_row_groups, file.schema_arrow
+        if groups > 1 and path.stat().st_size >= groups * _SMALLEST_GROUP_READ_ALONE:
+            return read_row_groups(path, file.metadata, schema)
+        return file.read()
 
 
 def _read_fixed_lists_as_plain(path: Path) -> pa.Table:

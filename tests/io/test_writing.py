@@ -83,7 +83,9 @@ def test_indexes_labels_and_other_columns(tmp_path, change):
     pd.testing.assert_frame_equal(round_trip(frame, tmp_path / "a.parquet"), frame)
 
 
-def test_many_row_groups(tmp_path, monkeypatch):
+@pytest.mark.parametrize("smallest", [0, 1 << 30], ids=["side by side", "together"])
+def test_many_row_groups(tmp_path, monkeypatch, smallest):
+    monkeypatch.setattr(parquet, "_SMALLEST_GROUP_READ_ALONE", smallest)
     monkeypatch.setattr(parquet, "_ROW_GROUP_ROWS", 2)
     frame = pd.concat([sample()] * 3)
     pd.testing.assert_frame_equal(round_trip(frame, tmp_path / "a.parquet"), frame)

@@ -1,0 +1,98 @@
+"""Reading row groups side by side, with each column of number lists landing in one piece of memory.
+
+pyarrow gives a chunk a row group. Joining those afterwards would be a copy on one core, and twice the memory.
+"""
+
+from concurrent.futures import ThreadPoolExecutor
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from arrowgpu.extensions.arrow_lists import storage_of
+
+
+class _Landing:
+    """The memory for one column's values, and where each row group's go."""
+
+    def __init__(self, arrow_type: pa.DataType, counts: list[int]) -> None:
+        self.type = arrow_type
+        self.starts = [0, *accumulate(counts)]
+        dtype = np.dtype(_storage(arrow_type).value_type.to_pandas_dtype())
+        # Arrow's pool reuses pages, which saves the faults that fresh ones cost.
+        self.values = np.frombuffer(pa.allocate_buffer(self.starts[-1] * dtype.itemsize), dtype)
+        self.landed = [False] * len(counts)
+
+    def land(self, group: int, column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+        """`column` over our memory. With null or empty lists, which Parquet counts, it stays as it is."""
+        place = self.values[self.starts[group] : self.starts[group + 1]]
+        if column.num_chunks != 1 or column.null_count or column.type != self.type:
+            return column
+        lists = storage_of(column.chunk(0))
+        if lists.offset or lists.values.null_count or len(lists.values) != len(place):
+            return column
+        place[:] = lists.values.to_numpy()
+        self.landed[group] = True
+        return self._lists(len(lists), lists.buffers()[: lists.type.num_buffers], place)
+
+    def joined(self, column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+        if not all(self.landed):
+            return column
+        if pa.types.is_fixed_size_list(_storage(self.type)):
+            return self._lists(len(column), [None], self.values)
+        offsets = np.zeros(len(column) + 1, np.int64)
+        np.cumsum(pc.list_value_length(column).to_numpy(), dtype=np.int64, out=offsets[1:])
+        if pa.types.is_list(self.type) and len(self.values) < 2**31:
+            offsets = offsets.astype(np.int32)
+        else:
+            self.type = pa.large_list(self.type.value_field)
+        return self._lists(len(column), [None, pa.py_buffer(offsets)], self.values)
+
+    def _lists(self, rows: int, buffers: list[pa.Buffer | None], values: np.ndarray) -> pa.Array:
+        lists = pa.Array.from_buffers(_storage(self.type), rows, buffers, children=[pa.array(values)])
+        return lists if lists.type == self.type else pa.ExtensionArray.from_storage(self.type, lists)
+
+
+def read_row_groups(path: Path, metadata: pq.FileMetaData, schema: pa.Schema) -> pa.Table:
+    groups = range(metadata.num_row_groups)
+    # Parquet numbers the leaves of nested columns, not the columns.
+    first_leaves = accumulate(map(_count_leaves, schema.types), initial=0)
+    landings = {
+        at: _Landing(kind, [metadata.row_group(group).column(leaf).num_values for group in groups])
+        for (at, kind), leaf in zip(enumerate(schema.types), first_leaves, strict=False)
+        if _holds_number_lists(kind)
+    }
+
+    def read_group(group: int) -> pa.Table:
+        with pq.ParquetFile(path, metadata=metadata) as file:
+            table = file.read_row_group(group)
+        for at, landing in landings.items():
+            table = table.set_column(at, table.field(at), landing.land(group, table.column(at)))
+        return table
+
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        table = pa.concat_tables(list(pool.map(read_group, groups)))
+    for at, landing in landings.items():
+        column = landing.joined(table.column(at))
+        table = table.set_column(at, table.field(at).with_type(column.type), column)
+    return table
+
+
+def _holds_number_lists(arrow_type: pa.DataType) -> bool:
+    plain = pa.types.is_list(arrow_type) or pa.types.is_large_list(arrow_type)
+    if not plain and not pa.types.is_fixed_size_list(_storage(arrow_type)):
+        return False
+    values = _storage(arrow_type).value_type
+    return pa.types.is_floating(values) or pa.types.is_integer(values)
+
+
+def _count_leaves(arrow_type: pa.DataType) -> int:
+    kind = _storage(arrow_type)
+    return sum(_count_leaves(kind.field(at).type) for at in range(kind.num_fields)) or 1
+
+
+def _storage(arrow_type: pa.DataType) -> pa.DataType:
+    return getattr(arrow_type, "storage_type", arrow_type)
