@@ -25,7 +25,7 @@ def main() -> None:
     print(f"{options.rows:,} x {options.width} float32, {pa.cpu_count()} threads, pyarrow {pa.__version__}")
     print(f"{'':34}{'ours ms':>10}{'peer ms':>10}{'ours/peer':>11}  peer")
     with tempfile.TemporaryDirectory() as folder:
-        _parquet(matrix, Path(folder) / "vectors.parquet", options.repeats)
+        _parquet(matrix, Path(folder) / "vectors.parquet", 5 * options.repeats)
         _text(matrix, Path(folder), options.repeats)
 
 

@@ -14,6 +14,9 @@ import pyarrow.parquet as pq
 
 from arrowgpu.extensions.arrow_lists import storage_of
 
+# Pages read a little at a time are still in cache when they are decoded.
+_READ_BYTES = 1 << 16
+
 
 class _Landing:
     """The memory for one column's values, and where each row group's go."""
@@ -67,7 +70,7 @@ def read_row_groups(path: Path, metadata: pq.FileMetaData, schema: pa.Schema) ->
     }
 
     def read_group(group: int) -> pa.Table:
-        with pq.ParquetFile(path, metadata=metadata) as file:
+        with pq.ParquetFile(path, metadata=metadata, pre_buffer=False, buffer_size=_READ_BYTES) as file:
             table = file.read_row_group(group)
         for at, landing in landings.items():
             table = table.set_column(at, table.field(at), landing.land(group, table.column(at)))

@@ -113,9 +113,16 @@ def from_matrix(matrix: Array) -> Csr:
     rows, dim = matrix.shape
     with on_device_of(matrix):
         flat = (matrix if matrix.flags.c_contiguous else copy_rows(matrix)).reshape(-1)
-        positions = xp.flatnonzero(widened(flat) != 0) if flat.size else xp.zeros(0, np.int64)
+        positions = xp.flatnonzero(_is_nonzero(widened(flat))) if flat.size else xp.zeros(0, np.int64)
         offsets = xp.searchsorted(positions, xp.arange(rows + 1, dtype=np.int64) * dim)
         return packed(Csr(offsets, positions % dim, gather(flat, positions)), dim)
+
+
+def _is_nonzero(values: Array) -> Array:
+    # CuPy's kernels take a subnormal float32 for zero, so look at its bits, less the sign.
+    if values.dtype == np.float32 and not isinstance(values, np.ndarray):
+        return (values.view(np.uint32) << np.uint32(1)) != 0
+    return values != 0
 
 
 def from_ragged(offsets: np.ndarray, values: np.ndarray) -> Csr:

@@ -61,6 +61,11 @@ def test_nan_is_stored_and_null_rows_store_nothing(device):
     np.testing.assert_array_equal(to_host(rows.values), [np.nan, np.inf])
 
 
+def test_the_smallest_float_is_not_zero(device):
+    matrix = np.array([[1e-45, -0.0]], np.float32)
+    assert to_host(column(matrix, device).values).tolist() == [matrix[0, 0]]
+
+
 @pytest.mark.parametrize("rows", [0, 3])
 def test_a_column_with_no_entries(device, rows):
     empty = column(np.zeros((rows, 4), np.float32), device)
