@@ -10,6 +10,7 @@ from arrowgpu.backends.cuda.card import Card, current_card
 from arrowgpu.backends.cuda.codes import LINE_BYTES
 from arrowgpu.backends.cuda.direct import FEW_QUERIES, TILE_QUERIES, DirectSearch
 from arrowgpu.backends.cuda.launch import blocks_for
+from arrowgpu.backends.cuda.memory import new_array
 from arrowgpu.backends.cuda.screened import ScreenedSearch
 from arrowgpu.backends.cuda.usable import contiguous, device_rows
 from arrowgpu.backends.placement import move_array
@@ -52,7 +53,7 @@ class _Job:
             search = DirectSearch(
                 self.card, self.rows, self.k, self.metric, self.eligible, self.allowance.work_bytes
             )
-        found = Neighbours(cupy.ndarray((count, self.k), np.float64), cupy.ndarray((count, self.k), np.int64))
+        found = Neighbours(new_array((count, self.k), np.float64), new_array((count, self.k), np.int64))
         step = self._batch_size(count, search.bytes_per_query + queries.itemsize * queries.shape[1])
         for start in range(0, count, step):
             part = slice(start, start + step)

@@ -1,7 +1,7 @@
 """Device memory: where working memory comes from, and what happens when there is none."""
 
 import sys
-from math import prod
+from math import inf, prod
 from typing import Any
 
 import cupy
@@ -9,6 +9,9 @@ import numpy as np
 from cupy.cuda import runtime
 
 from arrowgpu.errors import OutOfMemoryError
+
+# Larger results go back to the allocator in force when they are freed, where cuDF can use the room.
+_SMALL_BYTES = 4 << 20
 
 
 def index_of(device: str) -> int:
@@ -40,10 +43,19 @@ class allocating_on:
 
 def scratch(shape: int | tuple[int, ...], dtype: Any) -> cupy.ndarray:
     """An uninitialised array for arrowgpu's own use."""
-    if not _allocator_is_unpooled():
+    return _pooled(shape, dtype, inf) if _allocator_is_unpooled() else cupy.ndarray(shape, dtype)
+
+
+def new_array(shape: int | tuple[int, ...], dtype: Any) -> cupy.ndarray:
+    """An uninitialised array that may be handed to the user."""
+    return _pooled(shape, dtype, _SMALL_BYTES) if _allocator_is_unpooled() else cupy.ndarray(shape, dtype)
+
+
+def _pooled(shape: int | tuple[int, ...], dtype: Any, most_bytes: float) -> cupy.ndarray:
+    size = (shape if isinstance(shape, int) else prod(shape)) * np.dtype(dtype).itemsize
+    if size > most_bytes:
         return cupy.ndarray(shape, dtype)
-    size = shape if isinstance(shape, int) else prod(shape)
-    return cupy.ndarray(shape, dtype, cupy.get_default_memory_pool().malloc(size * np.dtype(dtype).itemsize))
+    return cupy.ndarray(shape, dtype, cupy.get_default_memory_pool().malloc(size))
 
 
 def zeroed_scratch(shape: int | tuple[int, ...], dtype: Any) -> cupy.ndarray:

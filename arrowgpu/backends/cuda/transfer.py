@@ -1,5 +1,6 @@
 """Copies between the host and a GPU. Each is complete when it returns."""
 
+import ctypes
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -9,7 +10,7 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from arrowgpu.backends.cuda.memory import allocating_on, index_of
+from arrowgpu.backends.cuda.memory import allocating_on, index_of, new_array
 from arrowgpu.vectors.arrays import aligned_empty, device_of, on_device_of
 
 _PIECE_BYTES = 4 << 20
@@ -22,7 +23,7 @@ _one_staged_copy = threading.Lock()
 def upload(array: np.ndarray, device: str) -> cupy.ndarray:
     source = np.ascontiguousarray(array).reshape(array.shape)
     with allocating_on(device):
-        target = cupy.empty(source.shape, source.dtype)
+        target = new_array(source.shape, source.dtype)
         stream = cupy.cuda.get_current_stream()
         if source.nbytes >= _STAGED_FROM:
             # The pool may hand out memory that work still queued on this stream uses.
@@ -57,7 +58,10 @@ def read_into(target: np.ndarray, array: cupy.ndarray) -> np.ndarray:
 
 
 def first_int32(array: cupy.ndarray) -> int:
-    return int(read_into(np.empty(1, np.int32), array)[0])
+    value, stream = ctypes.c_int32(), cupy.cuda.get_current_stream().ptr
+    runtime.memcpyAsync(ctypes.addressof(value), array.data.ptr, 4, runtime.memcpyDeviceToHost, stream)
+    runtime.streamSynchronize(stream)
+    return value.value
 
 
 def across(array: cupy.ndarray, device: str) -> cupy.ndarray:

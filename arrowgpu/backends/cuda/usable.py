@@ -7,6 +7,7 @@ import numpy as np
 
 from arrowgpu.backends.cuda import transfer
 from arrowgpu.backends.cuda.codes import METRIC_CODES
+from arrowgpu.backends.cuda.idle import Idle
 from arrowgpu.backends.cuda.launch import blocks_for, kernel, variant
 from arrowgpu.backends.cuda.memory import scratch
 from arrowgpu.backends.protocol import Eligible
@@ -40,20 +41,34 @@ def contiguous(matrix: cupy.ndarray) -> cupy.ndarray:
 def eligible(rows: Dense, allowed: cupy.ndarray | None) -> Eligible:
     if allowed is None and rows.valid is None:
         return Eligible(len(rows), None, None)
-    allowed = None if allowed is None else contiguous(allowed)
-
-    def find() -> cupy.ndarray:
-        # The count is the first item.
-        listed = scratch(1 + len(rows), np.int32)
-        listed.data.memset_async(0, 4, cupy.cuda.get_current_stream())
-        valid = None if rows.valid is None else device_rows(rows).valid
-        kernel(variant("list_eligible.cu"))(
-            blocks_for(len(rows), 1024), 1024, allowed=allowed, valid=valid, listed=listed, count=len(rows)
-        )
-        return listed[1 : 1 + transfer.first_int32(listed)]
-
-    positions = rows.derived("present", rows.device, find) if allowed is None else find()
+    if allowed is None:
+        positions = rows.derived("present", rows.device, lambda: _Lister(rows).run(None))
+        return Eligible(len(positions), positions, None)
+    # The list serves until this thread's next search, on this stream.
+    allowed, idle, key = contiguous(allowed), rows.derived("idle lister", rows.device, Idle), Idle.key()
+    lister = idle.take(key) or _Lister(rows)
+    positions = lister.run(allowed)
+    idle.keep(key, lister, 4 * len(rows))
     return Eligible(len(positions), positions, allowed)
+
+
+class _Lister:
+    def __init__(self, rows: Dense) -> None:
+        self._listed = scratch(1 + len(rows), np.int32)
+        self._launch = kernel(variant("list_eligible.cu")).bind(
+            blocks_for(len(rows), 1024),
+            1024,
+            allowed=None,
+            valid=device_rows(rows).valid,
+            listed=self._listed,
+            count=len(rows),
+        )
+
+    def run(self, allowed: cupy.ndarray | None) -> cupy.ndarray:
+        # The first item is the count.
+        self._listed.data.memset_async(0, 4, cupy.cuda.get_current_stream())
+        self._launch(allowed=allowed)
+        return self._listed[1 : 1 + transfer.first_int32(self._listed)]
 
 
 def usability_is_known(rows: Dense, metric: Metric) -> bool:

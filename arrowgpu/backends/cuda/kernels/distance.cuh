@@ -38,21 +38,29 @@ __device__ inline uint4 load_now(const uint4* source) {
   return v;
 }
 
+constexpr int PER_PACK = 16 / sizeof(Value);
+
+template <int METRIC>
+__device__ inline void add_pack(Sums& sums, uint4 bits, const double* query) {
+  union { uint4 bits; Value values[PER_PACK]; } pack = {bits};
+#pragma unroll
+  for (int i = 0; i < PER_PACK; i += 2) {
+    const double2 q = __ldg((const double2*)(query + i));
+    add_term<METRIC>(sums, widen(pack.values[i]), q.x);
+    add_term<METRIC>(sums, widen(pack.values[i + 1]), q.y);
+  }
+}
+
 // Adds whole batches of PACKS 16-byte loads, from value `at` on, and returns where it stopped.
 template <int METRIC, int PACKS>
 __device__ inline long long add_packs(
     Sums& sums, const Value* row, const double* query, long long at, long long width) {
-  constexpr int PER_PACK = 16 / sizeof(Value);
   for (; at + PACKS * PER_PACK <= width; at += PACKS * PER_PACK) {
-    union { uint4 bits; Value values[PER_PACK]; } packs[PACKS];
+    uint4 packs[PACKS];
 #pragma unroll
-    for (int p = 0; p < PACKS; ++p) packs[p].bits = load_now((const uint4*)(row + at) + p);
+    for (int p = 0; p < PACKS; ++p) packs[p] = load_now((const uint4*)(row + at) + p);
 #pragma unroll
-    for (int i = 0; i < PACKS * PER_PACK; i += 2) {
-      const double2 q = __ldg((const double2*)(query + at + i));
-      add_term<METRIC>(sums, widen(packs[i / PER_PACK].values[i % PER_PACK]), q.x);
-      add_term<METRIC>(sums, widen(packs[i / PER_PACK].values[i % PER_PACK + 1]), q.y);
-    }
+    for (int p = 0; p < PACKS; ++p) add_pack<METRIC>(sums, packs[p], query + at + p * PER_PACK);
   }
   return at;
 }
@@ -75,4 +83,40 @@ __device__ inline Sums row_sums(const Value* row, const double* query, long long
   if (metric == COSINE) return sums_under<COSINE>(row, query, width);
   if (metric == DOT) return sums_under<DOT>(row, query, width);
   return sums_under<EUCLIDEAN>(row, query, width);
+}
+
+// 128 bytes of each of a warp's rows. The ninth pack spreads the rows over the banks.
+using RowStage = uint4[32][9];
+
+template <int METRIC>
+__device__ inline Sums warp_sums_under(
+    RowStage& stage, const Value* rows, int position, const double* query, long long width) {
+  const long long packs = width / PER_PACK;
+  const int lane = lane_id();
+  Sums sums = {0, 0, 0};
+  for (long long first = 0; first < packs; first += 8) {
+    uint4 loaded[8];
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const long long row = __shfl_sync(ALL_LANES, position, 4 * i + (lane >> 3));
+      loaded[i] = load_now((const uint4*)rows + row * packs + min(first + (lane & 7), packs - 1));
+    }
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < 8; ++i) stage[4 * i + (lane >> 3)][lane & 7] = loaded[i];
+    __syncwarp();
+#pragma unroll 2
+    for (int p = 0; p < min(8LL, packs - first); ++p)
+      add_pack<METRIC>(sums, stage[lane][p], query + (first + p) * PER_PACK);
+  }
+  return sums;
+}
+
+// As `row_sums`, for a whole warp at once: it loads its 32 rows together, which reaches the memory's speed.
+__device__ inline Sums warp_row_sums(
+    RowStage& stage, const Value* rows, int position, const double* query, long long width, int metric) {
+  if (((unsigned long long)rows | width * sizeof(Value)) % 16) return row_sums(rows + position * width, query, width, metric);
+  if (metric == COSINE) return warp_sums_under<COSINE>(stage, rows, position, query, width);
+  if (metric == DOT) return warp_sums_under<DOT>(stage, rows, position, query, width);
+  return warp_sums_under<EUCLIDEAN>(stage, rows, position, query, width);
 }

@@ -17,16 +17,36 @@ struct MergeArgs {
   int room;
 };
 
+// A distance that at least k of the listed rows are within: the k-th of the threads' least. Spares most sorting.
+__device__ inline double cut_off(const double* distances, int count, int k) {
+  __shared__ double least[256], cut;
+  if (k > blockDim.x / 2 || count <= blockDim.x) return INF_D;
+  double mine = INF_D;
+#pragma unroll 8
+  for (int i = threadIdx.x; i < count; i += blockDim.x) mine = fmin(mine, distances[i]);
+  least[threadIdx.x] = mine;
+  __syncthreads();
+  int rank = 0;
+  for (int other = 0; other < blockDim.x; ++other)
+    rank += least[other] < mine || (least[other] == mine && other < threadIdx.x);
+  if (rank == k - 1) cut = mine;
+  __syncthreads();
+  return cut;
+}
+
 extern "C" __global__ void __launch_bounds__(256) merge_listed(const MergeArgs a) {
   const long long query = blockIdx.x, list = query * a.capacity;
   const int listed = a.first ? a.listed_counts[query] : a.capacity, hits = a.hit_counts[query];
   BestRows best(a.k, a.room, a.spill);
   best.resume(a.distances + query * a.k, a.positions + query * a.k, hits);
+  const double cut = cut_off(a.listed_distances + list, listed, a.k);
   best.offer(
       listed,
       [&](int i, double& distance, int& position) {
-        distance = a.listed_distances[list + i], position = a.listed_positions[list + i];
-        return !isnan(distance) && best.would_keep(distance, position);
+        distance = a.listed_distances[list + i];
+        if (!(distance <= cut)) return false;
+        position = a.listed_positions[list + i];
+        return best.would_keep(distance, position);
       },
       [](double&, int&) {});
   best.write(a.distances + query * a.k, a.positions + query * a.k);
