@@ -25,7 +25,8 @@ def compare(rows, queries) -> None:
         _check_same_hits(in_cudf.gpuvec.search(asked), in_pandas.gpuvec.search(asked))
     print("cuDF's hits, distances and vectors equal pandas'")
 
-    _check_same_memory("cuDF to pandas", ag.to_pandas(in_cudf), rows.data.ptr)
+    values = in_cudf["embedding"].to_pylibcudf()[0].child(1)
+    _check_same_memory("cuDF to pandas", ag.to_pandas(in_cudf), values.data().ptr)
     _check_same_memory("pandas to cuDF", ag.to_cudf(in_pandas), _address(in_pandas))
 
 

@@ -149,7 +149,7 @@ class CudfAdapter(Adapter):
         rows = self._already_read[at]
         with about(self.describe(at)):
             cudf_limits.check_hits_fit(len(positions), rows.width)
-        return cudf_dense.write(rows.values.take(positions, axis=0), None)
+        return cudf_dense.write(cudf_buffers.take(rows.values, positions), None)
 
     def _take_labels(self, positions: cupy.ndarray) -> Any:
         index = self.data.index

@@ -1,4 +1,4 @@
-"""The buffers of pylibcudf columns as CuPy arrays, and back. Neither way copies or launches a kernel."""
+"""The buffers of pylibcudf columns as CuPy arrays, and back. Neither way copies."""
 
 from typing import Any, NamedTuple
 
@@ -6,12 +6,15 @@ import cupy
 import numpy as np
 import pylibcudf as plc
 
+from arrowgpu.backends.cuda.memory import new_array
 from arrowgpu.errors import InvalidTypeError
 
 _NUMBERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)] + ["float32", "float64"]
 TYPE_IDS = {np.dtype(name): getattr(plc.TypeId, name.upper()) for name in _NUMBERS}
 _DTYPES = {plc.TypeId.BOOL8: np.dtype(bool)} | {type_id: dtype for dtype, type_id in TYPE_IDS.items()}
 _MASK_PADDING = 64
+# For a few columns CuPy is quicker than libcudf, whose allocations each wait for the driver.
+_MOST_TAKEN_SINGLY = 4
 
 
 class Window(NamedTuple):
@@ -69,7 +72,8 @@ class Window(NamedTuple):
 
 
 def flat_column(values: cupy.ndarray) -> plc.Column:
-    values = cupy.ascontiguousarray(values).reshape(-1)
+    if values.ndim != 1 or not values.flags.c_contiguous:
+        values = cupy.ascontiguousarray(values).reshape(-1)
     data_type = plc.DataType(TYPE_IDS[values.dtype])
     return plc.Column(data_type, values.size, plc.gpumemoryview(values), None, 0, 0, [])
 
@@ -91,13 +95,24 @@ def with_nulls(column: plc.Column, valid: np.ndarray | None) -> plc.Column:
     return column.with_mask(plc.gpumemoryview(mask), len(valid) - int(valid.sum()))
 
 
+def take(values: cupy.ndarray, positions: cupy.ndarray) -> cupy.ndarray:
+    return values.take(positions, axis=0, out=new_array((len(positions), *values.shape[1:]), values.dtype))
+
+
 def gather(columns: list[plc.Column], positions: cupy.ndarray) -> tuple[plc.Column, ...]:
-    """libcudf's own gather, for positions in range."""
+    """The rows at positions in range."""
+    if len(columns) <= _MOST_TAKEN_SINGLY and all(map(_is_plain_numbers, columns)):
+        wait_for_cudf()
+        return tuple(flat_column(take(Window.of(column).values(), positions)) for column in columns)
     wanted = flat_column(positions.astype(np.int32, copy=False))
     let_cudf_read()
     taken = plc.copying.gather(plc.Table(columns), wanted, plc.copying.OutOfBoundsPolicy.DONT_CHECK)
     wait_for_cudf()
     return tuple(taken.columns())
+
+
+def _is_plain_numbers(column: plc.Column) -> bool:
+    return column.type().id() in TYPE_IDS.values() and not column.null_count() and column.size() > 0
 
 
 def wait_for_cudf() -> None:

@@ -8,10 +8,14 @@ import numpy as np
 import pylibcudf as plc
 
 from arrowgpu.backends.cuda.offsets import even_span
+from arrowgpu.backends.cuda.transfer import upload
 from arrowgpu.extensions import row_errors
 from arrowgpu.frames import cudf_buffers
 from arrowgpu.frames.cudf_buffers import Window
 from arrowgpu.vectors.dense import Dense
+
+# Up to here, sending offsets is quicker than computing them on the GPU.
+_UPLOADED_LISTS = 4096
 
 
 def read(lists: Window, fallback_shape: tuple[int, ...] | None) -> Dense:
@@ -55,6 +59,9 @@ def write(values: cupy.ndarray, valid: np.ndarray | None) -> plc.Column:
 
 
 def _even_offsets(lists: int, length: int) -> cupy.ndarray:
+    if lists <= _UPLOADED_LISTS:
+        offsets = np.arange(lists + 1, dtype=np.int32) * np.int32(length)
+        return upload(offsets, f"cuda:{cupy.cuda.runtime.getDevice()}")
     return cupy.arange(0, lists * length + 1, length, np.int32)
 
 

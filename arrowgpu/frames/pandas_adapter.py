@@ -13,10 +13,11 @@ from arrowgpu.extensions.dense_input import as_dense
 from arrowgpu.extensions.vector_array import VectorArray
 from arrowgpu.frames import arrow_columns, object_columns
 from arrowgpu.frames.adapter import COMPARISONS, Adapter, Shape, Vectors, as_array
-from arrowgpu.frames.cudf_proxies import unwrap
 
 _IS_PANDAS_3 = int(pd.__version__.partition(".")[0]) >= 3
-if _IS_PANDAS_3:
+# Under `cudf.pandas`, this module's `pd` makes proxies, which real frames cannot hold.
+_BUILDS_FRAMES = _IS_PANDAS_3 and not hasattr(pd.Index, "_fsproxy_fast_type")
+if _BUILDS_FRAMES:
     from pandas.api.internals import create_dataframe_from_blocks
 
 # Past this, pandas' own `take` wins: it moves all the columns of one type together.
@@ -105,7 +106,7 @@ class PandasAdapter(Adapter):
                 for at, array in enumerate(arrays)
             ]
             names = _header((*(self._names[at] for at in columns), *added)).view()
-            return unwrap(create_dataframe_from_blocks(blocks, _labels_at(frame.index, positions), names))
+            return create_dataframe_from_blocks(blocks, _labels_at(frame.index, positions), names)
         if list(columns) != list(range(len(self._arrays))):
             # Dropping columns first spares gathering them, but before pandas 3 it copies those that stay.
             frame = frame.iloc[:, list(columns)] if _IS_PANDAS_3 else self._shared(columns)
@@ -139,7 +140,7 @@ class PandasAdapter(Adapter):
         """Whether a result needs nothing of the frame but its arrays, names and labels."""
         frame = self.data
         return (
-            _IS_PANDAS_3
+            _BUILDS_FRAMES
             and len(columns) <= _MOST_COLUMNS_TAKEN_SINGLY
             and type(frame).__module__.partition(".")[0] == "pandas"
             and not frame.attrs
@@ -193,7 +194,7 @@ def _names_in(columns: pd.Index) -> tuple[Hashable, ...]:
 
 @lru_cache(maxsize=64)
 def _header(names: tuple[Hashable, ...]) -> pd.Index:
-    return unwrap(pd.Index(names, dtype="str"))
+    return pd.Index(names, dtype="str")
 
 
 def _labels_at(index: pd.Index, positions: np.ndarray) -> pd.Index:
