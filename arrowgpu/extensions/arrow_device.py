@@ -89,6 +89,8 @@ def import_device_array(
         raise InvalidTypeError(
             f"the Arrow array is on device type {imported.device_type}; move it to the CPU or a CUDA device"
         )
+    if type(producer).__module__.partition(".")[0] == "pylibcudf":
+        _restore_slices(imported.array, producer)
     form = cell_format(field)
     device = availability.require(f"cuda:{imported.device_id}")
     import cupy
@@ -108,6 +110,14 @@ def import_device_array(
         rows = dense_from_layout(locate(skeleton), form, lambda: values, nulls, True, fallback_shape)
         cupy.cuda.get_current_stream().synchronize()
     return placement.move(rows, device)
+
+
+def _restore_slices(node: _Array, column: Any) -> None:
+    """libcudf exports a sliced list column with its length and without its start."""
+    while node.n_children == 1 and column.num_children() == 2 and column.size():
+        if node.buffers[1] == column.child(0).data().ptr:
+            node.offset = column.offset()
+        node, column = node.children[0].contents, column.child(1)
 
 
 class _DeviceBuffers:
