@@ -68,6 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     search.add_argument("--metric", choices=list(map(str, Metric)), default="euclidean")
     search.add_argument("--dim", type=int, help="the width of sparse vectors, if the file does not state it")
     search.add_argument("--index-base", type=int, choices=[0, 1], help="the first index of sparse vectors")
+    search.add_argument("--encoding", help="the encoding of a text file that is not Unicode, such as cp1252")
     return parser
 
 
@@ -94,7 +95,9 @@ def _info(_: argparse.Namespace) -> None:
 
 def _search(given: argparse.Namespace) -> None:
     named = None if given.on is None else [given.on]
-    frame = ag.read(given.file, vectors=named, dim=given.dim, index_base=given.index_base)
+    frame = ag.read(
+        given.file, vectors=named, dim=given.dim, index_base=given.index_base, encoding=given.encoding
+    )
     table = adapt(frame)
     if given.on is None and len(found := vector_columns(table)) > 1:
         names = ", ".join(repr(table.names()[at]) for at in found)

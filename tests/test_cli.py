@@ -99,3 +99,10 @@ def test_a_mistake_gets_one_line_and_a_failing_status(papers, capsys, arguments,
 def test_a_missing_file_is_named(tmp_path, capsys):
     assert main(["search", str(tmp_path / "absent.parquet"), "--like", "0"]) == 1
     assert "absent.parquet" in capsys.readouterr().err
+
+
+def test_search_takes_the_encoding_of_a_windows_file(tmp_path, capsys):
+    path = tmp_path / "words.csv"
+    path.write_bytes('word,vector\ncafé,"[0, 1]"\nthé,"[3, 5]"\n'.encode("cp1252"))
+    assert main(["search", str(path), "--like", "1", "--encoding", "cp1252"]) == 0
+    assert capsys.readouterr().out.split() == ["word", "_distance", "1", "thé", "0.0", "0", "café", "5.0"]
