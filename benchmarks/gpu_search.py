@@ -1,6 +1,7 @@
 """Exact search on a GPU, through the public API, on a frame of an integer id and a device column."""
 
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,18 +11,22 @@ import cupy
 import numpy as np
 import pandas as pd
 
-import arrowgpu as ag
 from arrowgpu.backends.cuda.card import current_card
+from arrowgpu.extensions.tensor_array import TensorArray
+from arrowgpu.vectors.dense import Dense
 from benchmarks import datasets, peers
 from benchmarks.check import exact_hits
 from benchmarks.report import Measurement, Report
 from benchmarks.timing import median_ms, once_ms
 
 METRICS = "euclidean", "sqeuclidean", "cosine", "dot"
+# For one multiprocessor, by compute capability.
+_INT8_OPERATIONS_A_CYCLE = {75: 2048, 80: 4096, 86: 2048, 89: 2048, 90: 8192}
 
 
 def frame_of(rows: cupy.ndarray) -> pd.DataFrame:
-    return pd.DataFrame({"id": np.arange(len(rows)), "embedding": ag.tensor(rows)}, copy=False)
+    """As `ag.tensor(rows)` makes it, less the copy, for which the largest column leaves no room."""
+    return pd.DataFrame({"id": np.arange(len(rows)), "embedding": TensorArray(Dense(rows))}, copy=False)
 
 
 def peer_times(
@@ -66,11 +71,11 @@ def measure(
 
 def headline(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
     int8_rate, byte_rate = _card_limits()
-    print(f"\nThis card: int8 GEMM at {int8_rate / 1e9:,.0f} TOP/s, copies at {byte_rate / 1e9:.2f} TB/s.")
+    print(f"\nThis card: int8 peak {int8_rate / 1e9:,.0f} TOP/s, copies at {byte_rate / 1e9:.2f} TB/s.")
     report.section("glosses-1m")
 
     def add(measured: Measurement, count: int) -> None:
-        # The floor: the library's rate for an int8 product, or one read of the rows as int8.
+        # The floor: one int8 product at the peak rate, or one read of the rows as int8.
         floor = max(2 * count * rows.size / int8_rate, rows.size / byte_rate)
         measured.note = f"{floor / measured.ms:.0%} of the card's limit"
         report.add(measured)
@@ -127,7 +132,9 @@ def awkward(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
 def scale(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
     report.section("Ten times the rows: 10,000 queries")
     for width in (384, 768):
-        if 1.1 * 10 * len(rows) * width * 11 > cupy.cuda.Device().mem_info[1]:
+        _free_cached_memory()
+        if 10 * len(rows) * width * 7 > cupy.cuda.Device().mem_info[0]:
+            print(f"| 10M blended rows of {width} | | | | | too large for this card |")
             continue
         large = _blended(_at_width(rows, width), 10 * len(rows))
         asked = _at_width(queries, width)
@@ -137,7 +144,7 @@ def scale(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
         report.add(tenth)
         report.add(whole)
         del large
-        cupy.get_default_memory_pool().free_all_blocks()
+    _free_cached_memory()
 
 
 def working_memory(rows: cupy.ndarray, queries: cupy.ndarray) -> None:
@@ -173,16 +180,18 @@ def _check_self_search(frame: pd.DataFrame, rows: cupy.ndarray) -> tuple[int, in
 
 
 def _card_limits() -> tuple[float, float]:
-    """Operations a millisecond in cuBLAS's int8 product, and bytes a millisecond in a copy."""
+    """int8 operations a millisecond at the card's top clock, and bytes a millisecond in a measured copy."""
     source = cupy.random.default_rng(0).integers(0, 256, 1 << 30, np.uint8)
     target = cupy.empty_like(source)
-    byte_rate = 2 * source.nbytes / median_ms(lambda: cupy.copyto(target, source))
-    if not peers.installed("torch"):
-        return float("nan"), byte_rate
-    import torch
+    card, kilohertz = current_card(), cupy.cuda.Device().attributes["ClockRate"]
+    int8_rate = _INT8_OPERATIONS_A_CYCLE.get(card.capability, np.nan) * card.multiprocessors * kilohertz
+    return int8_rate, 2 * source.nbytes / median_ms(lambda: cupy.copyto(target, source))
 
-    left, right = torch.from_dlpack(source[: 1 << 27].view(np.int8)).reshape(2, 8192, 8192)
-    return 2 * 8192**3 / median_ms(lambda: torch._int_mm(left, right.T), 9), byte_rate
+
+def _free_cached_memory() -> None:
+    cupy.get_default_memory_pool().free_all_blocks()
+    if "torch" in sys.modules:
+        sys.modules["torch"].cuda.empty_cache()
 
 
 def _repeats(pairs: int) -> int:

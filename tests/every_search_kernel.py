@@ -1,15 +1,15 @@
 """Launches each search kernel on small inputs, for compute-sanitizer:
 
-compute-sanitizer --tool memcheck python -m tests.every_search_kernel
+compute-sanitizer --tool memcheck python -m tests.every_search_kernel [PATH ...]
 """
 
 import os
+import sys
 
 import cupy
 import numpy as np
 
-from arrowgpu.backends.cuda import launch
-from arrowgpu.backends.cuda.card import current_card
+from arrowgpu.backends.cuda import card, launch
 from arrowgpu.backends.cuda.offsets import even_span
 from arrowgpu.backends.cuda.usable import unusable
 from arrowgpu.backends.placement import move
@@ -19,18 +19,21 @@ from arrowgpu.vectors.dense import Dense
 from tests.reference import assert_exact, normal
 
 # (rows, width, queries, k): resident and streamed queries, both precisions, rings that wrap, lists that spill
-JOBS = [(20_001, 500, 300, 10), (700, 2101, 70, 3), (3001, 7, 1, 5), (5000, 66, 2, 2100)]
+JOBS = [(2401, 260, 257, 10), (300, 1101, 66, 3), (1001, 7, 1, 5), (4200, 68, 2, 2100)]
 
 
 def main():
     # A pool would hide an overrun inside its blocks.
     cupy.cuda.set_allocator(None)
-    for path in current_card().paths:
+    # As if the card were tiny, so that small inputs give each block many tiles.
+    small = card.current_card()._replace(multiprocessors=2)
+    card._card = lambda index: small
+    for path in sys.argv[1:] or small.paths:
         os.environ["ARROWGPU_CUDA_PATH"] = path
         for (count, width, asked, k), metric in zip(JOBS, Metric, strict=False):
             rows, queries = normal(count, width), normal(asked, width, 1)
             # So many equal rows overflow one query's list, and make it step up.
-            rows[: count // 2 if count > 10_000 else 1] = queries[0]
+            rows[: count // 2 if asked > 256 else 1] = queries[0]
             valid, allowed = np.arange(count) % 11 > 0, np.arange(count) % 7 > 0
             column = move(Dense(rows, valid), "cuda:0")
             assert not len(unusable(column, metric))
