@@ -96,13 +96,22 @@ class _Scan:
         step = min(self.most_scores // len(queries), min(_MOST_BLOCK_VALUES, 8 * self.most_scores) // width)
         step = max(group, step - step % group)
 
+        # Reused, since fresh memory for each block would have the threads queue for page faults.
+        buffers: list[np.ndarray] = list(
+            np.empty((thread_count(), min(step, count), len(queries)), precision)
+        )
+
         def screen_block(positions: np.ndarray) -> None:
-            if np.isnan(shortlist.floors).all():
-                return
+            if not np.isnan(shortlist.floors).all():
+                buffer = buffers.pop()
+                screen_into(buffer[: len(positions)], positions)
+                buffers.append(buffer)
+
+        def screen_into(buffer: np.ndarray, positions: np.ndarray) -> None:
             block = self.coded_rows(positions, precision)
             members = group if len(block) % group == 0 else 1
             # Neighbouring rows, which are often alike, fall into different groups.
-            upper = (block @ coded.T).reshape(members, -1, len(queries))
+            upper = np.matmul(block, coded.T, out=buffer).reshape(members, -1, len(queries))
             tops = upper.max(axis=0)
             extents = np.abs(block[:, -2:]).reshape(members, -1, 2).max(axis=0)
             floors = shortlist.raise_floors(lower_bounds(tops, coded[:, -1], extents, width).T)
