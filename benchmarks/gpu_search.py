@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -29,16 +30,14 @@ def frame_of(rows: cupy.ndarray) -> pd.DataFrame:
     return pd.DataFrame({"id": np.arange(len(rows)), "embedding": TensorArray(Dense(rows))}, copy=False)
 
 
-def peer_times(
-    names: Sequence[str], rows: Any, queries: Any, k: int, allowed: Any = None
-) -> dict[str, float]:
+def peer_times(names: Sequence[str], rows: Any, queries: Any, k: int) -> dict[str, float]:
     repeats = _repeats(len(queries) * len(rows))
     times = {}
     if "cuVS" in names and peers.installed("cuvs"):
         settings = peers.cuvs_searches(rows, queries, k)
         times["cuVS"] = median_ms(min(settings, key=lambda call: median_ms(call, repeats // 3)), repeats)
     if "torch" in names and peers.installed("torch"):
-        times["torch"] = median_ms(peers.torch_search(rows, queries, k, allowed), repeats)
+        times["torch"] = median_ms(peers.torch_search(rows, queries, k), repeats)
     if "flashlib" in names and peers.installed("flashlib"):
         times["flashlib"] = median_ms(peers.flashlib_search(rows, queries, k), repeats)
     return times
@@ -62,10 +61,10 @@ def measure(
         return frame.gpuvec.kneighbors(queries, k, metric=metric, where=allowed)
 
     cold = once_ms(search)
-    ms = median_ms(search, max(7, _repeats(len(queries) * len(rows))) if cold < 300 else 3)
+    ms = median_ms(search, 99 if once_ms(search) < 1 else 7)
     distances, positions = (column[:checked] for column in search())
     exact = exact_hits(rows, queries[:checked], (distances, positions), metric, allowed), positions.size
-    times = against if isinstance(against, dict) else peer_times(against, rows, queries, k, allowed)
+    times = against if isinstance(against, dict) else peer_times(against, rows, queries, k)
     return Measurement(work, ms, times, cold, exact)
 
 
@@ -117,11 +116,14 @@ def awkward(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
     report.add(measure("Noise at width 3", _noise(len(rows), 3, 0), _noise(1000, 3, 1), against=["torch"]))
     report.add(measure("10,000 rows", rows[:10_000], queries, against=["torch"]))
     report.add(measure("k=1,000", rows, queries, against=["torch"], k=1000))
-    for share in (0.001, 0.1, 0.9):
+    for share, metric in product((0.001, 0.1, 0.9), ("dot", "euclidean")):
         allowed = cupy.asarray(np.random.default_rng(0).random(len(rows)) < share)
-        report.add(
-            measure(f"A filter passing {share:.1%}", rows, queries, against=["torch"], allowed=allowed)
-        )
+        times = {}
+        if peers.installed("torch"):
+            same_job = peers.torch_search(rows, queries, 10, allowed, metric == "euclidean")
+            times["torch"] = median_ms(same_job, _repeats(share * len(rows) * len(queries)))
+        work = f"A filter passing {share:.1%}, {metric} on both sides"
+        report.add(measure(work, rows, queries, against=times, metric=metric, allowed=allowed))
     equal = cupy.repeat(rows[:1], len(rows), axis=0)
     report.add(measure("All rows equal", equal, queries, against=["torch"], checked=4))
     sides = (cupy.arange(len(rows), dtype=np.float32) % 2 * 2e3 - 1e3)[:, None]
@@ -194,8 +196,8 @@ def _free_cached_memory() -> None:
         sys.modules["torch"].cuda.empty_cache()
 
 
-def _repeats(pairs: int) -> int:
-    return 3 if pairs > 5e9 else 7 if pairs > 2e8 else 49
+def _repeats(pairs: float) -> int:
+    return 3 if pairs > 5e9 else 7 if pairs > 2e8 else 99
 
 
 def _noise(count: int, width: int, seed: int) -> cupy.ndarray:

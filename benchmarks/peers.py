@@ -15,18 +15,30 @@ def installed(package: str) -> bool:
     return find_spec(package) is not None
 
 
-def torch_search(rows: Any, queries: Any, k: int, allowed: Any = None) -> Call:
-    """float32 matmul and topk by inner product, its cheapest metric. A filter gathers its rows first."""
+def torch_search(rows: Any, queries: Any, k: int, allowed: Any = None, euclidean: bool = False) -> Call:
+    """float32 matmul and topk, by inner product unless `euclidean`. A filter gathers its rows first."""
     import torch
 
     matrix, asked = torch.from_dlpack(rows), torch.from_dlpack(queries)
     mask = None if allowed is None else torch.from_dlpack(allowed)
+    squared = (matrix * matrix).sum(dim=1) if euclidean else None
+
+    def nearest(part: Any, searched: Any, kept: Any) -> Any:
+        if squared is None:
+            return (part @ searched.T).topk(k)
+        offsets = squared if kept is None else squared[kept]
+        shifted, positions = torch.addmm(offsets, part, searched.T, alpha=-2).topk(k, largest=False)
+        return (shifted + (part * part).sum(dim=1, keepdim=True)).sqrt(), positions
 
     def search() -> object:
         kept = None if mask is None else mask.nonzero().squeeze(1)
         searched = matrix if kept is None else matrix[kept]
-        parts = [(part @ searched.T).topk(k) for part in asked.split(_TORCH_SCORES_AT_ONCE // len(searched))]
-        scores, positions = parts[0] if len(parts) == 1 else map(torch.cat, zip(*parts, strict=True))
+        step = _TORCH_SCORES_AT_ONCE // len(searched)
+        if len(asked) <= step:
+            scores, positions = nearest(asked, searched, kept)
+        else:
+            parts = [nearest(part, searched, kept) for part in asked.split(step)]
+            scores, positions = map(torch.cat, zip(*parts, strict=True))
         return scores, positions if kept is None else kept[positions]
 
     return search

@@ -15,7 +15,7 @@ from arrowgpu.vectors.arrays import aligned_empty, device_of, on_device_of
 
 _PIECE_BYTES = 4 << 20
 _STAGED_FROM = 4 * _PIECE_BYTES
-_MOST_LANES = 12
+_MOST_LANES = 8
 
 _one_staged_copy = threading.Lock()
 
