@@ -14,7 +14,7 @@ from arrowgpu.backends.cuda.memory import allocating_on, index_of, new_array
 from arrowgpu.vectors.arrays import aligned_empty, device_of, on_device_of
 
 _PIECE_BYTES = 4 << 20
-_STAGED_FROM = 4 * _PIECE_BYTES
+_STAGED_FROM = 2 * _PIECE_BYTES
 _MOST_LANES = 8
 
 _one_staged_copy = threading.Lock()
@@ -113,7 +113,7 @@ def _lanes(index: int) -> list[_Lane]:
 def _upload_staged(source: np.ndarray, target: int, index: int) -> None:
     """The driver stages ordinary memory on one thread; several threads are needed to fill the link."""
     with _one_staged_copy:
-        lanes = _lanes(index)
+        lanes = _lanes(index)[: -(-len(source) // _PIECE_BYTES)]
         step = len(lanes) * _PIECE_BYTES
         with ThreadPoolExecutor(len(lanes)) as threads:
             sending = [

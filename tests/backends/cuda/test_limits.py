@@ -109,7 +109,7 @@ def test_a_match_past_two_to_the_32_values(forced, monkeypatch):
     cupy.get_default_memory_pool().free_all_blocks()
 
 
-@pytest.mark.parametrize("size", [0, 1, (16 << 20) - 1, 16 << 20, (100 << 20) + 3])
+@pytest.mark.parametrize("size", [0, 1, (8 << 20) - 1, 8 << 20, (100 << 20) + 3])
 def test_an_upload_arrives_whole(size):
     values = np.random.default_rng(0).integers(0, 256, (size, 1), np.uint8)
     assert (move(move(Dense(values), "cuda:0"), "cpu").values == values).all()
