@@ -1,21 +1,20 @@
 """The verbs of a frame."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any
 
-from arrowgpu.accessor import moving, searching
+from arrowgpu.accessor import aggregation, expressions, moving, searching
+from arrowgpu.accessor.verbs import Verbs
 from arrowgpu.frames.cudf_proxies import wrap_like
 from arrowgpu.frames.libraries import adapt
+from arrowgpu.frames.results import series_like
 from arrowgpu.vectors.arrays import Array
 
 
-class FrameAccessor:
+class FrameAccessor(Verbs):
     """``df.gpuvec``: vector operations on a frame of pandas, Polars, cuDF or pyarrow."""
 
-    __slots__ = ("_data",)
-
-    def __init__(self, data: Any) -> None:
-        self._data = data
+    __slots__ = ()
 
     def search(
         self,
@@ -109,6 +108,68 @@ class FrameAccessor:
         (array([ 5.,  5., 10.]), array([1, 0, 1]))
         """
         return searching.kneighbors(adapt(self._data), queries, k, on=on, metric=metric, where=where)
+
+    def eval(self, expression: str, values: Mapping[str, Any] | None = None, *, out: Any = None) -> Any:
+        """An expression over the columns, as a series. On a GPU it is one kernel, compiled once.
+
+        Parameters
+        ----------
+        expression : str
+            Names, numbers, arithmetic, comparisons (which give uint8), `where`, `clip`, NumPy's maths ufuncs,
+            and within a row `sum`, `mean`, `min`, `max`, `argmax`, `norm` and `dot`. It is parsed, never run
+            as Python. Put backticks around a name that is no identifier.
+        values : dict, optional
+            Further names: numbers, vectors, arrays with a line for each row, or series. They hide columns of
+            the same name. New values compile nothing.
+        out : array, optional
+            A contiguous array to fill and return in place of a series. If it and every operand are on a GPU,
+            nothing is allocated or waited for, and the call can be captured in a CUDA graph.
+
+        Returns
+        -------
+        A vector column, or numbers if the expression gives one for each row; null where any operand is.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, pandas as pd
+        >>> df = pd.DataFrame({"a": ag.tensor([[3.0, 4.0], [0.0, 2.0]]), "w": [10, 1]})
+        >>> df.gpuvec.eval("a / norm(a) * w + shift", {"shift": [0, 100]})
+        0    [6, 108]
+        1    [0, 101]
+        dtype: tensor[float64, 2]
+        >>> df.gpuvec.eval("sum(a > 2)").tolist()
+        [2, 0]
+        """
+        frame = adapt(self._data)
+        result = expressions.evaluate_on(frame, expression, values, out)
+        return out if out is not None else wrap_like(self._data, series_like(frame, result, None))
+
+    def aggregate(
+        self, by: Any, how: str = "mean", *, on: Hashable | None = None, dropna: bool = True
+    ) -> Any:
+        """A frame of the keys, sorted, and one vector for each group. Null vectors are left out.
+
+        Parameters
+        ----------
+        by
+            The name of the column of keys, or a list of names.
+        how : {"mean", "sum", "std", "var", "min", "max"}
+            Applied to each dimension apart. Sums have the same bits at every call.
+        on : optional
+            The name of the vector column. It may be left out where there is only one.
+        dropna : bool
+            Whether rows with a null or NaN key are left out. If not, they come last.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, pandas as pd
+        >>> df = pd.DataFrame({"topic": ["b", "a", "b"], "vector": ag.tensor([[1, 2], [0, 0], [3, 6]])})
+        >>> df.gpuvec.aggregate("topic")
+          topic  vector
+        0     a  [0, 0]
+        1     b  [2, 4]
+        """
+        return wrap_like(self._data, aggregation.aggregate(adapt(self._data), by, how, on, dropna))
 
     def to_gpu(self, *, on: Any = None) -> Any:
         """The frame with its vector columns, or those named in `on`, on the GPU. Plain ones become typed.

@@ -6,6 +6,8 @@ import numpy as np
 from pandas.api.extensions import no_default
 
 from arrowgpu.accessor import moving, searching
+from arrowgpu.accessor.gather_verbs import GatherVerbs
+from arrowgpu.accessor.row_verbs import RowVerbs
 from arrowgpu.errors import InvalidValueError, about
 from arrowgpu.extensions import dlpack
 from arrowgpu.extensions.tensor_array import TensorArray
@@ -18,13 +20,10 @@ from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 
 
-class SeriesAccessor:
+class SeriesAccessor(RowVerbs, GatherVerbs):
     """``s.gpuvec``: vector operations on a series of pandas, Polars or cuDF, or on a pyarrow array."""
 
-    __slots__ = ("_data",)
-
-    def __init__(self, data: Any) -> None:
-        self._data = data
+    __slots__ = ()
 
     @property
     def device(self) -> str:

@@ -1,13 +1,17 @@
 """What a back end must offer. The seam is at fused operations, so no distance matrix crosses it."""
 
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from arrowgpu.backends.groups import Groups
+from arrowgpu.backends.program import Program
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.sparse_csr import Csr
 
 
 class Neighbours(NamedTuple):
@@ -35,6 +39,18 @@ class Allowance(NamedTuple):
     """Whether copies derived from the rows will serve later calls, and so are worth building."""
 
 
+class Reduction(NamedTuple):
+    """How the rows of a group become one."""
+
+    how: str
+    """One of "sum", "mean", "min" or "max"."""
+    total_type: np.dtype
+    centres: Array | None = None
+    """A float64 row for each group. If given, the squared deviations from it are reduced."""
+    initial: Array | None = None
+    """A row for each group, of the result's type, that counts as one more member."""
+
+
 class Backend(Protocol):
     device: str
 
@@ -58,3 +74,44 @@ class Backend(Protocol):
 
     def unusable(self, rows: Dense, metric: Metric) -> np.ndarray:
         """The ascending positions of rows that are not null but hold NaN or inf, or are zero under cosine."""
+
+    def new_array(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
+        """An unwritten array for a result, from the allocator that is quickest for its size."""
+
+    # In what follows, arrays are on this device and not empty. Results are contiguous and positions int64.
+    # The rows that are read are each contiguous, and may lie apart.
+
+    def evaluate(self, program: Program, operands: Sequence[Any], out: Array) -> None:
+        """Fill `out`, with no temporary the size of a column. It may be one of the columns itself."""
+
+    def reduce_groups(self, matrix: Array, groups: Groups, reduction: Reduction, out: Array) -> None:
+        """Fill a row of `out` for each group, with the same bits at every call.
+
+        An empty group gives 0, or under "min" and "max" the far end of its type.
+        """
+
+    def position_bounds(self, positions: Array) -> tuple[int, int]:
+        """The lowest and the highest of `positions` and 0."""
+
+    def last_writers(self, positions: Array, count: int) -> Array:
+        """For each of `count` rows, where `positions` name it last; -1 if nowhere."""
+
+    def gather_rows(
+        self, source: Array, positions: Array, out: Array, otherwise: Array | None = None
+    ) -> None:
+        """Fill `out` with the rows at `positions`, which may be on the host. A lone row serves for any.
+
+        -1 gives the row of `otherwise` in that place, or zeros.
+        """
+
+    def gather_elements(self, matrix: Array, entries: Csr) -> None:
+        """Fill the values of `entries` from their places in `matrix`, or in its only row."""
+
+    def scatter_elements(self, matrix: Array, entries: Csr, add: bool) -> None:
+        """Write or add `entries`, whose indices are distinct within a row, to `matrix`."""
+
+    def pairwise(self, matrix: Array, others: Array, metric: Metric, out: Array) -> None:
+        """Fill `out` with the distances to the float64 `others`. Those of unusable rows mean nothing."""
+
+    def sparse_matmul(self, csr: Csr, matrix: Array) -> Array:
+        """The dense product. Both hold the same type: float32, float64 or a complex one."""

@@ -10,6 +10,7 @@ import pyarrow as pa
 from pandas.api.extensions import no_default, register_extension_dtype
 
 from arrowgpu.backends import placement
+from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import ArrowGpuError
 from arrowgpu.extensions import dlpack, tensor_export
 from arrowgpu.extensions.dense_input import as_dense
@@ -17,6 +18,7 @@ from arrowgpu.extensions.tensor_arrow import PARQUET_KEEPS_NULL_TENSORS, dense_t
 from arrowgpu.extensions.tensor_row import TensorRow, canonical
 from arrowgpu.extensions.tensor_type import as_cell_shape, shape_text, tensor_type, value_type_from
 from arrowgpu.extensions.vector_array import VectorArray, VectorDtype
+from arrowgpu.ops import gathering
 from arrowgpu.vectors.arrays import Array, on_device_of, to_host
 from arrowgpu.vectors.casting import widened
 from arrowgpu.vectors.dense import Dense
@@ -24,6 +26,7 @@ from arrowgpu.vectors.value_types import BFLOAT16
 
 _NAME = re.compile(r"tensor\[(\w+), ?(\d+(?:x\d+)*)\]")
 _COMPARED_TOGETHER = 1 << 24
+_FEW_ROWS = 128
 
 
 @register_extension_dtype
@@ -161,6 +164,23 @@ class TensorArray(VectorArray):
         with suppress(ArrowGpuError):
             return other.astype(self.vectors.dtype)
         return other
+
+    def take(self, indices: Any, *, allow_fill: bool = False, fill_value: Any = None, axis: int = 0) -> Self:
+        # Every search ends by taking a few rows, for which Python's min and max are faster than NumPy's.
+        if type(indices) is np.ndarray and indices.dtype == np.int64 and indices.ndim == 1:
+            few = indices.tolist() if len(indices) <= _FEW_ROWS and self.device != "cpu" else None
+            if few and min(few) >= 0 and max(few) < len(self):
+                return type(self)(self._gathered(indices, has_gaps=False))
+        return super().take(indices, allow_fill=allow_fill, fill_value=fill_value, axis=axis)
+
+    def _taken(self, positions: np.ndarray) -> Dense:
+        if self.device == "cpu":
+            return self.vectors.take(positions)
+        return self._gathered(positions, has_gaps=bool(positions.min(initial=0) < 0))
+
+    def _gathered(self, positions: np.ndarray, has_gaps: bool) -> Dense:
+        with backend_for(self.device).activate():
+            return gathering.take(self.vectors, positions, has_gaps)
 
     def _row(self, on_host: Dense, position: int) -> TensorRow:
         return TensorRow(on_host.values[position])

@@ -1,5 +1,7 @@
 """One row of a tensor column, as pandas hands it out."""
 
+from collections.abc import Callable
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -9,8 +11,18 @@ from arrowgpu.vectors.casting import widened
 _VALUES_SHOWN = 6
 
 
+def _operators(ufunc: np.ufunc) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    def apply(*operands: Any) -> Any:
+        if not all(isinstance(value, TensorRow | Number | np.ndarray | list | tuple) for value in operands):
+            return NotImplemented
+        with np.errstate(all="ignore"):
+            return TensorRow(ufunc(*operands))
+
+    return apply, lambda row, other: apply(other, row)
+
+
 class TensorRow:
-    """An immutable cell on the host. `np.asarray(row)` gives its values.
+    """An immutable cell on the host. `np.asarray(row)` gives its values, and arithmetic another row.
 
     pandas needs a scalar that hashes, and whose `==` gives one boolean, which an array is not.
     There is no `__iter__`, so that pandas does not take a row for a list; `list(row)` works all the same.
@@ -21,6 +33,15 @@ class TensorRow:
     def __init__(self, values: np.ndarray) -> None:
         self._values = np.array(values)
         self._values.flags.writeable = False
+
+    __add__, __radd__ = _operators(np.add)
+    __sub__, __rsub__ = _operators(np.subtract)
+    __mul__, __rmul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__ = _operators(np.divide)
+    __floordiv__, __rfloordiv__ = _operators(np.floor_divide)
+    __mod__, __rmod__ = _operators(np.remainder)
+    __pow__, __rpow__ = _operators(np.power)
+    __neg__, __abs__ = _operators(np.negative)[0], _operators(np.absolute)[0]
 
     @property
     def shape(self) -> tuple[int, ...]:

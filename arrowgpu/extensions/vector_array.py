@@ -11,6 +11,8 @@ from pandas.api.types import is_integer, is_list_like, pandas_dtype
 
 from arrowgpu.backends import placement
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
+from arrowgpu.extensions.arithmetic import Arithmetic
+from arrowgpu.ops import grouped
 
 _ROWS_FETCHED_TOGETHER = 1024
 
@@ -46,7 +48,7 @@ class VectorDtype(ExtensionDtype):
         return self.name
 
 
-class VectorArray(ExtensionArray):
+class VectorArray(Arithmetic, ExtensionArray):
     """A pandas column over `vectors`, on the host or a GPU.
 
     `vectors` has `len`, slicing to views, `valid`, `device`, `nbytes`, `take`, `copy`, `concat` and `write`,
@@ -155,7 +157,7 @@ class VectorArray(ExtensionArray):
             view = type(self)(self.vectors[key])
             view._readonly = self._readonly
             return view
-        return type(self)(self.vectors.take(self._positions(key)))
+        return type(self)(self._taken(self._positions(key)))
 
     def __iter__(self) -> Iterator[Any]:
         for start in range(0, len(self), _ROWS_FETCHED_TOGETHER):
@@ -172,10 +174,14 @@ class VectorArray(ExtensionArray):
             )
         if len(positions) and not len(self) and (not allow_fill or positions.max() >= 0):
             raise OutOfRangeError("cannot do a non-empty take from an empty axes: it is out of bounds")
-        taken = type(self)(self.vectors.take(self._in_range(positions, allow_fill)))
+        taken = type(self)(self._taken(self._in_range(positions, allow_fill)))
         if allow_fill and not is_null(fill_value):
             taken[positions < 0] = fill_value
         return taken
+
+    def _taken(self, positions: np.ndarray) -> Any:
+        """The vectors at positions that are in range, or -1 for a null."""
+        return self.vectors.take(positions)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
@@ -327,7 +333,24 @@ class VectorArray(ExtensionArray):
         found = order[: len(self)].searchsorted(order[len(self) :], side, sorter)
         return found[0] if one else found
 
+    # Reducing
+
+    def _reduce(self, name: str, *, skipna: bool = True, keepdims: bool = False, **options: Any) -> Any:
+        if name not in grouped.REDUCTIONS:
+            return super()._reduce(name, skipna=skipna, keepdims=keepdims, **options)
+        reduced = self._reduced_down(name, None, 1, {**options, "skipna": skipna})
+        return reduced if keepdims else reduced[0]
+
+    def _reduced_down(self, how: str, codes: np.ndarray | None, count: int, options: dict[str, Any]) -> Self:
+        rules = {name: options[name] for name in ("min_count", "ddof") if name in options}
+        skip_nulls = options.get("skipna", True)
+        return type(self)(
+            grouped.reduce_down(self.vectors, how, codes, count, skip_nulls=skip_nulls, **rules)
+        )
+
     def _groupby_op(self, *, how: str, min_count: int, ngroups: int, ids: np.ndarray, **options: Any) -> Any:
+        if how in grouped.REDUCTIONS:
+            return self._reduced_down(how, ids, ngroups, {**options, "min_count": min_count})
         if how not in ("first", "last"):
             return super()._groupby_op(how=how, min_count=min_count, ngroups=ngroups, ids=ids, **options)
         members = np.flatnonzero((ids >= 0) & ~(self.isna() & options.get("skipna", True)))

@@ -12,6 +12,7 @@ from cudf.core.column import ColumnBase
 from cudf.core.column_accessor import ColumnAccessor
 
 from arrowgpu.backends.cuda.memory import allocating_on
+from arrowgpu.backends.placement import move_array
 from arrowgpu.errors import InvalidTypeError, about
 from arrowgpu.extensions.tensor_array import TensorArray
 from arrowgpu.frames import cudf_buffers, cudf_dense, cudf_limits, cudf_sparse
@@ -121,6 +122,18 @@ class CudfAdapter(Adapter):
             with about(self.describe(at)):
                 made[at] = self._column_of(rows)
         return self._with(made)
+
+    def series_of(self, rows: Vectors, name: Hashable, labels: Any) -> cudf.Series:
+        """A series of vectors, or of numbers if the cells have no axes."""
+        if rows.cell_shape:
+            column = self._column_of(rows)
+        else:
+            values = move_array(rows.values, self.device)
+            with allocating_on(self.device):
+                numbers = cudf_buffers.with_nulls(cudf_buffers.flat_column(values), rows.valid)
+                column = ColumnBase.create(numbers, values.dtype)
+        cudf_buffers.let_cudf_read()
+        return cudf.Series._from_column(column, name=name, index=labels)
 
     def _with(self, columns: Mapping[int, ColumnBase]) -> Any:
         cudf_buffers.let_cudf_read()

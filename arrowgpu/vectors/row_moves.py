@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from arrowgpu.errors import OutOfMemoryError
-from arrowgpu.vectors.arrays import Array, device_of, empty_beside, namespace, on_device_of
+from arrowgpu.vectors.arrays import Array, aligned_empty, device_of, namespace, on_device_of
 
 _WORDS = {size: np.dtype(f"uint{8 * size}") for size in (8, 4, 2, 1)}
 
@@ -20,11 +20,23 @@ def address_of(array: Array) -> int:
 
 def new_rows(beside: Array, shape: tuple[int, ...], dtype: Any) -> Array:
     """Aligned, unwritten rows on the device that holds `beside`."""
+    return new_rows_on(device_of(beside), shape, dtype)
+
+
+def new_rows_on(device: str, shape: tuple[int, ...], dtype: Any) -> Array:
     try:
-        return empty_beside(beside, shape, dtype)
+        if device == "cpu":
+            return aligned_empty(shape, dtype)
+        import cupy
+
+        index = int(device.removeprefix("cuda:"))
+        if cupy.cuda.runtime.getDevice() == index:
+            return cupy.ndarray(shape, dtype)
+        with cupy.cuda.Device(index):
+            return cupy.ndarray(shape, dtype)
     except MemoryError as error:
         raise OutOfMemoryError(
-            f"{device_of(beside)} has no room for {shape[0]:,} rows of {prod(shape[1:]):,} "
+            f"{device} has no room for {shape[0]:,} rows of {prod(shape[1:]):,} "
             f"{np.dtype(dtype).name} values ({error}); free other arrays, or work on fewer rows"
         ) from None
 

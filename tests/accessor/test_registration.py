@@ -62,7 +62,7 @@ def test_the_accessor_has_only_the_promised_names():
         return {name for name in dir(accessor) if not name.startswith("_")}
 
     on_both = {"kneighbors", "to_gpu", "to_cpu"}
-    assert public(pd.DataFrame.gpuvec) == on_both | {"search"}
+    assert public(pd.DataFrame.gpuvec) == on_both | {"search", "eval", "aggregate"}
     assert public(pd.Series.gpuvec) == on_both | {
         "device",
         "to_numpy",
@@ -70,4 +70,7 @@ def test_the_accessor_has_only_the_promised_names():
         "to_scipy",
         "to_dense",
         "to_sparse",
+        *("row_sum", "row_mean", "row_min", "row_max", "row_argmax", "norm", "dot", "distance"),
+        *("normalize", "matmul", "reshape", "astype", "pairwise"),
+        *("gather", "scatter", "gather_elements", "scatter_elements"),
     }

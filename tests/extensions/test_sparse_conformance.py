@@ -8,6 +8,7 @@ from pandas.tests.extension import base
 from pandas.tests.extension.conftest import *  # noqa: F403
 
 import arrowgpu as ag
+from tests.extensions.conformance import OperationsOnVectors
 
 A, B, C = {}, {4: 1.0, 5: 2.0}, {0: 0.5}
 PANDAS = int(pd.__version__.split(".")[0])
@@ -88,5 +89,5 @@ def _expect_failures(request):
         request.applymarker(pytest.mark.xfail(reason=reason))
 
 
-class TestSparseVectorArray(base.ExtensionTests):
+class TestSparseVectorArray(OperationsOnVectors, base.ExtensionTests):
     pass

@@ -9,6 +9,7 @@ from pandas.tests.extension import base
 from pandas.tests.extension.conftest import *  # noqa: F403
 
 import arrowgpu as ag
+from tests.extensions.conformance import OperationsOnVectors
 
 A, B, C = [1.0, 2.0, 3.0], [1.0, 5.0, 0.0], [4.0, 0.0, 0.5]
 PANDAS = int(pd.__version__.split(".")[0])
@@ -89,5 +90,5 @@ def _expect_failures(request):
         request.applymarker(pytest.mark.xfail(reason=reason))
 
 
-class TestTensorArray(base.ExtensionTests):
+class TestTensorArray(OperationsOnVectors, base.ExtensionTests):
     pass

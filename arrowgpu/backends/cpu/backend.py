@@ -5,9 +5,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
+from arrowgpu.backends.cpu import evaluation, grouped, moves, products
 from arrowgpu.backends.cpu.knn import knn
 from arrowgpu.backends.cpu.usable import eligible, unusable
 from arrowgpu.errors import OutOfMemoryError
+from arrowgpu.vectors.arrays import aligned_empty
 from arrowgpu.vectors.dense import Dense
 
 
@@ -16,6 +18,16 @@ class CpuBackend:
     eligible = staticmethod(eligible)
     knn = staticmethod(knn)
     unusable = staticmethod(unusable)
+    new_array = staticmethod(aligned_empty)
+    evaluate = staticmethod(evaluation.evaluate)
+    reduce_groups = staticmethod(grouped.reduce_groups)
+    position_bounds = staticmethod(moves.position_bounds)
+    last_writers = staticmethod(moves.last_writers)
+    gather_rows = staticmethod(moves.gather_rows)
+    gather_elements = staticmethod(moves.gather_elements)
+    scatter_elements = staticmethod(moves.scatter_elements)
+    pairwise = staticmethod(products.pairwise)
+    sparse_matmul = staticmethod(products.sparse_matmul)
 
     @contextmanager
     def activate(self) -> Iterator[None]:

@@ -2,9 +2,10 @@
 
 from contextlib import AbstractContextManager
 
+from arrowgpu.backends.cuda import evaluation, grouped, moves, products
 from arrowgpu.backends.cuda.codes import LINE_BYTES
 from arrowgpu.backends.cuda.knn import knn, precisions_for
-from arrowgpu.backends.cuda.memory import allocating_on
+from arrowgpu.backends.cuda.memory import allocating_on, new_array
 from arrowgpu.backends.cuda.screen import slabs_for
 from arrowgpu.backends.cuda.usable import eligible, unusable
 from arrowgpu.vectors.dense import Dense
@@ -17,6 +18,16 @@ class CudaBackend:
     eligible = staticmethod(eligible)
     knn = staticmethod(knn)
     unusable = staticmethod(unusable)
+    new_array = staticmethod(new_array)
+    evaluate = staticmethod(evaluation.evaluate)
+    reduce_groups = staticmethod(grouped.reduce_groups)
+    position_bounds = staticmethod(moves.position_bounds)
+    last_writers = staticmethod(moves.last_writers)
+    gather_rows = staticmethod(moves.gather_rows)
+    gather_elements = staticmethod(moves.gather_elements)
+    scatter_elements = staticmethod(moves.scatter_elements)
+    pairwise = staticmethod(products.pairwise)
+    sparse_matmul = staticmethod(products.sparse_matmul)
 
     def __init__(self, device: str) -> None:
         self.device = device

@@ -9,22 +9,81 @@ import numpy as np
 
 from arrowgpu.backends.cuda import compiler
 from arrowgpu.backends.cuda.card import Card
+from arrowgpu.backends.cuda.generator import generate
+from arrowgpu.backends.cuda.grouped import reduction_source
 from arrowgpu.backends.cuda.launch import C_TYPES, Variant, variant
+from arrowgpu.backends.cuda.mapping import map_threads
+from arrowgpu.backends.cuda.moves import elements_source
 from arrowgpu.backends.cuda.scan import scan_source
+from arrowgpu.backends.program import Program, Step, carrier
 
 _CAPABILITIES = 75, 80, 86, 89, 90, 100, 120
+_WITHOUT_MACROS = (
+    "even_spacing.cu",
+    "guess_thresholds.cu",
+    "list_eligible.cu",
+    "merge_listed.cu",
+    "positions.cu",
+    "restrict_live.cu",
+)
+_INT32, _INT64, _FLOAT64 = map(np.dtype, ["int32", "int64", "float64"])
+# A thread a row, lanes of a warp, several warps, and rows too wide to hold.
+_WIDTHS = 3, 384, 4096, 100_000
+_FOR_INTEGERS = "floor_divide left_shift maximum power remainder"
+_UFUNCS = {
+    "i": _FOR_INTEGERS,
+    "u": _FOR_INTEGERS,
+    "f": "floor_divide logaddexp power tanh",
+    "c": "divide power sqrt",
+}
 
 
 def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
-    for file in ("guess_thresholds.cu", "list_eligible.cu", "merge_listed.cu", "restrict_live.cu"):
+    for file in _WITHOUT_MACROS:
         yield variant(file)
+    for word_bytes in (1, 16):
+        yield variant("gather_rows.cu", WORD_BYTES=word_bytes)
     for path, half, epilogue in product(card.paths[:-1], (False, True), ("SeedEpilogue", "CollectEpilogue")):
         yield scan_source(path, half, epilogue)
     for value_type in value_types:
-        for file in ("direct.cu", "rerank.cu", "survey.cu", "widen_queries.cu"):
+        for file in ("direct.cu", "pairwise.cu", "rerank.cu", "survey.cu", "widen_queries.cu"):
             yield variant(file, value_type)
         for file, half_flag in product(("encode_queries.cu", "encode_rows.cu"), (0, 1)):
             yield variant(file, value_type, HALF=half_flag)
+        yield elements_source(value_type, _INT32)
+        yield reduction_source(value_type, _FLOAT64, _FLOAT64, _INT32, "sum", 2, True)
+        yield reduction_source(value_type, carrier(value_type), value_type, _INT64, "max", 1, False)
+        yield generated(_every_step(value_type, (3, 1)))
+    yield elements_source(np.dtype("complex64"), _INT64)
+    yield generated(_every_step(np.dtype("complex64"), (3, 1)))
+    for width in _WIDTHS:
+        yield generated(_every_step(np.dtype("float32"), (width,), ufuncs=False))
+
+
+def generated(program: Program) -> Variant:
+    return generate(program, map_threads(program, aligned=True), aligned=True)
+
+
+def _every_step(value_type: np.dtype, shape: tuple[int, ...], ufuncs: bool = True) -> Program:
+    """A sample of generated code: a program that uses each reduction, and some ufuncs."""
+    dtype = carrier(value_type)
+    steps = [Step("column", (), value_type, shape, 0), Step("cast", (0,), dtype, shape)]
+    steps += [Step("cell", (), dtype, shape[-1:], 1), Step("constant", (), dtype, (), 2)]
+    terms = [Step(how, (1,), dtype, ()) for how in (["sum"] if dtype.kind == "c" else ["sum", "min", "max"])]
+    if dtype.kind != "c":
+        terms.append(Step("argmax", (1,), _INT64, ()))
+    for name in _UFUNCS[dtype.kind].split() if ufuncs else ():
+        terms.append(Step(name, (1, 2)[: getattr(np, name).nin], dtype, shape))
+    total = 3
+    for term in terms:
+        at = len(steps)
+        steps += [term, Step("cast", (at,), dtype, term.shape), Step("add", (total, at + 1), dtype, shape)]
+        total = at + 2
+    return Program((*steps, Step("cast", (total,), value_type, shape)))
+
+
+def compile_variant(source: Variant, architecture: str) -> bytes:
+    return compiler.cached_cubin(source.file, dict(source.macros), architecture, source.text)
 
 
 def main() -> None:
@@ -40,7 +99,7 @@ def main() -> None:
     if missed:
         raise SystemExit(f"no variant is listed for {sorted(missed)}")
     with ThreadPoolExecutor(cpu_count()) as threads:
-        list(threads.map(lambda job: compiler.cached_cubin(job[0].file, dict(job[0].macros), job[1]), jobs))
+        list(threads.map(lambda job: compile_variant(*job), jobs))
     print(f"compiled {len(jobs)} kernels for {', '.join(card.architecture for card in cards)}")
 
 

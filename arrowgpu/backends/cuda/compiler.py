@@ -24,14 +24,15 @@ def sources() -> dict[str, str]:
     return {name: found[name].read_text() for name in sorted(found)}
 
 
-def cached_cubin(file: str, macros: Mapping[str, object], architecture: str) -> bytes:
-    recipe = file, sorted(macros.items()), architecture, nvrtc.getVersion(), sources()
+def cached_cubin(file: str, macros: Mapping[str, object], architecture: str, text: str = "") -> bytes:
+    """The machine code of a kernel file, or of the generated `text` that goes by that name."""
+    recipe = file, sorted(macros.items()), architecture, nvrtc.getVersion(), sources(), text
     path = cache_folder() / f"{Path(file).stem}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]}"
     with suppress(OSError):
         stored = path.read_bytes()
         if stored[:_DIGEST_BYTES] == hashlib.sha256(stored[_DIGEST_BYTES:]).digest():
             return stored[_DIGEST_BYTES:]
-    cubin = compile_cubin(file, macros, architecture)
+    cubin = compile_cubin(file, macros, architecture, text)
     # A cache that cannot be written only costs time.
     with suppress(OSError):
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -47,11 +48,14 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "arrowgpu")
 
 
-def compile_cubin(file: str, macros: Mapping[str, object], architecture: str) -> bytes:
-    headers = {name.encode(): text.encode() for name, text in sources().items() if name.endswith(".cuh")}
+def compile_cubin(file: str, macros: Mapping[str, object], architecture: str, text: str = "") -> bytes:
+    headers = {name.encode(): code.encode() for name, code in sources().items() if name.endswith(".cuh")}
     flags = [f"-arch={architecture}", "-std=c++17", "-lineinfo"]
     flags += [f"-D{name}={value}" for name, value in macros.items()]
-    program = nvrtc.createProgram(sources()[file], file, list(headers.values()), list(headers))
+    if text:
+        # An expression rounds after each operation, as NumPy does, however it is fused.
+        flags.append("--fmad=false")
+    program = nvrtc.createProgram(text or sources()[file], file, list(headers.values()), list(headers))
     try:
         nvrtc.compileProgram(program, flags)
         # CuPy takes the last byte for a string's terminator and drops it.

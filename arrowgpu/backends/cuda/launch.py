@@ -1,13 +1,14 @@
 """The one way in which kernels are launched.
 
 A kernel takes a single struct. Its fields, read from the source, are the launch's keyword arguments,
-and each array is checked against its field for type, layout and device.
+and each array is checked against its field for type, layout and device. A pointer takes a contiguous array,
+and `Rows<T>` one whose rows are contiguous and may lie apart.
 """
 
 import re
 import struct
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import cupy
 import numpy as np
@@ -31,47 +32,69 @@ C_TYPES: dict[np.dtype, str] = {
     np.dtype("uint32"): "unsigned",
     np.dtype("uint64"): "unsigned long long",
 }
-_POINTEES = {name: dtype for dtype, name in C_TYPES.items()} | {
-    "bool": np.dtype(bool),
+ALL_C_TYPES = C_TYPES | {
+    np.dtype(bool): "bool",
+    np.dtype("complex64"): "Complex64",
+    np.dtype("complex128"): "Complex128",
+}
+_POINTEES: dict[str, Any] = {name: dtype for dtype, name in ALL_C_TYPES.items()} | {
     # Arrays of these structs are held as arrays of their fields.
     **dict.fromkeys(["TileBounds", "QueryBounds", "Seed"], np.dtype("float32")),
     "ScoreLine": np.dtype("float64"),
     "Candidate": np.dtype("uint64"),
 }
-_SCALARS = {"int": "i", "long long": "q", "float": "f", "double": "d"}
+FEW_POSITIONS = 128
+_SCALARS = {name: dtype.char for dtype, name in ALL_C_TYPES.items() if dtype.kind in "biu"} | {
+    "long long": "q",
+    "unsigned long long": "Q",
+    "float": "f",
+    "double": "d",
+    "FewPositions": f"{8 * FEW_POSITIONS}s",
+}
+# Kernels that only move bits take arrays of any type as words.
+_ANY_TYPE = "Word"
 
 
 class Variant(NamedTuple):
-    """A kernel file and the macros to compile it with."""
+    """A kernel file and the macros to compile it with. A generated kernel brings its own `text`."""
 
     file: str
     macros: tuple[tuple[str, object], ...] = ()
+    text: str = ""
 
 
 def variant(file: str, value_type: np.dtype | None = None, **macros: object) -> Variant:
+    """A macro that is given a NumPy type stands for the C++ one."""
     if value_type is not None:
-        macros["VALUE"] = C_TYPES[value_type]
-    return Variant(file, tuple(macros.items()))
+        macros["VALUE"] = value_type
+    named = ((name, ALL_C_TYPES[v] if isinstance(v, np.dtype) else v) for name, v in macros.items())
+    return Variant(file, tuple(named))
 
 
 class _Field(NamedTuple):
     offset: int
     packer: struct.Struct
+    form: Literal["scalar", "pointer", "rows"]
     pointee: np.dtype | None
 
 
 def struct_layout(source: Variant, name: str) -> tuple[dict[str, _Field], int]:
     """The fields of the struct that the kernel `name` takes, and its size."""
-    texts = compiler.sources()
-    (struct_name,) = re.findall(rf"\b{name}\(const (\w+) a\)", texts[source.file])
-    (body,) = re.findall(rf"struct {struct_name} {{(.*?)}};", "".join(texts.values()), re.DOTALL)
+    texts, macros = compiler.sources(), dict(source.macros)
+    own_text = source.text or texts[source.file]
+    (struct_name,) = re.findall(rf"\b{name}\(const (?:__grid_constant__ )?(\w+) a\)", own_text)
+    (body,) = re.findall(rf"struct {struct_name} {{(.*?)}};", source.text or "".join(texts.values()), re.S)
     fields, codes = {}, "@"
-    for c_type, star, field in re.findall(r"^ *(?:const )?([\w ]+?)(\*?) (\w+);", body, re.MULTILINE):
-        c_type = str(dict(source.macros)["VALUE"]) if c_type == "Value" else c_type
-        packer = struct.Struct("Q" if star else _SCALARS[c_type])
+    for rows, c_type, star, field in re.findall(r"^ *(?:const )?(Rows<)?([\w ]+?)([*>]?) (\w+);", body, re.M):
+        # An alias such as `Value` is for the macro of its name.
+        c_type = str(macros.get(c_type.upper(), c_type))
+        packer = struct.Struct("Qq" if rows else "Q" if star else _SCALARS[c_type])
         codes += packer.format
         fields[field] = _Field(
-            struct.calcsize(codes) - packer.size, packer, _POINTEES[c_type] if star else None
+            struct.calcsize(codes) - packer.size,
+            packer,
+            "rows" if rows else "pointer" if star else "scalar",
+            _POINTEES[c_type] if star and c_type != _ANY_TYPE else None,
         )
     return fields, struct.calcsize(codes + "0Q")
 
@@ -125,15 +148,23 @@ class Launch:
     def _pack(self, arguments: dict[str, Any]) -> None:
         fields, device = self._kernel.fields, self._kernel.device
         for name, value in arguments.items():
-            offset, packer, pointee = fields[name]
-            if pointee is not None and value is not None:
-                memory = value.data
-                if value.dtype != pointee or not value._c_contiguous or memory.device_id != device:
-                    raise TypeError(
-                        f"{self._kernel.name}: {name} must be contiguous {pointee} on cuda:{device}"
-                    )
-                value = memory.ptr
-            packer.pack_into(self._bytes, offset, 0 if value is None else value)
+            offset, packer, form, pointee = fields[name]
+            if value is None:
+                self._bytes[offset : offset + packer.size] = bytes(packer.size)
+                continue
+            if form == "scalar":
+                packer.pack_into(self._bytes, offset, value)
+                continue
+            memory = value.data
+            laid_out = value._c_contiguous or (form == "rows" and value[:1]._c_contiguous)
+            if (pointee is not None and value.dtype != pointee) or not laid_out or memory.device_id != device:
+                raise TypeError(
+                    f"{self._kernel.name}: {name} must be contiguous {pointee or 'values'} on cuda:{device}"
+                )
+            if form == "rows":
+                packer.pack_into(self._bytes, offset, memory.ptr, value.strides[0] if len(value) > 1 else 0)
+            else:
+                packer.pack_into(self._bytes, offset, memory.ptr)
 
 
 def kernel(source: Variant, name: str | None = None) -> Kernel:
@@ -153,5 +184,6 @@ def _kernel(source: Variant, name: str | None, device: int) -> Kernel:
 @cache
 def _module(source: Variant, device: int) -> Any:
     module = cupy.cuda.Module()
-    module.load(compiler.cached_cubin(source.file, dict(source.macros), current_card().architecture))
+    architecture = current_card().architecture
+    module.load(compiler.cached_cubin(source.file, dict(source.macros), architecture, source.text))
     return module

@@ -1,6 +1,6 @@
 // Search with no screen: every distance in float64, a range of rows at a time. A row is listed only if it
 // beats its query's k-th from the ranges before, and `merge_listed` then folds the lists into the answer.
-#include "distance.cuh"
+#include "panel.cuh"
 
 struct DirectArgs {
   const Value* rows;
@@ -47,34 +47,10 @@ __device__ inline void list_if_near(const DirectArgs& a, int query, int in_range
 // One thread a pair. Bound by reading the rows, once for each query.
 extern "C" __global__ void __launch_bounds__(128, 6) direct_few(const DirectArgs a) {
   const int query = blockIdx.x % a.query_count, in_range = blockIdx.x / a.query_count * blockDim.x + threadIdx.x;
-  if (in_range >= a.count) return;
-  const int position = position_of(a, in_range);
-  list_if_near(a, query, in_range, position, row_sums(a.rows + position * a.width, a.queries + query * a.width, a.width, a.metric));
-}
-
-constexpr int TILE_ROWS = 128, TILE_QUERIES = 64, DEPTH = 16, THREADS = 256;
-constexpr int MY_ROWS = 8, MY_QUERIES = 4;
-
-// Rows, then queries, a dimension a line. The padding spreads a transposing store over the banks.
-using Panel = double[DEPTH][TILE_ROWS + TILE_QUERIES + 2];
-
-__device__ inline int my_row(int i) { return 32 * (i >> 1) + 2 * (threadIdx.x & 15) + (i & 1); }
-__device__ inline int my_query(int j) { return MY_QUERIES * (threadIdx.x >> 4) + j; }
-
-template <int METRIC>
-__device__ inline void add_panel(double (&totals)[MY_ROWS][MY_QUERIES], const Panel& panel) {
-#pragma unroll 4
-  for (int d = 0; d < DEPTH; ++d) {
-#pragma unroll
-    for (int i = 0; i < MY_ROWS; ++i) {
-#pragma unroll
-      for (int j = 0; j < MY_QUERIES; ++j) {
-        Sums sums = {totals[i][j]};
-        add_term<METRIC>(sums, panel[d][my_row(i)], panel[d][TILE_ROWS + my_query(j)]);
-        totals[i][j] = sums.total;
-      }
-    }
-  }
+  __shared__ RowStage stages[4];
+  const int position = position_of(a, min(in_range, a.count - 1));
+  const Sums sums = warp_row_sums(stages[threadIdx.x >> 5], a.rows, position, a.queries + query * a.width, a.width, a.metric);
+  if (in_range < a.count) list_if_near(a, query, in_range, position, sums);
 }
 
 // One block takes 128 rows by 64 queries, one thread 8 by 4. Bound by the card's float64 arithmetic.
@@ -87,43 +63,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) direct_many(const Direc
   if (threadIdx.x < TILE_ROWS) positions[threadIdx.x] = position_of(a, min(first_row + (int)threadIdx.x, a.count - 1));
   __syncthreads();
 
-  double totals[MY_ROWS][MY_QUERIES] = {}, squared = 0;
-  const int depth = threadIdx.x % DEPTH, first_line = threadIdx.x / DEPTH;
-  constexpr int LINES_AT_ONCE = THREADS / DEPTH;
-  // The next panel's values are on their way to these registers while this one is added up.
-  Value loaded_rows[TILE_ROWS / LINES_AT_ONCE];
-  double loaded_queries[TILE_QUERIES / LINES_AT_ONCE];
-  const auto load = [&](long long start) {
-    const long long column = min(start + depth, a.width - 1);
-#pragma unroll
-    for (int i = 0; i < TILE_ROWS / LINES_AT_ONCE; ++i)
-      loaded_rows[i] = a.rows[positions[first_line + i * LINES_AT_ONCE] * a.width + column];
-#pragma unroll
-    for (int i = 0; i < TILE_QUERIES / LINES_AT_ONCE; ++i) {
-      const int query = min(first_query + first_line + i * LINES_AT_ONCE, a.query_count - 1);
-      loaded_queries[i] = a.queries[query * a.width + column];
-    }
-  };
-  load(0);
-  for (long long start = 0; start < a.width; start += DEPTH) {
-    // Zeros past the last dimension leave every sum as it is.
-    const bool inside = start + depth < a.width;
-    __syncthreads();
-#pragma unroll
-    for (int i = 0; i < TILE_ROWS / LINES_AT_ONCE; ++i)
-      panel[depth][first_line + i * LINES_AT_ONCE] = inside ? widen(loaded_rows[i]) : 0;
-#pragma unroll
-    for (int i = 0; i < TILE_QUERIES / LINES_AT_ONCE; ++i)
-      panel[depth][TILE_ROWS + first_line + i * LINES_AT_ONCE] = inside ? loaded_queries[i] : 0;
-    __syncthreads();
-    load(start + DEPTH);
-
-    if (a.metric == COSINE && threadIdx.x < TILE_ROWS + TILE_QUERIES)
-      for (int d = 0; d < DEPTH; ++d) squared = fma(panel[d][threadIdx.x], panel[d][threadIdx.x], squared);
-    if (a.metric == COSINE || a.metric == DOT) add_panel<DOT>(totals, panel);
-    else add_panel<EUCLIDEAN>(totals, panel);
-  }
-  if (threadIdx.x < TILE_ROWS + TILE_QUERIES) squared_lengths[threadIdx.x] = squared;
+  double totals[MY_ROWS][MY_QUERIES] = {};
+  const auto row_at = [&](int line) { return a.rows + positions[line] * a.width; };
+  const auto query_at = [&](int line) { return a.queries + min(first_query + line, a.query_count - 1) * a.width; };
+  add_tile(totals, panel, squared_lengths, row_at, query_at, a.width, a.metric);
 
   // Through the panel, a row at a time, so that one copy of the listing code serves all 32 sums.
   double* mine = &panel[0][0] + threadIdx.x;

@@ -1,19 +1,11 @@
 // The stored value type, chosen by the VALUE macro, and what makes a vector of it usable.
 #pragma once
-#include "basics.cuh"
+#include "numbers.cuh"
 
-struct Float16 { unsigned short bits; };
-struct BFloat16 { unsigned short bits; };
 using Value = VALUE;
 
 template <class T>
-__device__ inline double widen(T x) { return (double)x; }
-__device__ inline double widen(BFloat16 x) { return __uint_as_float((unsigned)x.bits << 16); }
-__device__ inline double widen(Float16 x) {
-  float wide;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
-  return wide;
-}
+__device__ inline double widen(T x) { return convert<double>(x); }
 
 __device__ inline bool has_direction(double squared_length) {
   return squared_length > 0 && squared_length < INF_D;

@@ -1,0 +1,112 @@
+"""Reducing groups of rows, in as many launches as the longest group needs."""
+
+from functools import cache
+from typing import NamedTuple
+
+import cupy
+import numpy as np
+
+from arrowgpu.backends.cuda.launch import Variant, blocks_for, kernel, variant
+from arrowgpu.backends.cuda.mapping import PACK_BYTES, pack_for
+from arrowgpu.backends.cuda.memory import scratch
+from arrowgpu.backends.groups import Groups
+from arrowgpu.backends.protocol import Reduction
+from arrowgpu.vectors import sparse_csr
+
+_WARPS = 4
+# The rows that one lane adds up. The totals of the pieces are then a small part of the bytes moved.
+_ROWS_A_LANE = 64
+_MOST_PACK = 8
+_REDUCERS = {"sum": "Sum", "mean": "Sum", "min": "Min", "max": "Max"}
+_INT64 = np.dtype(np.int64)
+
+
+class _Level(NamedTuple):
+    """One launch's pieces. The fields are those of kernels/reduce_groups.cu."""
+
+    pieces: int
+    pieces_each: int
+    length: int
+    offsets: cupy.ndarray | None
+    owners: cupy.ndarray | None = None
+    first_pieces: cupy.ndarray | None = None
+    schedule: cupy.ndarray | None = None
+
+
+def reduce_groups(matrix: cupy.ndarray, groups: Groups, reduction: Reduction, out: cupy.ndarray) -> None:
+    how, total_type, centres, initial = reduction
+    width = matrix.shape[1]
+    pack = min(_MOST_PACK, pack_for(width, matrix.dtype.itemsize))
+    for array in (matrix, out, initial):
+        if array is not None and array.data.ptr % min(PACK_BYTES, pack * array.dtype.itemsize):
+            pack = 1
+    across = min(32, 1 << (width // pack - 1).bit_length())
+    piece_rows = _ROWS_A_LANE * 32 // across
+    if piece_rows not in groups.plans:
+        groups.plans[piece_rows] = _plan(groups, piece_rows, by_position=across < 32)
+    levels, sizes = groups.plans[piece_rows]
+    order = groups.order
+    for level in levels:
+        totals = None if level is levels[-1] else scratch((level.pieces, width), total_type)
+        index_type = _INT64 if order is None else order.dtype
+        source = reduction_source(
+            matrix.dtype, total_type, out.dtype, index_type, how, pack, centres is not None
+        )
+        kernel(source)(
+            blocks_for(level.pieces * blocks_for(width, 32 * pack), _WARPS),
+            32 * _WARPS,
+            rows=matrix,
+            initial=initial,
+            order=order,
+            sizes=sizes,
+            centres=centres,
+            totals=totals,
+            results=out,
+            width=width,
+            size=groups.longest,
+            piece_rows=piece_rows,
+            across=across,
+            divide=how == "mean",
+            **level._asdict(),
+        )
+        matrix, order, centres = totals, None, None
+
+
+@cache
+def reduction_source(
+    value: np.dtype, total: np.dtype, result: np.dtype, index: np.dtype, how: str, pack: int, centred: bool
+) -> Variant:
+    return variant(
+        "reduce_groups.cu",
+        value,
+        TOTAL=total,
+        RESULT=result,
+        INDEX=index,
+        REDUCER=_REDUCERS[how],
+        PACK=pack,
+        CENTRED=int(centred),
+    )
+
+
+def _plan(groups: Groups, piece_rows: int, by_position: bool) -> tuple[list[_Level], cupy.ndarray | None]:
+    """The launches, and the size of each group."""
+    levels: list[_Level] = []
+    longest, offsets = groups.longest, groups.offsets
+    sizes = members = None if offsets is None else offsets[1:] - offsets[:-1]
+    while longest > piece_rows:
+        most_pieces = blocks_for(longest, piece_rows)
+        if members is None:
+            levels.append(_Level(groups.count * most_pieces, most_pieces, longest, None))
+        else:
+            members = (members + (piece_rows - 1)) // piece_rows
+            firsts = sparse_csr.offsets_from(members)
+            pieces = int(firsts[-1])
+            owners, schedule = sparse_csr.entry_rows(firsts, pieces), None
+            if by_position and not levels and groups.order is not None and offsets is not None:
+                # Narrow rows share memory sectors, so pieces that lie together should run together.
+                starts = offsets[owners] + (cupy.arange(pieces) - firsts[owners]) * piece_rows
+                schedule = cupy.argsort(groups.order[starts])
+            levels.append(_Level(pieces, 0, 0, offsets, owners, firsts, schedule))
+            offsets = firsts
+        longest = most_pieces
+    return [*levels, _Level(groups.count, 1, longest, offsets)], sizes

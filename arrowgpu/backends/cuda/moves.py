@@ -1,0 +1,99 @@
+"""Gathering and scattering rows and elements."""
+
+from functools import cache
+
+import cupy
+import numpy as np
+
+from arrowgpu.backends.cuda import transfer
+from arrowgpu.backends.cuda.launch import FEW_POSITIONS, Kernel, Variant, blocks_for, kernel, variant
+from arrowgpu.backends.cuda.memory import scratch, zeroed_scratch
+from arrowgpu.backends.program import carrier
+from arrowgpu.vectors.arrays import Array, device_of
+from arrowgpu.vectors.sparse_csr import Csr
+
+_THREADS = 256
+_PER_BLOCK = 1024
+_MOST_LOOPING_BLOCKS = 512
+_POSITIONS = variant("positions.cu")
+
+
+def position_bounds(positions: cupy.ndarray) -> tuple[int, int]:
+    bounds = zeroed_scratch(2, np.int64)
+    kernel(_POSITIONS, "position_bounds")(
+        _looping_blocks(positions), _THREADS, positions=positions, bounds=bounds, count=positions.size
+    )
+    lowest, highest = transfer.read_into(np.empty(2, np.int64), bounds).tolist()
+    return lowest, highest
+
+
+def last_writers(positions: cupy.ndarray, count: int) -> cupy.ndarray:
+    writers = scratch(count, np.int64)
+    writers.data.memset_async(0xFF, writers.nbytes, cupy.cuda.get_current_stream())
+    kernel(_POSITIONS, "last_writers")(
+        _looping_blocks(positions), _THREADS, positions=positions, writers=writers, count=positions.size
+    )
+    return writers
+
+
+def gather_rows(
+    source: cupy.ndarray, positions: Array, out: cupy.ndarray, otherwise: cupy.ndarray | None = None
+) -> None:
+    count = len(out)
+    row_bytes = out.nbytes // count
+    bits = row_bytes | source.data.ptr | out.data.ptr | (0 if otherwise is None else otherwise.data.ptr) | 16
+    word = bits & -bits
+    words = row_bytes // word
+    on_host = isinstance(positions, np.ndarray)
+    blocks = blocks_for(count * words, _PER_BLOCK)
+    if on_host and count <= FEW_POSITIONS and otherwise is None:
+        _gatherer(word, "gather_few_rows", out.data.device_id)(
+            blocks, _THREADS, positions=positions.tobytes(), source=source, out=out, count=count, words=words
+        )
+        return
+    _gatherer(word, "gather_rows", out.data.device_id)(
+        blocks,
+        _THREADS,
+        source=source,
+        otherwise=otherwise,
+        positions=transfer.upload(positions, device_of(out)) if on_host else positions,
+        out=out,
+        count=count,
+        words=words,
+    )
+
+
+def gather_elements(matrix: cupy.ndarray, entries: Csr) -> None:
+    _move_elements("gather_elements", matrix, entries)
+
+
+def scatter_elements(matrix: cupy.ndarray, entries: Csr, add: bool) -> None:
+    _move_elements("add_elements" if add else "set_elements", matrix, entries)
+
+
+@cache
+def elements_source(dtype: np.dtype, index_type: np.dtype) -> Variant:
+    return variant("move_elements.cu", dtype, CARRIER=carrier(dtype), INDEX=index_type)
+
+
+def _move_elements(name: str, matrix: cupy.ndarray, entries: Csr) -> None:
+    offsets, indices, values = entries
+    kernel(elements_source(matrix.dtype, indices.dtype), name)(
+        blocks_for(len(indices), _PER_BLOCK),
+        _THREADS,
+        dense=matrix,
+        offsets=offsets,
+        indices=indices,
+        values=values,
+        rows=len(offsets) - 1,
+        entries=len(indices),
+    )
+
+
+@cache
+def _gatherer(word_bytes: int, name: str, device: int) -> Kernel:
+    return kernel(variant("gather_rows.cu", WORD_BYTES=word_bytes), name)
+
+
+def _looping_blocks(positions: cupy.ndarray) -> int:
+    return min(blocks_for(positions.size, _THREADS), _MOST_LOOPING_BLOCKS)

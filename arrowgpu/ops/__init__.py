@@ -1,0 +1,1 @@
+"""Elementwise work, reductions, gather and scatter, each written once over the back ends."""

@@ -1,0 +1,165 @@
+"""Reductions down the rows: of a whole column, or of each group. They run where the column lives."""
+
+import weakref
+from typing import Any
+
+import numpy as np
+
+from arrowgpu.backends import placement
+from arrowgpu.backends.groups import Groups
+from arrowgpu.backends.program import carrier
+from arrowgpu.backends.protocol import Backend, Reduction
+from arrowgpu.backends.selection import backend_for
+from arrowgpu.errors import InvalidValueError
+from arrowgpu.ops import entries, promotion
+from arrowgpu.ops.evaluation import evaluate
+from arrowgpu.ops.operands import Vectors
+from arrowgpu.ops.promotion import FLOAT64
+from arrowgpu.vectors.arrays import Array, namespace
+from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.row_moves import new_rows_on, zero_rows
+from arrowgpu.vectors.sparse import Sparse
+
+REDUCTIONS = ("sum", "mean", "std", "var", "min", "max")
+_SPREADS = ("std", "var")
+
+_groups_of_codes: dict[int, dict[str, Groups]] = {}
+
+
+def checked_reduction(how: Any, argument: str, legal: tuple[str, ...] = REDUCTIONS) -> str:
+    if not isinstance(how, str) or how not in legal:
+        raise InvalidValueError(f"{argument} must be one of {', '.join(map(repr, legal))}, not {how!r:.60}")
+    return how
+
+
+def reduce_down(
+    rows: Vectors,
+    how: str,
+    codes: np.ndarray | None = None,
+    count: int = 1,
+    *,
+    skip_nulls: bool = True,
+    min_count: int = 0,
+    ddof: int = 1,
+) -> Vectors:
+    """A row for each of `count` groups. `codes` give each row's group, or -1; None puts all in one.
+
+    `codes` must never change, since their grouping is kept while they live. A group with too few rows gives
+    null, but an empty sum is 0.
+    """
+    backend = backend_for(rows.device)
+    valid = rows.valid if rows.has_nulls else None
+    with backend.activate():
+        groups = _grouping(rows.device, len(rows), codes, count, valid)
+        fewest = max(min_count, 0 if how == "sum" else ddof + 1 if how in _SPREADS else 1)
+        answered = groups.sizes >= fewest
+        if valid is not None and not skip_nulls:
+            spoiled = np.zeros(1, np.int64) if codes is None else codes[~valid]
+            answered[spoiled[spoiled >= 0]] = False
+        return reduce_groups(rows, groups, how, answered, ddof)
+
+
+def reduce_groups(rows: Vectors, groups: Groups, how: str, valid: np.ndarray, ddof: int = 1) -> Vectors:
+    """A row for each group, null unless `valid`. The column's device is the current one."""
+    if how not in ("sum", "mean"):
+        promotion.require_real(rows.dtype, how)
+    backend, dtype = backend_for(rows.device), result_type(rows.dtype, how)
+    if isinstance(rows, Sparse):
+        reduced = _reduce_sparse(backend, rows, groups, how, ddof, dtype)
+        return reduced if valid.all() else reduced.take(np.where(valid, np.arange(groups.count), -1))
+    if how in _SPREADS:
+        # Two passes, since a sum of squares loses the spread of values far from the origin.
+        means = reduce_matrix(backend, rows.matrix, groups, Reduction("mean", FLOAT64), FLOAT64)
+        squares = reduce_matrix(backend, rows.matrix, groups, Reduction("sum", FLOAT64, means), FLOAT64)
+        values = _spread(how, squares, placement.move_array(groups.sizes - ddof, rows.device), dtype)
+    else:
+        values = reduce_matrix(backend, rows.matrix, groups, reduction_for(rows.dtype, how), dtype)
+    return Dense(values.reshape(groups.count, *rows.cell_shape), None if valid.all() else valid)
+
+
+def result_type(dtype: np.dtype, how: str) -> np.dtype:
+    if how == "sum":
+        return carrier(promotion.sum_type(dtype))
+    return dtype if how in ("min", "max") else promotion.mean_type(dtype)
+
+
+def reduction_for(dtype: np.dtype, how: str) -> Reduction:
+    if how in ("min", "max"):
+        return Reduction(how, carrier(dtype))
+    return Reduction(how, promotion.total_type(result_type(carrier(dtype), how)))
+
+
+def reduce_matrix(
+    backend: Backend, matrix: Array, groups: Groups, reduction: Reduction, dtype: np.dtype
+) -> Array:
+    shape = groups.count, matrix.shape[1]
+    if not len(matrix) or not groups.count:
+        return zero_rows(matrix, shape, dtype)
+    out = target = new_rows_on(backend.device, shape, dtype)
+    if dtype.kind == "c":
+        # Real and imaginary parts add up apart.
+        part, initial = promotion.part_type(dtype), reduction.initial
+        matrix, target = matrix.view(part), out.view(part)
+        reduction = Reduction(reduction.how, FLOAT64, initial=None if initial is None else initial.view(part))
+    backend.reduce_groups(matrix, groups, reduction, target)
+    return out
+
+
+def _grouping(
+    device: str, rows: int, codes: np.ndarray | None, count: int, valid: np.ndarray | None
+) -> Groups:
+    if codes is None:
+        members = None if valid is None else placement.move_array(np.flatnonzero(valid), device)
+        return Groups(1, rows if members is None else len(members), members, None)
+    if valid is not None:
+        return Groups.of_codes(placement.move_array(np.where(valid, codes, -1), device), count)
+    # pandas hands over the same codes for each column and each reduction of one groupby.
+    if id(codes) not in _groups_of_codes:
+        weakref.finalize(codes, _groups_of_codes.pop, id(codes), None)
+    known = _groups_of_codes.setdefault(id(codes), {})
+    if device not in known or known[device].count != count:
+        known[device] = Groups.of_codes(placement.move_array(codes, device), count)
+    return known[device]
+
+
+def _spread(how: str, squares: Array, divisors: Array, dtype: np.dtype) -> Array:
+    tree = ("divide", 0, 1) if how == "var" else ("sqrt", ("divide", 0, 1))
+    return _computed(tree, [squares, divisors], dtype)
+
+
+def _computed(tree: Any, arrays: list[Any], dtype: np.dtype) -> Array:
+    operands = [Dense(array) if np.ndim(array) else array for array in arrays]
+    return evaluate(tree, operands, len(arrays[0]), dtype=dtype).values
+
+
+def _reduce_sparse(
+    backend: Backend, rows: Sparse, groups: Groups, how: str, ddof: int, dtype: np.dtype
+) -> Sparse:
+    """The entries that share a group and an index are reduced, and the zeros beside them accounted for."""
+    xp = namespace(rows.values)
+    sizes = placement.move_array(groups.sizes, rows.device)
+    first = 0 if groups.offsets is None else int(groups.offsets[0])
+    members = slice(first, first + int(groups.sizes.sum()))
+    csr = (rows[members] if groups.order is None else rows.take(groups.order[members])).csr
+    group_of_member = xp.asarray(np.repeat(np.arange(groups.count), groups.sizes))
+    owners = group_of_member[entries.rows_of_entries(csr)]
+    pattern, order, starts = entries.merged(owners, csr.indices, groups.count, rows.dim)
+    places = Groups.of_offsets(starts, order)
+    size = sizes[entries.rows_of_entries(pattern)]
+    absent = size - (starts[1:] - starts[:-1])
+
+    if how in ("min", "max"):
+        found = entries.reduced(backend, csr.values, places, reduction_for(rows.dtype, how))
+        values = _computed(("where", 1, (f"{how}imum", 0, 2), 0), [found, absent, 0], dtype)
+    else:
+        total = reduction_for(rows.dtype, "sum" if how == "sum" else "mean").total_type
+        values = entries.reduced(backend, csr.values, places, Reduction("sum", total))
+        if how in _SPREADS:
+            means = values / size
+            squares = entries.reduced(
+                backend, csr.values, places, Reduction("sum", FLOAT64, means.reshape(-1, 1))
+            )
+            values = _spread(how, squares + absent * means * means, size - ddof, dtype)
+        else:
+            values = _computed(0 if how == "sum" else ("divide", 0, 1), [values, size], dtype)
+    return Sparse(pattern._replace(values=values), rows.dim)
