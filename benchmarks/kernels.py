@@ -35,10 +35,12 @@ def compare(rows: cupy.ndarray) -> None:
     print("\n### Gather and scatter of elements, kernel against kernel\n")
     print("| Values | Indices | Entries a row | Work | ms | cuSPARSE, ms |\n|---|---|---|---|---|---|")
     for value_type, index_type, per_row in [
+        ("float32", "int32", 2),
         ("float32", "int32", 8),
         ("float32", "int32", 64),
         ("float32", "int64", 8),
         ("float16", "int32", 8),
+        ("float16", "int32", 64),
         ("float64", "int64", 64),
     ]:
         time_elements(rows.astype(value_type, copy=False), np.dtype(index_type), min(per_row, rows.shape[1]))

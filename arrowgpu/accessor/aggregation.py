@@ -10,7 +10,8 @@ from arrowgpu.backends import placement
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import selected_columns, vector_column
-from arrowgpu.frames.results import keys_of, with_column
+from arrowgpu.frames.results import with_column
+from arrowgpu.frames.scalars import scalars_of
 from arrowgpu.ops.grouped import checked_reduction, reduce_down
 
 
@@ -34,7 +35,7 @@ def _group_codes(frame: Adapter, keys: list[int], dropna: bool) -> tuple[np.ndar
     codes, count = np.zeros(0, np.int64), 0
     for at in keys:
         try:
-            own, distinct = pd.factorize(keys_of(frame, at), sort=True)
+            own, distinct = pd.factorize(scalars_of(frame, at), sort=True)
         except (TypeError, NotImplementedError) as error:
             raise InvalidTypeError(
                 f"by: {frame.describe(at)} cannot serve as a key ({error}); group by numbers, text or dates"

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
@@ -14,6 +15,7 @@ from arrowgpu.frames import mirrors
 from arrowgpu.frames.adapter import Adapter, Vectors
 from arrowgpu.frames.cudf_proxies import unwrap
 from arrowgpu.frames.libraries import try_adapt
+from arrowgpu.frames.scalars import scalars_of
 from arrowgpu.ops.operands import Cell
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
@@ -22,8 +24,8 @@ from arrowgpu.vectors.sparse_scipy import is_sparse_matrix
 
 
 def vectors_in(frame: Adapter, at: int) -> Vectors:
-    """A vector column, with whatever copy `to_gpu` keeps of it."""
-    rows = frame.vectors(at)
+    """A vector column, with whatever copy `to_gpu` keeps of it. A plain one with no value is 1 wide."""
+    rows = frame.vectors(at, fallback_shape=(1,))
     return mirrors.original_of(rows) if "cuda" not in frame.holds and isinstance(rows, Dense) else rows
 
 
@@ -32,10 +34,16 @@ def column_in(frame: Adapter, at: int) -> Vectors:
     if frame.is_typed(at):
         return vectors_in(frame, at)
     values = frame.numbers(at)
-    values = frame.flags(at) if values is None else values
     if values is None:
-        return vectors_in(frame, at)
+        flags = frame.flags(at)
+        if flags is None:
+            return vectors_in(frame, at)
+        return Dense(as_numbers(flags), ~np.asarray(pd.isna(scalars_of(frame, at))), borrowed=True)
     valid = ~np.ma.getmaskarray(values) if np.ma.is_masked(values) else None
+    if values.dtype.kind == "f" and frame.type_name(at).lower().startswith(("int", "uint")):
+        # Integers that may be null arrive as floats.
+        integers = scalars_of(frame, at)
+        values = integers.to_numpy(integers.dtype.numpy_dtype, na_value=0)
     numbers = as_numbers(values.data if np.ma.isMaskedArray(values) else values)
     if numbers is None:
         raise InvalidTypeError(
@@ -127,9 +135,6 @@ def read_array(value: Any, argument: str) -> Array:
             raise InvalidValueError("expected no nulls; fill them in, with -1 where a position names no row")
         if rows is not None:
             value = (rows if isinstance(rows, Dense) else rows.to_dense()).values
-            if series is not None and series.type_name(0).lower().startswith(("int", "uint")):
-                # pandas' nullable integers arrive as floats.
-                value = value.astype(np.int64) if value.dtype.kind == "f" else value
         values = as_numbers(value.toarray() if is_sparse_matrix(value) else value)
         if values is None:
             raise InvalidTypeError(f"expected an array of numbers and found {value!r:.60}")

@@ -98,10 +98,10 @@ class Backend(Protocol):
 
     def gather_rows(
         self, source: Array, positions: Array, out: Array, otherwise: Array | None = None
-    ) -> None:
-        """Fill `out` with the rows at `positions`, which may be on the host. A lone row serves for any.
+    ) -> Array:
+        """Fill `out` with the rows at `positions`. Those may be on the host, and are returned as uploaded.
 
-        -1 gives the row of `otherwise` in that place, or zeros.
+        A position past the end gives the last row; a negative one, that row of `otherwise`, or zeros.
         """
 
     def gather_elements(self, matrix: Array, entries: Csr) -> None:

@@ -43,27 +43,6 @@ def with_column(frame: Any, name: Hashable, rows: Vectors) -> Any:
     return frame
 
 
-def keys_of(frame: Adapter, at: int) -> Any:
-    """A column as a NumPy or pandas array on the host, with its values exact, to group by."""
-    if frame.library == "pandas":
-        return frame.data.iloc[:, at]._values
-    if frame.library == "pyarrow":
-        column = frame.data.column(at)
-    else:
-        column = (
-            frame.data.to_series(at) if frame.library == "polars" else frame.data.iloc[:, at]
-        ).to_arrow()
-    if pa.types.is_nested(column.type):
-        raise InvalidTypeError(f"by: {frame.describe(at)} holds {column.type}, which cannot be a key")
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    if pa.types.is_floating(column.type):
-        return column.to_numpy(zero_copy_only=False)
-    return pd.arrays.ArrowExtensionArray(
-        column.cast(pa.large_string()) if column.type == "string_view" else column
-    )
-
-
 def _pandas_series(source: Adapter, rows: Vectors, name: Hashable, labels: Any) -> Any:
     if rows.cell_shape:
         array = as_array(rows)

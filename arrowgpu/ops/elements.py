@@ -1,4 +1,4 @@
-"""Gathering and scattering single values between dense and sparse columns, where the dense one lives."""
+"""Gathering and scattering single values between dense and sparse columns."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from arrowgpu.backends import placement
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, OutOfRangeError, about
 from arrowgpu.ops.grouped import checked_reduction
-from arrowgpu.ops.operands import Vectors, valid_in_all
+from arrowgpu.ops.operands import Vectors, at_work, valid_in_all
 from arrowgpu.vectors import sparse_csr
 from arrowgpu.vectors.arrays import to_host
 from arrowgpu.vectors.dense import Dense
@@ -19,6 +19,7 @@ from arrowgpu.vectors.sparse_csr import Csr
 
 def gather_elements(rows: Vectors, pattern: Sparse) -> Sparse:
     """The values of `rows` at the indices of `pattern`, or of its only row."""
+    home, rows = rows.device, at_work(rows)
     backend = backend_for(rows.device)
     with backend.activate():
         dense, pattern = _paired(rows, pattern)
@@ -26,18 +27,19 @@ def gather_elements(rows: Vectors, pattern: Sparse) -> Sparse:
         if valid is not None:
             pattern = pattern.take(np.where(valid, np.arange(len(dense)), -1))
         offsets, indices, _ = pattern.csr
-        # Nothing writes to the arrays of a column that owns them, but either column may yet lend its own.
+        # Copies, since either column may yet lend its arrays to someone who writes.
         found = Csr(
             copy_rows(offsets), copy_rows(indices), new_rows_on(rows.device, indices.shape, rows.dtype)
         )
         if len(indices):
             backend.gather_elements(dense.matrix, found)
-    return Sparse(found, dense.width, valid)
+    return placement.move(Sparse(found, dense.width, valid), home)
 
 
 def scatter_elements(rows: Vectors, entries: Sparse, op: Any) -> Dense:
     """A copy of `rows` with `entries`, or their only row, written or added."""
     checked_reduction(op, "op", ("set", "add"))
+    home, rows = rows.device, at_work(rows)
     backend = backend_for(rows.device)
     with backend.activate():
         dense, entries = _paired(rows, entries)
@@ -47,7 +49,7 @@ def scatter_elements(rows: Vectors, entries: Sparse, op: Any) -> Dense:
         result = Dense(copy_rows(dense.values), valid_in_all([dense, entries], len(dense)))
         if len(csr.indices):
             backend.scatter_elements(result.matrix, csr, op == "add")
-    return result
+    return placement.move(result, home)
 
 
 def _paired(rows: Vectors, sparse: Sparse) -> tuple[Dense, Sparse]:

@@ -1,4 +1,4 @@
-"""Gathering and scattering whole rows, where the column lives. Positions are checked before any write."""
+"""Gathering and scattering whole rows. A position out of range leaves the caller's arrays as they were."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, OutOfRangeError, about
 from arrowgpu.ops import grouped, outputs, promotion
 from arrowgpu.ops.evaluation import fill
-from arrowgpu.ops.operands import Vectors, in_type, present_on, valid_in_all
+from arrowgpu.ops.operands import Vectors, at_work, in_type, present_on, valid_in_all
 from arrowgpu.ops.rowwise import converted
 from arrowgpu.vectors.arrays import Array, device_of, namespace, to_host
 from arrowgpu.vectors.dense import Dense
@@ -33,21 +33,30 @@ def gather(rows: Vectors, positions: Array, reduce: Any = None, out: Array | Non
             f"expected rows with one axis, or with two and reduce=, and found shape {positions.shape} "
             f"with reduce={reduce!r}"
         )
-    backend = backend_for(rows.device)
+    home, rows = rows.device, at_work(rows, out)
+    backend, count = backend_for(rows.device), len(rows)
     with backend.activate():
-        positions, has_gaps = _checked(backend, positions, len(rows), lowest_allowed=-1)
+        wide = _as_int64(positions)
+        if reduce is None and out is None and isinstance(rows, Dense) and count and len(wide):
+            # Nothing of the caller's is written, so rows can move before their positions are checked.
+            taken = backend.new_array((len(wide), *rows.cell_shape), rows.dtype)
+            uploaded = backend.gather_rows(rows.values, _on_host_or(rows.device, wide), taken)
+            _, has_gaps = _checked(backend, positions, uploaded, count, lowest_allowed=-1)
+            return placement.move(_with_nulls(taken, rows, wide, has_gaps), home)
+        wide, has_gaps = _checked(backend, positions, wide, count, lowest_allowed=-1)
+        result: Any
         if reduce is not None:
-            result = _pooled(rows, positions, has_gaps, reduce)
+            result = _pooled(rows, wide, has_gaps, reduce)
         elif isinstance(rows, Sparse):
-            result = rows.take(positions)
+            result = rows.take(wide)
         elif out is not None and not has_gaps and _can_fill(rows, out):
-            outputs.check_out(out, (len(positions), *rows.cell_shape), rows.dtype, None)
+            outputs.check_out(out, (len(wide), *rows.cell_shape), rows.dtype, None)
             if out.size:
-                backend.gather_rows(rows.values, positions, out)
+                backend.gather_rows(rows.values, wide, out)
             return out
         else:
-            result = take(rows, positions, has_gaps)
-    return result if out is None else fill(out, result)
+            result = take(rows, wide, has_gaps)
+    return placement.move(result, home) if out is None else fill(out, result)
 
 
 def take(rows: Dense, positions: Array, has_gaps: bool) -> Dense:
@@ -57,6 +66,10 @@ def take(rows: Dense, positions: Array, has_gaps: bool) -> Dense:
     backend, values = backend_for(rows.device), rows.values
     taken = backend.new_array((len(positions), *values.shape[1:]), values.dtype)
     backend.gather_rows(values, positions, taken)
+    return _with_nulls(taken, rows, positions, has_gaps)
+
+
+def _with_nulls(taken: Array, rows: Dense, positions: Array, has_gaps: bool) -> Dense:
     if not has_gaps and rows.valid is None:
         return Dense(taken)
     valid = _found(rows, to_host(positions))
@@ -75,35 +88,44 @@ def scatter(rows: Vectors, positions: Array, values: Vectors, op: Any) -> Vector
             f"expected one row of shape {rows.cell_shape} in values, or one for each of the "
             f"{len(positions):,} positions, and found {len(values):,} of shape {values.cell_shape}"
         )
+    if not positions.size:
+        return rows.copy()
+    home, rows = rows.device, at_work(rows)
     backend = backend_for(rows.device)
     with backend.activate():
-        positions, _ = _checked(backend, positions, len(rows), lowest_allowed=0)
-        if not len(positions):
-            return rows.copy()
+        positions, _ = _checked(backend, positions, _as_int64(positions), len(rows), lowest_allowed=0)
         values = present_on(values, rows.device)
         with about("values"):
             values = values if values.dtype == rows.dtype else converted(values, rows.dtype)
         if isinstance(rows, Sparse):
-            return _scatter_sparse(rows, to_host(positions), values, op)
+            return placement.move(_scatter_sparse(rows, to_host(positions), values, op), home)
         assert isinstance(values, Dense)
         positions = placement.move_array(positions, rows.device)
         if op == "set":
-            return _set(backend, rows, positions, values)
-        return _combine(backend, rows, positions, values, "sum" if op == "add" else op)
+            return placement.move(_set(backend, rows, positions, values), home)
+        return placement.move(_combine(backend, rows, positions, values, "sum" if op == "add" else op), home)
 
 
-def _checked(backend: Backend, positions: Array, count: int, lowest_allowed: int) -> tuple[Array, bool]:
-    """int64 positions, on the host or the back end's device, and whether any is -1."""
+def _as_int64(positions: Array) -> Array:
     if not positions.size:
-        return np.zeros(positions.shape, np.int64), False
+        return np.zeros(positions.shape, np.int64)
     if positions.dtype.kind not in "iu":
-        way_out = (
-            "np.flatnonzero(mask) gives a mask's" if positions.dtype.kind == "b" else "cast them with astype"
-        )
+        is_mask = positions.dtype.kind == "b"
         raise InvalidTypeError(
-            f"expected whole numbers as positions and found {positions.dtype.name}; {way_out}"
+            f"expected whole numbers as positions and found {positions.dtype.name}; "
+            + ("np.flatnonzero(mask) gives a mask's" if is_mask else "cast them with astype")
         )
-    wide = in_type(positions, np.int64)
+    return in_type(positions, np.int64)
+
+
+def _on_host_or(device: str, positions: Array) -> Array:
+    return positions if isinstance(positions, np.ndarray) else placement.move_array(positions, device)
+
+
+def _checked(
+    backend: Backend, positions: Array, wide: Array, count: int, lowest_allowed: int
+) -> tuple[Array, bool]:
+    """`wide`, the `positions` in int64, on the host or the back end's device; and whether any is -1."""
     if isinstance(wide, np.ndarray) and wide.size <= _CHECKED_ON_HOST:
         lowest, highest = backend_for("cpu").position_bounds(wide)
     else:

@@ -1,4 +1,4 @@
-"""Reductions down the rows: of a whole column, or of each group. They run where the column lives."""
+"""Reductions down the rows: of a whole column, or of each group."""
 
 import weakref
 from typing import Any
@@ -13,7 +13,7 @@ from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import InvalidValueError
 from arrowgpu.ops import entries, promotion
 from arrowgpu.ops.evaluation import evaluate
-from arrowgpu.ops.operands import Vectors
+from arrowgpu.ops.operands import Vectors, at_work
 from arrowgpu.ops.promotion import FLOAT64
 from arrowgpu.vectors.arrays import Array, namespace
 from arrowgpu.vectors.dense import Dense
@@ -47,6 +47,7 @@ def reduce_down(
     `codes` must never change, since their grouping is kept while they live. A group with too few rows gives
     null, but an empty sum is 0.
     """
+    home, rows = rows.device, at_work(rows)
     backend = backend_for(rows.device)
     valid = rows.valid if rows.has_nulls else None
     with backend.activate():
@@ -56,7 +57,8 @@ def reduce_down(
         if valid is not None and not skip_nulls:
             spoiled = np.zeros(1, np.int64) if codes is None else codes[~valid]
             answered[spoiled[spoiled >= 0]] = False
-        return reduce_groups(rows, groups, how, answered, ddof)
+        reduced: Any = reduce_groups(rows, groups, how, answered, ddof)
+    return placement.move(reduced, home)
 
 
 def reduce_groups(rows: Vectors, groups: Groups, how: str, valid: np.ndarray, ddof: int = 1) -> Vectors:

@@ -7,7 +7,7 @@ import numpy as np
 
 from arrowgpu import options
 from arrowgpu.backends import placement
-from arrowgpu.errors import InvalidValueError
+from arrowgpu.errors import InvalidValueError, OutOfMemoryError
 from arrowgpu.vectors.arrays import Array, device_of, namespace, on_device_of
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
@@ -44,6 +44,17 @@ def streaming_device(home: str, out: Array | None = None) -> str:
     """Where work that is bound by memory runs. Under "auto" that is in place: the upload would cost more."""
     home = device_of(out) if home == "cpu" and out is not None else home
     return "cpu" if home == "cpu" and options.device() == "auto" else placement.work_device(home)
+
+
+def at_work(rows: Any, out: Array | None = None) -> Any:
+    """A whole column where `streaming_device` sends its work, for reading only."""
+    device, limit = streaming_device(rows.device, out), options.memory_limit()
+    if device != rows.device and limit is not None and rows.nbytes > limit:
+        raise OutOfMemoryError(
+            f"this needs all {rows.nbytes:,} bytes of the column on {device}, and memory_limit is {limit:,}; "
+            "raise it, or set device='auto' to work where the column lives"
+        )
+    return present_on(rows, device)
 
 
 def present_on(rows: Any, device: str) -> Any:

@@ -106,7 +106,9 @@ def _shaped_like(rows: Vectors, other: Vectors | Cell) -> Vectors | Cell:
     """`other` with the cell shape of `rows`. A flat vector serves for a cell of any shape."""
     theirs = other.row if isinstance(other, Cell) else other
     shape = theirs.cell_shape
-    if shape == rows.cell_shape:
+    # A plain column with no value has no known width, and is read as 1 wide, which broadcasts to any.
+    is_blank = rows.width == 1 and (not len(rows) or (rows.valid is not None and not rows.valid.any()))
+    if shape == rows.cell_shape or is_blank:
         return other
     if theirs.width != rows.width or len(shape) != 1 or not isinstance(theirs, Dense):
         raise InvalidValueError(

@@ -39,6 +39,18 @@ def test_vectors_for_each_row(library):
     assert on_host(verbs.pairwise(series, metric="sqeuclidean"))[1, 2] == 5
 
 
+@pytest.mark.parametrize("count", [0, 2])
+def test_a_column_with_no_value(library, count):
+    frame = library.slice(library.numbered(ROWS, nulls=[0, 1]), 0, count)
+    verbs = ag.gpuvec(frame["embedding"])
+    for found in (
+        verbs.norm(),
+        verbs.dot([1, 2]),
+        ag.gpuvec(frame).eval("sum(embedding - mu)", {"mu": [1, 2]}),
+    ):
+        assert listed(library, found) == [None] * count
+
+
 def test_gather_and_scatter(library):
     series = library.series(ROWS)
     verbs, positions = ag.gpuvec(series), library.scalars(np.array([2, 2, 0, 1]))
@@ -73,6 +85,14 @@ def test_a_null_number_gives_a_null_row(library):
     )
     found = ag.gpuvec(library.frame({"a": ROWS, "w": weights})).eval("a * w")
     assert listed(library, found) == [[3, 4], None, [0, 6], [24, 32]]
+
+
+def test_integers_and_booleans_that_may_be_null_stay_exact(library):
+    big, flags = [2**60 + 1, None, 3, 4], [True, True, None, False]
+    if "Pandas" in type(library).__name__:
+        big, flags = pd.array(big, "Int64"), pd.array(flags, "boolean")
+    found = ag.gpuvec(library.frame({"big": big, "flags": flags})).eval("big + flags")
+    assert listed(library, found) == [2**60 + 2, None, None, 4]
 
 
 def test_labels_are_kept_and_gathered_rows_numbered_afresh(indexed_library):
@@ -111,5 +131,7 @@ def test_aggregate_refuses_what_it_cannot_do(library):
         verbs.aggregate("id", "median")
     with pytest.raises(ValueError, match="by must name"):
         verbs.aggregate("embedding")
+    with pytest.raises(TypeError, match="column 'tags' cannot serve as a key"):
+        ag.gpuvec(library.frame({"v": ROWS, "tags": [["a"], ["b"], [], ["a"]]})).aggregate("tags", on="v")
     with pytest.raises(KeyError, match="no column 'topic'"):
         verbs.aggregate("topic")

@@ -82,12 +82,12 @@ def test_ufuncs(device):
     assert np.equal(column, column).tolist() == (column == column).tolist() == [True, False, *[True] * 4]
 
 
-def test_operands_are_never_changed():
+def test_only_an_augmented_assignment_changes_a_column():
     column = dense(A, "cpu")
-    view = column.array[:]
+    assert_column(column + 1, A + 1)
+    assert_column(column, A)
     column += 1
     assert_column(column, A + 1)
-    assert np.array_equal(view.stacked(), A)
 
 
 def test_a_null_operand_gives_nulls():

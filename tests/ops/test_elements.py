@@ -31,7 +31,16 @@ def test_gather_and_scatter(device, dtype):
 @pytest.mark.parametrize("index_type", ["int32", "int64"])
 @pytest.mark.parametrize(
     "counts",
-    [[1023], [1024], [1025], [3000, 0, 1], [0] * 5000 + [2] + [0] * 5000 + [1500], [1, 0, 2] * 3000],
+    [
+        [511],
+        [512],
+        [513],
+        [3000, 0, 1],
+        [255] + [0] * 99,
+        [257] + [0] * 99,
+        [0] * 5000 + [2] + [0] * 5000 + [1500],
+        [1, 0, 2] * 3000,
+    ],
     ids=lambda counts: f"{sum(counts)} in {len(counts)}",
 )
 def test_back_ends_take_unsorted_indices_and_rows_of_any_length(device, index_type, counts):

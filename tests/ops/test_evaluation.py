@@ -1,8 +1,11 @@
 """Fused expressions against NumPy."""
 
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
+from threadpoolctl import threadpool_limits
 
 import arrowgpu as ag
 from arrowgpu.backends.placement import move_array
@@ -227,11 +230,10 @@ class TestOut:
 
 
 def test_no_temporary_is_as_large_as_the_column():
-    import tracemalloc
-
     df, out = frame("cpu", a=random_values((40_000, 100))), np.empty((40_000, 100), "float32")
     tracemalloc.start()
-    df.gpuvec.eval("tanh((a - mean(a)) / norm(a)) * a", out=out)
+    with threadpool_limits(1):
+        df.gpuvec.eval("tanh((a - mean(a)) / norm(a)) * a", out=out)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < out.nbytes / 4

@@ -118,6 +118,14 @@ def test_scatter(device, make, op, given):
     assert_column(column, values)
 
 
+@pytest.mark.parametrize("width", [128, 516, 1001])
+def test_adding_to_wide_rows_that_have_few_writers_each(device, width):
+    values, written = random_values((9, width)), random_values((12, width), seed=1)
+    positions, expected = np.array([8, 0, 3, 3, 3, 3, 3, 1, 1, 5, 5, 5]), exact(values)
+    np.add.at(expected, positions, written)
+    assert_column(dense(values, device).gpuvec.scatter(positions, written, "add"), expected, "float32")
+
+
 def test_ten_thousand_rows_scattered_to_one_position(device):
     written, positions = random_values((10_000, 384)), np.full(10_000, 2)
     verbs, expected = dense(np.zeros((4, 384), "float32"), device).gpuvec, np.zeros((4, 384))
@@ -142,3 +150,38 @@ def test_scatter_and_nulls(device, make):
 def test_scatter_keeps_the_value_type(device, dtype):
     found = dense(np.ones((2, 2, 2), dtype), device).gpuvec.scatter([1, 1], 3, "add")
     assert_column(found, np.repeat([1, 7], 4).reshape(2, 2, 2), dtype)
+
+
+@pytest.mark.parametrize("count", [2**17, 2**18 + 1])
+def test_positions_that_are_uploaded_in_pieces(device, count):
+    values, positions = random_values((50, 3)), np.random.default_rng(0).integers(-1, 50, count)
+    column = dense(values, device)
+    assert_column(column.gpuvec.gather(positions), values[positions], nulls=np.flatnonzero(positions < 0))
+    positions[-1] = 2**40
+    with pytest.raises(IndexError, match=rf"rows\[{count - 1}\]"):
+        column.gpuvec.gather(positions)
+
+
+@both_kinds
+def test_results_live_with_the_column_wherever_the_work_is_done(backend, device, make):
+    values = mostly_zero((6, 4))
+    column = make(values, device)
+    for found, expected in [
+        (column.gpuvec.gather([2, 0]), values[[2, 0]]),
+        (column.gpuvec.scatter(range(6), column, "add"), 2 * values),
+        (column.groupby(np.arange(6) // 3).max(), values.reshape(2, 3, 4).max(axis=1)),
+        (column.gpuvec.matmul(np.eye(4, dtype="f4")), values),
+        (column * 2, 2 * values),
+    ]:
+        assert_column(found, expected)
+        assert found.gpuvec.device == device
+
+
+@pytest.mark.gpu
+def test_a_host_column_over_the_memory_limit_is_not_uploaded():
+    column = dense(np.ones((3000, 100), "f4"), "cpu")
+    with (
+        ag.option_context(device="cuda", memory_limit=1 << 20),
+        pytest.raises(MemoryError, match="device='auto'"),
+    ):
+        column.gpuvec.gather([0])

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from arrowgpu.backends.cpu.threads import for_each
 from arrowgpu.backends.program import REDUCTIONS, Program, Step
 
 _VALUES_AT_ONCE = 1 << 16
@@ -17,7 +18,8 @@ def evaluate(program: Program, operands: Sequence[Any], out: np.ndarray) -> None
     shapes = [(-1, *(1,) * (rank - len(step.shape)), *step.shape) for step in steps]
     last_use = {at: user for user, step in enumerate(steps) for at in step.arguments}
     block_rows = max(1, _VALUES_AT_ONCE // max(step.size for step in steps))
-    for start in range(0, len(out), block_rows):
+
+    def run_block(start: int) -> None:
         part = slice(start, start + block_rows)
         values: dict[int, np.ndarray] = {}
         for at, step in enumerate(steps):
@@ -29,6 +31,8 @@ def evaluate(program: Program, operands: Sequence[Any], out: np.ndarray) -> None
             for argument in {argument for argument in step.arguments if last_use[argument] == at}:
                 del values[argument]
         out[part] = values[len(steps) - 1].reshape(-1, *out.shape[1:])
+
+    for_each(run_block, range(0, len(out), block_rows), len(out) * sum(step.size for step in steps))
 
 
 def apply(step: Step, arguments: Sequence[np.ndarray]) -> np.ndarray:

@@ -20,17 +20,18 @@ def last_writers(positions: np.ndarray, count: int) -> np.ndarray:
 
 def gather_rows(
     source: np.ndarray, positions: np.ndarray, out: np.ndarray, otherwise: np.ndarray | None = None
-) -> None:
+) -> np.ndarray:
     step = max(1, _VALUES_AT_ONCE * len(out) // out.size)
     for start in range(0, len(out), step):
         part = slice(start, start + step)
-        wanted = positions[part] if len(source) > 1 else np.minimum(positions[part], 0)
+        wanted = np.minimum(positions[part], len(source) - 1)
         found = wanted >= 0
         if found.all():
             out[part] = source[wanted]
         else:
             out[part] = 0 if otherwise is None else otherwise[part]
             out[part][found] = source[wanted[found]]
+    return positions
 
 
 def gather_elements(matrix: np.ndarray, entries: Csr) -> None:

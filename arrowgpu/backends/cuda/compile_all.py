@@ -50,11 +50,11 @@ def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
             yield variant(file, value_type)
         for file, half_flag in product(("encode_queries.cu", "encode_rows.cu"), (0, 1)):
             yield variant(file, value_type, HALF=half_flag)
-        yield elements_source(value_type, _INT32)
-        yield reduction_source(value_type, _FLOAT64, _FLOAT64, _INT32, "sum", 2, True)
-        yield reduction_source(value_type, carrier(value_type), value_type, _INT64, "max", 1, False)
+        yield elements_source(value_type, _INT32, 1)
+        yield reduction_source((value_type, _FLOAT64, _FLOAT64, _INT32), "sum", 2, True, False)
+        yield reduction_source((value_type, carrier(value_type), value_type, _INT64), "max", 1, False, True)
         yield generated(_every_step(value_type, (3, 1)))
-    yield elements_source(np.dtype("complex64"), _INT64)
+    yield elements_source(np.dtype("complex64"), _INT64, 2)
     yield generated(_every_step(np.dtype("complex64"), (3, 1)))
     for width in _WIDTHS:
         yield generated(_every_step(np.dtype("float32"), (width,), ufuncs=False))

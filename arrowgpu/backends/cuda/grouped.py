@@ -17,6 +17,9 @@ _WARPS = 4
 # The rows that one lane adds up. The totals of the pieces are then a small part of the bytes moved.
 _ROWS_A_LANE = 64
 _MOST_PACK = 8
+# With fewer rows than this for a lane, finding a piece costs more than adding it up.
+_BRIEF_BELOW = 4
+_BRIEF_TILES = 4
 _REDUCERS = {"sum": "Sum", "mean": "Sum", "min": "Min", "max": "Max"}
 _INT64 = np.dtype(np.int64)
 
@@ -49,11 +52,12 @@ def reduce_groups(matrix: cupy.ndarray, groups: Groups, reduction: Reduction, ou
     for level in levels:
         totals = None if level is levels[-1] else scratch((level.pieces, width), total_type)
         index_type = _INT64 if order is None else order.dtype
-        source = reduction_source(
-            matrix.dtype, total_type, out.dtype, index_type, how, pack, centres is not None
-        )
-        kernel(source)(
-            blocks_for(level.pieces * blocks_for(width, 32 * pack), _WARPS),
+        members = len(matrix if order is None else order)
+        brief = members * across < _BRIEF_BELOW * 32 * level.pieces
+        warps_each = blocks_for(width, 32 * pack * (_BRIEF_TILES if brief else 1))
+        types = matrix.dtype, total_type, out.dtype, index_type
+        kernel(reduction_source(types, how, pack, centres is not None, brief))(
+            blocks_for(level.pieces * warps_each, _WARPS),
             32 * _WARPS,
             rows=matrix,
             initial=initial,
@@ -65,7 +69,8 @@ def reduce_groups(matrix: cupy.ndarray, groups: Groups, reduction: Reduction, ou
             width=width,
             size=groups.longest,
             piece_rows=piece_rows,
-            across=across,
+            warps_each=warps_each,
+            across_bits=across.bit_length() - 1,
             divide=how == "mean",
             **level._asdict(),
         )
@@ -73,9 +78,8 @@ def reduce_groups(matrix: cupy.ndarray, groups: Groups, reduction: Reduction, ou
 
 
 @cache
-def reduction_source(
-    value: np.dtype, total: np.dtype, result: np.dtype, index: np.dtype, how: str, pack: int, centred: bool
-) -> Variant:
+def reduction_source(types: tuple[np.dtype, ...], how: str, pack: int, centred: bool, brief: bool) -> Variant:
+    value, total, result, index = types
     return variant(
         "reduce_groups.cu",
         value,
@@ -85,6 +89,7 @@ def reduction_source(
         REDUCER=_REDUCERS[how],
         PACK=pack,
         CENTRED=int(centred),
+        BRIEF=int(brief),
     )
 
 

@@ -1,19 +1,25 @@
 """Gathering and scattering rows and elements."""
 
+from collections.abc import Iterator
 from functools import cache
 
 import cupy
 import numpy as np
+from cupy.cuda import runtime
 
 from arrowgpu.backends.cuda import transfer
 from arrowgpu.backends.cuda.launch import FEW_POSITIONS, Kernel, Variant, blocks_for, kernel, variant
 from arrowgpu.backends.cuda.memory import scratch, zeroed_scratch
 from arrowgpu.backends.program import carrier
-from arrowgpu.vectors.arrays import Array, device_of
+from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.sparse_csr import Csr
 
 _THREADS = 256
-_PER_BLOCK = 1024
+_BLOCK_WORDS = 1024
+# Entries this close share memory sectors, so more must be in flight. Farther ones go faster with fewer.
+_CLOSE_BYTES = 64
+# The rows at one piece of positions are moved while the next piece is uploaded.
+_PIECE_POSITIONS = 1 << 17
 _MOST_LOOPING_BLOCKS = 512
 _POSITIONS = variant("positions.cu")
 
@@ -38,29 +44,51 @@ def last_writers(positions: cupy.ndarray, count: int) -> cupy.ndarray:
 
 def gather_rows(
     source: cupy.ndarray, positions: Array, out: cupy.ndarray, otherwise: cupy.ndarray | None = None
-) -> None:
-    count = len(out)
+) -> Array:
+    count, device = len(out), out.data.device_id
     row_bytes = out.nbytes // count
     bits = row_bytes | source.data.ptr | out.data.ptr | (0 if otherwise is None else otherwise.data.ptr) | 16
     word = bits & -bits
     words = row_bytes // word
-    on_host = isinstance(positions, np.ndarray)
-    blocks = blocks_for(count * words, _PER_BLOCK)
+    blocks, on_host = blocks_for(count * words, _BLOCK_WORDS), isinstance(positions, np.ndarray)
+    given = {"source": source, "last": len(source) - 1, "out": out, "count": count, "words": words}
     if on_host and count <= FEW_POSITIONS and otherwise is None:
-        _gatherer(word, "gather_few_rows", out.data.device_id)(
-            blocks, _THREADS, positions=positions.tobytes(), source=source, out=out, count=count, words=words
-        )
-        return
-    _gatherer(word, "gather_rows", out.data.device_id)(
-        blocks,
-        _THREADS,
-        source=source,
-        otherwise=otherwise,
-        positions=transfer.upload(positions, device_of(out)) if on_host else positions,
-        out=out,
-        count=count,
-        words=words,
+        _gatherer(word, "gather_few_rows", device)(blocks, _THREADS, positions=positions.tobytes(), **given)
+        return positions
+    gather = _gatherer(word, "gather_rows", device).bind(
+        blocks, _THREADS, positions=None, otherwise=otherwise, **given
     )
+    if not on_host:
+        gather(positions=positions)
+        return positions
+    uploaded = scratch(count, np.int64)
+    for part in _upload_in_pieces(np.ascontiguousarray(positions), uploaded):
+        size = part.stop - part.start
+        others = None if otherwise is None else otherwise[part]
+        changes = {"positions": uploaded[part], "out": out[part], "otherwise": others, "count": size}
+        gather(blocks_for(size * words, _BLOCK_WORDS), **changes)
+    return uploaded
+
+
+def _upload_in_pieces(positions: np.ndarray, target: cupy.ndarray) -> Iterator[slice]:
+    """Yields each piece once it has arrived. The copies do not wait for work queued in the meantime."""
+    # The pool may hand out memory that work still queued on this stream uses.
+    cupy.cuda.get_current_stream().synchronize()
+    stream = _side_stream(target.data.device_id).ptr
+    from_address, to_address = positions.ctypes.data, target.data.ptr
+    for start in range(0, len(positions), _PIECE_POSITIONS):
+        stop = min(start + _PIECE_POSITIONS, len(positions))
+        skipped, size = 8 * start, 8 * (stop - start)
+        runtime.memcpyAsync(
+            to_address + skipped, from_address + skipped, size, runtime.memcpyHostToDevice, stream
+        )
+        runtime.streamSynchronize(stream)
+        yield slice(start, stop)
+
+
+@cache
+def _side_stream(device: int) -> cupy.cuda.Stream:
+    return cupy.cuda.Stream(non_blocking=True)
 
 
 def gather_elements(matrix: cupy.ndarray, entries: Csr) -> None:
@@ -72,14 +100,17 @@ def scatter_elements(matrix: cupy.ndarray, entries: Csr, add: bool) -> None:
 
 
 @cache
-def elements_source(dtype: np.dtype, index_type: np.dtype) -> Variant:
-    return variant("move_elements.cu", dtype, CARRIER=carrier(dtype), INDEX=index_type)
+def elements_source(dtype: np.dtype, index_type: np.dtype, entries_each: int) -> Variant:
+    return variant("move_elements.cu", dtype, CARRIER=carrier(dtype), INDEX=index_type, ENTRIES=entries_each)
 
 
 def _move_elements(name: str, matrix: cupy.ndarray, entries: Csr) -> None:
     offsets, indices, values = entries
-    kernel(elements_source(matrix.dtype, indices.dtype), name)(
-        blocks_for(len(indices), _PER_BLOCK),
+    entries_each = (
+        2 if len(indices) * _CLOSE_BYTES >= (len(offsets) - 1) * matrix.shape[1] * matrix.itemsize else 1
+    )
+    kernel(elements_source(matrix.dtype, indices.dtype, entries_each), name)(
+        blocks_for(len(indices), _THREADS * entries_each),
         _THREADS,
         dense=matrix,
         offsets=offsets,

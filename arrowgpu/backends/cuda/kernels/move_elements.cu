@@ -1,11 +1,11 @@
 // Gathers the values of dense rows at the indices of sparse ones, or scatters entries to them. A block takes
-// 1,024 entries and a thread four, however the rows divide them. Indices may come in any order, and are
-// distinct within a row. Bound by the memory sectors that the indices touch.
+// a run of entries and a thread one or two, however the rows divide them. Indices may come in any order, and
+// are distinct within a row. Bound by the memory sectors that the indices touch.
 #include "complex_ufuncs.cuh"
 
 using Value = VALUE;
 using Index = INDEX;
-constexpr int THREADS = 256, MY_ENTRIES = 4, BLOCK_ENTRIES = THREADS * MY_ENTRIES;
+constexpr int THREADS = 256, MY_ENTRIES = ENTRIES, BLOCK_ENTRIES = THREADS * MY_ENTRIES;
 
 struct ElementArgs {
   Rows<Value> dense;

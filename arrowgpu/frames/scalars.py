@@ -1,0 +1,27 @@
+"""An ordinary column of any library on the host, with its values and its nulls exact."""
+
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from arrowgpu.frames.adapter import Adapter
+
+
+def scalars_of(frame: Adapter, at: int) -> Any:
+    """A NumPy or a pandas array. Floats are NaN where null."""
+    data = frame.data
+    if frame.library == "pyarrow":
+        column = data if frame.is_series else data.column(at)
+    else:
+        if not frame.is_series:
+            data = data.to_series(at) if frame.library == "polars" else data.iloc[:, at]
+        if frame.library == "pandas":
+            return data._values
+        column = data.to_arrow()
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
+    if pa.types.is_floating(column.type):
+        return column.to_numpy(zero_copy_only=False)
+    is_view = pa.types.is_string_view(column.type)
+    return pd.arrays.ArrowExtensionArray(column.cast(pa.large_string()) if is_view else column)
