@@ -11,6 +11,15 @@ class Metric(StrEnum):
     SQEUCLIDEAN = "sqeuclidean"
     COSINE = "cosine"
     DOT = "dot"
+    MANHATTAN = "manhattan"
+    CHEBYSHEV = "chebyshev"
+    BIT_HAMMING = "bit_hamming"
+    BIT_JACCARD = "bit_jaccard"
+
+    def __init__(self, name: str) -> None:
+        self.is_product = name in ("euclidean", "sqeuclidean", "cosine", "dot")
+        """Whether a matrix product ranks rows by it, so that a screen can."""
+        self.reads_bits = name.startswith("bit_")
 
 
 def as_metric(name: Any) -> Metric:

@@ -21,6 +21,23 @@ class Neighbours(NamedTuple):
     positions: Array
 
 
+class Matches(NamedTuple):
+    """One item a hit, ordered by query and then by rank."""
+
+    queries: Array
+    ranks: Array
+    positions: Array
+    distances: Array
+
+
+class Question(NamedTuple):
+    """Up to k rows are wanted, nearest first, and none farther than `radius`."""
+
+    k: int
+    metric: Metric
+    radius: float = np.inf
+
+
 class Eligible(NamedTuple):
     """The rows that pass a filter and are not null."""
 
@@ -53,6 +70,8 @@ class Reduction(NamedTuple):
 
 class Backend(Protocol):
     device: str
+    values_worth_a_search: float
+    """Past this many pairs of values, `knn` with a filter is sooner for a group than `knn_in_groups`."""
 
     def activate(self) -> AbstractContextManager[None]:
         """The context in which to call the other methods and to allocate on this device."""
@@ -64,13 +83,24 @@ class Backend(Protocol):
         """`rows` and the mask `allowed` are on this device."""
 
     def knn(
-        self, rows: Dense, queries: Array, k: int, metric: Metric, eligible: Eligible, allowance: Allowance
+        self, rows: Dense, queries: Array, question: Question, eligible: Eligible, allowance: Allowance
     ) -> Neighbours:
         """Each query's k nearest eligible rows by a direct float64 computation; ties go to the earlier row.
 
         `rows` are on this device, `queries` is a matrix on any, and 1 <= k <= eligible.size.
         Unusable rows never match, and an unusable query has no hits.
         """
+
+    def knn_in_groups(
+        self,
+        rows: Dense,
+        groups: Groups,
+        queries: Array,
+        query_groups: np.ndarray,
+        question: Question,
+        allowance: Allowance,
+    ) -> Neighbours:
+        """As `knn`, among the rows of each query's group, or none for -1. `groups` holds usable rows only."""
 
     def unusable(self, rows: Dense, metric: Metric) -> np.ndarray:
         """The ascending positions of rows that are not null but hold NaN or inf, or are zero under cosine."""

@@ -1,10 +1,14 @@
-"""Checks on the arguments of a search."""
+"""Checks on the arguments of a search, and its one warning."""
 
 from math import isnan
 from numbers import Integral, Real
 from typing import Any
 
-from arrowgpu.errors import InvalidTypeError, InvalidValueError
+import numpy as np
+
+from arrowgpu.errors import InvalidTypeError, InvalidValueError, warn
+from arrowgpu.metrics import Metric
+from arrowgpu.vectors.packed_bits import as_packed_bits
 from arrowgpu.vectors.dense import Dense
 
 
@@ -24,13 +28,23 @@ def checked_radius(max_distance: Any) -> float:
     return float(max_distance)
 
 
-def check_comparable(rows: Dense, queries: Dense) -> None:
+def comparable_queries(rows: Any, queries: Any, metric: Metric) -> Any:
+    """The queries as the back ends take them, if they can be compared with these dense or sparse rows."""
     for vectors, role in ((rows, "the rows"), (queries, "the query")):
         if vectors.dtype.kind == "c":
             raise InvalidTypeError(
                 f"distances need real values, and {role} hold {vectors.dtype}; "
                 "store the real and imaginary parts as separate values"
             )
+    if not isinstance(rows, Dense):
+        if not metric.is_product:
+            raise InvalidValueError(f"{metric} needs dense vectors; convert them with .gpuvec.to_dense()")
+        if len(rows) and len(queries) and rows.dim != queries.dim:
+            raise InvalidValueError(
+                f"expected a query of width {rows.dim}, as each row has, and found {queries.dim}; "
+                "encode the query with the vocabulary that made the rows"
+            )
+        return queries
     if len(rows) and len(queries) and rows.width != queries.width:
         raise InvalidValueError(
             f"expected a query of {rows.width} values, as each row has, and found {queries.width}; "
@@ -38,3 +52,13 @@ def check_comparable(rows: Dense, queries: Dense) -> None:
         )
     if len(rows) and not rows.width:
         raise InvalidValueError("expected at least one value in each row and found none")
+    return as_packed_bits(rows, queries, metric) if metric.reads_bits and len(rows) else queries
+
+
+def warn_of_unusable(unusable: np.ndarray, metric: Metric, name: str) -> None:
+    if len(unusable):
+        zero = ", or are zero, which has no cosine" if metric is Metric.COSINE else ""
+        warn(
+            f"{name}: {len(unusable):,} row(s) hold NaN or inf{zero}, and never match; "
+            f"the first is row {unusable[0]}. Drop them or set them to null to silence this"
+        )

@@ -3,15 +3,16 @@
 from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.metrics import Metric
-from arrowgpu.search.arguments import check_comparable, checked_k
-from arrowgpu.search.exact import ExactSearch
+from arrowgpu.search.arguments import checked_k, comparable_queries, warn_of_unusable
+from arrowgpu.search.choice import search_of
 from arrowgpu.vectors.arrays import Array, namespace
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.sparse import Sparse
 
 
 def kneighbors(
-    rows: Dense,
-    queries: Dense | None,
+    rows: Dense | Sparse,
+    queries: Dense | Sparse | None,
     k: int,
     metric: Metric,
     *,
@@ -23,18 +24,18 @@ def kneighbors(
     With no queries, each row's neighbours but itself. NaN and -1 fill the line of a query with fewer hits.
     """
     k = checked_k(k)
-    check_comparable(rows, rows if queries is None else queries)
-    search = ExactSearch(rows, metric, allowed)
+    asked = comparable_queries(rows, rows if queries is None else queries, metric)
+    search = search_of(rows, metric, allowed)
     if queries is not None:
-        found, _, unusable = search.run(queries, k)
+        found, _, unusable = search.run(asked, k)
     else:
-        found, eligible, unusable = search.run(rows, k + 1)
+        found, eligible, unusable = search.run(asked, k + 1)
         # A usable row that the filter excludes can match every eligible row; any other, one fewer.
         present = len(rows) if rows.valid is None else int(rows.valid.sum())
         most = eligible if eligible < present - len(unusable) else eligible - 1
         with search.backend.activate():
             found = _without_self(found, max(0, min(k, most)))
-    search.warn_of(unusable, name)
+    warn_of_unusable(unusable, metric, name)
     return Neighbours(move_array(found.distances, rows.device), move_array(found.positions, rows.device))
 
 

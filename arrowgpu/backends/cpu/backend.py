@@ -7,6 +7,7 @@ import numpy as np
 
 from arrowgpu.backends.cpu import evaluation, grouped, moves, products
 from arrowgpu.backends.cpu.knn import knn
+from arrowgpu.backends.cpu.knn_in_groups import knn_in_groups
 from arrowgpu.backends.cpu.usable import eligible, unusable
 from arrowgpu.errors import OutOfMemoryError
 from arrowgpu.vectors.arrays import aligned_empty
@@ -15,8 +16,10 @@ from arrowgpu.vectors.dense import Dense
 
 class CpuBackend:
     device = "cpu"
+    values_worth_a_search = 2e6
     eligible = staticmethod(eligible)
     knn = staticmethod(knn)
+    knn_in_groups = staticmethod(knn_in_groups)
     unusable = staticmethod(unusable)
     new_array = staticmethod(aligned_empty)
     evaluate = staticmethod(evaluation.evaluate)

@@ -1,5 +1,7 @@
 """The direct float64 distances that define a search's answer."""
 
+from math import gcd
+
 import numpy as np
 
 from arrowgpu.backends.cpu.threads import for_each
@@ -9,16 +11,35 @@ from arrowgpu.metrics import Metric
 _VALUES_AT_ONCE = 1 << 16
 
 
+def as_computed(vectors: np.ndarray, metric: Metric) -> np.ndarray:
+    """Contiguous float64 values, or the bytes themselves where they are packed bits."""
+    return np.ascontiguousarray(vectors, None if metric.reads_bits else np.float64)
+
+
+def all_distances(rows: np.ndarray, others: np.ndarray, metric: Metric, out: np.ndarray) -> None:
+    """Fill `out` (rows, others) under a metric that no product gives. `others` are as computed."""
+    from scipy.spatial.distance import cdist
+
+    rows = as_computed(rows, metric)
+    if not metric.reads_bits:
+        cdist(rows, others, "cityblock" if metric is Metric.MANHATTAN else "chebyshev", out=out)
+        return
+    rows, others = _as_words(rows), _as_words(others)
+    step = max(1, _VALUES_AT_ONCE // others.size)
+    for start in range(0, len(rows), step):
+        out[start : start + step] = _between_bits(rows[start : start + step, None], others, metric)
+
+
 def pair_distances(
     matrix: np.ndarray, positions: np.ndarray, queries: np.ndarray, asked_by: np.ndarray, metric: Metric
 ) -> np.ndarray:
-    """The distance from `queries[asked_by[i]]` (float64) to `matrix[positions[i]]`, for each i."""
+    """The distance from `queries[asked_by[i]]` (as computed) to `matrix[positions[i]]`, for each i."""
     found = np.empty(len(positions))
     step = max(1, _VALUES_AT_ONCE // matrix.shape[1])
 
     def measure(start: int) -> None:
         part = slice(start, start + step)
-        rows = np.ascontiguousarray(matrix[positions[part]], np.float64)
+        rows = as_computed(matrix[positions[part]], metric)
         found[part] = _line_by_line(rows, queries[asked_by[part]], metric)
 
     for_each(measure, range(0, len(found), step), 4 * len(found) * matrix.shape[1])
@@ -28,6 +49,8 @@ def pair_distances(
 
 
 def _line_by_line(rows: np.ndarray, queries: np.ndarray, metric: Metric) -> np.ndarray:
+    if metric.reads_bits:
+        return _between_bits(_as_words(rows), _as_words(queries), metric)
     if metric is Metric.DOT:
         return 0.0 - _dots(rows, queries)
     if metric is Metric.COSINE:
@@ -38,8 +61,22 @@ def _line_by_line(rows: np.ndarray, queries: np.ndarray, metric: Metric) -> np.n
         lengths = np.where(in_range, np.sqrt(product), np.sqrt(row_squared) * np.sqrt(query_squared))
         return np.maximum(1 - _dots(rows, queries) / lengths, 0)
     rows -= queries
+    if not metric.is_product:
+        return np.abs(rows).sum(axis=1) if metric is Metric.MANHATTAN else np.abs(rows).max(axis=1)
     squared = _dots(rows, rows)
     return np.sqrt(squared) if metric is Metric.EUCLIDEAN else squared
+
+
+def _as_words(packed: np.ndarray) -> np.ndarray:
+    return packed.view(f"u{gcd(packed.shape[1], 8)}")
+
+
+def _between_bits(left: np.ndarray, right: np.ndarray, metric: Metric) -> np.ndarray:
+    differing = np.bitwise_count(left ^ right).sum(axis=-1, dtype=np.int64)
+    if metric is Metric.BIT_HAMMING:
+        return differing
+    # Two empty sets are equal.
+    return differing / np.maximum(np.bitwise_count(left | right).sum(axis=-1, dtype=np.int64), 1)
 
 
 def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:

@@ -1,20 +1,23 @@
 """Exact nearest neighbours on the CPU: screen blocks with BLAS, then rank the survivors in float64."""
 
-import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from math import isqrt
 
 import numpy as np
 
-from arrowgpu.backends.cpu.screen import Frame, lower_bounds
-from arrowgpu.backends.cpu.shortlist import Shortlist
+from arrowgpu.backends.cpu.bounds import Bounds, DirectBounds, ProductBounds
+from arrowgpu.backends.cpu.distances import as_computed
+from arrowgpu.backends.cpu.screen import Frame
+from arrowgpu.backends.cpu.shortlist import Shortlist, no_hits
 from arrowgpu.backends.cpu.threads import for_each, thread_count
 from arrowgpu.backends.cpu.usable import live_rows, usable
-from arrowgpu.backends.protocol import Allowance, Eligible, Neighbours
+from arrowgpu.backends.protocol import Allowance, Eligible, Neighbours, Question
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.arrays import Array, to_host
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.host_memory import physical_memory
 
 _MOST_QUERIES = 1024
 _MOST_SCORES = 1 << 20
@@ -37,22 +40,44 @@ class _Screen:
 
 
 def knn(
-    rows: Dense, queries: Array, k: int, metric: Metric, eligible: Eligible, allowance: Allowance
+    rows: Dense, queries: Array, question: Question, eligible: Eligible, allowance: Allowance
 ) -> Neighbours:
-    found = Neighbours(np.full((len(queries), k), np.nan), np.full((len(queries), k), -1, np.int64))
-    matrix, live = rows.matrix, live_rows(rows, metric)
+    k, metric, _ = question
+    found, live = no_hits(len(queries), k), live_rows(rows, metric)
     visited = np.flatnonzero(live if eligible.allowed is None else live & eligible.allowed)
     if not len(visited):
         return found
+    screens = _screens(rows, live, metric, allowance.keep_copies)
+    scores = min(_MOST_SCORES, allowance.work_bytes // (_BYTES_PER_SCORE * thread_count()))
+    step = max(1, min(_MOST_QUERIES, isqrt(scores), scores // max(k, rows.width // 4)))
+    scan = _Scan(rows.matrix, visited, question, scores)
+    for start in range(0, len(queries), step):
+        batch = as_computed(to_host(queries[start : start + step]), metric)
+        pending = np.flatnonzero(usable(batch, metric))
+        for bounds_of in screens:
+            if len(pending):
+                shortlist = scan.run(batch[pending], bounds_of(batch[pending]))
+                shortlist.write_to(found, start + pending)
+                pending = pending[np.isnan(shortlist.floors)]
+    return found
 
-    def build_screen() -> _Screen:
+
+def _screens(
+    rows: Dense, live: np.ndarray, metric: Metric, keep: bool
+) -> list[Callable[[np.ndarray], Bounds]]:
+    """The ways to bound a batch of queries' scores, cheapest first."""
+    matrix = rows.matrix
+    if not metric.is_product:
+        return [partial(DirectBounds, matrix, metric=metric)]
+
+    def build() -> _Screen:
         frame = Frame.fit(matrix, live, metric)
         return _Screen(frame, frame.encode_rows(matrix, np.float32))
 
-    worth_keeping = allowance.keep_copies and 4 * matrix.size <= _physical_memory() // 4
+    worth_keeping = keep and 4 * matrix.size <= physical_memory() // 4
     geometry = Metric.EUCLIDEAN if metric is Metric.SQEUCLIDEAN else metric
-    kept = rows.derived(("screen", geometry), "cpu", build_screen) if worth_keeping else None
-    frame = Frame.fit(matrix, live, metric) if kept is None else kept.frame
+    kept = rows.derived(("screen", geometry), "cpu", build) if worth_keeping else None
+    frame = Frame.fit(matrix, live, metric) if kept is None else replace(kept.frame, metric=metric)
 
     def coded_rows(positions: np.ndarray, precision: type) -> np.ndarray:
         unbroken = positions[-1] - positions[0] == len(positions) - 1
@@ -61,71 +86,54 @@ def knn(
             return kept.coded[which]
         return frame.encode_rows(matrix[which], precision)
 
-    scores = min(_MOST_SCORES, allowance.work_bytes // (_BYTES_PER_SCORE * thread_count()))
-    step = max(1, min(_MOST_QUERIES, isqrt(scores), scores // max(k, rows.width // 4)))
-    scan = _Scan(matrix, visited, coded_rows, frame, k, metric, scores)
-    for start in range(0, len(queries), step):
-        batch = to_host(queries[start : start + step]).astype(np.float64, order="C")
-        pending = np.flatnonzero(usable(batch, metric))
-        for precision in (np.float32, np.float64) if rows.width < _WIDEST_FLOAT32 else (np.float64,):
-            if len(pending):
-                shortlist = scan.run(batch[pending], precision)
-                shortlist.write_to(found, start + pending)
-                pending = pending[np.isnan(shortlist.floors)]
-    return found
+    precisions = (np.float32, np.float64) if rows.width < _WIDEST_FLOAT32 else (np.float64,)
+    return [partial(ProductBounds, frame, coded_rows, precision=precision) for precision in precisions]
 
 
 @dataclass(frozen=True)
 class _Scan:
     matrix: np.ndarray
     visited: np.ndarray
-    coded_rows: Callable[[np.ndarray, type], np.ndarray]
-    frame: Frame
-    k: int
-    metric: Metric
+    question: Question
     most_scores: int
 
-    def run(self, queries: np.ndarray, precision: type) -> Shortlist:
+    def run(self, queries: np.ndarray, bounds: Bounds) -> Shortlist:
         """In float32, a query for which the bound keeps too much is given up, to be run again in float64."""
-        k, width, count = self.k, self.matrix.shape[1], len(self.visited)
-        coded, slack = self.frame.encode_queries(queries, precision)
-        shortlist = Shortlist(self.matrix, queries, slack, k, self.metric)
+        (k, _, radius), width, count = self.question, self.matrix.shape[1], len(self.visited)
+        floors = np.full(len(queries), -np.inf) if radius == np.inf else bounds.floors_at(radius)
+        shortlist = Shortlist(self.matrix, queries, self.question, bounds.slack, floors)
+        is_last_resort = bounds.precision is np.float64
         # Floors come from the best score of each group of rows, so there must be many more groups than k.
         group = max(1, min(_LARGEST_GROUP, count // (16 * k)))
         crowd = 256 + k * (4 + group)
         step = min(self.most_scores // len(queries), min(_MOST_BLOCK_VALUES, 8 * self.most_scores) // width)
         step = max(group, step - step % group)
-
         # Reused, since fresh memory for each block would have the threads queue for page faults.
         buffers: list[np.ndarray] = list(
-            np.empty((thread_count(), min(step, count), len(queries)), precision)
+            np.empty((thread_count(), min(step, count), len(queries)), bounds.precision)
         )
 
         def screen_block(positions: np.ndarray) -> None:
             if not np.isnan(shortlist.floors).all():
                 buffer = buffers.pop()
-                screen_into(buffer[: len(positions)], positions)
+                # Neighbouring rows, which are often alike, fall into different groups.
+                members = group if len(positions) % group == 0 else 1
+                screen_into(buffer[: len(positions)].reshape(members, -1, len(queries)), positions)
                 buffers.append(buffer)
 
-        def screen_into(buffer: np.ndarray, positions: np.ndarray) -> None:
-            block = self.coded_rows(positions, precision)
-            members = group if len(block) % group == 0 else 1
-            # Neighbouring rows, which are often alike, fall into different groups.
-            upper = np.matmul(block, coded.T, out=buffer).reshape(members, -1, len(queries))
-            tops = upper.max(axis=0)
-            extents = np.abs(block[:, -2:]).reshape(members, -1, 2).max(axis=0)
-            floors = shortlist.raise_floors(lower_bounds(tops, coded[:, -1], extents, width).T)
-
+        def screen_into(upper: np.ndarray, positions: np.ndarray) -> None:
+            tops, lower = bounds.fill(upper, positions)
+            floors = shortlist.raise_floors(lower.T)
             groups, asked_by = np.nonzero(tops >= floors)
             scores = upper[:, groups, asked_by]
             passing = scores >= floors[asked_by]
-            if precision is np.float64 and np.count_nonzero(passing) > 4 * k * len(queries):
-                passing &= _among_first_copies(self.matrix[positions], k).reshape(members, -1)[:, groups]
+            if is_last_resort and np.count_nonzero(passing) > 4 * k * len(queries):
+                passing &= _among_first_copies(self.matrix[positions], k).reshape(len(upper), -1)[:, groups]
             member, pair = np.nonzero(passing)
             shortlist.add(asked_by[pair], positions[member * len(tops) + groups[pair]], scores[member, pair])
 
             if shortlist.size > min(crowd * len(queries), self.most_scores):
-                if precision is np.float32:
+                if not is_last_resort:
                     shortlist.give_up_past(crowd)
                 if shortlist.size > self.most_scores // 2:
                     shortlist.rank()
@@ -135,13 +143,6 @@ class _Scan:
         blocks = np.split(self.visited, [*range(step, whole, step), whole])
         for_each(screen_block, [block for block in blocks if len(block)], count * width * len(queries))
         return shortlist
-
-
-def _physical_memory() -> int:
-    """A host that runs out kills the process rather than refusing, so a screen must leave room."""
-    if not hasattr(os, "sysconf"):
-        return 8 << 30
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
 def _among_first_copies(matrix: np.ndarray, k: int) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from arrowgpu.backends.cpu.distances import all_distances
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors import sparse_scipy
 from arrowgpu.vectors.sparse_csr import Csr
@@ -12,6 +13,9 @@ _VALUES_AT_ONCE = 1 << 20
 def pairwise(matrix: np.ndarray, others: np.ndarray, metric: Metric, out: np.ndarray) -> None:
     from scipy.spatial.distance import cdist
 
+    if not metric.is_product:
+        all_distances(matrix, others, metric, out)
+        return
     others = _unit(others) if metric is Metric.COSINE else others
     step = max(1, _VALUES_AT_ONCE // matrix.shape[1])
     for start in range(0, len(matrix), step):

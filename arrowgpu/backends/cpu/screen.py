@@ -63,13 +63,7 @@ class Frame:
         """Lines of (query, 1, error weight), and the score gap that float64 rounding can hide for each."""
         count, width = queries.shape
         error, shortest, longest = _limits(precision, width)
-        vectors = _directions(queries, self.metric)
-        if self.metric is Metric.DOT:
-            gain = _power_of_two_below(np.abs(vectors).max(axis=1))
-        else:
-            gain = np.full(count, self.gain)
-            vectors -= self.centre
-        vectors *= gain[:, None]
+        vectors, gain = self._placed(queries)
         lengths = np.linalg.norm(vectors, axis=1)
         if self.metric is Metric.DOT:
             hidden = lengths * np.linalg.norm(self.centre * self.gain)
@@ -82,6 +76,28 @@ class Frame:
         coded[:, :width] = np.where(wild[:, None], 0, vectors)
         coded[:, width + 1] = np.where(wild, 0, error * (lengths + shortest))
         return coded, np.where(wild, np.inf, slack)
+
+    def scores_at(self, queries: np.ndarray, radius: float) -> np.ndarray:
+        """For each query, just under the score of a row at that distance."""
+        vectors, gain = self._placed(queries)
+        if self.metric is Metric.DOT:
+            base, drop = -(vectors @ (self.centre * self.gain)), radius * gain * self.gain
+        else:
+            squared = radius * abs(radius) if self.metric is Metric.EUCLIDEAN else radius
+            base = np.einsum("ij,ij->i", vectors, vectors) / 2
+            drop = squared * gain * self.gain * (1 if self.metric is Metric.COSINE else 0.5)
+        return base - drop - np.abs(drop) * 2.0**-20
+
+    def _placed(self, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The queries in this frame, and the gain of each."""
+        vectors = _directions(queries, self.metric)
+        if self.metric is Metric.DOT:
+            gain = _power_of_two_below(np.abs(vectors).max(axis=1))
+        else:
+            gain = np.full(len(queries), self.gain)
+            vectors -= self.centre
+        vectors *= gain[:, None]
+        return vectors, gain
 
 
 def lower_bounds(upper: np.ndarray, query_weights: np.ndarray, extents: np.ndarray, width: int) -> np.ndarray:

@@ -5,8 +5,11 @@ import threading
 import numpy as np
 
 from arrowgpu.backends.cpu.distances import pair_distances
-from arrowgpu.backends.protocol import Neighbours
-from arrowgpu.metrics import Metric
+from arrowgpu.backends.protocol import Neighbours, Question
+
+
+def no_hits(queries: int, k: int) -> Neighbours:
+    return Neighbours(np.full((queries, k), np.nan), np.full((queries, k), -1, np.int64))
 
 
 class Shortlist:
@@ -15,11 +18,18 @@ class Shortlist:
     Several threads may fill it at once. A query that has been given up has a floor of NaN.
     """
 
-    def __init__(self, matrix: np.ndarray, queries: np.ndarray, slack: np.ndarray, k: int, metric: Metric):
-        self._matrix, self._queries, self._slack, self._k, self._metric = matrix, queries, slack, k, metric
+    def __init__(
+        self,
+        matrix: np.ndarray,
+        queries: np.ndarray,
+        question: Question,
+        slack: np.ndarray,
+        floors: np.ndarray,
+    ) -> None:
+        self._matrix, self._queries, self._slack, self.floors = matrix, queries, slack, floors
+        self._k, self._metric, self._radius = question
         self._lock = threading.Lock()
-        self._best_lower = np.full((len(queries), k), -np.inf)
-        self.floors = np.full(len(queries), -np.inf)
+        self._best_lower = np.full((len(queries), self._k), -np.inf)
         self.size = 0
         nothing = np.empty(0, np.int64)
         self._ranked = (nothing, nothing, np.empty(0))
@@ -57,7 +67,7 @@ class Shortlist:
             joined = zip(self._ranked, (asked_by, positions, distances), strict=True)
             asked_by, positions, distances = map(np.concatenate, joined)
             order = np.lexsort((positions, distances, asked_by))
-            best = order[_ranks(asked_by[order]) < self._k]
+            best = order[(_ranks(asked_by[order]) < self._k) & (distances[order] <= self._radius)]
             self._ranked = asked_by[best], positions[best], distances[best]
 
     def write_to(self, found: Neighbours, lines: np.ndarray) -> None:

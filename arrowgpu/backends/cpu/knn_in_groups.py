@@ -1,0 +1,42 @@
+"""Each query against its own small group of rows, for all groups at once."""
+
+import numpy as np
+
+from arrowgpu.backends.cpu.distances import as_computed
+from arrowgpu.backends.cpu.shortlist import Shortlist, no_hits
+from arrowgpu.backends.cpu.usable import usable
+from arrowgpu.backends.groups import Groups
+from arrowgpu.backends.protocol import Allowance, Neighbours, Question
+from arrowgpu.vectors.arrays import Array, to_host
+from arrowgpu.vectors.dense import Dense
+
+_MOST_PAIRS = 1 << 18
+_BYTES_PER_PAIR = 128
+
+
+def knn_in_groups(
+    rows: Dense,
+    groups: Groups,
+    queries: Array,
+    query_groups: np.ndarray,
+    question: Question,
+    allowance: Allowance,
+) -> Neighbours:
+    assert groups.order is not None and groups.offsets is not None
+    found, metric = no_hits(len(queries), question.k), question.metric
+    sizes = np.append(groups.sizes, 0)[query_groups]
+    # A query costs its own values too, however few rows it meets.
+    costs = np.cumsum(sizes + rows.width // 16 + 1) // min(
+        _MOST_PAIRS, allowance.work_bytes // _BYTES_PER_PAIR
+    )
+    ends = [*(np.flatnonzero(np.diff(costs)) + 1), len(queries)]
+    for start, end in zip([0, *ends], ends, strict=False):
+        batch = as_computed(to_host(queries[start:end]), metric)
+        met = sizes[start:end] * usable(batch, metric)
+        asked_by = np.repeat(np.arange(len(batch)), met)
+        firsts = groups.offsets[query_groups[start:end]] - (np.cumsum(met) - met)
+        members = groups.order[firsts[asked_by] + np.arange(len(asked_by))].astype(np.int64)
+        shortlist = Shortlist(rows.matrix, batch, question, np.zeros(len(batch)), np.zeros(len(batch)))
+        shortlist.add(asked_by, members, np.zeros(len(members)))
+        shortlist.write_to(found, np.arange(start, end))
+    return found

@@ -1,0 +1,107 @@
+"""Near-duplicates, greedily in row order: a row is one if a row kept before it is within the radius.
+
+Rows are compared with the kept ones alone, so many copies of a row cost no more than as many others.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from arrowgpu.errors import InvalidValueError
+from arrowgpu.metrics import Metric
+from arrowgpu.search.arguments import checked_radius, comparable_queries, warn_of_unusable
+from arrowgpu.search.choice import search_of
+from arrowgpu.vectors.arrays import on_device_of, to_host
+from arrowgpu.vectors.dense import Dense
+
+_BLOCK_ROWS = 16384
+# The neighbours asked for within a block. A row with this many is in a crowd, whose list may be incomplete.
+_CROWD = 64
+
+
+def duplicated(
+    rows: Any,
+    max_distance: float,
+    metric: Metric,
+    *,
+    groups: np.ndarray | None = None,
+    keep: str = "first",
+    name: str = "the column",
+) -> np.ndarray:
+    """True for each duplicate. With `groups`, rows of different codes are never duplicates of each other."""
+    radius = checked_radius(max_distance)
+    if not isinstance(keep, str) or keep not in ("first", "last"):
+        raise InvalidValueError(f"keep must be 'first' or 'last', not {keep!r}")
+    comparable_queries(rows, rows, metric)
+    order = slice(None, None, 1 if keep == "first" else -1)
+    rows, groups = rows[order], None if groups is None else np.ascontiguousarray(groups[order])
+    if not rows.keeps_copies:
+        # A storage of its own, so that all the blocks share one screen.
+        rows = Dense(rows.values, rows.valid) if isinstance(rows, Dense) else rows.copy()
+
+    sieve = _Sieve(rows, groups, radius, metric)
+    kept, unusable = np.zeros(len(rows), bool), np.empty(0, np.int64)
+    for start in range(0, len(rows), _BLOCK_ROWS):
+        block = slice(start, start + _BLOCK_ROWS)
+        search = search_of(rows, metric, kept, groups)
+        found, _, unusable = search.run(rows[block], 1, radius, None if groups is None else groups[block])
+        kept[sieve.kept_among(start + np.flatnonzero((to_host(found.positions) < 0).all(axis=1)))] = True
+    warn_of_unusable(unusable if keep == "first" else len(rows) - 1 - unusable[::-1], metric, name)
+    return ~kept[order]
+
+
+@dataclass(frozen=True)
+class _Sieve:
+    rows: Any
+    groups: np.ndarray | None
+    radius: float
+    metric: Metric
+
+    def kept_among(self, undecided: np.ndarray) -> np.ndarray:
+        """Those to keep of these ascending positions, which are near no row that is kept already."""
+        kept, cautious = [undecided[:0]], True
+        while len(undecided):
+            # Among so few rows no list can be incomplete.
+            tried = undecided[: _CROWD - 1] if cautious else undecided
+            near = self._near(tried, tried, _CROWD)
+            crowded = np.flatnonzero(near[:, -1] >= 0) if near.shape[1] == _CROWD else []
+            decided = crowded[0] if len(crowded) else len(tried)
+            kept.append(tried[:decided][_greedy(near[:decided])])
+            undecided = rest = undecided[decided:]
+            if len(rest) and len(kept[-1]):
+                undecided = rest[(self._near(kept[-1], rest, 1) < 0).all(axis=1)]
+            cautious = len(crowded) > 0 or len(rest) - len(undecided) >= _CROWD
+        return np.concatenate(kept)
+
+    def _near(self, searched: np.ndarray, asked: np.ndarray, k: int) -> np.ndarray:
+        """For each of `asked`, up to k places in `searched` of rows within the radius, and then -1."""
+        rows = self.rows.take(searched)
+        queries = rows if asked is searched else self.rows.take(asked)
+        row_groups, query_groups = (
+            (None, None) if self.groups is None else (self.groups[searched], self.groups[asked])
+        )
+        found = (
+            search_of(rows, self.metric, None, row_groups).run(queries, k, self.radius, query_groups).found
+        )
+        return _trimmed(found.positions, k)
+
+
+def _trimmed(positions: Any, k: int) -> np.ndarray:
+    """On the host, less the columns that no line reaches, which are usually nearly all."""
+    if positions.shape[1] < k or not positions.size:
+        return to_host(positions)
+    with on_device_of(positions):
+        reached = int((positions >= 0).sum(axis=1).max())
+        return to_host(positions[:, :reached])
+
+
+def _greedy(near: np.ndarray) -> np.ndarray:
+    """False for each line that names an earlier line that is kept."""
+    lines, ranks = np.nonzero((near >= 0) & (near < np.arange(len(near))[:, None]))
+    kept = [True] * len(near)
+    # In line order, so each earlier line's fate is settled before it is read.
+    for line, earlier in zip(lines.tolist(), near[lines, ranks].tolist(), strict=True):
+        if kept[earlier]:
+            kept[line] = False
+    return np.array(kept, bool)
