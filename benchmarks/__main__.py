@@ -10,7 +10,7 @@ from benchmarks import chart, cpu_search, datasets, first_search
 from benchmarks.peers import installed
 from benchmarks.report import Report
 
-PARTS = "headline", "shapes", "awkward", "scale", "memory", "first", "cpu", "cudf"
+PARTS = "headline", "shapes", "awkward", "scale", "matching", "sparse", "memory", "first", "cpu", "cudf"
 
 
 def main() -> None:
@@ -42,7 +42,7 @@ def main() -> None:
 def _on_gpu(report: Report, parts: list[str], folder: Path) -> None:
     import cupy
 
-    from benchmarks import gpu_search
+    from benchmarks import gpu_search, matching, sparse_search
 
     print(availability.describe("cuda"))
     on_host = datasets.glosses(folder)
@@ -55,6 +55,10 @@ def _on_gpu(report: Report, parts: list[str], folder: Path) -> None:
         gpu_search.awkward(report, rows, queries)
     if "scale" in parts:
         gpu_search.scale(report, rows, queries)
+    if "matching" in parts:
+        matching.compare(report, rows, queries)
+    if "sparse" in parts:
+        sparse_search.compare(report, folder)
     if "memory" in parts:
         gpu_search.working_memory(rows, queries)
     if "first" in parts:

@@ -7,6 +7,7 @@ to a machine that has no network.
 """
 
 import gzip
+import lzma
 import re
 import shutil
 import subprocess
@@ -24,8 +25,10 @@ _SCALE = ":scale"
 
 
 def fetch(folder: Path) -> None:
-    """Put the tokenised lines, the model and the images into `folder`, unless they are there."""
-    if all((folder / name).exists() for name in ("tokens.npz", "model.npz", "config.json", *_IMAGES)):
+    """Put the lines, their tokens, the model and the images into `folder`, unless they are there."""
+    if all(
+        (folder / name).exists() for name in ("tokens.npz", "lines.xz", "model.npz", "config.json", *_IMAGES)
+    ):
         return
     from huggingface_hub import hf_hub_download
 
@@ -37,7 +40,11 @@ def fetch(folder: Path) -> None:
         share = Path(scratch, "usr/share")
         for name in _IMAGES:
             shutil.copy(share / "datasets/fashion-mnist" / name, folder)
-        tokens = _tokenised(_lines(share), hf_hub_download(_MODEL, "tokenizer.json"))
+        distinct = _distinct_lines(share)
+    (folder / "lines.xz").write_bytes(lzma.compress("\n".join(distinct).encode()))
+    # Pairs of lines make up the count.
+    pairs = (" ".join(distinct[2 * i : 2 * i + 2]) for i in range(ROWS + QUERIES - len(distinct)))
+    tokens = _tokenised([*distinct, *pairs], hf_hub_download(_MODEL, "tokenizer.json"))
     shutil.copy(hf_hub_download(_MODEL, "config.json"), folder / "config.json")
     np.savez_compressed(
         folder / "model.npz", **_rounded_weights(hf_hub_download(_MODEL, "model.safetensors"))
@@ -56,6 +63,10 @@ def glosses(folder: Path) -> tuple[np.ndarray, np.ndarray]:
     return vectors[:ROWS], vectors[ROWS:]
 
 
+def lines(folder: Path) -> list[str]:
+    return lzma.decompress((folder / "lines.xz").read_bytes()).decode().split("\n")
+
+
 def fashion_mnist(folder: Path) -> tuple[np.ndarray, np.ndarray]:
     """(60,000 rows, 10,000 queries) of 784 float32."""
     rows, queries = (
@@ -65,8 +76,8 @@ def fashion_mnist(folder: Path) -> tuple[np.ndarray, np.ndarray]:
     return rows.astype(np.float32), queries.astype(np.float32)
 
 
-def _lines(share: Path) -> list[str]:
-    """Distinct lines of two words or more, made up to the count by joining pairs of them."""
+def _distinct_lines(share: Path) -> list[str]:
+    """Those of two words or more, in lower case."""
     texts = []
     for name in ("gcide", "foldoc"):
         texts += gzip.decompress((share / f"dictd/{name}.dict.dz").read_bytes()).decode("latin1").splitlines()
@@ -74,9 +85,7 @@ def _lines(share: Path) -> list[str]:
         for entry in (share / f"wordnet/data.{word_class}").read_text().splitlines():
             texts += entry.partition(" | ")[2].split(";")
     worded = (re.findall("[a-z']+", text.lower()) for text in texts)
-    distinct = list({" ".join(words): None for words in worded if len(words) > 1})
-    pairs = (" ".join(distinct[2 * i : 2 * i + 2]) for i in range(ROWS + QUERIES - len(distinct)))
-    return [*distinct, *pairs]
+    return list({" ".join(words): None for words in worded if len(words) > 1})
 
 
 def _tokenised(lines: list[str], tokenizer_file: str) -> np.ndarray:

@@ -69,7 +69,7 @@ def measure(
 
 
 def headline(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
-    int8_rate, byte_rate = _card_limits()
+    int8_rate, byte_rate = card_limits()
     print(f"\nThis card: int8 peak {int8_rate / 1e9:,.0f} TOP/s, copies at {byte_rate / 1e9:.2f} TB/s.")
     report.section("glosses-1m")
 
@@ -181,7 +181,7 @@ def _check_self_search(frame: pd.DataFrame, rows: cupy.ndarray) -> tuple[int, in
     return exact_hits(rows, rows[-1000:], (found[0], found[1]), "euclidean"), positions.size
 
 
-def _card_limits() -> tuple[float, float]:
+def card_limits() -> tuple[float, float]:
     """int8 operations a millisecond at the card's top clock, and bytes a millisecond in a measured copy."""
     source = cupy.random.default_rng(0).integers(0, 256, 1 << 30, np.uint8)
     target = cupy.empty_like(source)

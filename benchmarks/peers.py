@@ -44,6 +44,21 @@ def torch_search(rows: Any, queries: Any, k: int, allowed: Any = None, euclidean
     return search
 
 
+def torch_within(rows: Any, queries: Any, least_product: float) -> Call:
+    import torch
+
+    matrix, asked = torch.from_dlpack(rows), torch.from_dlpack(queries)
+    parts = asked.split(_TORCH_SCORES_AT_ONCE // len(matrix))
+    return lambda: [(part @ matrix.T >= least_product).nonzero() for part in parts]
+
+
+def torch_manhattan(rows: Any, queries: Any, k: int) -> Call:
+    import torch
+
+    matrix, asked = torch.from_dlpack(rows), torch.from_dlpack(queries)
+    return lambda: [torch.cdist(part, matrix, p=1).topk(k, largest=False) for part in asked.split(100)]
+
+
 def cuvs_searches(rows: Any, queries: Any, k: int) -> list[Call]:
     """Brute force under each of its two cheapest metrics. The faster one is the figure to beat."""
     from cuvs.common import Resources

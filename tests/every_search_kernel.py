@@ -5,6 +5,7 @@ compute-sanitizer --tool memcheck python -m tests.every_search_kernel [PATH ...]
 
 import os
 import sys
+from itertools import product
 
 import cupy
 import numpy as np
@@ -14,6 +15,7 @@ from arrowgpu.backends.cuda.offsets import even_span
 from arrowgpu.backends.cuda.usable import unusable
 from arrowgpu.backends.placement import move
 from arrowgpu.metrics import Metric
+from arrowgpu.search.matches import find_matches
 from arrowgpu.search.neighbours import kneighbors
 from arrowgpu.vectors.dense import Dense
 from tests.reference import assert_exact, normal
@@ -39,6 +41,14 @@ def main():
             assert not len(unusable(column, metric))
             found = kneighbors(column, Dense(queries), k, metric, allowed=allowed)
             assert_exact(*(part[:2] for part in found), rows, queries[:2], k, metric, valid & allowed)
+    bits, codes = np.random.default_rng(0).integers(0, 256, (4300, 24), np.uint8), np.arange(4300) % 9
+    for metric, asked in product(("chebyshev", "bit_jaccard", "dot"), (1, 66)):
+        found = kneighbors(Dense(bits), Dense(bits[:asked]), 3, Metric(metric))
+        assert_exact(*(part[:1] for part in found), bits, bits[:1], 3, metric)
+        matches = find_matches(
+            Dense(bits), Dense(bits[:asked]), 3, Metric(metric), groups=(codes, codes[:asked])
+        )
+        assert (codes[matches.positions] == codes[matches.queries]).all()
     assert even_span(cupy.asarray(np.arange(0, 3000, 3, np.int32))) == (0, 2997)
     print(f"launched {launch._kernel.cache_info().currsize} kernels")
 

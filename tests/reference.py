@@ -3,6 +3,8 @@
 import numpy as np
 
 METRICS = ["euclidean", "sqeuclidean", "cosine", "dot"]
+ABSOLUTE_METRICS = ["manhattan", "chebyshev"]
+BIT_METRICS = ["bit_hamming", "bit_jaccard"]
 
 
 def normal(rows, width, seed=0):
@@ -21,6 +23,13 @@ def distances_to(rows, query, metric):
         if metric in ("euclidean", "sqeuclidean"):
             found = ((rows - query) ** 2).sum(axis=1)
             found = np.sqrt(found) if metric == "euclidean" else found
+        elif metric in ("manhattan", "chebyshev"):
+            found = (np.sum if metric == "manhattan" else np.max)(np.abs(rows - query), axis=1)
+        elif metric in BIT_METRICS:
+            x, q = np.unpackbits(rows.astype(np.uint8), axis=1), np.unpackbits(query.astype(np.uint8))
+            found = (x != q).sum(axis=1) / (
+                1 if metric == "bit_hamming" else np.maximum((x | q).sum(axis=1), 1)
+            )
         elif metric == "dot":
             found = -(rows * query).sum(axis=1)
         else:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from arrowgpu.backends.groups import Groups
+from arrowgpu.backends.postings import Postings, Scope
 from arrowgpu.backends.program import Program
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.arrays import Array
@@ -101,6 +102,17 @@ class Backend(Protocol):
         allowance: Allowance,
     ) -> Neighbours:
         """As `knn`, among the rows of each query's group, or none for -1. `groups` holds usable rows only."""
+
+    def postings(self, rows: Csr, valid: np.ndarray | None) -> Postings:
+        """The posting lists of at most 2**30 rows, which are on this device. `valid` is False at nulls."""
+
+    def sparse_knn(
+        self, postings: Postings, queries: Csr, k: int, metric: Metric, scope: Scope, work_bytes: int
+    ) -> Neighbours:
+        """As `knn`, among the rows in `scope`. Under dot and cosine a row must share a term with the query.
+
+        `queries` are on any device, and there is at least one.
+        """
 
     def unusable(self, rows: Dense, metric: Metric) -> np.ndarray:
         """The ascending positions of rows that are not null but hold NaN or inf, or are zero under cosine."""

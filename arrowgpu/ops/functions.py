@@ -9,7 +9,7 @@ Tree: TypeAlias = "int | tuple"
 
 COMPARISONS = frozenset({"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"})
 LOGICAL = frozenset({"logical_and", "logical_or", "logical_xor", "logical_not"})
-BITWISE = frozenset({"bitwise_and", "bitwise_or", "bitwise_xor", "invert"})
+BITWISE = frozenset({"bitwise_and", "bitwise_count", "bitwise_or", "bitwise_xor", "invert"})
 
 _FOR_COMPLEX_TOO = """
     absolute add conjugate cos cosh divide equal exp float_power isfinite isinf isnan log log10 log2 multiply

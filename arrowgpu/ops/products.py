@@ -16,6 +16,7 @@ from arrowgpu.ops.promotion import FLOAT16, FLOAT64
 from arrowgpu.vectors import cache
 from arrowgpu.vectors.arrays import Array, device_of, namespace
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.packed_bits import as_packed_bits
 from arrowgpu.vectors.row_moves import copy_into, new_rows_on, zero_rows
 from arrowgpu.vectors.sparse import Sparse
 
@@ -34,6 +35,7 @@ def pairwise(rows: Vectors, others: Vectors, metric: Metric) -> Array:
         raise InvalidValueError(
             f"expected other vectors of {rows.width} values, as each row has, and found {others.width}"
         )
+    others = as_packed_bits(rows, others, metric) if metric.reads_bits else others
     out = new_rows_on(rows.device, (len(rows), len(others)), FLOAT64)
     if not out.size:
         return out

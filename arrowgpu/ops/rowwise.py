@@ -16,6 +16,7 @@ from arrowgpu.ops.operands import Cell, Vectors, rows_of
 from arrowgpu.ops.promotion import FLOAT64
 from arrowgpu.vectors.arrays import Array, on_device_of
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.packed_bits import as_packed_bits
 from arrowgpu.vectors.sparse import Sparse
 
 _LEFT, _RIGHT = cast(0, FLOAT64), cast(1, FLOAT64)
@@ -52,11 +53,29 @@ def distance(rows: Vectors, other: Vectors | Cell, metric: Metric, out: Array | 
     for side in (rows, other.row if isinstance(other, Cell) else other):
         promotion.require_real(side.dtype, "a distance")
     tree: Tree
-    if metric is Metric.DOT:
+    is_mixed = type(rows) is not type(other) and (
+        isinstance(rows, Sparse) or isinstance(rows_of(other), Sparse)
+    )
+    if not metric.is_product and (is_mixed or (metric.reads_bits and isinstance(rows, Sparse))):
+        raise InvalidValueError(f"{metric} needs dense vectors here; convert them with .gpuvec.to_dense()")
+    if metric.reads_bits:
+        other = _as_bytes(rows, other, metric)
+        differing, in_either = (
+            cast(("sum", ("bitwise_count", (op, 0, 1))), FLOAT64) for op in ("bitwise_xor", "bitwise_or")
+        )
+        # Two empty sets are equal.
+        tree = (
+            differing
+            if metric is Metric.BIT_HAMMING
+            else ("divide", differing, ("add", in_either, ("logical_not", in_either)))
+        )
+    elif not metric.is_product:
+        tree = "sum" if metric is Metric.MANHATTAN else "max", ("absolute", ("subtract", _LEFT, _RIGHT))
+    elif metric is Metric.DOT:
         tree = "subtract", 2, _PRODUCT
     elif metric is Metric.COSINE:
         tree = "cosine", _PRODUCT, _LEFT_SQUARED, _RIGHT_SQUARED
-    elif type(rows) is type(other) or not (isinstance(rows, Sparse) or isinstance(rows_of(other), Sparse)):
+    elif not is_mixed:
         tree = "sum", ("square", ("subtract", _LEFT, _RIGHT))
     else:
         # The differences themselves would be dense.
@@ -86,6 +105,12 @@ def converted(rows: Vectors, dtype: np.dtype) -> Vectors:
                 # The slower cast finds the row to name, and knows that null rows do not count.
                 return rows.astype(dtype)
     return result
+
+
+def _as_bytes(rows: Any, other: Any, metric: Metric) -> Any:
+    if isinstance(other, Cell):
+        return Cell(_as_bytes(rows, other.row, metric))
+    return as_packed_bits(rows, other, metric)
 
 
 def _norm(rows: Vectors, order: Any) -> tuple[Tree, list[Any]]:

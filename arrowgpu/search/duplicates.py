@@ -65,7 +65,7 @@ class _Sieve:
             # Among so few rows no list can be incomplete.
             tried = undecided[: _CROWD - 1] if cautious else undecided
             near = self._near(tried, tried, _CROWD)
-            crowded = np.flatnonzero(near[:, -1] >= 0) if near.shape[1] == _CROWD else []
+            crowded = np.flatnonzero(near[:, _CROWD - 1 :] >= 0)
             decided = crowded[0] if len(crowded) else len(tried)
             kept.append(tried[:decided][_greedy(near[:decided])])
             undecided = rest = undecided[decided:]

@@ -90,9 +90,8 @@ class ExactSearch:
     def _in_one(self, part: slice | None, asked: _Asked, allowance: Allowance) -> Outcome:
         backend, rows, allowed, groups = self.backend, self._rows, self._allowed, self._groups
         if part is not None:
-            rows, allowed, groups = (
-                None if whole is None else whole[part] for whole in (rows, allowed, groups)
-            )
+            rows = rows[part]
+            allowed, groups = (None if whole is None else whole[part] for whole in (allowed, groups))
         if not allowance.keep_copies:
             # A storage of its own shares copies within this call and lets them go after it.
             rows = Dense(rows.values, rows.valid)

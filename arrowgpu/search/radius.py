@@ -1,5 +1,6 @@
 """Every row within a distance of each query."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -66,7 +67,7 @@ def _packed(found: Neighbours) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         )
 
 
-def _in_query_order(counts: np.ndarray, parts: list[tuple[np.ndarray, ...]]) -> Matches:
+def _in_query_order(counts: np.ndarray, parts: Sequence[tuple[np.ndarray, ...]]) -> Matches:
     answered, positions, distances = map(np.concatenate, zip(*parts, strict=True))
     asked_by = np.repeat(np.arange(len(counts)), counts)
     ranks = np.arange(len(asked_by)) - np.repeat(np.cumsum(counts) - counts, counts)

@@ -8,6 +8,7 @@ import numpy as np
 from arrowgpu.backends.cpu import evaluation, grouped, moves, products
 from arrowgpu.backends.cpu.knn import knn
 from arrowgpu.backends.cpu.knn_in_groups import knn_in_groups
+from arrowgpu.backends.cpu.postings import postings, sparse_knn
 from arrowgpu.backends.cpu.usable import eligible, unusable
 from arrowgpu.errors import OutOfMemoryError
 from arrowgpu.vectors.arrays import aligned_empty
@@ -20,6 +21,8 @@ class CpuBackend:
     eligible = staticmethod(eligible)
     knn = staticmethod(knn)
     knn_in_groups = staticmethod(knn_in_groups)
+    postings = staticmethod(postings)
+    sparse_knn = staticmethod(sparse_knn)
     unusable = staticmethod(unusable)
     new_array = staticmethod(aligned_empty)
     evaluate = staticmethod(evaluation.evaluate)

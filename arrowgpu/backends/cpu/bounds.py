@@ -21,7 +21,7 @@ class Bounds(Protocol):
         """For each query, a score that every row within `radius` reaches."""
 
     def fill(self, upper: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Fill `upper` (members, groups, queries). Return each group's largest, and a bound under its best."""
+        """Fill `upper` (members, groups, queries). Return each group's largest, and a lower bound."""
 
 
 class ProductBounds:

@@ -14,7 +14,7 @@ def pairwise(matrix: np.ndarray, others: np.ndarray, metric: Metric, out: np.nda
     from scipy.spatial.distance import cdist
 
     if not metric.is_product:
-        all_distances(matrix, others, metric, out)
+        all_distances(matrix, others.astype(np.uint8) if metric.reads_bits else others, metric, out)
         return
     others = _unit(others) if metric is Metric.COSINE else others
     step = max(1, _VALUES_AT_ONCE // matrix.shape[1])

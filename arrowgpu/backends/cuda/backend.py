@@ -5,7 +5,9 @@ from contextlib import AbstractContextManager
 from arrowgpu.backends.cuda import evaluation, grouped, moves, products
 from arrowgpu.backends.cuda.codes import LINE_BYTES
 from arrowgpu.backends.cuda.knn import knn, precisions_for
+from arrowgpu.backends.cuda.knn_in_groups import knn_in_groups
 from arrowgpu.backends.cuda.memory import allocating_on, new_array
+from arrowgpu.backends.cuda.postings import postings, sparse_knn
 from arrowgpu.backends.cuda.screen import slabs_for
 from arrowgpu.backends.cuda.usable import eligible, unusable
 from arrowgpu.vectors.dense import Dense
@@ -15,8 +17,12 @@ _BOOKKEEPING_BYTES = 64
 
 
 class CudaBackend:
+    values_worth_a_search = 5e8
     eligible = staticmethod(eligible)
     knn = staticmethod(knn)
+    knn_in_groups = staticmethod(knn_in_groups)
+    postings = staticmethod(postings)
+    sparse_knn = staticmethod(sparse_knn)
     unusable = staticmethod(unusable)
     new_array = staticmethod(new_array)
     evaluate = staticmethod(evaluation.evaluate)

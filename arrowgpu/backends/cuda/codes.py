@@ -3,7 +3,7 @@
 from arrowgpu.metrics import Metric
 
 # kernels/basics.cuh
-METRIC_CODES = {Metric.EUCLIDEAN: 0, Metric.SQEUCLIDEAN: 1, Metric.COSINE: 2, Metric.DOT: 3}
+METRIC_CODES = {metric: code for code, metric in enumerate(Metric)}
 DEFERRED = 2
 
 # kernels/screen_layout.cuh

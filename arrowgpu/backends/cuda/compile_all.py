@@ -15,7 +15,9 @@ from arrowgpu.backends.cuda.launch import C_TYPES, Variant, variant
 from arrowgpu.backends.cuda.mapping import map_threads
 from arrowgpu.backends.cuda.moves import elements_source
 from arrowgpu.backends.cuda.scan import scan_source
+from arrowgpu.backends.cuda.terms import for_metric
 from arrowgpu.backends.program import Program, Step, carrier
+from arrowgpu.metrics import Metric
 
 _CAPABILITIES = 75, 80, 86, 89, 90, 100, 120
 _WITHOUT_MACROS = (
@@ -23,9 +25,11 @@ _WITHOUT_MACROS = (
     "guess_thresholds.cu",
     "list_eligible.cu",
     "merge_listed.cu",
+    "merge_parts.cu",
     "positions.cu",
     "restrict_live.cu",
 )
+_FOR_POSTINGS = "scan_postings.cu", "sparse_entries.cu"
 _INT32, _INT64, _FLOAT64 = map(np.dtype, ["int32", "int64", "float64"])
 # A thread a row, lanes of a warp, several warps, and rows too wide to hold.
 _WIDTHS = 3, 384, 4096, 100_000
@@ -45,16 +49,30 @@ def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
         yield variant("gather_rows.cu", WORD_BYTES=word_bytes)
     for path, half, epilogue in product(card.paths[:-1], (False, True), ("SeedEpilogue", "CollectEpilogue")):
         yield scan_source(path, half, epilogue)
+    families = [("float32", Metric.MANHATTAN), ("uint8", Metric.BIT_HAMMING), ("uint64", Metric.BIT_HAMMING)]
+    for file, (name, metric) in product(
+        ("direct.cu", "knn_in_groups.cu", "pairwise.cu", "widen_queries.cu"), families
+    ):
+        yield for_metric(file, np.dtype(name), metric)
     for value_type in value_types:
-        for file in ("direct.cu", "pairwise.cu", "rerank.cu", "survey.cu", "widen_queries.cu"):
+        for file in (
+            "direct.cu",
+            "knn_in_groups.cu",
+            "pairwise.cu",
+            "rerank.cu",
+            "survey.cu",
+            "widen_queries.cu",
+        ):
             yield variant(file, value_type)
         for file, half_flag in product(("encode_queries.cu", "encode_rows.cu"), (0, 1)):
             yield variant(file, value_type, HALF=half_flag)
+        yield from (variant(file, value_type, INDEX=_INT32) for file in _FOR_POSTINGS)
         yield elements_source(value_type, _INT32, 1)
         yield reduction_source((value_type, _FLOAT64, _FLOAT64, _INT32), "sum", 2, True, False)
         yield reduction_source((value_type, carrier(value_type), value_type, _INT64), "max", 1, False, True)
         yield generated(_every_step(value_type, (3, 1)))
     yield elements_source(np.dtype("complex64"), _INT64, 2)
+    yield from (variant(file, np.dtype("float32"), INDEX=_INT64) for file in _FOR_POSTINGS)
     yield generated(_every_step(np.dtype("complex64"), (3, 1)))
     for width in _WIDTHS:
         yield generated(_every_step(np.dtype("float32"), (width,), ufuncs=False))

@@ -50,7 +50,7 @@ def cache_folder() -> Path:
 
 def compile_cubin(file: str, macros: Mapping[str, object], architecture: str, text: str = "") -> bytes:
     headers = {name.encode(): code.encode() for name, code in sources().items() if name.endswith(".cuh")}
-    flags = [f"-arch={architecture}", "-std=c++17", "-lineinfo"]
+    flags = [f"-arch={architecture}", "-std=c++17", "-default-device", "-lineinfo"]
     flags += [f"-D{name}={value}" for name, value in macros.items()]
     if text:
         # An expression rounds after each operation, as NumPy does, however it is fused.

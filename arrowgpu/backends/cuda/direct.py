@@ -9,10 +9,10 @@ from arrowgpu.backends.cuda.idle import Idle
 from arrowgpu.backends.cuda.launch import blocks_for, kernel, variant
 from arrowgpu.backends.cuda.memory import scratch
 from arrowgpu.backends.cuda.ranking import plan_ranking
+from arrowgpu.backends.cuda.terms import as_terms, for_metric
 from arrowgpu.backends.cuda.transfer import first_int32
 from arrowgpu.backends.cuda.usable import device_rows, note_all_usable, usability_is_known
-from arrowgpu.backends.protocol import Eligible, Neighbours
-from arrowgpu.metrics import Metric
+from arrowgpu.backends.protocol import Eligible, Neighbours, Question
 from arrowgpu.vectors.dense import Dense
 
 FEW_QUERIES = 6
@@ -22,18 +22,20 @@ _LISTED_BYTES = 12
 _FIRST_RANGE = 4096
 _RANGE_GROWTH = 256
 _USUAL_RANGE = 32768
+# Keeps the lists of a single query small enough to be kept between calls.
+_LONGEST_RANGE = 1 << 21
 _NO_QUERIES = np.empty(0, np.int64)
 
 
 class DirectSearch:
-    """Searches of one column for one k, metric and filter."""
+    """Searches of one column for one question and filter."""
 
     def __init__(
-        self, card: Card, rows: Dense, k: int, metric: Metric, eligible: Eligible, work_bytes: int
+        self, card: Card, rows: Dense, question: Question, eligible: Eligible, work_bytes: int
     ) -> None:
-        self._card, self._rows, self._k, self._metric = card, rows, k, metric
+        self._card, self._rows, self._question = card, rows, question
         self._eligible, self._work_bytes = eligible, work_bytes
-        self._fixed_bytes = 8 * rows.width + plan_ranking(card, k, 1).spill_bytes
+        self._fixed_bytes = 8 * rows.width + plan_ranking(card, question.k, 1).spill_bytes
         self.bytes_per_query = self._fixed_bytes + _LISTED_BYTES * min(eligible.size, _USUAL_RANGE)
 
     def run(self, queries: cupy.ndarray, found: Neighbours) -> np.ndarray:
@@ -41,18 +43,18 @@ class DirectSearch:
         rows, eligible, count = self._rows, self._eligible, len(queries)
         # A list has room for every row of a range, so that no order of the rows can overflow it.
         affordable = (self._work_bytes // count - self._fixed_bytes) // _LISTED_BYTES
-        longest = min(1 << (eligible.size - 1).bit_length(), max(_TILE_ROWS, affordable))
+        longest = min(1 << (eligible.size - 1).bit_length(), _LONGEST_RANGE, max(_TILE_ROWS, affordable))
+        metric = self._question.metric
+        matrix, queries = as_terms(device_rows(rows).matrix, queries, metric)
         idle, key = (
             rows.derived("idle", rows.device, Idle),
-            Idle.key(self._k, self._metric, count, queries.dtype, longest),
+            Idle.key(self._question, count, queries.dtype, longest),
         )
-        pipeline = idle.take(key) or _Pipeline(
-            self._card, device_rows(rows).matrix, self._k, self._metric, queries, longest
-        )
+        pipeline = idle.take(key) or _Pipeline(self._card, matrix, self._question, queries, longest)
         pipeline.run(queries, eligible, found)
-        learning = eligible.allowed is None and not usability_is_known(rows, self._metric)
+        learning = eligible.allowed is None and not usability_is_known(rows, metric)
         if learning and not first_int32(pipeline.saw_unusable):
-            note_all_usable(rows, self._metric)
+            note_all_usable(rows, metric)
         idle.keep(key, pipeline, count * (self._fixed_bytes + _LISTED_BYTES * longest))
         return _NO_QUERIES
 
@@ -61,9 +63,9 @@ class _Pipeline:
     """Working memory and packed launches for a number of queries of one value type."""
 
     def __init__(
-        self, card: Card, matrix: cupy.ndarray, k: int, metric: Metric, queries: cupy.ndarray, longest: int
+        self, card: Card, matrix: cupy.ndarray, question: Question, queries: cupy.ndarray, longest: int
     ):
-        count, width = queries.shape
+        (count, width), (k, metric, radius) = queries.shape, question
         self._first_range, self._longest = max(_FIRST_RANGE, k), longest
         self.saw_unusable = scratch(1, np.int32)
         exact = scratch((count, width), np.float64)
@@ -77,11 +79,12 @@ class _Pipeline:
             "listed_positions": scratch(count * longest, np.int32),
         }
         hit_counts, code = scratch(count, np.int32), METRIC_CODES[metric]
-        self._widen = kernel(variant("widen_queries.cu", queries.dtype)).bind(
+        self._widen = kernel(for_metric("widen_queries.cu", queries.dtype, metric)).bind(
             blocks_for(count, 4),
             128,
             queries=None,
             exact=exact,
+            radius=radius,
             hit_counts=hit_counts,
             saw_unusable=self.saw_unusable,
             width=width,
@@ -92,7 +95,7 @@ class _Pipeline:
         few = count <= FEW_QUERIES
         self._blocks_per_tile = count if few else blocks_for(count, TILE_QUERIES)
         self._compare = kernel(
-            variant("direct.cu", matrix.dtype), "direct_few" if few else "direct_many"
+            for_metric("direct.cu", matrix.dtype, metric), "direct_few" if few else "direct_many"
         ).bind(
             0,
             128 if few else 256,

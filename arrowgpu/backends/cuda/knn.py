@@ -14,8 +14,7 @@ from arrowgpu.backends.cuda.memory import new_array
 from arrowgpu.backends.cuda.screened import ScreenedSearch
 from arrowgpu.backends.cuda.usable import contiguous, device_rows
 from arrowgpu.backends.placement import move_array
-from arrowgpu.backends.protocol import Allowance, Eligible, Neighbours
-from arrowgpu.metrics import Metric
+from arrowgpu.backends.protocol import Allowance, Eligible, Neighbours, Question
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 
@@ -30,18 +29,19 @@ def precisions_for(width: int) -> tuple[bool, ...]:
 
 
 def knn(
-    rows: Dense, queries: Array, k: int, metric: Metric, eligible: Eligible, allowance: Allowance
+    rows: Dense, queries: Array, question: Question, eligible: Eligible, allowance: Allowance
 ) -> Neighbours:
-    job = _Job(current_card(), rows, k, metric, eligible, allowance)
-    return job.answer(queries, precisions_for(rows.width), first_try=True)
+    job = _Job(current_card(), rows, question, eligible, allowance)
+    return job.answer(
+        queries, precisions_for(rows.width) if question.metric.is_product else (), first_try=True
+    )
 
 
 @dataclass(slots=True)
 class _Job:
     card: Card
     rows: Dense
-    k: int
-    metric: Metric
+    question: Question
     eligible: Eligible
     allowance: Allowance
 
@@ -51,9 +51,11 @@ class _Job:
         search = self._screened(count, precisions[0], first_try) if precisions else None
         if search is None:
             search = DirectSearch(
-                self.card, self.rows, self.k, self.metric, self.eligible, self.allowance.work_bytes
+                self.card, self.rows, self.question, self.eligible, self.allowance.work_bytes
             )
-        found = Neighbours(new_array((count, self.k), np.float64), new_array((count, self.k), np.int64))
+        found = Neighbours(
+            new_array((count, self.question.k), np.float64), new_array((count, self.question.k), np.int64)
+        )
         step = self._batch_size(count, search.bytes_per_query + queries.itemsize * queries.shape[1])
         for start in range(0, count, step):
             part = slice(start, start + step)
@@ -76,11 +78,11 @@ class _Job:
         forced = self.card.forced_path()
         if forced == "direct" or (forced is None and self._direct_is_sooner(queries, half, first_try)):
             return None
-        copy = screen.screen_of(self.rows, self.metric, half)
+        copy = screen.screen_of(self.rows, self.question.metric, half)
         if copy is None:
             return None
         matrix, path = device_rows(self.rows).matrix, forced or self.card.paths[0]
-        search = ScreenedSearch(self.card, path, copy, matrix, self.k, self.metric, self.eligible.allowed)
+        search = ScreenedSearch(self.card, path, copy, matrix, self.question, self.eligible.allowed)
         return search if search.feasible else None
 
     def _direct_is_sooner(self, queries: int, half: bool, first_try: bool) -> bool:
@@ -88,7 +90,9 @@ class _Job:
         passes = 10 * queries if queries <= FEW_QUERIES else blocks_for(queries, TILE_QUERIES) * TILE_QUERIES
         direct = self.eligible.size * self.rows.width * max(passes, queries * self.card.float64_slowdown // 2)
         # A copy that will be kept is an investment, unless it is only for a few stragglers.
-        invested = (first_try and self.allowance.keep_copies) or screen.is_built(self.rows, self.metric, half)
+        invested = (first_try and self.allowance.keep_copies) or screen.is_built(
+            self.rows, self.question.metric, half
+        )
         per_value = (1 + half) * (2.5 + queries / 100) + (0 if invested else 40)
         return direct < len(self.rows) * self.rows.width * per_value + (1e8 if invested else 2e9)
 

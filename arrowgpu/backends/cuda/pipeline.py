@@ -26,6 +26,7 @@ class Settings(NamedTuple):
     path: str
     k: int
     metric: Metric
+    radius: float
     seed_rank: int
     """Which of the sample's best scores becomes the threshold."""
     fewest_seed_ranges: int
@@ -97,6 +98,9 @@ class Pipeline:
             states=self.states,
             query_bounds=self.query_bounds,
             seeds_reaching=self._seeds_reaching,
+            score_lines=self.score_lines,
+            radius=settings.radius,
+            metric=METRIC_CODES[settings.metric],
             seeds_per_query=seeds_per_query,
             rank=settings.seed_rank,
         )
@@ -146,6 +150,7 @@ class Pipeline:
             width=matrix.shape[1],
             metric=METRIC_CODES[settings.metric],
             k=k,
+            radius=settings.radius,
             first_round=first_round,
             room=plan.room,
         )

@@ -1,9 +1,11 @@
 """Products of whole matrices: every distance between two sets of rows, and sparse rows times a matrix."""
 
 import cupy
+import numpy as np
 
 from arrowgpu.backends.cuda.codes import METRIC_CODES
-from arrowgpu.backends.cuda.launch import blocks_for, kernel, variant
+from arrowgpu.backends.cuda.launch import blocks_for, kernel
+from arrowgpu.backends.cuda.terms import for_metric
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors import sparse_scipy
 from arrowgpu.vectors.sparse_csr import Csr
@@ -13,7 +15,10 @@ _TILE_ROWS, _TILE_OTHERS, _THREADS = 128, 64, 256
 
 
 def pairwise(matrix: cupy.ndarray, others: cupy.ndarray, metric: Metric, out: cupy.ndarray) -> None:
-    kernel(variant("pairwise.cu", matrix.dtype))(
+    if metric.reads_bits:
+        # The kernel takes packed bits as the bits of doubles.
+        others = others.astype(np.uint64).view(np.float64)
+    kernel(for_metric("pairwise.cu", matrix.dtype, metric))(
         blocks_for(len(matrix), _TILE_ROWS) * blocks_for(len(others), _TILE_OTHERS),
         _THREADS,
         rows=matrix,

@@ -14,8 +14,7 @@ from arrowgpu.backends.cuda.memory import scratch
 from arrowgpu.backends.cuda.pipeline import Pipeline, Settings
 from arrowgpu.backends.cuda.ranking import plan_ranking
 from arrowgpu.backends.cuda.screen import Screen
-from arrowgpu.backends.protocol import Neighbours
-from arrowgpu.metrics import Metric
+from arrowgpu.backends.protocol import Neighbours, Question
 
 # The chance that a query's threshold is guessed too high, so that it must be run again.
 _RISK = 1e-5
@@ -24,7 +23,7 @@ _CANDIDATES_PER_EXPECTED = 12
 
 
 class ScreenedSearch:
-    """Searches of one screen for one k, metric and filter."""
+    """Searches of one screen for one question and filter."""
 
     def __init__(
         self,
@@ -32,14 +31,13 @@ class ScreenedSearch:
         path: str,
         screen: Screen,
         matrix: cupy.ndarray,
-        k: int,
-        metric: Metric,
+        question: Question,
         allowed: cupy.ndarray | None,
     ) -> None:
         self._screen, self._matrix = screen, matrix
         self._live = screen.live if allowed is None else _restricted(screen, allowed)
         self._settings, self.bytes_per_query = _sized(
-            card, path, k, metric, matrix.shape[1], screen.slabs, screen.tiles, screen.sample_stride
+            card, path, question, matrix.shape[1], screen.slabs, screen.tiles, screen.sample_stride
         )
 
     @property
@@ -61,9 +59,10 @@ class ScreenedSearch:
 
 @lru_cache(maxsize=256)
 def _sized(
-    card: Card, path: str, k: int, metric: Metric, width: int, slabs: int, tiles: int, stride: int
+    card: Card, path: str, question: Question, width: int, slabs: int, tiles: int, stride: int
 ) -> tuple[Settings, int]:
     """The settings of a search, and its working memory for each query."""
+    k = question.k
     rank, slots = seed_rank(k, stride), tiles * TILE
     # Room for many times the candidates expected, short of where ranking them is slower than no screen.
     plenty = _CANDIDATES_PER_EXPECTED * rank * stride
@@ -72,7 +71,7 @@ def _sized(
     seed_ranges = max(24, 2 * rank)
     seeds = 4 * min(tiles, seed_ranges + 2 * card.multiprocessors)
     nbytes = 8 * (capacity + seeds + width) + slabs * LINE_BYTES + plan_ranking(card, k, 1).spill_bytes
-    return Settings(card, path, k, metric, rank, seed_ranges, capacity), nbytes
+    return Settings(card, path, *question, rank, seed_ranges, capacity), nbytes
 
 
 def seed_rank(k: int, stride: int) -> int:

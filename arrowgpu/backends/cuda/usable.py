@@ -72,7 +72,7 @@ class _Lister:
 
 
 def usability_is_known(rows: Dense, metric: Metric) -> bool:
-    return rows.already_derived(_key(metric)) is not None
+    return _always_usable(rows, metric) or rows.already_derived(_key(metric)) is not None
 
 
 def note_all_usable(rows: Dense, metric: Metric) -> None:
@@ -81,6 +81,9 @@ def note_all_usable(rows: Dense, metric: Metric) -> None:
 
 
 def unusable(rows: Dense, metric: Metric) -> np.ndarray:
+    if _always_usable(rows, metric):
+        return _NONE
+
     def find() -> np.ndarray:
         matrix, valid = device_rows(rows)
         flags = scratch(len(rows), bool)
@@ -97,6 +100,10 @@ def unusable(rows: Dense, metric: Metric) -> np.ndarray:
         return np.flatnonzero(flags.get())
 
     return rows.derived(_key(metric), "cpu", find)
+
+
+def _always_usable(rows: Dense, metric: Metric) -> bool:
+    return rows.dtype.kind in "iu" and metric is not Metric.COSINE
 
 
 def _key(metric: Metric) -> tuple[str, bool]:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from arrowgpu.backends.placement import move, move_array
-from arrowgpu.backends.protocol import Neighbours
+from arrowgpu.backends.protocol import Neighbours, Question
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
 from tests.backends.hard_cases import SEEDS, hard_case
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.gpu
 each_precision = pytest.mark.parametrize("half", [False, True], ids=["int8", "float16"])
 
 
-def screened_search(rows, path, half, metric, k=10, allowed=None):
+def screened_search(rows, path, half, metric, k=10, allowed=None, radius=np.inf):
     from arrowgpu.backends.cuda.card import current_card
     from arrowgpu.backends.cuda.screen import screen_of
     from arrowgpu.backends.cuda.screened import ScreenedSearch
@@ -22,7 +22,9 @@ def screened_search(rows, path, half, metric, k=10, allowed=None):
     column = move(Dense(rows), "cuda:0")
     screen = screen_of(column, Metric(metric), half)
     mask = None if allowed is None else move_array(allowed, "cuda:0")
-    return screen, ScreenedSearch(current_card(), path, screen, column.matrix, k, Metric(metric), mask)
+    return screen, ScreenedSearch(
+        current_card(), path, screen, column.matrix, Question(k, Metric(metric), radius), mask
+    )
 
 
 def run(search, queries, k):

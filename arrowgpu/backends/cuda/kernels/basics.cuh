@@ -6,8 +6,8 @@ constexpr unsigned ALL_LANES = 0xffffffffu;
 #define INF_D __longlong_as_double(0x7ff0000000000000LL)
 #define NAN_D __longlong_as_double(0x7ff8000000000000LL)
 
-// As in codes.py.
-enum Metric { EUCLIDEAN, SQEUCLIDEAN, COSINE, DOT };
+// In the order of metrics.py, and as in codes.py.
+enum Metric { EUCLIDEAN, SQEUCLIDEAN, COSINE, DOT, MANHATTAN, CHEBYSHEV, BIT_HAMMING, BIT_JACCARD };
 enum QueryState { OPEN, MISSING, DEFERRED };
 
 __device__ inline int lane_id() { return threadIdx.x & 31; }

@@ -84,10 +84,11 @@ struct BestRows {
     __syncthreads();
   }
 
-  __device__ void write(double* line_distances, long long* line_positions) const {
+  __device__ void write(double* line_distances, long long* line_positions, double radius = INF_D) const {
     for (int i = threadIdx.x; i < k; i += blockDim.x) {
-      line_distances[i] = i < settled ? distances[i] : NAN_D;
-      line_positions[i] = i < settled ? positions[i] : -1;
+      const bool is_hit = i < settled && distances[i] <= radius;
+      line_distances[i] = is_hit ? distances[i] : NAN_D;
+      line_positions[i] = is_hit ? positions[i] : -1;
     }
   }
 };

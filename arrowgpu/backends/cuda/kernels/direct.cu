@@ -6,7 +6,7 @@ struct DirectArgs {
   const Value* rows;
   const int* eligible;  // the positions to visit; null for all
   const double* queries;
-  const double* limits;  // the k-th distance so far; NaN until a query has k hits
+  const double* limits;  // the k-th distance so far; the radius until a query has k hits
   const int* limit_positions;
   double* listed_distances;
   int* listed_positions;
@@ -25,14 +25,14 @@ __device__ inline int position_of(const DirectArgs& a, int in_range) {
 
 __device__ __noinline__ bool all_finite(const Value* row, long long width) {
   for (long long i = 0; i < width; ++i)
-    if (!isfinite(widen(row[i]))) return false;
+    if (!is_number(widen(row[i]))) return false;
   return true;
 }
 
 __device__ inline void list_if_near(const DirectArgs& a, int query, int in_range, int position, Sums sums) {
   // NaN and inf always reach the sums, so a row needs a second look only when they are not finite.
   const bool usable = a.metric == COSINE ? has_direction(sums.row_squared)
-                                         : isfinite(sums.total) || all_finite(a.rows + position * a.width, a.width);
+                                         : is_number(sums.total) || all_finite(a.rows + position * a.width, a.width);
   if (!usable) *a.saw_unusable = 1;
   const double distance = to_distance(sums, a.metric);
   const double limit = __ldg(a.limits + query);

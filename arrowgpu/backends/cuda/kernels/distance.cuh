@@ -3,10 +3,16 @@
 #pragma once
 #include "values.cuh"
 
-// `total` is the sum of squared differences, or of products under cosine and dot.
+// `total` is the sum of squared or absolute differences, their largest, or the sum of products. For packed
+// bits its two halves count those that differ and those set in either vector.
 struct Sums { double total, row_squared, query_squared; };
 
 __device__ inline double to_distance(Sums sums, int metric) {
+  if (FAMILY == BIT_TERMS) {
+    const double differing = (unsigned)__double2loint(sums.total), in_either = (unsigned)__double2hiint(sums.total);
+    // Two empty sets are equal.
+    return metric == BIT_HAMMING ? differing : differing / fmax(in_either, 1.0);
+  }
   double distance = sums.total;
   if (metric == EUCLIDEAN) distance = sqrt(distance);
   if (metric == DOT) distance = 0.0 - distance;
@@ -28,7 +34,34 @@ __device__ inline void add_term(Sums& sums, double x, double q) {
     sums.query_squared = fma(q, q, sums.query_squared);
   }
   const double difference = x - q;
-  sums.total = METRIC == EUCLIDEAN ? fma(difference, difference, sums.total) : fma(x, q, sums.total);
+  if (METRIC == EUCLIDEAN) sums.total = fma(difference, difference, sums.total);
+  if (METRIC == COSINE || METRIC == DOT) sums.total = fma(x, q, sums.total);
+  if (METRIC == MANHATTAN) sums.total += fabs(difference);
+  if (METRIC == CHEBYSHEV) {
+    // Compared as integers, so that a NaN stays, as it does in a sum.
+    const long long size = __double_as_longlong(difference) & 0x7fffffffffffffffLL;
+    sums.total = __longlong_as_double(max(__double_as_longlong(sums.total), size));
+  }
+  if (METRIC == BIT_HAMMING || METRIC == BIT_JACCARD) {
+    const unsigned long long left = __double_as_longlong(x), right = __double_as_longlong(q);
+    const unsigned in_either = METRIC == BIT_JACCARD ? __double2hiint(sums.total) + __popcll(left | right) : 0;
+    sums.total = __hiloint2double(in_either, (unsigned)__double2loint(sums.total) + __popcll(left ^ right));
+  }
+}
+
+template <int METRIC>
+struct Known { static constexpr int value = METRIC; };
+
+// Calls `body` with the metric's terms as a compile-time constant.
+template <class Body>
+__device__ inline auto with_terms(int metric, Body body) {
+#if FAMILY == BIT_TERMS
+  return metric == BIT_HAMMING ? body(Known<BIT_HAMMING>()) : body(Known<BIT_JACCARD>());
+#elif FAMILY == ABSOLUTE_TERMS
+  return metric == MANHATTAN ? body(Known<MANHATTAN>()) : body(Known<CHEBYSHEV>());
+#else
+  return metric == COSINE ? body(Known<COSINE>()) : metric == DOT ? body(Known<DOT>()) : body(Known<EUCLIDEAN>());
+#endif
 }
 
 // Volatile, or the compiler spreads a batch's loads among its sums and waits for them one by one.
@@ -80,9 +113,7 @@ __device__ inline Sums sums_under(const Value* row, const double* query, long lo
 
 // One thread, one row.
 __device__ inline Sums row_sums(const Value* row, const double* query, long long width, int metric) {
-  if (metric == COSINE) return sums_under<COSINE>(row, query, width);
-  if (metric == DOT) return sums_under<DOT>(row, query, width);
-  return sums_under<EUCLIDEAN>(row, query, width);
+  return with_terms(metric, [&](auto terms) { return sums_under<decltype(terms)::value>(row, query, width); });
 }
 
 // 128 bytes of each of a warp's rows. The ninth pack spreads the rows over the banks.
@@ -115,8 +146,9 @@ __device__ inline Sums warp_sums_under(
 // As `row_sums`, for a whole warp at once: it loads its 32 rows together, which reaches the memory's speed.
 __device__ inline Sums warp_row_sums(
     RowStage& stage, const Value* rows, int position, const double* query, long long width, int metric) {
-  if (((unsigned long long)rows | width * sizeof(Value)) % 16) return row_sums(rows + position * width, query, width, metric);
-  if (metric == COSINE) return warp_sums_under<COSINE>(stage, rows, position, query, width);
-  if (metric == DOT) return warp_sums_under<DOT>(stage, rows, position, query, width);
-  return warp_sums_under<EUCLIDEAN>(stage, rows, position, query, width);
+  const bool aligned = ((unsigned long long)rows | width * sizeof(Value)) % 16 == 0;
+  if (!aligned) return row_sums(rows + position * width, query, width, metric);
+  return with_terms(metric, [&](auto terms) {
+    return warp_sums_under<decltype(terms)::value>(stage, rows, position, query, width);
+  });
 }

@@ -64,8 +64,10 @@ __device__ inline void add_tile(double (&totals)[MY_ROWS][MY_QUERIES], Panel& pa
 
     if (metric == COSINE && threadIdx.x < TILE_ROWS + TILE_QUERIES)
       for (int d = 0; d < DEPTH; ++d) squared = fma(panel[d][threadIdx.x], panel[d][threadIdx.x], squared);
-    if (metric == COSINE || metric == DOT) add_panel<DOT>(totals, panel);
-    else add_panel<EUCLIDEAN>(totals, panel);
+    // Cosine's lengths were added just above, once a line rather than once a pair.
+    with_terms(metric == COSINE ? DOT : metric, [&](auto terms) {
+      if constexpr (decltype(terms)::value != COSINE) add_panel<decltype(terms)::value>(totals, panel);
+    });
   }
   if (threadIdx.x < TILE_ROWS + TILE_QUERIES) squared_lengths[threadIdx.x] = squared;
 }

@@ -17,6 +17,7 @@ struct RerankArgs {
   unsigned char* spill;
   double* distances;
   long long* positions;
+  double radius;
   int capacity;
   int width;
   int metric;
@@ -25,12 +26,9 @@ struct RerankArgs {
   int room;
 };
 
-// The score that a row needs to be as near as the k-th found so far.
+// The score that a row needs to be within the radius and as near as the k-th found so far.
 __device__ inline double score_to_beat(const RerankArgs& a, const BestRows& best) {
-  if (!best.full()) return -INF_D;
-  const ScoreLine line = a.score_lines[blockIdx.x];
-  const double d = a.metric == EUCLIDEAN ? best.farthest() * best.farthest() : best.farthest();
-  return fmax(line.base - line.slope * d - line.rounding * fabs(d), -INF_D);
+  return least_score(a.score_lines[blockIdx.x], best.full() ? fmin(best.farthest(), a.radius) : a.radius, a.metric);
 }
 
 // A thread's loads follow one another, so ask for the start of its row all at once.
@@ -70,6 +68,6 @@ extern "C" __global__ void __launch_bounds__(256, 3) rerank(const RerankArgs a) 
     // The scan left out only rows that score below its threshold, which was a guess until now.
     proven = from >= a.query_bounds[query].threshold;
   }
-  best.write(a.distances + query * a.k, a.positions + query * a.k);
+  best.write(a.distances + query * a.k, a.positions + query * a.k, a.radius);
   if (threadIdx.x == 0 && open && !proven) a.states[query] = DEFERRED;
 }

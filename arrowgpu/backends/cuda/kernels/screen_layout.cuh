@@ -26,6 +26,11 @@ struct __align__(16) QueryBounds { float bias_weight, residual_weight, length_we
 // under the euclidean metric.
 struct ScoreLine { double base, slope, rounding; };
 
+__device__ inline double least_score(ScoreLine line, double distance, int metric) {
+  const double d = metric == EUCLIDEAN ? distance * fabs(distance) : distance;
+  return fmax(line.base - line.slope * d - line.rounding * fabs(d), -INF_D);
+}
+
 struct __align__(8) Candidate { float upper; int slot; };
 
 // What a group of sampled rows says of its best score: a cautious estimate and an upper bound.

@@ -4,8 +4,23 @@
 
 using Value = VALUE;
 
+// Which metrics a kernel is compiled for.
+#define PRODUCT_TERMS 0
+#define ABSOLUTE_TERMS 1
+#define BIT_TERMS 2
+#ifndef FAMILY
+#define FAMILY PRODUCT_TERMS
+#endif
+
+#if FAMILY == BIT_TERMS
+// Packed bits travel in doubles, which are only moved and never computed with.
+__device__ inline double widen(Value x) { return __longlong_as_double(x); }
+__device__ inline bool is_number(double) { return true; }
+#else
 template <class T>
 __device__ inline double widen(T x) { return convert<double>(x); }
+__device__ inline bool is_number(double x) { return isfinite(x); }
+#endif
 
 __device__ inline bool has_direction(double squared_length) {
   return squared_length > 0 && squared_length < INF_D;
@@ -19,7 +34,7 @@ __device__ inline double warp_unit_factor(const Value* vector, long long width, 
 #pragma unroll 4
   for (long long i = lane_id(); i < width; i += 32) {
     const double x = widen(vector[i]);
-    finite &= isfinite(x);
+    finite &= is_number(x);
     squared = fma(x, x, squared);
   }
   if (metric != COSINE) return __all_sync(ALL_LANES, finite);

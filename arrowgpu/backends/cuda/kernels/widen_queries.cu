@@ -9,6 +9,7 @@ struct WidenArgs {
   int* listed_counts;
   int* hit_counts;
   int* saw_unusable;
+  double radius;
   long long width;
   int count;
   int metric;
@@ -23,7 +24,7 @@ extern "C" __global__ void widen_queries(const WidenArgs a) {
 #pragma unroll 4
   for (long long i = lane_id(); i < a.width; i += 32) a.exact[at * a.width + i] = usable ? widen(query[i]) : 1;
   if (lane_id()) return;
-  a.limits[at] = usable ? NAN_D : -INF_D, a.limit_positions[at] = -1;
+  a.limits[at] = usable ? a.radius : -INF_D, a.limit_positions[at] = usable ? 0x7fffffff : -1;
   a.listed_counts[at] = a.hit_counts[at] = 0;
   if (at == 0) *a.saw_unusable = 0;
 }

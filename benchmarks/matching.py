@@ -1,0 +1,126 @@
+"""Radius search, joins, de-duplication and the metrics that no screen serves, on a GPU."""
+
+import cupy
+import numpy as np
+
+from benchmarks import peers
+from benchmarks.check import exact_hits
+from benchmarks.gpu_search import card_limits, frame_of
+from benchmarks.report import Measurement, Report
+from benchmarks.timing import median_ms, once_ms
+
+_JOINED = 100_000
+_differing_bits = cupy.ReductionKernel(
+    "uint64 x, uint64 q", "int32 d", "__popcll(x ^ q)", "a + b", "d = a", "0"
+)
+
+
+def compare(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
+    report.section("Matching on glosses-1m")
+    _radius(report, rows, queries)
+    _joins(report, rows)
+    _duplicates(report, rows)
+    _manhattan(report, rows, queries[:1000])
+    _hamming(report)
+
+
+def _radius(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
+    frame = frame_of(rows)
+    nearest = frame.gpuvec.kneighbors(queries, 1000)[0]
+    radius = float(cupy.sort(nearest.ravel())[10 * len(queries)])
+    hits = frame.gpuvec.search(queries, max_distance=radius)
+    counts = np.bincount(hits._query, minlength=len(queries))
+    # Against the k-nearest search, which is checked against float64 elsewhere.
+    agreeing = np.minimum(counts, 1000) == (nearest <= radius).sum(axis=1).get()
+    times = {"k=10": median_ms(lambda: frame.gpuvec.search(queries), 9)}
+    if peers.installed("torch"):
+        times["torch"] = median_ms(peers.torch_within(rows, queries, 1 - radius**2 / 2), 1)
+    ms = median_ms(lambda: frame.gpuvec.search(queries, max_distance=radius), 9)
+    note = f"{counts.mean():.1f} hits a query, at most {counts.max():,}"
+    report.add(
+        Measurement(
+            "Radius, 10,000 queries, rows returned",
+            ms,
+            times,
+            None,
+            (int(counts[agreeing].sum()), len(hits)),
+            note,
+        )
+    )
+
+
+def _joins(report: Report, rows: cupy.ndarray) -> None:
+    random = np.random.default_rng(0)
+    asked = rows[:_JOINED] + rows[-_JOINED:] / 2
+    left, right = frame_of(asked), frame_of(rows)
+    cold = once_ms(lambda: left.gpuvec.join_nearest(right))
+    joined = left.gpuvec.join_nearest(right)[:2000]
+    found = [cupy.asarray(joined[name].to_numpy()[:, None]) for name in ("_distance", "index_right")]
+    exact = exact_hits(rows, asked[:2000], (found[0], found[1]), "euclidean"), 2000
+    times = {"torch": once_ms(peers.torch_search(rows, asked, 1))} if peers.installed("torch") else {}
+    report.add(
+        Measurement(
+            "`join_nearest`, 100,000 x 1M",
+            median_ms(lambda: left.gpuvec.join_nearest(right)),
+            times,
+            cold,
+            exact,
+        )
+    )
+    left["key"], right["key"] = random.integers(0, 10_000, len(left)), random.integers(0, 10_000, len(right))
+    report.add(
+        Measurement(
+            "The same `by` 10,000 groups", median_ms(lambda: left.gpuvec.join_nearest(right, by="key"))
+        )
+    )
+
+
+def _duplicates(report: Report, rows: cupy.ndarray) -> None:
+    frame = frame_of(rows)
+
+    def drop() -> object:
+        return frame.gpuvec.drop_duplicates(0.05, metric="cosine")
+
+    cold = once_ms(drop)
+    # Greedy in row order is the one choice in which exactly the dropped rows follow a near, kept one.
+    is_dropped = frame.gpuvec.duplicated(0.05, metric="cosine").to_numpy()
+    pairs = frame.gpuvec.search(rows, max_distance=0.05, metric="cosine", where=~is_dropped, columns=["id"])
+    follows = np.zeros(len(rows), bool)
+    follows[pairs._query[pairs.id < pairs._query]] = True
+    exact = int((follows == is_dropped).sum()), len(rows)
+    note = f"{is_dropped.sum():,} rows dropped"
+    report.add(Measurement("`drop_duplicates` at cosine 0.05", median_ms(drop, 1), {}, cold, exact, note))
+
+
+def _manhattan(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
+    frame = frame_of(rows)
+    ms = median_ms(lambda: frame.gpuvec.kneighbors(queries, metric="manhattan"), 3)
+    positions = frame.gpuvec.kneighbors(queries, metric="manhattan")[1]
+    expected = [abs(rows - query.astype(np.float64)).sum(axis=1).argsort()[:10] for query in queries[:20]]
+    exact = int((positions[:20] == cupy.stack(expected)).sum()), 200
+    times = (
+        {"torch": median_ms(peers.torch_manhattan(rows, queries, 10), 1)} if peers.installed("torch") else {}
+    )
+    report.add(Measurement("1,000 `manhattan` queries", ms, times, None, exact))
+
+
+def _hamming(report: Report) -> None:
+    codes = cupy.random.default_rng(0).integers(0, 2**32, (10_000_001, 32), np.uint32).view(np.uint8)
+    frame, query = frame_of(codes[:-1]), codes[-1]
+
+    def in_cupy() -> cupy.ndarray:
+        return _differing_bits(codes[:-1].view(np.uint64), query.view(np.uint64), axis=1).argsort()[:10]
+
+    ms = median_ms(lambda: frame.gpuvec.kneighbors(query, metric="bit_hamming"), 49)
+    exact = int((frame.gpuvec.kneighbors(query, metric="bit_hamming")[1][0] == in_cupy()).sum()), 10
+    note = f"{codes.nbytes / ms / card_limits()[1]:.0%} of memory bandwidth"
+    report.add(
+        Measurement(
+            "1 `bit_hamming` query, 10M x 1,024 random bits",
+            ms,
+            {"CuPy": median_ms(in_cupy)},
+            None,
+            exact,
+            note,
+        )
+    )

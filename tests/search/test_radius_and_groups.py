@@ -1,0 +1,121 @@
+"""Radius, groups and exclusion, alone and together, against a naive search."""
+
+import re
+
+import numpy as np
+import pytest
+
+import arrowgpu as ag
+from arrowgpu.backends.cpu.backend import CpuBackend
+from arrowgpu.backends.selection import backend_for
+from arrowgpu.metrics import Metric
+from arrowgpu.search.matches import find_matches
+from arrowgpu.vectors.dense import Dense
+from tests.reference import METRICS, nearest, normal
+
+
+def assert_matches(
+    found, rows, queries, k, metric, radius=np.inf, allowed=None, groups=None, exclusive=False
+):
+    for at, query in enumerate(queries):
+        passing = np.ones(len(rows), bool) if allowed is None else allowed.copy()
+        if groups is not None:
+            passing &= (groups[0] == groups[1][at]) & (groups[0] >= 0)
+        if exclusive:
+            passing[at] = False
+        distances, positions = nearest(rows, query, k or len(rows), metric, passing)
+        mine, within = found.queries == at, distances <= radius
+        assert found.positions[mine].tolist() == positions[within].tolist(), at
+        assert found.ranks[mine].tolist() == list(range(within.sum()))
+        np.testing.assert_allclose(found.distances[mine], distances[within], 1e-11, 1e-12)
+    assert (np.diff(found.queries) >= 0).all()
+
+
+@pytest.mark.parametrize("metric", METRICS)
+@pytest.mark.parametrize("k", [None, 20])
+@pytest.mark.parametrize("hits", [3, 200])
+def test_a_radius_through_the_screen(route, hits, k, metric):
+    rows, queries = normal(9000, 70) + 2, normal(12, 70, 1) + 2
+    radius = nearest(rows, queries[0], hits + 1, metric)[0][-2:].mean()
+    found = find_matches(Dense(rows), Dense(queries), k, Metric(metric), max_distance=radius)
+    assert_matches(found, rows, queries, k, metric, radius)
+
+
+@pytest.mark.parametrize(
+    ("metric", "radius"),
+    [("sqeuclidean", 24), ("euclidean", 5), ("dot", -25), ("manhattan", 24), ("euclidean", 0)],
+)
+def test_rows_exactly_on_the_radius_are_hits(route, metric, radius):
+    rows = np.random.default_rng(0).integers(0, 2, (6000, 70)).astype(np.float32)
+    found = find_matches(Dense(rows), Dense(rows[:8]), None, Metric(metric), max_distance=radius)
+    assert (found.distances == radius).any()
+    assert_matches(found, rows, rows[:8], None, metric, radius)
+
+
+@pytest.fixture(params=["together", "apart", "mixed"])
+def grouping(request, backend, monkeypatch):
+    """Where the line between small and large groups falls."""
+    kind = CpuBackend if backend == "cpu" else type(backend_for("cuda:0"))
+    monkeypatch.setattr(
+        kind, "values_worth_a_search", {"together": 1e18, "apart": 0, "mixed": 1e5}[request.param]
+    )
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "chebyshev"])
+@pytest.mark.parametrize(
+    ("k", "radius"), [(1, None), (7, None), (10**9, None), (4, 0.9), (None, 0.9), (None, 9)]
+)
+def test_a_query_matches_only_its_group(grouping, k, radius, metric):
+    random = np.random.default_rng(0)
+    rows, queries = normal(3000, 8) * 0.4, normal(40, 8, 1) * 0.4
+    rows[5, 0] = queries[3, 0] = np.nan
+    groups = np.minimum(random.geometric(0.3, 3000), 12) - 2, random.integers(-1, 14, 40)
+    valid, allowed = np.arange(3000) % 9 > 0, np.arange(3000) % 4 > 0
+    with pytest.warns(ag.VectorWarning, match="first is row 5"):
+        found = find_matches(
+            Dense(rows, valid),
+            Dense(queries),
+            k,
+            Metric(metric),
+            allowed=allowed,
+            max_distance=radius,
+            groups=groups,
+        )
+    assert_matches(found, rows, queries, k, metric, radius or np.inf, valid & allowed, groups)
+
+
+def test_groups_of_packed_bits(grouping):
+    rows, codes = np.random.default_rng(0).integers(0, 256, (900, 16), np.uint8), np.arange(900) % 5
+    found = find_matches(Dense(rows), Dense(rows[:9]), 4, Metric.BIT_JACCARD, groups=(codes, codes[:9]))
+    assert_matches(found, rows, rows[:9], 4, "bit_jaccard", groups=(codes, codes[:9]))
+
+
+@pytest.mark.parametrize("row_code", [-1, 0])
+def test_no_query_has_a_group(backend, row_code):
+    rows, groups = Dense(normal(9, 3)), (np.full(9, row_code), np.array([-1, 4]))
+    assert find_matches(rows, rows[:2], 3, Metric.DOT, groups=groups).positions.tolist() == []
+
+
+def test_groups_and_a_radius_in_blocks(backend):
+    rows, codes = normal(9000, 100), np.arange(9000) // 7 % 400
+    groups = codes, codes[:30]
+    with ag.option_context(memory_limit=2 << 20):
+        found = find_matches(
+            Dense(rows), Dense(rows[:30]), 9, Metric.EUCLIDEAN, max_distance=14, groups=groups
+        )
+    assert_matches(found, rows, rows[:30], 9, "euclidean", 14, groups=groups)
+
+
+@pytest.mark.parametrize(("k", "radius"), [(1, None), (3, None), (500, None), (None, 0), (2, 0)])
+def test_an_exclusive_match_is_the_twin_and_never_itself(backend, k, radius):
+    rows = np.tile(normal(12, 5), (5, 1))
+    found = find_matches(Dense(rows), Dense(rows), k, Metric.EUCLIDEAN, max_distance=radius, exclusive=True)
+    assert_matches(found, rows, rows, k, "euclidean", np.inf if radius is None else radius, exclusive=True)
+
+
+def test_too_many_pairs_are_refused_early_with_their_number(backend):
+    rows = np.arange(8000.0)[:, None]
+    with ag.option_context(memory_limit=256 << 20), pytest.raises(MemoryError, match="about") as raised:
+        find_matches(Dense(rows), Dense(rows), None, Metric.EUCLIDEAN, max_distance=2000)
+    pairs = int(re.search(r"about ([\d,]+) pairs", str(raised.value))[1].replace(",", ""))
+    assert pairs == pytest.approx(8000 * 4001 - 2000 * 2001, rel=0.1)
