@@ -78,7 +78,8 @@ struct BestRows {
 
   // Takes up a line that `write` left, of `count` hits.
   __device__ void resume(const double* line_distances, const long long* line_positions, int count) {
-    for (int i = threadIdx.x; i < count; i += blockDim.x) distances[i] = line_distances[i], positions[i] = line_positions[i];
+    for (int i = threadIdx.x; i < count; i += blockDim.x)
+      distances[i] = line_distances[i], positions[i] = line_positions[i];
     settled = count;
     if (threadIdx.x == 0) *size = count;
     __syncthreads();

@@ -49,7 +49,8 @@ extern "C" __global__ void __launch_bounds__(128, 6) direct_few(const DirectArgs
   const int query = blockIdx.x % a.query_count, in_range = blockIdx.x / a.query_count * blockDim.x + threadIdx.x;
   __shared__ RowStage stages[4];
   const int position = position_of(a, min(in_range, a.count - 1));
-  const Sums sums = warp_row_sums(stages[threadIdx.x >> 5], a.rows, position, a.queries + query * a.width, a.width, a.metric);
+  const double* asked = a.queries + query * a.width;
+  const Sums sums = warp_row_sums(stages[threadIdx.x >> 5], a.rows, position, asked, a.width, a.metric);
   if (in_range < a.count) list_if_near(a, query, in_range, position, sums);
 }
 

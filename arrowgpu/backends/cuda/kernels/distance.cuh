@@ -67,7 +67,8 @@ __device__ inline auto with_terms(int metric, Body body) {
 // Volatile, or the compiler spreads a batch's loads among its sums and waits for them one by one.
 __device__ inline uint4 load_now(const uint4* source) {
   uint4 v;
-  asm volatile("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(source));
+  asm volatile("ld.global.nc.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w) : "l"(source));
   return v;
 }
 

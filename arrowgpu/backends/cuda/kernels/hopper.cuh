@@ -31,7 +31,8 @@ __device__ inline unsigned long long matrix_at(unsigned address) {
 }
 
 #define EIGHT(kind, d, i) \
-  kind(d[i]), kind(d[i + 1]), kind(d[i + 2]), kind(d[i + 3]), kind(d[i + 4]), kind(d[i + 5]), kind(d[i + 6]), kind(d[i + 7])
+  kind(d[i]), kind(d[i + 1]), kind(d[i + 2]), kind(d[i + 3]), \
+  kind(d[i + 4]), kind(d[i + 5]), kind(d[i + 6]), kind(d[i + 7])
 #define SIXTY_FOUR(kind, d) \
   EIGHT(kind, d, 0), EIGHT(kind, d, 8), EIGHT(kind, d, 16), EIGHT(kind, d, 24), \
   EIGHT(kind, d, 32), EIGHT(kind, d, 40), EIGHT(kind, d, 48), EIGHT(kind, d, 56)
@@ -50,7 +51,8 @@ __device__ inline void multiply(int (&sums)[64], unsigned long long left, unsign
 
 __device__ inline void multiply(float (&sums)[64], unsigned long long left, unsigned long long right, int add) {
   asm volatile("{ .reg .pred add; setp.ne.b32 add, %66, 0;\n"
-               "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 " SIXTY_FOUR_OPERANDS ", %64, %65, add, 1, 1, 0, 0; }"
+               "wgmma.mma_async.sync.aligned.m64n128k16.f32.f16.f16 " SIXTY_FOUR_OPERANDS
+               ", %64, %65, add, 1, 1, 0, 0; }"
                : SIXTY_FOUR("+f", sums) : "l"(left), "l"(right), "r"(add));
 }
 

@@ -183,7 +183,8 @@ struct CollectEpilogue {
       const int query = warp_query + (tag & 15), first_slot = (tag >> 4) * CHUNK;
       const QueryBounds bounds = a.query_bounds[query];
       const TileBounds tile = a.tile_bounds[first_slot / TILE];
-      const float4 low = __ldg((const float4*)(a.biases + first_slot)), high = __ldg((const float4*)(a.biases + first_slot) + 1);
+      const float4* biases = (const float4*)(a.biases + first_slot);
+      const float4 low = __ldg(biases), high = __ldg(biases + 1);
       float upper[CHUNK] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
       const float error = error_bound(bounds, tile), scale = scale_of(tile);
       unsigned passing = 0;

@@ -77,7 +77,8 @@ __device__ inline void consume(const ScanArgs& a, const Shared& shared, int warp
 #pragma unroll 1
     for (int slab = 0; slab < a.slabs; ++slab, place.advance(a.stages)) {
       const unsigned stage = shared.ring + place.stage * shared.stage_bytes;
-      const unsigned queries = a.queries_resident ? shared.queries + slab * shared.query_slab_bytes : stage + SLAB_BYTES;
+      const unsigned queries =
+          a.queries_resident ? shared.queries + slab * shared.query_slab_bytes : stage + SLAB_BYTES;
       const unsigned long long left = matrix_at(queries + warp / 4 * GROUP_BYTES), right = matrix_at(stage);
       barrier_wait(shared.full + 8 * place.stage, place.parity);
       begin_products();
