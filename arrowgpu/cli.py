@@ -8,18 +8,16 @@ from collections.abc import Sequence
 from importlib import metadata
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 import arrowgpu as ag
 from arrowgpu import options
 from arrowgpu.backends.cuda import availability
 from arrowgpu.backends.placement import work_device
-from arrowgpu.errors import ArrowGpuError, InvalidValueError, OutOfMemoryError, OutOfRangeError
+from arrowgpu.errors import ArrowGpuError, InvalidValueError, OutOfRangeError
 from arrowgpu.frames.columns import vector_column, vector_columns
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.metrics import Metric
-from arrowgpu.vectors.sparse import Sparse
 
 # Each with the names under which it is distributed.
 _PACKAGES = {
@@ -32,7 +30,6 @@ _PACKAGES = {
     "cupy": ["cupy-cuda13x", "cupy-cuda12x", "cupy"],
     "cudf": ["cudf-cu13", "cudf-cu12", "cudf"],
 }
-_MOST_BYTES_MADE_DENSE = 4 << 30
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -112,35 +109,15 @@ def _search(given: argparse.Namespace) -> None:
             f"--like {given.like}: that row of {table.describe(at)} is null; give another"
         )
 
-    rows, where = table.read(at), None
-    if isinstance(rows, Sparse):
-        where = _sharing_a_term(rows, given.like) if given.metric in (Metric.COSINE, Metric.DOT) else None
-        frame = table.replace({at: _small_enough(rows).to_dense()})
     hidden = {at, *vector_columns(table)}
     hits = frame.gpuvec.search(
         frame.iat[given.like, at],
         given.k,
         on=table.names()[at],
         metric=given.metric,
-        where=where,
         columns=[name for position, name in enumerate(table.names()) if position not in hidden],
     )
     print(hits.to_string(max_colwidth=60) if len(hits) else "no rows match")
-
-
-def _sharing_a_term(rows: Sparse, query: int) -> np.ndarray:
-    matrix = rows.to_scipy()
-    return np.diff(matrix[:, matrix[[query]].indices].indptr) > 0
-
-
-def _small_enough(rows: Sparse) -> Sparse:
-    size = len(rows) * rows.dim * rows.dtype.itemsize
-    if size > _MOST_BYTES_MADE_DENSE:
-        raise OutOfMemoryError(
-            f"sparse rows are searched as dense ones, and {len(rows):,} of width {rows.dim:,} would take "
-            f"{size:,} bytes where {_MOST_BYTES_MADE_DENSE:,} are allowed; search a part of the file"
-        )
-    return rows
 
 
 def _version(names: Sequence[str]) -> str:

@@ -25,13 +25,14 @@ from arrowgpu.frames.libraries import try_adapt
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import address_of
+from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_scipy import is_sparse_matrix
 
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
 
 
 class Queries(NamedTuple):
-    rows: Dense
+    rows: Vectors
     is_batch: bool
 
 
@@ -48,6 +49,69 @@ def read_queries(query: Any, cell_shape: Shape | None) -> Queries:
     return queries
 
 
+def read_sparse_queries(query: Any, dim: int) -> Queries:
+    """For a search of sparse rows of width `dim`. A sparse query is never written out at that width."""
+    with about("query"):
+        rows, is_batch = _read_sparse(unwrap(query), dim)
+        return Queries(Sparse.from_dense(rows) if isinstance(rows, Dense) else rows, is_batch)
+
+
+def _read_sparse(query: Any, dim: int) -> Queries:
+    if is_sparse_matrix(query):
+        rows = as_sparse(query)
+        return Queries(rows, is_batch=len(rows) != 1)
+    if isinstance(query, VectorArray):
+        return Queries(query.vectors, is_batch=True)
+    if _is_missing(query) or _is_one_sparse_row(query):
+        return Queries(_sparse_rows([query], dim), is_batch=False)
+    if isinstance(query, list | tuple):
+        first = next((item for item in query if not _is_missing(item)), None)
+        if first is None or _is_one_sparse_row(first):
+            return Queries(_sparse_rows(query, dim), is_batch=True)
+    elif (frame := try_adapt(query)) is not None and (not frame.is_series or frame.numbers(0) is None):
+        return Queries(frame.vectors(_query_column(frame), fallback_shape=(dim,)), is_batch=True)
+    return _read(query, (dim,))
+
+
+def _is_missing(row: Any) -> bool:
+    return is_null(row) or (isinstance(row, pa.Scalar) and not row.is_valid)
+
+
+def _is_one_sparse_row(row: Any) -> bool:
+    return is_sparse_row(row) or _entries_of(row) is not None
+
+
+def _entries_of(row: Any) -> pa.Array | None:
+    """The (index, value) structs of a row as pyarrow and Polars give it. None for anything else."""
+    if isinstance(row, pa.ExtensionScalar):
+        row = row.value
+    if isinstance(row, pa.ListScalar):
+        entries = row.values
+    elif type(row).__module__.startswith("polars") and str(getattr(row, "dtype", "")).startswith("Struct"):
+        entries = row.to_arrow()
+    else:
+        return None
+    is_struct = entries is not None and pa.types.is_struct(entries.type)
+    return entries if is_struct and [field.name for field in entries.type] == ["index", "value"] else None
+
+
+def _sparse_rows(rows: Any, dim: int) -> Sparse:
+    if not len(rows):
+        return Sparse.nulls(0, dim, np.dtype(np.float64))
+    return as_sparse([_plain_sparse_row(row) for row in rows], dim=dim, dtype="float64")
+
+
+def _plain_sparse_row(row: Any) -> Any:
+    if _is_missing(row):
+        return None
+    if isinstance(row, pa.ExtensionScalar) and _entries_of(row) is not None:
+        # Its type states the width, and how the values are stored.
+        return as_sparse(_array_of(row)).to_scipy()
+    if (entries := _entries_of(row)) is not None:
+        return {"indices": entries.field("index").to_pylist(), "values": entries.field("value").to_pylist()}
+    return row.as_py() if isinstance(row, pa.Scalar) else row
+
+
 def _read(query: Any, cell_shape: Shape | None) -> Queries:
     if _is_float_array(query):
         return _from_array(query, cell_shape)
@@ -57,7 +121,7 @@ def _read(query: Any, cell_shape: Shape | None) -> Queries:
         return Queries(as_dense(np.asarray(query)[None]), is_batch=False)
     if isinstance(query, VectorArray):
         return Queries(_densified(query.vectors), is_batch=True)
-    if is_null(query) or (isinstance(query, pa.Scalar) and not query.is_valid):
+    if _is_missing(query):
         return Queries(Dense.nulls(1, cell_shape or (1,), np.dtype(np.float64)), is_batch=False)
     if isinstance(query, pa.Scalar):
         return Queries(_densified(arrow_columns.read(_array_of(query), None, None)), is_batch=False)
@@ -145,19 +209,24 @@ def _plain_row(row: Any) -> Any:
 
 def _from_frame(frame: Adapter, cell_shape: Shape | None) -> Queries:
     if not frame.is_series:
-        found = vector_columns(frame)
-        if len(found) != 1:
-            raise InvalidValueError(
-                f"a frame of queries must have one vector column and this has {len(found)}; pass the "
-                "column itself, or ag.tensor(frame) if each column is a dimension"
-            )
-        return Queries(_densified(frame.vectors(found[0], fallback_shape=cell_shape or (1,))), is_batch=True)
+        rows = _densified(frame.vectors(_query_column(frame), fallback_shape=cell_shape or (1,)))
+        return Queries(rows, is_batch=True)
     # Polars gives a row as a Series: of numbers, or of lists if the cell has several axes.
     numbers = frame.numbers(0)
     if numbers is not None:
         return _read(numbers, cell_shape)
     rows = _densified(frame.vectors(0, fallback_shape=cell_shape or (1,)))
     return Queries(rows, is_batch=True) if frame.is_typed(0) else _one_cell_or_batch(rows, cell_shape)
+
+
+def _query_column(frame: Adapter) -> int:
+    found = [0] if frame.is_series else vector_columns(frame)
+    if len(found) != 1:
+        raise InvalidValueError(
+            f"a frame of queries must have one vector column and this has {len(found)}; pass the "
+            "column itself, or ag.tensor(frame) if each column is a dimension"
+        )
+    return found[0]
 
 
 def _from_masked(query: np.ma.MaskedArray, cell_shape: Shape | None) -> Queries:

@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from arrowgpu.accessor.queries import Queries, read_queries
+from arrowgpu.accessor.queries import Queries, read_queries, read_sparse_queries
 from arrowgpu.accessor.where import allowed_rows
 from arrowgpu.backends.protocol import Neighbours
-from arrowgpu.errors import InvalidTypeError, about
+from arrowgpu.errors import about
 from arrowgpu.frames import mirrors
-from arrowgpu.frames.adapter import Adapter
+from arrowgpu.frames.adapter import Adapter, Vectors
 from arrowgpu.frames.columns import selected_columns, vector_column
 from arrowgpu.metrics import as_metric
 from arrowgpu.search import neighbours
@@ -25,7 +25,7 @@ def search(
     kept = range(len(names)) if columns is None else _kept_columns(frame, columns)
     allowed, name = allowed_rows(frame, where), frame.describe(at)
     with about(name):
-        rows, queries = _with_queries(frame, at, query)
+        rows, queries = with_queries(frame, at, query)
         hits = find_matches(
             rows,
             queries.rows,
@@ -47,8 +47,8 @@ def kneighbors(frame: Adapter, queries: Any, k: Any, *, on: Any, metric: Any, wh
     allowed, name = allowed_rows(frame, where), frame.describe(at)
     with about(name):
         if queries is None:
-            return neighbours.kneighbors(_searchable(frame, at), None, k, metric, allowed=allowed, name=name)
-        rows, asked = _with_queries(frame, at, queries)
+            return neighbours.kneighbors(searchable(frame, at), None, k, metric, allowed=allowed, name=name)
+        rows, asked = with_queries(frame, at, queries)
         return neighbours.kneighbors(rows, asked.rows, k, metric, allowed=allowed, name=name)
 
 
@@ -67,17 +67,16 @@ def _top_level(name: Any) -> Any:
     return name[0] if type(name) is tuple and name and not any(name[1:]) else name
 
 
-def _searchable(frame: Adapter, at: int) -> Dense:
+def searchable(frame: Adapter, at: int) -> Vectors:
     rows = frame.vectors(at, fallback_shape=_ANY_SHAPE)
+    return mirrors.original_of(rows) if "cuda" not in frame.holds and isinstance(rows, Dense) else rows
+
+
+def with_queries(frame: Adapter, at: int, query: Any) -> tuple[Vectors, Queries]:
+    """A column's rows, and the queries made dense or sparse as the rows are."""
+    rows = searchable(frame, at)
     if not isinstance(rows, Dense):
-        raise InvalidTypeError(
-            "expected dense vectors to search and found sparse ones; convert them with .gpuvec.to_dense()"
-        )
-    return rows if "cuda" in frame.holds else mirrors.original_of(rows)
-
-
-def _with_queries(frame: Adapter, at: int, query: Any) -> tuple[Dense, Queries]:
-    rows = _searchable(frame, at)
+        return rows, read_sparse_queries(query, rows.dim)
     has_values = len(rows) and (rows.valid is None or rows.valid.any())
     if has_values or rows.cell_shape != _ANY_SHAPE:
         return rows, read_queries(query, rows.cell_shape)

@@ -223,9 +223,3 @@ def test_a_null_inside_a_row_is_refused(library):
     frame = library.frame({"embedding": [None, [1.0, 2.0], [None, 4.0]]})
     with pytest.raises(ag.ArrowGpuError, match=r"column 'embedding'.*row 2.*null"):
         ag.gpuvec(frame).search([1, 2])
-
-
-def test_searching_a_sparse_column_points_to_to_dense(library):
-    sparse = ag.gpuvec(library.series(ROWS)).to_sparse()
-    with pytest.raises(TypeError, match=r"sparse.*to_dense"):
-        ag.gpuvec(sparse).kneighbors(QUERIES)
