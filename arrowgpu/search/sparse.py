@@ -35,7 +35,7 @@ class SparseSearch:
     ) -> None:
         self._rows, self._metric = rows, metric
         self.backend: Backend = backend_for(work_device(rows.device))
-        self._allowed, self._row_groups = self._here(allowed), self._here(row_groups)
+        self._allowed, self._row_groups = self._here(allowed), self._codes(row_groups)
         self._passing = None if allowed is None else to_host(allowed)
         # Held here too, so that a column which caches nothing is inverted once a call and not once a run.
         self._whole: Postings | None = rows.already_derived(("postings", self.backend.device))
@@ -50,7 +50,7 @@ class SparseSearch:
             block_bytes = int(limit * (1 - cache.WORK_SHARE))
         row_groups = None if query_groups is None else self._row_groups
         scope = Scope(
-            self._allowed, radius, row_groups, None if row_groups is None else self._here(query_groups)
+            self._allowed, radius, row_groups, None if row_groups is None else self._codes(query_groups)
         )
         while True:
             try:
@@ -124,6 +124,9 @@ class SparseSearch:
     def _no_hits(self, queries: int, k: int) -> Neighbours:
         filled = np.full((queries, k), np.nan), np.full((queries, k), -1, np.int64)
         return Neighbours(*map(self._here, filled))
+
+    def _codes(self, groups: np.ndarray | None) -> Array:
+        return None if groups is None else self._here(np.ascontiguousarray(groups, np.int64))
 
     def _here(self, array: Array | None) -> Array:
         return None if array is None else move_array(array, self.backend.device)

@@ -140,7 +140,7 @@ def test_a_width_of_a_trillion_takes_no_room(metric):
 
 
 @every_metric
-@pytest.mark.parametrize("limit", [None, 400_000])
+@pytest.mark.parametrize("limit", [None, 1 << 20])
 def test_filters_and_groups(metric, limit):
     rows, queries, random = documents(9000, 30), documents(5, 30, seed=1), np.random.default_rng(0)
     allowed, groups, asked = (
@@ -172,9 +172,11 @@ def test_the_radius_is_inclusive(metric):
 
 @every_metric
 def test_a_memory_limit_changes_no_bit(metric):
-    rows, queries = documents(3000, 2000, 8), documents(12, 2000, 3000, seed=1)
+    rows, queries = documents(3000, 50_000, 8), documents(12, 50_000, 3000, seed=1)
+    # The last query is over the limit alone.
+    queries = scipy.sparse.vstack([queries, documents(1, 50_000, 100_000)])
     expected = nearest(rows, queries, 9, metric)
-    with ag.option_context(memory_limit=150_000):
+    with ag.option_context(memory_limit=1 << 20):
         assert_same_bits(nearest(rows, queries, 9, metric), expected)
 
 
