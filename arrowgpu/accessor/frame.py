@@ -4,14 +4,14 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from arrowgpu.accessor import aggregation, expressions, moving, searching
-from arrowgpu.accessor.verbs import Verbs
+from arrowgpu.accessor.matching_verbs import MatchingVerbs
 from arrowgpu.frames.cudf_proxies import wrap_like
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.results import series_like
 from arrowgpu.vectors.arrays import Array
 
 
-class FrameAccessor(Verbs):
+class FrameAccessor(MatchingVerbs):
     """``df.gpuvec``: vector operations on a frame of pandas, Polars, cuDF or pyarrow."""
 
     __slots__ = ()

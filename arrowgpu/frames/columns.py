@@ -66,6 +66,11 @@ def vector_column(frame: Adapter, on: Any = None) -> int:
     )
 
 
+def top_level(name: Any) -> Any:
+    """Under a MultiIndex, pandas and cuDF call an added column ("_distance", "")."""
+    return name[0] if type(name) is tuple and name and not any(name[1:]) else name
+
+
 def no_vector_column(frame: Adapter) -> InvalidValueError:
     return InvalidValueError(
         f"the frame has no vector column among {_listed(frame.names())}; name one with on=, "

@@ -67,7 +67,8 @@ class CudfAdapter(Adapter):
                     "name another column, or build this one with ag.tensor and ag.to_cudf"
                 )
             rows = cudf_dense.read(window, fallback_shape)
-        if first is None:
+        # `take` moves these rows without their nulls.
+        if first is None and not rows.has_nulls:
             self._already_read[at] = rows
         return rows
 

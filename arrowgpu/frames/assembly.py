@@ -1,0 +1,105 @@
+"""Results made of the columns of two frames, which may belong to different libraries."""
+
+import re
+from collections.abc import Hashable, Sequence
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from arrowgpu.backends.placement import move_array
+from arrowgpu.frames import convert
+from arrowgpu.frames.adapter import Adapter
+from arrowgpu.frames.assemblers import ArrowAssembler, Assembler, PandasAssembler, PolarsAssembler
+from arrowgpu.frames.cudf_proxies import unwrap
+from arrowgpu.frames.libraries import adapt
+from arrowgpu.frames.results import keys_of
+
+_ON_HOST = {"pandas": PandasAssembler, "pyarrow": ArrowAssembler, "polars": PolarsAssembler}
+
+
+def assembler_for(frame: Adapter) -> Assembler:
+    if frame.library == "cudf":
+        return import_module("arrowgpu.frames.cudf_assembler").CudfAssembler(frame.data)
+    return _ON_HOST[frame.library](frame.data)
+
+
+def rows_at(frame: Adapter, positions: np.ndarray, columns: Sequence[int] | None = None) -> Any:
+    """A frame of these columns, or of all, at host positions."""
+    columns = range(len(frame.names())) if columns is None else columns
+    return frame.take(move_array(positions, frame.device), columns, {})
+
+
+def joined(
+    left: Adapter,
+    right: Adapter,
+    right_columns: Sequence[int],
+    pairs: tuple[np.ndarray, np.ndarray, np.ndarray],
+    names: Sequence[Hashable],
+) -> Any:
+    """Left's columns, right's, right's labels and the distances, under `names`.
+
+    `pairs` holds a left position, a right position (-1 for none) and a distance for each row of the result.
+    """
+    left_rows, right_rows, distances = pairs
+    matched = right_rows >= 0
+    ours = _taken(left, left_rows, None)
+    theirs = _taken(right, right_rows[matched], right_columns)
+    is_foreign = left.library != right.library
+    labels = theirs.labels(portable=is_foreign)
+    columns = [*theirs.columns(), theirs.numbers(right_rows[matched]) if labels is None else labels]
+    if is_foreign:
+        columns = _converted(theirs, columns, left.library)
+    columns.append(ours.numbers(distances[matched]))
+    return ours.frame(names, [*ours.columns(), *_spread(ours, columns, matched)])
+
+
+def looked_up(frame: Adapter, source: Adapter, at: int, positions: np.ndarray, name: Hashable) -> Any:
+    """A series aligned with `frame`, of the values in a column of `source` at `positions`; -1 gives null."""
+    found = positions >= 0
+    ours, theirs = assembler_for(frame), _taken(source, positions[found], [at])
+    columns = theirs.columns()
+    if frame.library != source.library:
+        columns = _converted(theirs, columns, frame.library)
+    return ours.series(name, _spread(ours, columns, found)[0])
+
+
+def _taken(frame: Adapter, positions: np.ndarray, columns: Sequence[int] | None) -> Assembler:
+    taken = rows_at(frame, positions, columns)
+    # Asked for every row in order, pandas shares the memory, which is safe only within a whole frame.
+    if frame.library == "pandas" and len(positions) == len(frame) and (np.diff(positions) == 1).all():
+        taken = taken.copy()
+    return assembler_for(adapt(taken))
+
+
+def _spread(assembler: Assembler, columns: list[Any], present: np.ndarray) -> list[Any]:
+    if present.all():
+        return columns
+    slots = np.where(present, np.cumsum(present) - 1, -1)
+    return [assembler.spread(column, slots) for column in columns]
+
+
+def _converted(owner: Assembler, columns: list[Any], library: str) -> list[Any]:
+    """Only the rows that a result needs come this way, never a whole frame."""
+    bare = owner.bare_frame(columns)
+    if library == "cudf":
+        return assembler_for(adapt(convert.to_cudf(bare))).columns()
+    if library == "pandas":
+        arrays = PandasAssembler(unwrap(convert.to_pandas(bare))).columns()
+        return [_with_exact_nulls(adapt(bare), at, array) for at, array in enumerate(arrays)]
+    table = convert.to_arrow(bare)
+    if library == "pyarrow":
+        return ArrowAssembler(table).columns()
+    return [import_module("polars").Series(column) for column in table.columns]
+
+
+def _with_exact_nulls(source: Adapter, at: int, converted: Any) -> Any:
+    """The libraries' own conversions make floats of integers, and objects of booleans, if any is null."""
+    type_name = source.type_name(at).lower()
+    if converted.dtype.kind in "iub" or not re.fullmatch(r"u?int\d+|bool(ean)?", type_name):
+        return converted
+    exact = keys_of(source, at)
+    make = pd.arrays.BooleanArray if exact.dtype.kind == "b" else pd.arrays.IntegerArray
+    zero = exact.dtype.numpy_dtype.type(0).item()
+    return unwrap(make(exact.to_numpy(exact.dtype.numpy_dtype, na_value=zero), exact.isna()))

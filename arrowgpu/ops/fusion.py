@@ -1,0 +1,41 @@
+"""Reciprocal-rank fusion: several rankings of the same rows made into one."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from arrowgpu.backends.protocol import Matches
+
+_RANK_OFFSET = 60
+
+
+class Fused(NamedTuple):
+    """One item a hit, ordered by query and then by rank."""
+
+    queries: np.ndarray
+    ranks: np.ndarray
+    positions: np.ndarray
+    scores: np.ndarray
+
+
+def fuse(rankings: Sequence[Matches], weights: Sequence[float], rows: int, k: int) -> Fused:
+    """Each query's k best of `rows` rows by the sum of weight / (60 + rank from 1). Ties go to the earlier."""
+    pairs = np.concatenate([ranking.queries * rows + ranking.positions for ranking in rankings])
+    # Extra precision and a fixed order of terms, so that rounding does not part sums that are equal.
+    terms = np.concatenate(
+        [
+            np.longdouble(weight) / (_RANK_OFFSET + 1 + ranking.ranks)
+            for ranking, weight in zip(rankings, weights, strict=True)
+        ]
+    )
+    order = np.lexsort((terms.astype(np.float64), pairs))
+    pairs = pairs[order]
+    starts = np.flatnonzero(np.diff(pairs, prepend=-1))
+    scores = np.add.reduceat(terms[order], starts).astype(np.float64)
+    queries, positions = np.divmod(pairs[starts], max(rows, 1))
+    # The sort is stable, and each query's rows ascend before it.
+    best = np.lexsort((-scores, queries))
+    ranks = np.arange(len(best)) - np.searchsorted(queries, queries)
+    kept = ranks < k
+    return Fused(queries[kept], ranks[kept], positions[best[kept]], scores[best[kept]])
