@@ -14,7 +14,7 @@ from arrowgpu.search.sparse import SparseSearch
 from tests.reference import METRICS
 from tests.sparse_reference import assert_exact_sparse, documents
 
-# (rows, width, terms drawn for a query, k): several parts, several tiles in one, long queries, lists that spill
+# (rows, width, query terms, k): several parts, several tiles in one part, long queries, lists that spill
 JOBS = [(8200, 40, 6, 10), (4100, 40, 6, 300), (300, 400, 900, 3), (4200, 20, 4, 1500)]
 
 

@@ -8,7 +8,7 @@ from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.errors import about
 from arrowgpu.frames import mirrors
 from arrowgpu.frames.adapter import Adapter, Vectors
-from arrowgpu.frames.columns import selected_columns, vector_column
+from arrowgpu.frames.columns import selected_columns, top_level, vector_column
 from arrowgpu.metrics import as_metric
 from arrowgpu.search import neighbours
 from arrowgpu.search.matches import find_matches
@@ -39,7 +39,7 @@ def search(
     added = {"_query": hits.queries, "_rank": hits.ranks} if queries.is_batch else {}
     added["_distance"] = hits.distances
     # The result of one search can be searched again: the new columns take the place of the old.
-    return frame.take(hits.positions, [at for at in kept if _top_level(names[at]) not in added], added)
+    return frame.take(hits.positions, [at for at in kept if top_level(names[at]) not in added], added)
 
 
 def kneighbors(frame: Adapter, queries: Any, k: Any, *, on: Any, metric: Any, where: Any) -> Neighbours:
@@ -60,11 +60,6 @@ def _kept_columns(frame: Adapter, columns: Any) -> list[int]:
 
 def _is_added(name: Any) -> bool:
     return isinstance(name, str) and name in ("_query", "_rank", "_distance")
-
-
-def _top_level(name: Any) -> Any:
-    """Under a MultiIndex, pandas and cuDF call an added column ("_distance", "")."""
-    return name[0] if type(name) is tuple and name and not any(name[1:]) else name
 
 
 def searchable(frame: Adapter, at: int) -> Vectors:

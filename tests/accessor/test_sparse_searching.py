@@ -44,6 +44,7 @@ def test_search_with_the_librarys_own_rows_and_columns(library):
     [
         {0: 0.1},
         {"indices": [0], "values": [0.1]},
+        {"dim": 3, "entries": [{"index": 0, "value": 0.1}]},
         [0.1, 0, 0],
         np.array([0.1, 0, 0]),
         pd.Series([0.1, 0, 0]),

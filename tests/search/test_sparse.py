@@ -42,6 +42,12 @@ def test_hits_are_those_of_float64(metric, count, k):
     assert_exact_sparse(found, rows, queries, k, metric)
 
 
+@pytest.mark.parametrize("metric", ["euclidean", "dot"])
+def test_a_large_k_over_several_parts_of_the_column(metric):
+    rows, queries = documents(50_000, 12, signed=True), documents(2, 12, seed=1)
+    assert_exact_sparse(nearest(rows, queries, 1500, metric), rows, queries, 1500, metric)
+
+
 @every_metric
 def test_a_query_has_the_same_bits_alone_and_in_any_batch(metric):
     rows, queries = column(documents(8300, 3000, signed=True)), documents(2200, 3000, 2, seed=1)

@@ -58,7 +58,7 @@ def _terms_of(csr: Csr) -> Csr:
 
 def _by_list(queries: Csr, terms: np.ndarray) -> Csr:
     """The entries whose term some row holds, each indexed by that term's posting list."""
-    lists = np.searchsorted(terms, queries.indices)
+    lists = np.asarray(np.searchsorted(terms, queries.indices))
     held = lists < len(terms)
     held[held] = terms[lists[held]] == queries.indices[held]
     return _kept(queries._replace(indices=lists), held)
