@@ -23,6 +23,8 @@ _KINDS: dict[str, Any] = {
     "times": time,
     "durations": timedelta,
 }
+# pandas would size its hash table for the rows, and keys usually have far fewer values.
+_FIRST_TABLE_SIZE = 1 << 15
 _MOST_CODES = np.iinfo(np.int64).max
 
 
@@ -114,7 +116,7 @@ def _factorized(
     if pd.isna(values[:1]).all() and pd.isna(values).all():
         return np.full(len(values), -1), pd.Index([], dtype=object)
     try:
-        codes, distinct = pd.factorize(values)
+        codes, distinct = pd.factorize(values, size_hint=_FIRST_TABLE_SIZE)
         is_category = isinstance(distinct.dtype, pd.CategoricalDtype)
         distinct = distinct.categories[distinct.codes] if is_category else distinct
         distinct = pd.Index(distinct, dtype=distinct.dtype, tupleize_cols=False)

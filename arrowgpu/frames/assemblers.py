@@ -46,8 +46,8 @@ class Assembler(ABC):
         """A frame whose first columns stand for those of `data`."""
 
     @abstractmethod
-    def bare_frame(self, columns: Sequence[Any]) -> Any:
-        """A frame with numbered columns and no labels, which every library can take."""
+    def bare_frame(self, names: Sequence[str], columns: Sequence[Any]) -> Any:
+        """A frame with no labels or metadata, which every library can take."""
 
     @abstractmethod
     def series(self, name: Hashable, column: Any) -> Any: ...
@@ -105,8 +105,8 @@ class PandasAssembler(Assembler):
             header = pd.Index(names, name=data.columns.name, tupleize_cols=False)
         return self._of(columns, header, data.index).__finalize__(data)
 
-    def bare_frame(self, columns: Sequence[Any]) -> Any:
-        return self._of(columns, pd.Index(numbered(len(columns))), pd.RangeIndex(len(self.data)))
+    def bare_frame(self, names: Sequence[str], columns: Sequence[Any]) -> Any:
+        return self._of(columns, pd.Index(names), pd.RangeIndex(len(self.data)))
 
     def series(self, name: Hashable, column: Any) -> Any:
         data = self.data
@@ -146,8 +146,8 @@ class ArrowAssembler(Assembler):
         renamed = [old for old, new in zip(schema.names, names, strict=False) if old != new]
         return self._of(names, columns, arrow_columns.without_range_index(schema, renamed))
 
-    def bare_frame(self, columns: Sequence[Any]) -> Any:
-        return self._of(numbered(len(columns)), columns, None)
+    def bare_frame(self, names: Sequence[str], columns: Sequence[Any]) -> Any:
+        return self._of(names, columns, None)
 
     def series(self, name: Hashable, column: Any) -> Any:
         return self._of([""], [column], None).column(0)
@@ -179,8 +179,8 @@ class PolarsAssembler(Assembler):
     def frame(self, names: Sequence[Hashable], columns: Sequence[Any]) -> Any:
         return self._polars.DataFrame(list(map(self.series, names, columns)))
 
-    def bare_frame(self, columns: Sequence[Any]) -> Any:
-        return self.frame(numbered(len(columns)), columns)
+    def bare_frame(self, names: Sequence[str], columns: Sequence[Any]) -> Any:
+        return self.frame(names, columns)
 
     def series(self, name: Hashable, column: Any) -> Any:
         return column.alias(name)

@@ -16,7 +16,11 @@ from arrowgpu.frames.cudf_proxies import unwrap
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.results import keys_of
 
-_ON_HOST = {"pandas": PandasAssembler, "pyarrow": ArrowAssembler, "polars": PolarsAssembler}
+_ON_HOST: dict[str, type[Assembler]] = {
+    "pandas": PandasAssembler,
+    "pyarrow": ArrowAssembler,
+    "polars": PolarsAssembler,
+}
 
 
 def assembler_for(frame: Adapter) -> Assembler:
@@ -50,7 +54,7 @@ def joined(
     labels = theirs.labels(portable=is_foreign)
     columns = [*theirs.columns(), theirs.numbers(right_rows[matched]) if labels is None else labels]
     if is_foreign:
-        columns = _converted(theirs, columns, left.library)
+        columns = _converted(theirs, names[len(left.names()) : -1], columns, left.library)
     columns.append(ours.numbers(distances[matched]))
     return ours.frame(names, [*ours.columns(), *_spread(ours, columns, matched)])
 
@@ -61,7 +65,7 @@ def looked_up(frame: Adapter, source: Adapter, at: int, positions: np.ndarray, n
     ours, theirs = assembler_for(frame), _taken(source, positions[found], [at])
     columns = theirs.columns()
     if frame.library != source.library:
-        columns = _converted(theirs, columns, frame.library)
+        columns = _converted(theirs, [source.names()[at]], columns, frame.library)
     return ours.series(name, _spread(ours, columns, found)[0])
 
 
@@ -80,9 +84,10 @@ def _spread(assembler: Assembler, columns: list[Any], present: np.ndarray) -> li
     return [assembler.spread(column, slots) for column in columns]
 
 
-def _converted(owner: Assembler, columns: list[Any], library: str) -> list[Any]:
+def _converted(owner: Assembler, names: Sequence[Hashable], columns: list[Any], library: str) -> list[Any]:
     """Only the rows that a result needs come this way, never a whole frame."""
-    bare = owner.bare_frame(columns)
+    # The names are for error messages, and the numbers keep them distinct.
+    bare = owner.bare_frame([f"{name!r} [{at}]" for at, name in enumerate(names)], columns)
     if library == "cudf":
         return assembler_for(adapt(convert.to_cudf(bare))).columns()
     if library == "pandas":

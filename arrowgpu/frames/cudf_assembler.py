@@ -24,7 +24,7 @@ class CudfAssembler(Assembler):
         if index.nlevels == 1:
             return index._columns[0]
         # cuDF has no tuples.
-        return self.bare_frame(index._columns).to_struct()._column
+        return self.bare_frame(numbered(index.nlevels), index._columns).to_struct()._column
 
     def columns(self) -> list[Any]:
         return list(self.data._columns)
@@ -44,8 +44,8 @@ class CudfAssembler(Assembler):
         accessor = ColumnAccessor(made, multiindex=table.multiindex, level_names=table.level_names)
         return cudf.DataFrame._from_data(accessor, index=data.index, attrs=deepcopy(data.attrs))
 
-    def bare_frame(self, columns: Sequence[Any]) -> Any:
-        accessor = ColumnAccessor(dict(zip(numbered(len(columns)), columns, strict=True)))
+    def bare_frame(self, names: Sequence[str], columns: Sequence[Any]) -> Any:
+        accessor = ColumnAccessor(dict(zip(names, columns, strict=True)))
         return cudf.DataFrame._from_data(accessor, index=cudf.RangeIndex(len(self.data)))
 
     def series(self, name: Hashable, column: Any) -> Any:

@@ -20,7 +20,7 @@ class Fused(NamedTuple):
 
 
 def fuse(rankings: Sequence[Matches], weights: Sequence[float], rows: int, k: int) -> Fused:
-    """Each query's k best of `rows` rows by the sum of weight / (60 + rank from 1). Ties go to the earlier."""
+    """Each query's k best rows by the sum of weight / (60 + rank from 1). Ties go to the earlier row."""
     pairs = np.concatenate([ranking.queries * rows + ranking.positions for ranking in rankings])
     # Extra precision and a fixed order of terms, so that rounding does not part sums that are equal.
     terms = np.concatenate(

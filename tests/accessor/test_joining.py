@@ -253,6 +253,12 @@ def test_the_right_frame_may_be_of_another_library(library, other):
     ]
 
 
+def test_a_column_that_the_left_library_cannot_take_is_named():
+    right = Pandas().frame({"thing": [object()], "embedding": line(0)})
+    with pytest.raises(ag.ArrowGpuError, match="'thing'"):
+        join(Arrow().numbered(line(0)), right)
+
+
 def test_record_batches_chunks_and_string_views():
     words = pa.array(["x", "y"], pa.string_view())
     right = Arrow().frame({"word": words, "embedding": line(9, 1)})
