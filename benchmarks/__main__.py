@@ -1,16 +1,31 @@
-"""Build the data, time exact search beside each peer that is installed, and check every answer."""
+"""Build the data, time arrowgpu beside each peer that is installed, and check every answer."""
 
 import argparse
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
+import arrowgpu as ag
 from arrowgpu.backends.cuda import availability
 from benchmarks import chart, cpu_search, datasets, first_search
 from benchmarks.peers import installed
 from benchmarks.report import Report
 
-PARTS = "headline", "shapes", "awkward", "scale", "matching", "sparse", "memory", "first", "cpu", "cudf"
+PARTS = (
+    "headline",
+    "shapes",
+    "awkward",
+    "scale",
+    "matching",
+    "sparse",
+    "kernels",
+    "upload",
+    "memory",
+    "first",
+    "cpu",
+    "cudf",
+)
 
 
 def main() -> None:
@@ -42,7 +57,7 @@ def main() -> None:
 def _on_gpu(report: Report, parts: list[str], folder: Path) -> None:
     import cupy
 
-    from benchmarks import gpu_search, matching, sparse_search
+    from benchmarks import conversion, gpu_search, kernels, matching, sparse_search
 
     print(availability.describe("cuda"))
     on_host = datasets.glosses(folder)
@@ -59,6 +74,10 @@ def _on_gpu(report: Report, parts: list[str], folder: Path) -> None:
         matching.compare(report, rows, queries)
     if "sparse" in parts:
         sparse_search.compare(report, folder)
+    if "kernels" in parts:
+        kernels.compare(rows)
+    if "upload" in parts:
+        conversion.time_upload(pd.Series(ag.tensor(on_host[0])), on_host[0])
     if "memory" in parts:
         gpu_search.working_memory(rows, queries)
     if "first" in parts:

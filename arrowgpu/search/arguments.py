@@ -8,8 +8,8 @@ import numpy as np
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, warn
 from arrowgpu.metrics import Metric
-from arrowgpu.vectors.packed_bits import as_packed_bits
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.packed_bits import as_packed_bits
 
 
 def checked_k(k: Any) -> int:
