@@ -12,7 +12,7 @@ from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import column_named, selected_columns
 from arrowgpu.frames.cudf_proxies import unwrap
-from arrowgpu.frames.results import keys_of
+from arrowgpu.frames.scalars import scalars_of
 
 _KINDS: dict[str, Any] = {
     "numbers": Number | np.bool_,
@@ -85,7 +85,7 @@ def _scalars(frame: Adapter, at: int, argument: str) -> Any:
     if frame.is_typed(at):
         raise _no_key(frame, at, argument)
     try:
-        values = unwrap(keys_of(frame, at))
+        values = unwrap(scalars_of(frame, at))
     except InvalidTypeError:
         raise _no_key(frame, at, argument) from None
     if isinstance(values, np.ndarray):

@@ -14,7 +14,7 @@ from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.assemblers import ArrowAssembler, Assembler, PandasAssembler, PolarsAssembler
 from arrowgpu.frames.cudf_proxies import unwrap
 from arrowgpu.frames.libraries import adapt
-from arrowgpu.frames.results import keys_of
+from arrowgpu.frames.scalars import scalars_of
 
 _ON_HOST: dict[str, type[Assembler]] = {
     "pandas": PandasAssembler,
@@ -104,7 +104,7 @@ def _with_exact_nulls(source: Adapter, at: int, converted: Any) -> Any:
     type_name = source.type_name(at).lower()
     if converted.dtype.kind in "iub" or not re.fullmatch(r"u?int\d+|bool(ean)?", type_name):
         return converted
-    exact = keys_of(source, at)
+    exact = scalars_of(source, at)
     make = pd.arrays.BooleanArray if exact.dtype.kind == "b" else pd.arrays.IntegerArray
     zero = exact.dtype.numpy_dtype.type(0).item()
     return unwrap(make(exact.to_numpy(exact.dtype.numpy_dtype, na_value=zero), exact.isna()))
