@@ -49,6 +49,8 @@ def main():
             Dense(bits), Dense(bits[:asked]), 3, Metric(metric), groups=(codes, codes[:asked])
         )
         assert (codes[matches.positions] == codes[matches.queries]).all()
+    within = find_matches(Dense(bits), Dense(bits[:3]), None, Metric.BIT_HAMMING, max_distance=90)
+    assert within.distances.max() == 90
     assert even_span(cupy.asarray(np.arange(0, 3000, 3, np.int32))) == (0, 2997)
     print(f"launched {launch._kernel.cache_info().currsize} kernels")
 

@@ -103,6 +103,12 @@ class Backend(Protocol):
     ) -> Neighbours:
         """As `knn`, among the rows of each query's group, or none for -1. `groups` holds usable rows only."""
 
+    def place_hits(self, source: Neighbours, runs: np.ndarray, out: Matches) -> None:
+        """Copy runs of the flattened `source` into `out`, and number their queries and ranks.
+
+        `runs` is a host array of four lines: each run's start, its start in `out`, its length and its query.
+        """
+
     def postings(self, rows: Csr, valid: np.ndarray | None) -> Postings:
         """The posting lists of at most 2**30 rows, which are on this device. `valid` is False at nulls."""
 

@@ -1,20 +1,19 @@
 """Every row within a distance of each query."""
 
-from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from arrowgpu import options
-from arrowgpu.backends.protocol import Matches, Neighbours
+from arrowgpu.backends.protocol import Backend, Matches, Neighbours
 from arrowgpu.errors import OutOfMemoryError
 from arrowgpu.metrics import Metric
 from arrowgpu.search.choice import search_of
-from arrowgpu.vectors.arrays import Array, on_device_of, to_host
+from arrowgpu.vectors.arrays import Array, to_host
 from arrowgpu.vectors.host_memory import physical_memory
 
 _FIRST_K = 128
-_K_GROWTH = 16
+_K_GROWTH = 8
 _HITS_AT_ONCE = 1 << 24
 _BYTES_PER_MATCH = 32
 _SAMPLED_ROWS, _SAMPLED_QUERIES = 4096, 256
@@ -22,59 +21,78 @@ _SAMPLED_ROWS, _SAMPLED_QUERIES = 4096, 256
 _BENEFIT_OF_THE_DOUBT = 1.5
 
 
+class _Part(NamedTuple):
+    """The finished hits of some queries, each a run in the flattened `hits`."""
+
+    hits: Neighbours
+    queries: np.ndarray
+    starts: np.ndarray
+
+
 def all_within(
     rows: Any, queries: Any, radius: float, metric: Metric, allowed: Array | None, groups: Any
 ) -> tuple[Matches, np.ndarray]:
-    """The matches, on the host, and the unusable rows. A query whose line fills is asked again with more."""
+    """The matches, on the device that found them, and the unusable rows.
+
+    A query whose line fills is asked again with a longer one.
+    """
     row_groups, query_groups = groups or (None, None)
-    search, limit = search_of(rows, metric, allowed, row_groups), options.memory_limit()
-    limit = limit or physical_memory() // 2
+    search = search_of(rows, metric, allowed, row_groups)
+    backend, limit = search.backend, options.memory_limit() or physical_memory() // 2
+    hits_at_once = min(_HITS_AT_ONCE, limit // _BYTES_PER_MATCH)
     counts, parts = np.zeros(len(queries), np.int64), []
-    pending, k, unusable = np.arange(len(queries)), _FIRST_K, None
+    pending, k, unusable, held = np.arange(len(queries)), _FIRST_K, None, 0
     while len(pending) or unusable is None:
-        unfinished = [pending[:0]]
-        step = max(1, min(_HITS_AT_ONCE, limit // _BYTES_PER_MATCH) // k)
+        unfinished, step = [], max(1, hits_at_once // k)
         for start in range(0, max(1, len(pending)), step):
             batch = pending[start : start + step]
-            asked = queries[start : start + step] if k == _FIRST_K else queries.take(batch)
+            # While all are pending, they are a view.
+            asked = queries[start : start + step] if len(pending) == len(queries) else queries.take(batch)
             found, eligible, unusable = search.run(asked, k, radius, _of(query_groups, batch))
-            counts[batch], positions, distances = _packed(found)
-            is_full = (counts[batch] == k) & (k < eligible)
-            kept = np.repeat(~is_full, counts[batch]) if is_full.any() else slice(None)
-            parts.append((batch[~is_full], positions[kept], distances[kept]))
+            with backend.activate():
+                if found.positions.size:
+                    counts[batch] = to_host((found.positions >= 0).sum(axis=1))
+                _refuse_past(limit, "at least", counts.sum())
+                is_full = (counts[batch] == k) & (k < eligible)
+                (lines,) = np.nonzero(~is_full)
+                hits = Neighbours(*(column.ravel() for column in found))
+                part, held = (
+                    _Part(hits, batch[lines], lines * found.positions.shape[1]),
+                    held + hits.positions.size,
+                )
+                # Most of a line is usually filling, which is kept only while there is little of it.
+                parts.append(part if held <= hits_at_once else _without_filling(backend, part, counts))
             unfinished.append(batch[is_full])
-            _refuse_past(limit, "at least", counts.sum())
-        pending = np.concatenate(unfinished)
-        if k == _FIRST_K and len(pending) * eligible * _BYTES_PER_MATCH > limit:
+        was_first, pending = k == _FIRST_K, np.concatenate(unfinished)
+        if was_first and len(pending) * eligible * _BYTES_PER_MATCH > limit:
             share = _share_within(rows, queries, pending, radius, metric, allowed, groups)
             expected = counts.sum() + len(pending) * (share * len(rows) - k)
             if expected * _BYTES_PER_MATCH > _BENEFIT_OF_THE_DOUBT * limit:
                 _refuse_past(limit, "about", expected)
         k = min(_K_GROWTH * k, max(eligible, 1))
-    return _in_query_order(counts, parts), unusable
+    with backend.activate():
+        return _placed(backend, parts, counts, _starts(counts), int(counts.sum())), unusable
 
 
-def _packed(found: Neighbours) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each line's number of hits, and all lines' positions and distances, on the host."""
-    lines, width = found.positions.shape
-    with on_device_of(found.positions):
-        (cells,) = (found.positions >= 0).ravel().nonzero()
-        positions, distances = found.positions.ravel()[cells], found.distances.ravel()[cells]
-        return (
-            np.bincount(to_host(cells) // max(width, 1), minlength=lines),
-            to_host(positions),
-            to_host(distances),
-        )
+def _without_filling(backend: Backend, part: _Part, counts: np.ndarray) -> _Part:
+    own_counts, targets = counts[part.queries], np.zeros(len(counts), np.int64)
+    targets[part.queries] = _starts(own_counts)
+    packed = _placed(backend, [part], counts, targets, int(own_counts.sum()))
+    return _Part(Neighbours(packed.distances, packed.positions), part.queries, targets[part.queries])
 
 
-def _in_query_order(counts: np.ndarray, parts: Sequence[tuple[np.ndarray, ...]]) -> Matches:
-    answered, positions, distances = map(np.concatenate, zip(*parts, strict=True))
-    asked_by = np.repeat(np.arange(len(counts)), counts)
-    ranks = np.arange(len(asked_by)) - np.repeat(np.cumsum(counts) - counts, counts)
-    starts = np.empty(len(counts), np.int64)
-    starts[answered] = np.cumsum(counts[answered]) - counts[answered]
-    order = np.repeat(starts, counts) + ranks
-    return Matches(asked_by, ranks, positions[order], distances[order])
+def _placed(
+    backend: Backend, parts: list[_Part], counts: np.ndarray, targets: np.ndarray, total: int
+) -> Matches:
+    out = Matches(*(backend.new_array((total,), np.dtype(dtype)) for dtype in ("i8", "i8", "i8", "f8")))
+    for hits, queries, starts in parts:
+        if counts[queries].any():
+            backend.place_hits(hits, np.stack([starts, targets[queries], counts[queries], queries]), out)
+    return out
+
+
+def _starts(counts: np.ndarray) -> np.ndarray:
+    return np.cumsum(counts) - counts
 
 
 def _share_within(

@@ -113,6 +113,14 @@ def test_an_exclusive_match_is_the_twin_and_never_itself(backend, k, radius):
     assert_matches(found, rows, rows, k, "euclidean", np.inf if radius is None else radius, exclusive=True)
 
 
+def test_a_radius_whose_lines_outgrow_the_memory_limit_though_its_hits_do_not(backend):
+    rows = np.concatenate([np.arange(1500.0), 2000 + np.arange(1100) / 2000])[:, None]
+    queries = rows[np.r_[0:700, 1500:1503, 700:900]]
+    with ag.option_context(memory_limit=1 << 20):
+        found = find_matches(Dense(rows), Dense(queries), None, Metric.EUCLIDEAN, max_distance=1)
+    assert_matches(found, rows, queries, None, "euclidean", 1)
+
+
 def test_too_many_pairs_are_refused_early_with_their_number(backend):
     rows = np.arange(8000.0)[:, None]
     with ag.option_context(memory_limit=256 << 20), pytest.raises(MemoryError, match="about") as raised:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from arrowgpu.backends.cpu import evaluation, grouped, moves, products
+from arrowgpu.backends.cpu.hits import place_hits
 from arrowgpu.backends.cpu.knn import knn
 from arrowgpu.backends.cpu.knn_in_groups import knn_in_groups
 from arrowgpu.backends.cpu.postings import postings, sparse_knn
@@ -21,6 +22,7 @@ class CpuBackend:
     eligible = staticmethod(eligible)
     knn = staticmethod(knn)
     knn_in_groups = staticmethod(knn_in_groups)
+    place_hits = staticmethod(place_hits)
     postings = staticmethod(postings)
     sparse_knn = staticmethod(sparse_knn)
     unusable = staticmethod(unusable)

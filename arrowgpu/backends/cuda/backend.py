@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager
 
 from arrowgpu.backends.cuda import evaluation, grouped, moves, products
 from arrowgpu.backends.cuda.codes import LINE_BYTES
+from arrowgpu.backends.cuda.hits import place_hits
 from arrowgpu.backends.cuda.knn import knn, precisions_for
 from arrowgpu.backends.cuda.knn_in_groups import knn_in_groups
 from arrowgpu.backends.cuda.memory import allocating_on, new_array
@@ -21,6 +22,7 @@ class CudaBackend:
     eligible = staticmethod(eligible)
     knn = staticmethod(knn)
     knn_in_groups = staticmethod(knn_in_groups)
+    place_hits = staticmethod(place_hits)
     postings = staticmethod(postings)
     sparse_knn = staticmethod(sparse_knn)
     unusable = staticmethod(unusable)
