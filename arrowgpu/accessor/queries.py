@@ -28,7 +28,7 @@ from arrowgpu.vectors.row_moves import address_of
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_scipy import is_sparse_matrix
 
-_FLOATS = (np.dtype(np.float32), np.dtype(np.float64))
+_USUAL_TYPES = (np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.uint8))
 
 
 class Queries(NamedTuple):
@@ -113,7 +113,7 @@ def _plain_sparse_row(row: Any) -> Any:
 
 
 def _read(query: Any, cell_shape: Shape | None) -> Queries:
-    if _is_float_array(query):
+    if _is_usual_array(query):
         return _from_array(query, cell_shape)
     if isinstance(query, list | tuple):
         return _from_list(query, cell_shape)
@@ -155,17 +155,17 @@ def _from_array(values: Array, cell_shape: Shape | None) -> Queries:
         return _from_list([], cell_shape)
     is_batch = values.ndim > 1 and values.shape != cell_shape
     values = values if is_batch else values[None]
-    if _is_float_array(values) and values.size and _is_laid_out(values):
+    if _is_usual_array(values) and values.size and _is_laid_out(values):
         return Queries(Dense(values, borrowed=True), is_batch)
     return Queries(as_dense(values), is_batch)
 
 
-def _is_float_array(query: Any) -> bool:
+def _is_usual_array(query: Any) -> bool:
     """The usual query, which needs none of the general readers' checks."""
     kind = type(query)
     return (
         kind is np.ndarray or kind is getattr(sys.modules.get("cupy"), "ndarray", None)
-    ) and query.dtype in _FLOATS
+    ) and query.dtype in _USUAL_TYPES
 
 
 def _is_laid_out(values: Array) -> bool:

@@ -33,6 +33,7 @@ def search(
             metric,
             allowed=allowed,
             max_distance=max_distance,
+            numbered=queries.is_batch,
             name=name,
             device=frame.device,
         )

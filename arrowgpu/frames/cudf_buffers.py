@@ -7,13 +7,14 @@ import numpy as np
 import pylibcudf as plc
 
 from arrowgpu.backends.cuda.memory import new_array
+from arrowgpu.backends.cuda.moves import gather_rows
 from arrowgpu.errors import InvalidTypeError
 
 _NUMBERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)] + ["float32", "float64"]
 TYPE_IDS = {np.dtype(name): getattr(plc.TypeId, name.upper()) for name in _NUMBERS}
 _DTYPES = {plc.TypeId.BOOL8: np.dtype(bool)} | {type_id: dtype for dtype, type_id in TYPE_IDS.items()}
 _MASK_PADDING = 64
-# For a few columns CuPy is quicker than libcudf, whose allocations each wait for the driver.
+# For a few columns our own gather is quicker than libcudf, whose allocations each wait for the driver.
 _MOST_TAKEN_SINGLY = 4
 
 
@@ -96,7 +97,10 @@ def with_nulls(column: plc.Column, valid: np.ndarray | None) -> plc.Column:
 
 
 def take(values: cupy.ndarray, positions: cupy.ndarray) -> cupy.ndarray:
-    return values.take(positions, axis=0, out=new_array((len(positions), *values.shape[1:]), values.dtype))
+    out = new_array((len(positions), *values.shape[1:]), values.dtype)
+    if out.size:
+        gather_rows(values, cupy.ascontiguousarray(positions, np.int64), out)
+    return out
 
 
 def gather(columns: list[plc.Column], positions: cupy.ndarray) -> tuple[plc.Column, ...]:

@@ -27,13 +27,15 @@ def find_matches(
     max_distance: float | None = None,
     groups: tuple[np.ndarray, np.ndarray] | None = None,
     exclusive: bool = False,
+    numbered: bool = True,
     name: str = "the column",
     device: str = "cpu",
 ) -> Matches:
     """The hits, on `device`. `k=None` means 10, or every row within `max_distance` if that is given.
 
     With `groups`, the codes of the rows and of the queries, a query matches only rows of its own code, and
-    -1 matches nothing. With `exclusive`, query i never matches row i.
+    -1 matches nothing. With `exclusive`, query i never matches row i. A caller that reads neither `queries`
+    nor `ranks` says `numbered=False`, and may then get None for them.
     """
     radius = np.inf if max_distance is None else checked_radius(max_distance)
     queries = comparable_queries(rows, queries, metric)
@@ -45,9 +47,15 @@ def find_matches(
         row_groups, query_groups = groups or (None, None)
         search = search_of(rows, metric, allowed, row_groups)
         found, _, unusable = search.run(queries, k + exclusive, radius, query_groups)
-        matches = _flattened(Neighbours(*(move_array(column, device) for column in found)))
+        found = Neighbours(*(move_array(column, device) for column in found))
+        matches = _flattened(found) if numbered or exclusive or len(queries) != 1 else _only_line(found)
     warn_of_unusable(unusable, metric, name)
     return _without_self(matches, len(queries), min(k, len(rows))) if exclusive else matches
+
+
+def _only_line(found: Neighbours) -> Matches:
+    hits = int(np.count_nonzero(move_array(found.positions, "cpu") >= 0))
+    return Matches(None, None, found.positions[0, :hits], found.distances[0, :hits])
 
 
 def _flattened(found: Neighbours) -> Matches:

@@ -23,8 +23,10 @@ _FIRST_RANGE = 4096
 _RANGE_GROWTH = 256
 _USUAL_RANGE = 32768
 # Keeps the lists of a single query small enough to be kept between calls.
-_LONGEST_RANGE = 1 << 21
+_LONGEST_RANGE = 1 << 23
 _NO_QUERIES = np.empty(0, np.int64)
+# Not a column's own, since direct search serves the columns that can cache nothing.
+_idle = Idle(128 << 20)
 
 
 class DirectSearch:
@@ -46,16 +48,13 @@ class DirectSearch:
         longest = min(1 << (eligible.size - 1).bit_length(), _LONGEST_RANGE, max(_TILE_ROWS, affordable))
         metric = self._question.metric
         matrix, queries = as_terms(device_rows(rows).matrix, queries, metric)
-        idle, key = (
-            rows.derived("idle", rows.device, Idle),
-            Idle.key(self._question, count, queries.dtype, longest),
-        )
-        pipeline = idle.take(key) or _Pipeline(self._card, matrix, self._question, queries, longest)
-        pipeline.run(queries, eligible, found)
+        key = Idle.key(self._question, matrix.dtype, queries.shape, queries.dtype, longest)
+        pipeline = _idle.take(key) or _Pipeline(self._card, matrix.dtype, self._question, queries, longest)
+        pipeline.run(matrix, queries, eligible, found)
         learning = eligible.allowed is None and not usability_is_known(rows, metric)
         if learning and not first_int32(pipeline.saw_unusable):
             note_all_usable(rows, metric)
-        idle.keep(key, pipeline, count * (self._fixed_bytes + _LISTED_BYTES * longest))
+        _idle.keep(key, pipeline, count * (self._fixed_bytes + _LISTED_BYTES * longest))
         return _NO_QUERIES
 
 
@@ -63,7 +62,7 @@ class _Pipeline:
     """Working memory and packed launches for a number of queries of one value type."""
 
     def __init__(
-        self, card: Card, matrix: cupy.ndarray, question: Question, queries: cupy.ndarray, longest: int
+        self, card: Card, row_type: np.dtype, question: Question, queries: cupy.ndarray, longest: int
     ):
         (count, width), (k, metric, radius) = queries.shape, question
         self._first_range, self._longest = max(_FIRST_RANGE, k), longest
@@ -95,11 +94,11 @@ class _Pipeline:
         few = count <= FEW_QUERIES
         self._blocks_per_tile = count if few else blocks_for(count, TILE_QUERIES)
         self._compare = kernel(
-            for_metric("direct.cu", matrix.dtype, metric), "direct_few" if few else "direct_many"
+            for_metric("direct.cu", row_type, metric), "direct_few" if few else "direct_many"
         ).bind(
             0,
             128 if few else 256,
-            rows=matrix,
+            rows=None,
             eligible=None,
             queries=exact,
             saw_unusable=self.saw_unusable,
@@ -128,13 +127,13 @@ class _Pipeline:
             **lists,
         )
 
-    def run(self, queries: cupy.ndarray, eligible: Eligible, found: Neighbours) -> None:
+    def run(self, matrix: cupy.ndarray, queries: cupy.ndarray, eligible: Eligible, found: Neighbours) -> None:
         self._widen(queries=queries)
         first = 0
         while first < eligible.size:
             # The first range, in which every row is listed, is short; its k-th then thins out the next.
             length = min(eligible.size - first, self._longest, max(self._first_range, first * _RANGE_GROWTH))
             blocks = blocks_for(length, _TILE_ROWS) * self._blocks_per_tile
-            self._compare(blocks, eligible=eligible.positions, first=first, count=length)
+            self._compare(blocks, rows=matrix, eligible=eligible.positions, first=first, count=length)
             self._merge(distances=found.distances, positions=found.positions, first=first, capacity=length)
             first += length

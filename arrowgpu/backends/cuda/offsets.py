@@ -3,16 +3,25 @@
 import cupy
 import numpy as np
 
-from arrowgpu.backends.cuda.launch import blocks_for, kernel, variant
-from arrowgpu.backends.cuda.memory import zeroed_scratch
+from arrowgpu.backends.cuda.idle import Idle
+from arrowgpu.backends.cuda.launch import Launch, blocks_for, kernel, variant
+from arrowgpu.backends.cuda.memory import scratch
 from arrowgpu.backends.cuda.transfer import read_into
+
+_idle = Idle()
 
 
 def even_span(offsets: cupy.ndarray) -> tuple[int, int] | None:
     """The first and last of these int32 offsets, or None unless they are evenly spaced."""
-    lists, report = len(offsets) - 1, zeroed_scratch(3, np.int32)
-    kernel(variant("even_spacing.cu"))(
-        blocks_for(lists, 256), 256, offsets=offsets, report=report, lists=lists
-    )
+    lists, key = len(offsets) - 1, Idle.key()
+    launch, report = prepared = _idle.take(key) or _prepared()
+    report.data.memset_async(0, report.nbytes, cupy.cuda.get_current_stream())
+    launch(blocks_for(lists, 256), offsets=offsets, lists=lists)
     first, last, uneven = read_into(np.empty(3, np.int32), report).tolist()
+    _idle.keep(key, prepared, report.nbytes)
     return None if uneven else (first, last)
+
+
+def _prepared() -> tuple[Launch, cupy.ndarray]:
+    report = scratch(3, np.int32)
+    return kernel(variant("even_spacing.cu")).bind(0, 256, offsets=None, report=report, lists=0), report
