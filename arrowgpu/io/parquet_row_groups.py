@@ -4,7 +4,7 @@ pyarrow gives a chunk a row group. Joining those afterwards would be a copy on o
 """
 
 from concurrent.futures import ThreadPoolExecutor
-from itertools import accumulate
+from itertools import accumulate, chain
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,8 @@ from arrowgpu.extensions.arrow_lists import storage_of
 
 # Pages read a little at a time are still in cache when they are decoded.
 _READ_BYTES = 1 << 16
+# And so are the values of one batch when they are copied to their place.
+_BATCH_BYTES = 4 << 20
 
 
 class _Landing:
@@ -27,22 +29,23 @@ class _Landing:
         dtype = np.dtype(_storage(arrow_type).value_type.to_pandas_dtype())
         # Arrow's pool reuses pages, which saves the faults that fresh ones cost.
         self.values = np.frombuffer(pa.allocate_buffer(self.starts[-1] * dtype.itemsize), dtype)
-        self.landed = [False] * len(counts)
+        self.filled = self.starts[:-1]
 
-    def land(self, group: int, column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-        """`column` over our memory. With null or empty lists, which Parquet counts, it stays as it is."""
-        place = self.values[self.starts[group] : self.starts[group + 1]]
-        if column.num_chunks != 1 or column.null_count or column.type != self.type:
+    def land(self, group: int, column: pa.Array) -> pa.Array:
+        """A group's next rows, over our memory. With null rows or values they stay as they are."""
+        if column.null_count or column.type != self.type:
             return column
-        lists = storage_of(column.chunk(0))
+        lists, start = storage_of(column), self.filled[group]
+        place = self.values[start : self.starts[group + 1]][: len(lists.values)]
         if lists.offset or lists.values.null_count or len(lists.values) != len(place):
             return column
         place[:] = lists.values.to_numpy()
-        self.landed[group] = True
+        self.filled[group] = start + len(place)
         return self._lists(len(lists), lists.buffers()[: lists.type.num_buffers], place)
 
     def joined(self, column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-        if not all(self.landed):
+        # Parquet counts a null or empty list as a value, so either leaves a gap.
+        if self.filled != self.starts[1:]:
             return column
         if pa.types.is_fixed_size_list(_storage(self.type)):
             return self._lists(len(column), [None], self.values)
@@ -69,15 +72,20 @@ def read_row_groups(path: Path, metadata: pq.FileMetaData, schema: pa.Schema) ->
         if _holds_number_lists(kind)
     }
 
-    def read_group(group: int) -> pa.Table:
+    row_bytes = sum(landing.values.nbytes for landing in landings.values()) / max(metadata.num_rows, 1)
+    batch_rows = max(1, int(_BATCH_BYTES / max(row_bytes, 1)))
+
+    def read_group(group: int) -> list[pa.RecordBatch]:
+        batches = []
         with pq.ParquetFile(path, metadata=metadata, pre_buffer=False, buffer_size=_READ_BYTES) as file:
-            table = file.read_row_group(group)
-        for at, landing in landings.items():
-            table = table.set_column(at, table.field(at), landing.land(group, table.column(at)))
-        return table
+            for batch in file.iter_batches(batch_rows, [group], use_threads=False):
+                for at, landing in landings.items():
+                    batch = batch.set_column(at, batch.field(at), landing.land(group, batch.column(at)))
+                batches.append(batch)
+        return batches
 
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        table = pa.concat_tables(list(pool.map(read_group, groups)))
+        table = pa.Table.from_batches(chain.from_iterable(pool.map(read_group, groups)), schema)
     for at, landing in landings.items():
         column = landing.joined(table.column(at))
         table = table.set_column(at, table.field(at).with_type(column.type), column)

@@ -210,3 +210,21 @@ def test_a_frame_that_was_read_can_be_changed(tmp_path):
     frame = ag.read(tmp_path / "a.arrow")
     frame.at[0, "y"], frame.at[0, "id"] = MATRIX[1], 9
     assert (frame.y[0].tolist(), frame.id[0]) == (MATRIX[1].tolist(), 9)
+
+
+@pytest.mark.parametrize("layout", ["tensor", "lists", "lists with a null row"])
+def test_row_groups_longer_than_a_batch_arrive_whole_and_in_order(tmp_path, layout):
+    matrix = np.random.default_rng(0).random((7001, 400), np.float32)
+    frame = pd.DataFrame(
+        {"kind": pd.Categorical(np.arange(7001).astype(str)), "embedding": ag.tensor(matrix)}
+    )
+    if "null" in layout:
+        frame.iat[3000, 1] = None
+    table = ag.to_arrow(frame)
+    if layout != "tensor":
+        rows = [None if "null" in layout and at == 3000 else row for at, row in enumerate(matrix)]
+        table = table.set_column(1, "embedding", pa.array(rows)).replace_schema_metadata(None)
+    pq.write_table(table, tmp_path / "long.parquet", row_group_size=6000)
+    found = ag.read(tmp_path / "long.parquet")
+    assert found.embedding.equals(frame.embedding)
+    assert found.kind.tolist() == frame.kind.tolist()
