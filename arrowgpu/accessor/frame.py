@@ -41,8 +41,10 @@ class FrameAccessor(MatchingVerbs):
             The most hits for each query. By default 10, or every row within `max_distance` if that is given.
         on : optional
             The name of the vector column. It may be left out where there is only one.
-        metric : {"euclidean", "sqeuclidean", "cosine", "dot"}
-            Smaller is nearer in all: "cosine" is 1 - cos, and "dot" is the negated product.
+        metric : str
+            "euclidean", "sqeuclidean", "cosine" (1 - cos) or "dot" (the negated product); for dense vectors
+            also "manhattan", "chebyshev", and over uint8 read as packed bits "bit_hamming" or "bit_jaccard".
+            Smaller is nearer in all.
         where : optional
             The rows that may match: a boolean mask, by position, or ``(column, op, value)`` triples as in
             Parquet filters. It is applied before the search, so `k` hits come back if `k` rows pass.
