@@ -62,7 +62,8 @@ def test_the_accessor_has_only_the_promised_names():
         return {name for name in dir(accessor) if not name.startswith("_")}
 
     on_both = {"kneighbors", "to_gpu", "to_cpu"}
-    assert public(pd.DataFrame.gpuvec) == on_both | {"search", "eval", "aggregate"}
+    matching = {"search", "hybrid_search", "join_nearest", "duplicated", "drop_duplicates", "knn_feature"}
+    assert public(pd.DataFrame.gpuvec) == on_both | matching | {"eval", "aggregate"}
     assert public(pd.Series.gpuvec) == on_both | {
         "device",
         "to_numpy",
