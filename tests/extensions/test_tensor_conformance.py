@@ -1,7 +1,5 @@
 """pandas' own suite for extension arrays, on the host and on a GPU."""
 
-import operator
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,6 +8,7 @@ from pandas.tests.extension.conftest import *  # noqa: F403
 
 import arrowgpu as ag
 from tests.extensions.conformance import OperationsOnVectors
+from tests.extensions.pandas_fixtures import *  # noqa: F403
 
 A, B, C = [1.0, 2.0, 3.0], [1.0, 5.0, 0.0], [4.0, 0.0, 0.5]
 PANDAS = int(pd.__version__.split(".")[0])
@@ -56,29 +55,6 @@ def data_missing_for_sorting(column):
 @pytest.fixture
 def data_for_grouping(column):
     return column([B, B, None, None, A, A, B, C])
-
-
-def _choices(name, values):
-    return pytest.fixture(name=name, params=values)(lambda request: request.param)
-
-
-# The suite takes these from pandas' top-level conftest, whose other fixtures and hooks are not wanted here.
-_ARITHMETIC = ["add", "sub", "mul", "floordiv", "truediv", "pow", "mod"]
-_REDUCTIONS = ["count", "sum", "max", "min", "mean", "prod", "std", "var", "median", "kurt", "skew", "sem"]
-_arithmetic = _choices("all_arithmetic_operators", [f"__{r}{op}__" for op in _ARITHMETIC for r in ("", "r")])
-_comparisons = _choices(
-    "comparison_op", [getattr(operator, op) for op in ("eq", "ne", "gt", "ge", "lt", "le")]
-)
-_numeric_reductions = _choices("all_numeric_reductions", _REDUCTIONS)
-_boolean_reductions = _choices("all_boolean_reductions", ["all", "any"])
-_accumulations = _choices("all_numeric_accumulations", ["cumsum", "cumprod", "cummin", "cummax"])
-_sort_keys = _choices("sort_by_key", [None, lambda values: values])
-_nan_is_na = _choices("using_nan_is_na", [True])
-
-
-@pytest.fixture(params=["python", "pyarrow"])
-def nullable_string_dtype(request):
-    return pd.StringDtype(request.param)
 
 
 @pytest.fixture(autouse=True)
