@@ -1,5 +1,8 @@
 """Vectors as first-class dataframe columns, with exact search on the GPU."""
 
+from importlib import import_module as _import_module
+from typing import Any as _Any
+
 from arrowgpu.accessor import gpuvec
 from arrowgpu.errors import ArrowGpuError, VectorWarning
 from arrowgpu.extensions.sparse_input import sparse
@@ -12,6 +15,19 @@ from arrowgpu.io.writing import write
 from arrowgpu.options import option_context, set_options
 
 __version__ = "0.1.0"
+
+# Loaded on first use, since scikit-learn and Flight are slow to import.
+_HOMES = {
+    "DBSCAN": "estimators.dbscan",
+    "HDBSCAN": "estimators.hdbscan",
+    "Index": "accessor.index",
+    "KMeans": "estimators.kmeans",
+    "NearestNeighbors": "estimators.neighbours",
+    "PCA": "estimators.pca",
+    "Ridge": "estimators.ridge",
+    "connect": "flight.client",
+    "load_index": "accessor.index",
+}
 
 __all__ = [
     "ArrowGpuError",
@@ -29,3 +45,14 @@ __all__ = [
     "to_pandas",
     "write",
 ]
+
+
+def __getattr__(name: str) -> _Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    found = globals()[name] = getattr(_import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

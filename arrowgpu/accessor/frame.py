@@ -5,13 +5,14 @@ from typing import Any
 
 from arrowgpu.accessor import aggregation, expressions, moving, searching
 from arrowgpu.accessor.matching_verbs import MatchingVerbs
+from arrowgpu.accessor.model_verbs import ModelVerbs
 from arrowgpu.frames.cudf_proxies import wrap_like
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.results import series_like
 from arrowgpu.vectors.arrays import Array
 
 
-class FrameAccessor(MatchingVerbs):
+class FrameAccessor(MatchingVerbs, ModelVerbs):
     """``df.gpuvec``: vector operations on a frame of pandas, Polars, cuDF or pyarrow."""
 
     __slots__ = ()

@@ -7,6 +7,7 @@ from pandas.api.extensions import no_default
 
 from arrowgpu.accessor import moving, searching
 from arrowgpu.accessor.gather_verbs import GatherVerbs
+from arrowgpu.accessor.model_verbs import ModelVerbs
 from arrowgpu.accessor.row_verbs import RowVerbs
 from arrowgpu.errors import InvalidValueError, about
 from arrowgpu.extensions import dlpack
@@ -20,7 +21,7 @@ from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 
 
-class SeriesAccessor(RowVerbs, GatherVerbs):
+class SeriesAccessor(RowVerbs, GatherVerbs, ModelVerbs):
     """``s.gpuvec``: vector operations on a series of pandas, Polars or cuDF, or on a pyarrow array."""
 
     __slots__ = ()

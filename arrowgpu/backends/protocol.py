@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -13,6 +13,12 @@ from arrowgpu.metrics import Metric
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse_csr import Csr
+
+if TYPE_CHECKING:
+    from arrowgpu.backends.centres import CentreOperations
+    from arrowgpu.backends.density import DensityOperations
+    from arrowgpu.backends.lists import ListOperations
+    from arrowgpu.backends.moments import MomentOperations
 
 
 class Neighbours(NamedTuple):
@@ -73,6 +79,12 @@ class Backend(Protocol):
     device: str
     values_worth_a_search: float
     """Past this many pairs of values, `knn` with a filter is sooner for a group than `knn_in_groups`."""
+
+    # Each of these families of operations is a module in both back ends.
+    centres: "CentreOperations"
+    density: "DensityOperations"
+    lists: "ListOperations"
+    moments: "MomentOperations"
 
     def activate(self) -> AbstractContextManager[None]:
         """The context in which to call the other methods and to allocate on this device."""

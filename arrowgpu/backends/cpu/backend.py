@@ -5,12 +5,16 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from arrowgpu.backends.cpu import evaluation, grouped, moves, products
+from arrowgpu.backends.centres import CentreOperations
+from arrowgpu.backends.cpu import centres, density, evaluation, grouped, lists, moments, moves, products
 from arrowgpu.backends.cpu.hits import place_hits
 from arrowgpu.backends.cpu.knn import knn
 from arrowgpu.backends.cpu.knn_in_groups import knn_in_groups
 from arrowgpu.backends.cpu.postings import postings, sparse_knn
 from arrowgpu.backends.cpu.usable import eligible, unusable
+from arrowgpu.backends.density import DensityOperations
+from arrowgpu.backends.lists import ListOperations
+from arrowgpu.backends.moments import MomentOperations
 from arrowgpu.errors import OutOfMemoryError
 from arrowgpu.vectors.arrays import aligned_empty
 from arrowgpu.vectors.dense import Dense
@@ -19,6 +23,10 @@ from arrowgpu.vectors.dense import Dense
 class CpuBackend:
     device = "cpu"
     values_worth_a_search = 2e6
+    centres: CentreOperations = centres
+    density: DensityOperations = density
+    lists: ListOperations = lists
+    moments: MomentOperations = moments
     eligible = staticmethod(eligible)
     knn = staticmethod(knn)
     knn_in_groups = staticmethod(knn_in_groups)

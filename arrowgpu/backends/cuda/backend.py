@@ -2,7 +2,8 @@
 
 from contextlib import AbstractContextManager
 
-from arrowgpu.backends.cuda import evaluation, grouped, moves, products
+from arrowgpu.backends.centres import CentreOperations
+from arrowgpu.backends.cuda import centres, density, evaluation, grouped, lists, moments, moves, products
 from arrowgpu.backends.cuda.codes import LINE_BYTES
 from arrowgpu.backends.cuda.hits import place_hits
 from arrowgpu.backends.cuda.knn import knn, precisions_for
@@ -11,6 +12,9 @@ from arrowgpu.backends.cuda.memory import allocating_on, new_array
 from arrowgpu.backends.cuda.postings import postings, sparse_knn
 from arrowgpu.backends.cuda.screen import slabs_for
 from arrowgpu.backends.cuda.usable import eligible, unusable
+from arrowgpu.backends.density import DensityOperations
+from arrowgpu.backends.lists import ListOperations
+from arrowgpu.backends.moments import MomentOperations
 from arrowgpu.vectors.dense import Dense
 
 # A screen's bias and position for each row, and the measures and sort keys that building it takes.
@@ -19,6 +23,10 @@ _BOOKKEEPING_BYTES = 64
 
 class CudaBackend:
     values_worth_a_search = 5e8
+    centres: CentreOperations = centres
+    density: DensityOperations = density
+    lists: ListOperations = lists
+    moments: MomentOperations = moments
     eligible = staticmethod(eligible)
     knn = staticmethod(knn)
     knn_in_groups = staticmethod(knn_in_groups)

@@ -7,7 +7,7 @@ from os import cpu_count
 
 import numpy as np
 
-from arrowgpu.backends.cuda import compiler
+from arrowgpu.backends.cuda import centres, compiler, density, lists, moments
 from arrowgpu.backends.cuda.card import Card
 from arrowgpu.backends.cuda.generator import generate
 from arrowgpu.backends.cuda.grouped import reduction_source
@@ -44,6 +44,9 @@ _UFUNCS = {
 
 
 def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
+    value_types = list(value_types)
+    for family in (centres, density, lists, moments):
+        yield from family.variants(card, value_types)
     for file in _WITHOUT_MACROS:
         yield variant(file)
     for word_bytes in (1, 16):

@@ -1,0 +1,1 @@
+"""Clustering, written once over the back end."""

@@ -1,0 +1,1 @@
+"""``.gpuvec`` on Dask's frames and series."""

@@ -1,0 +1,1 @@
+"""scikit-learn estimators: each reads a column, calls one function and wraps the result."""

@@ -1,0 +1,1 @@
+"""Serving tables over Arrow Flight."""

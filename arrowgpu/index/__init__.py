@@ -1,0 +1,1 @@
+"""Indexes, and their saved form."""

@@ -1,0 +1,1 @@
+"""Linear algebra down the rows: accumulate by block, then solve."""
