@@ -62,7 +62,7 @@ def move(rows: Rows, device: str) -> Rows:
     return Dense(move_array(rows.values, device), None if valid is None else valid.copy())
 
 
-def resident(rows: Dense, device: str) -> Dense:
+def resident(rows: Rows, device: str) -> Rows:
     """`rows` on `device`, for reading only. The copy is made once, and views share it."""
     if rows.device == device:
         return rows
