@@ -52,7 +52,7 @@ def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
     for word_bytes in (1, 16):
         yield variant("gather_rows.cu", WORD_BYTES=word_bytes)
     for path, half, epilogue in product(card.paths[:-1], (False, True), ("SeedEpilogue", "CollectEpilogue")):
-        yield scan_source(path, half, epilogue)
+        yield from (scan_source(path, half, epilogue, file) for file in ("scan.cu", "scan_in_groups.cu"))
     families = [("float32", Metric.MANHATTAN), ("uint8", Metric.BIT_HAMMING), ("uint64", Metric.BIT_HAMMING)]
     for file, (name, metric) in product(
         ("direct.cu", "knn_in_groups.cu", "pairwise.cu", "widen_queries.cu"), families

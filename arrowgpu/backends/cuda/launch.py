@@ -83,8 +83,16 @@ def struct_layout(source: Variant, name: str) -> tuple[dict[str, _Field], int]:
     texts, macros = compiler.sources(), dict(source.macros)
     own_text = source.text or texts[source.file]
     (struct_name,) = re.findall(rf"\b{name}\(const (?:__grid_constant__ )?(\w+) a\)", own_text)
-    (body,) = re.findall(rf"struct {struct_name} {{(.*?)}};", source.text or "".join(texts.values()), re.S)
-    fields, codes = {}, "@"
+    fields: dict[str, _Field] = {}
+    return fields, struct.calcsize(
+        _lay_out(struct_name, source.text or "".join(texts.values()), macros, fields)
+    )
+
+
+def _lay_out(name: str, text: str, macros: dict[str, object], fields: dict[str, _Field]) -> str:
+    """Add a struct's fields to `fields`, after those of its base, and return its format."""
+    ((base, body),) = re.findall(rf"struct {name} (?:: (\w+) )?{{(.*?)}};", text, re.S)
+    codes = _lay_out(base, text, macros, fields) if base else "@"
     for rows, c_type, star, field in re.findall(r"^ *(?:const )?(Rows<)?([\w ]+?)([*>]?) (\w+);", body, re.M):
         # An alias such as `Value` is for the macro of its name.
         c_type = str(macros.get(c_type.upper(), c_type))
@@ -96,7 +104,7 @@ def struct_layout(source: Variant, name: str) -> tuple[dict[str, _Field], int]:
             "rows" if rows else "pointer" if star else "scalar",
             _POINTEES[c_type] if star and c_type != _ANY_TYPE else None,
         )
-    return fields, struct.calcsize(codes + "0Q")
+    return codes + "0Q"
 
 
 class Kernel:

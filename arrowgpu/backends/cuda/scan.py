@@ -32,12 +32,10 @@ class ScanPlan(NamedTuple):
         )
 
 
-def scan_source(path: str, half: bool, epilogue: str) -> Variant:
-    if path == "hopper":
-        return variant("scan_hopper.cu", HALF=int(half), EPILOGUE=epilogue)
-    return variant(
-        "scan_portable.cu", HALF=int(half), EPILOGUE=epilogue, TENSOR_CORES=int(path == "portable")
-    )
+def scan_source(path: str, half: bool, epilogue: str, file: str = "scan.cu") -> Variant:
+    """`file` includes scan.cuh and defines the kernel `scan`."""
+    hopper, tensor_cores = int(path == "hopper"), int(path != "plain")
+    return variant(file, HALF=int(half), EPILOGUE=epilogue, HOPPER=hopper, TENSOR_CORES=tensor_cores)
 
 
 @lru_cache(maxsize=256)
@@ -50,6 +48,7 @@ def plan_scan(
     tiles: int,
     queries: int,
     fewest_ranges: int = 1,
+    file: str = "scan.cu",
 ) -> ScanPlan:
     if path == "hopper":
         threads, block_queries, concurrent = 640, 256, card.multiprocessors
@@ -74,11 +73,11 @@ def plan_scan(
         "stages": stages,
         "queries_resident": resident,
     }
-    return ScanPlan(scan_source(path, half, epilogue), query_blocks, ranges, threads, shared, sizes)
+    return ScanPlan(scan_source(path, half, epilogue, file), query_blocks, ranges, threads, shared, sizes)
 
 
 def _hopper_memory(card: Card, slabs: int, queries: int) -> tuple[int, bool, int]:
-    """(stages, whether the queries are resident, bytes), as `Shared` in scan_hopper.cu lays them out."""
+    """(stages, whether the queries are resident, bytes), as `Shared` in scan_hopper.cuh lays them out."""
     groups = min(4, blocks_for(queries, _GROUP_QUERIES))
     query_slab = groups * _GROUP_QUERIES * LINE_BYTES
     fixed = 4 * groups * _QUEUE_BYTES + _BARRIER_BYTES

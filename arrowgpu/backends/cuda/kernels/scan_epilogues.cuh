@@ -36,6 +36,8 @@ struct ScanArgs {
   int queries_resident;
 };
 
+struct TileRange { int first, end; };
+
 constexpr int SUMS = 64;
 __device__ constexpr int sum_index(int query, int slot) { return 4 * (slot >> 1) + 2 * query + (slot & 1); }
 
@@ -45,7 +47,8 @@ struct TileFacts {
   TileBounds bounds;
   unsigned live;
 
-  __device__ TileFacts(const ScanArgs& a, int tile)
+  template <class Args>
+  __device__ TileFacts(const Args& a, int tile)
       : tile(tile), bounds(a.tile_bounds[tile]), live(a.live[tile * 4 + (lane_id() & 3)]) {}
 };
 

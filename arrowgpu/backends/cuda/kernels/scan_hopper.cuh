@@ -1,14 +1,16 @@
-// Multiplies up to 256 queries by every gridDim.y-th tile of a screen, and hands the sums to EPILOGUE.
+// Multiplies up to 256 queries by every gridDim.y-th tile of a screen, and hands the sums to an epilogue.
 //
 // One thread feeds a ring of slabs by bulk copies. Four warpgroups, of 64 queries each, read every slab and
 // run free of one another, so that one's epilogue overlaps the others' products. The queries stay in shared
 // memory where they fit, and otherwise travel with each slab. Bound by the tensor cores from about 256
 // queries, and below that by one read of the codes.
+#pragma once
 #include "hopper.cuh"
 #include "scan_epilogues.cuh"
 
 constexpr int GROUPS = 4;
 constexpr int GROUP_QUERIES = 64;
+constexpr int BLOCK_QUERIES = GROUPS * GROUP_QUERIES;
 constexpr int GROUP_BYTES = GROUP_QUERIES * LINE_BYTES;
 constexpr int MOST_STAGES = 12;
 
@@ -17,7 +19,8 @@ struct Shared {
   unsigned queries, ring, queues, full, empty, queries_loaded;
   int query_slab_bytes, stage_bytes;
 
-  __device__ Shared(const ScanArgs& a, unsigned base) {
+  template <class Args>
+  __device__ Shared(const Args& a, unsigned base) {
     const int most_groups = min(GROUPS, (a.queries + GROUP_QUERIES - 1) / GROUP_QUERIES);
     query_slab_bytes = most_groups * GROUP_BYTES;
     stage_bytes = SLAB_BYTES + (a.queries_resident ? 0 : query_slab_bytes);
@@ -39,7 +42,8 @@ struct RingPlace {
   }
 };
 
-__device__ inline void copy_query_slab(const ScanArgs& a, int groups, int slab, unsigned target, unsigned barrier) {
+template <class Args>
+__device__ inline void copy_query_slab(const Args& a, int groups, int slab, unsigned target, unsigned barrier) {
   for (int group = 0; group < groups; group += 2) {
     const long long tile = (blockIdx.x * GROUPS + group) / 2;
     const unsigned char* source = a.query_codes + (tile * a.slabs + slab) * SLAB_BYTES;
@@ -47,14 +51,15 @@ __device__ inline void copy_query_slab(const ScanArgs& a, int groups, int slab, 
   }
 }
 
-__device__ inline void feed(const ScanArgs& a, const Shared& shared, int groups) {
+template <class Args>
+__device__ inline void feed(const Args& a, TileRange tiles, const Shared& shared, int groups) {
   if (a.queries_resident) {
     barrier_expect(shared.queries_loaded, a.slabs * groups * GROUP_BYTES);
     for (int slab = 0; slab < a.slabs; ++slab)
       copy_query_slab(a, groups, slab, shared.queries + slab * shared.query_slab_bytes, shared.queries_loaded);
   }
   RingPlace place;
-  for (int tile = blockIdx.y; tile < a.tiles; tile += gridDim.y) {
+  for (int tile = tiles.first + blockIdx.y; tile < tiles.end; tile += gridDim.y) {
     for (int slab = 0; slab < a.slabs; ++slab, place.advance(a.stages)) {
       const unsigned stage = shared.ring + place.stage * shared.stage_bytes, full = shared.full + 8 * place.stage;
       barrier_wait(shared.empty + 8 * place.stage, place.parity ^ 1);
@@ -65,12 +70,13 @@ __device__ inline void feed(const ScanArgs& a, const Shared& shared, int groups)
   }
 }
 
-__device__ inline void consume(const ScanArgs& a, const Shared& shared, int warp, ChunkQueue* queue) {
-  EPILOGUE epilogue(a, blockIdx.x * GROUPS * GROUP_QUERIES + 16 * warp, queue);
+template <class Epilogue, class Args>
+__device__ inline void consume(const Args& a, TileRange tiles, const Shared& shared, int warp, ChunkQueue* queue) {
+  Epilogue epilogue(a, blockIdx.x * BLOCK_QUERIES + 16 * warp, queue);
   if (a.queries_resident) barrier_wait(shared.queries_loaded, 0);
   RingPlace place;
   Sum sums[SUMS];
-  for (int tile = blockIdx.y; tile < a.tiles; tile += gridDim.y) {
+  for (int tile = tiles.first + blockIdx.y; tile < tiles.end; tile += gridDim.y) {
     const TileFacts facts(a, tile);
     unsigned in_use = 0;
     pin(sums);
@@ -97,7 +103,10 @@ __device__ inline void consume(const ScanArgs& a, const Shared& shared, int warp
   epilogue.finish(a);
 }
 
-extern "C" __global__ void __launch_bounds__(128 * (GROUPS + 1), 1) scan(const ScanArgs a) {
+#define SCAN_BOUNDS __launch_bounds__(128 * (GROUPS + 1), 1)
+
+template <class Epilogue, class Args>
+__device__ __forceinline__ void scan_tiles(const Args& a, TileRange tiles) {
   extern __shared__ __align__(1024) unsigned char memory[];
   const Shared shared(a, __cvta_generic_to_shared(memory));
   const int groups = min(GROUPS, (a.queries - 1) / GROUP_QUERIES + 1 - (int)blockIdx.x * GROUPS);
@@ -116,10 +125,10 @@ extern "C" __global__ void __launch_bounds__(128 * (GROUPS + 1), 1) scan(const S
 
   if (warp >= 4 * GROUPS) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
-    if (threadIdx.x == 128 * GROUPS) feed(a, shared, groups);
+    if (threadIdx.x == 128 * GROUPS) feed(a, tiles, shared, groups);
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 112;");
     ChunkQueue* queues = (ChunkQueue*)(memory + (shared.queues - shared.queries));
-    if (warp < 4 * groups) consume(a, shared, warp, queues + warp);
+    if (warp < 4 * groups) consume<Epilogue>(a, tiles, shared, warp, queues + warp);
   }
 }

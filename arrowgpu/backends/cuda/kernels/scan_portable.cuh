@@ -1,11 +1,13 @@
-// Multiplies 128 queries by every gridDim.y-th tile of a screen, and hands the sums to EPILOGUE.
+// Multiplies 128 queries by every gridDim.y-th tile of a screen, and hands the sums to an epilogue.
 //
 // Eight warps take 16 queries each. With TENSOR_CORES (sm_80 and later) the next slab is copied while this
 // one is multiplied, and shared-memory reads bound the kernel. Without, each thread forms the same sums
 // with ordinary arithmetic, which bounds it.
+#pragma once
 #include "scan_epilogues.cuh"
 
 constexpr int THREADS = 256;
+constexpr int BLOCK_QUERIES = TILE;
 constexpr int STAGES = TENSOR_CORES ? 2 : 1;
 
 struct Stage { unsigned char queries[SLAB_BYTES], rows[SLAB_BYTES]; };
@@ -23,7 +25,8 @@ __device__ inline void copy_slab(unsigned char* target, const unsigned char* sou
   }
 }
 
-__device__ inline void load_stage(const ScanArgs& a, Stage& stage, int tile, int slab) {
+template <class Args>
+__device__ inline void load_stage(const Args& a, Stage& stage, int tile, int slab) {
   copy_slab(stage.queries, a.query_codes + ((long long)blockIdx.x * a.slabs + slab) * SLAB_BYTES);
   copy_slab(stage.rows, a.row_codes + ((long long)tile * a.slabs + slab) * SLAB_BYTES);
 }
@@ -110,16 +113,20 @@ __device__ inline void multiply_slab(Sum (&sums)[SUMS], const Stage& stage, int 
 
 #endif
 
-extern "C" __global__ void __launch_bounds__(THREADS, TENSOR_CORES ? 2 : 1) scan(const ScanArgs a) {
+#define SCAN_BOUNDS __launch_bounds__(THREADS, TENSOR_CORES ? 2 : 1)
+
+template <class Epilogue, class Args>
+__device__ __forceinline__ void scan_tiles(const Args& a, TileRange tiles) {
   extern __shared__ __align__(128) unsigned char memory[];
   Stage* stages = (Stage*)memory;
   const int warp = threadIdx.x >> 5, warp_query = blockIdx.x * TILE + 16 * warp;
   const bool has_queries = warp_query < a.queries;
-  EPILOGUE epilogue(a, warp_query, (ChunkQueue*)(stages + STAGES) + warp);
+  Epilogue epilogue(a, warp_query, (ChunkQueue*)(stages + STAGES) + warp);
 
   int current = 0;
-  if (TENSOR_CORES) load_stage(a, stages[0], blockIdx.y, 0);
-  for (int tile = blockIdx.y; tile < a.tiles; tile += gridDim.y) {
+  const int first_tile = tiles.first + blockIdx.y;
+  if (TENSOR_CORES && first_tile < tiles.end) load_stage(a, stages[0], first_tile, 0);
+  for (int tile = first_tile; tile < tiles.end; tile += gridDim.y) {
     const TileFacts facts(a, tile);
     Sum sums[SUMS] = {};
     for (int slab = 0; slab < a.slabs; ++slab, current = (current + 1) % STAGES) {
@@ -128,7 +135,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, TENSOR_CORES ? 2 : 1) scan
       __syncthreads();
       const bool last = slab + 1 == a.slabs;
       const int next_tile = last ? tile + gridDim.y : tile;
-      if (next_tile < a.tiles) load_stage(a, stages[current ^ 1], next_tile, last ? 0 : slab + 1);
+      if (next_tile < tiles.end) load_stage(a, stages[current ^ 1], next_tile, last ? 0 : slab + 1);
 #else
       __syncthreads();
       load_stage(a, stages[0], tile, slab);
