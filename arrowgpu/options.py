@@ -28,7 +28,7 @@ def set_options(**options: Any) -> None:
     memory_limit : int or None
         Bytes that arrowgpu may allocate on a device for work and caches. None, the default, is no limit.
     progress : bool
-        Whether long work may show its progress.
+        Whether work that lasts over two seconds shows a bar, in terminals and notebooks. True by default.
 
     Examples
     --------
@@ -69,6 +69,10 @@ def device() -> str:
 
 def memory_limit() -> int | None:
     return _current("memory_limit")
+
+
+def progress() -> bool:
+    return _current("progress") is not False
 
 
 def _current(name: str) -> Any:

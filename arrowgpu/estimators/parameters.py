@@ -1,0 +1,74 @@
+"""Checks on an estimator's parameters. As in scikit-learn they run in `fit`, never in `__init__`."""
+
+from collections.abc import Collection
+from math import inf
+from numbers import Integral, Real
+from typing import Any, TypeVar
+
+import numpy as np
+
+from arrowgpu.errors import ArrowGpuError
+from arrowgpu.metrics import Metric
+
+T = TypeVar("T")
+
+# scikit-learn's other names for our metrics.
+_SYNONYMS = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan"}
+
+
+class InvalidParameterError(ArrowGpuError, ValueError, TypeError):
+    """A parameter has the wrong type or value. scikit-learn's own error is both built-ins too."""
+
+
+def whole_number(name: str, value: Any, least: int = 1, most: float = inf) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or not least <= int(value) <= most:
+        expected = f"of at least {least:,}" if most == inf else f"from {least:,} to {most:,}"
+        raise InvalidParameterError(f"{name} must be a whole number {expected}, not {value!r:.60}")
+    return int(value)
+
+
+def real_number(
+    name: str, value: Any, least: float = 0, most: float = inf, *, above: bool = False, finite: bool = True
+) -> float:
+    """A number from `least`, or strictly `above` it, to `most`. Never NaN."""
+    is_number = isinstance(value, Real) and not isinstance(value, bool)
+    number = float(value) if is_number else np.nan
+    if not least <= number <= most or (above and number == least) or (finite and abs(number) == inf):
+        lower = "" if least == -inf else f" above {least:g}" if above else f" of at least {least:g}"
+        upper = "" if most == inf else f" and at most {most:g}"
+        kind = "a finite number" if finite else "a number"
+        raise InvalidParameterError(f"{name} must be {kind}{lower}{upper}, not {value!r:.60}")
+    return number
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise InvalidParameterError(f"{name} must be True or False, not {value!r:.60}")
+    return bool(value)
+
+
+def one_of(name: str, value: Any, choices: Collection[T]) -> T:
+    for choice in choices:
+        if value is choice or (isinstance(value, str) and value == choice):
+            return choice
+    legal = ", ".join(repr(str(choice)) if isinstance(choice, str) else repr(choice) for choice in choices)
+    raise InvalidParameterError(f"{name} must be one of {legal}, not {value!r:.60}")
+
+
+def metric_among(value: Any, metrics: Collection[Metric] = tuple(Metric)) -> Metric:
+    return one_of("metric", _SYNONYMS.get(value, value) if isinstance(value, str) else value, metrics)
+
+
+def generator_from(random_state: Any) -> np.random.Generator:
+    """A seed repeats; a RandomState or Generator is drawn from; None draws from NumPy's global state."""
+    if isinstance(random_state, np.random.Generator):
+        return random_state
+    if random_state is None or isinstance(random_state, np.random.RandomState):
+        source: Any = np.random if random_state is None else random_state
+        return np.random.default_rng(source.randint(1 << 31, size=4))
+    if not isinstance(random_state, Integral) or isinstance(random_state, bool) or random_state < 0:
+        raise InvalidParameterError(
+            "random_state must be None, a whole number of at least 0, or NumPy's RandomState or Generator, "
+            f"not {random_state!r:.60}"
+        )
+    return np.random.default_rng(int(random_state))

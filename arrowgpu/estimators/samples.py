@@ -1,0 +1,109 @@
+"""The rows that an estimator is given, which of them are missing, and results that line up with them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from arrowgpu.backends.placement import move, move_array
+from arrowgpu.errors import InvalidValueError, warn
+from arrowgpu.frames.adapter import Vectors
+from arrowgpu.metrics import Metric
+from arrowgpu.search.missing import unusable_rows
+from arrowgpu.vectors.arrays import Array, device_of, namespace, on_device_of
+from arrowgpu.vectors.casting import widened
+
+
+@dataclass(slots=True)
+class Samples:
+    """One call's `X`.
+
+    In a column, null and unusable rows are missing: they are left out, and their results are null. In a
+    matrix, NaN and inf are errors, as in scikit-learn; only a zero row under cosine is missing there.
+    """
+
+    rows: Vectors
+    """As stored, with the column's caches. Those of borrowed memory last as long as this object."""
+    name: str
+    is_column: bool
+    borrowed: bool
+    """Whether someone else can write to the rows, so that a model must copy what it keeps."""
+    feature_names: np.ndarray | None = None
+    _unusable: np.ndarray | None = field(default=None, init=False)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def find_missing(self, metric: Metric = Metric.EUCLIDEAN) -> np.ndarray | None:
+        """Look for unusable rows and `report` them. Gives `live`."""
+        if self._unusable is None:
+            self.report(unusable_rows(self.rows, metric), metric)
+        return self.live
+
+    def report(self, unusable: np.ndarray, metric: Metric = Metric.EUCLIDEAN) -> None:
+        """Take note of the unusable rows that an algorithm came upon: an error, or the call's one warning."""
+        if self._unusable is not None:
+            return
+        if len(unusable) and not self.is_column:
+            self._refuse_non_finite(unusable, metric)
+        self._unusable = unusable
+        if len(unusable):
+            zero = ", or are zero, which has no cosine" if metric is Metric.COSINE else ""
+            warn(
+                f"{self.name}: {len(unusable):,} row(s) hold NaN or inf{zero}, and are left out; "
+                f"the first is row {unusable[0]}. Drop them or set them to null to silence this"
+            )
+
+    @property
+    def live(self) -> np.ndarray | None:
+        """A host mask, False at the rows that are null or were reported. None if there are none."""
+        valid = self.rows.valid if self.rows.has_nulls else None
+        if self._unusable is None or not len(self._unusable):
+            return valid
+        live = np.ones(len(self), bool) if valid is None else valid.copy()
+        live[self._unusable] = False
+        return live
+
+    def present(self, metric: Metric = Metric.EUCLIDEAN) -> Vectors:
+        """The rows that are not missing: the column itself if none is, else a copy. `spread` undoes it."""
+        live = self.find_missing(metric)
+        return self.rows if live is None else self.rows.take(np.flatnonzero(live))
+
+    def spread(self, values: Array, fill: Any) -> Array:
+        """`values`, one for each present row, with `fill` for each missing one. On the same device."""
+        live = self.live
+        if live is None:
+            return values
+        with on_device_of(values):
+            everything = namespace(values).full((len(self), *values.shape[1:]), fill, values.dtype)
+            everything[move_array(np.flatnonzero(live), device_of(values))] = values
+        return everything
+
+    def result(self, values: Array, fill: Any = np.nan) -> Array:
+        """Our own `values`, one for each row, where the rows live, and with `fill` at the missing ones."""
+        values, live = move_array(values, self.rows.device), self.live
+        if live is not None:
+            with on_device_of(values):
+                values[move_array(np.flatnonzero(~live), self.rows.device)] = fill
+        return values
+
+    def check_nulls(self) -> None:
+        """Only a column may have null rows."""
+        if not self.is_column and self.rows.has_nulls:
+            nulls = np.flatnonzero(~np.asarray(self.rows.valid))
+            raise not_finite(self.name, len(nulls), int(nulls[0]))
+
+    def _refuse_non_finite(self, unusable: np.ndarray, metric: Metric) -> None:
+        if metric is Metric.COSINE:
+            suspects = move(self.rows.take(unusable), "cpu")
+            if np.isfinite(widened(suspects.values)).all():
+                return
+            unusable = unusable[unusable_rows(suspects, Metric.EUCLIDEAN)]
+        raise not_finite(self.name, len(unusable), int(unusable[0]))
+
+
+def not_finite(name: str, count: int, first: int) -> InvalidValueError:
+    return InvalidValueError(
+        f"{name}: expected finite numbers, and {count:,} row(s) hold NaN or inf or are missing; the first is "
+        f"row {first}. Drop or fill them, or pass a column (ag.tensor, ag.sparse) to have them left out"
+    )

@@ -1,0 +1,44 @@
+"""The rows of a column that are not null and yet have no distance to anything."""
+
+import numpy as np
+
+from arrowgpu.backends import placement
+from arrowgpu.backends.blocks import Blocks, Budget, within_memory
+from arrowgpu.backends.selection import backend_for
+from arrowgpu.metrics import Metric
+from arrowgpu.vectors.arrays import namespace, on_device_of, to_host
+from arrowgpu.vectors.casting import widened
+from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.sparse import Sparse
+
+_BYTES_PER_ROW = 32
+
+
+def unusable_rows(rows: Dense | Sparse, metric: Metric) -> np.ndarray:
+    """The ascending positions of rows that hold NaN or inf, or are zero under cosine."""
+    if not len(rows) or (rows.dtype.kind in "iu" and metric is not Metric.COSINE):
+        return np.empty(0, np.int64)
+    if isinstance(rows, Sparse):
+        return rows.derived(("unusable", metric is Metric.COSINE), "cpu", lambda: _in_sparse(rows, metric))
+    backend = backend_for(placement.work_device(rows.device))
+
+    def attempt(budget: Budget) -> np.ndarray:
+        blocks = Blocks(rows, budget, _BYTES_PER_ROW)
+        return np.concatenate([backend.unusable(block, metric) + start for start, block in blocks])
+
+    return within_memory(backend, attempt)
+
+
+def _in_sparse(rows: Sparse, metric: Metric) -> np.ndarray:
+    offsets, _, values = rows.csr
+    xp, values = namespace(values), widened(values)
+    with on_device_of(values), np.errstate(all="ignore"):
+        measures = values.astype(np.float64) ** 2 if metric is Metric.COSINE else values
+        faulty = to_host(xp.flatnonzero(~xp.isfinite(measures)))
+        broken = np.zeros(len(rows), bool)
+        if len(faulty):
+            broken[np.searchsorted(to_host(offsets), faulty, side="right") - 1] = True
+        if metric is Metric.COSINE:
+            nonzero_before = xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(measures > 0)])
+            broken |= to_host(xp.diff(nonzero_before[offsets]) == 0)
+    return np.flatnonzero(broken if rows.valid is None else broken & rows.valid)
