@@ -2,6 +2,7 @@
 
 import cupy
 import numpy as np
+import pandas as pd
 
 from benchmarks import peers
 from benchmarks.check import exact_hits
@@ -67,12 +68,25 @@ def _joins(report: Report, rows: cupy.ndarray) -> None:
             exact,
         )
     )
-    left["key"], right["key"] = random.integers(0, 10_000, len(left)), random.integers(0, 10_000, len(right))
-    report.add(
-        Measurement(
-            "The same `by` 10,000 groups", median_ms(lambda: left.gpuvec.join_nearest(right, by="key"))
-        )
-    )
+    for groups in (10_000, 100):
+        left["key"], right["key"] = (random.integers(0, groups, len(side)) for side in (left, right))
+        report.add(_join_by(left, right, asked, rows, f"The same `by` {groups:,} groups"))
+
+
+def _join_by(
+    left: pd.DataFrame, right: pd.DataFrame, asked: cupy.ndarray, rows: cupy.ndarray, work: str
+) -> Measurement:
+    row_keys, query_keys = right.key.to_numpy(copy=True), left.key.to_numpy(copy=True)
+    found, exact = left.gpuvec.join_nearest(right, by="key").index_right.to_numpy(), 0
+    for line in range(100):
+        members = np.flatnonzero(row_keys == query_keys[line])
+        squared = ((rows[members] - asked[line].astype(np.float64)) ** 2).sum(axis=1)
+        exact += int(found[line] == members[int(squared.argmin())])
+    times = {}
+    if peers.installed("torch"):
+        times["torch"] = median_ms(peers.torch_search_by(rows, row_keys, asked, query_keys), 3)
+    ms = median_ms(lambda: left.gpuvec.join_nearest(right, by="key"))
+    return Measurement(work, ms, times, None, (exact, 100))
 
 
 def _duplicates(report: Report, rows: cupy.ndarray) -> None:
@@ -89,7 +103,8 @@ def _duplicates(report: Report, rows: cupy.ndarray) -> None:
     follows[pairs._query[pairs.id < pairs._query]] = True
     exact = int((follows == is_dropped).sum()), len(rows)
     note = f"{is_dropped.sum():,} rows dropped"
-    report.add(Measurement("`drop_duplicates` at cosine 0.05", median_ms(drop, 1), {}, cold, exact, note))
+    times = {"torch": once_ms(peers.torch_duplicated(rows, 0.95))} if peers.installed("torch") else {}
+    report.add(Measurement("`drop_duplicates` at cosine 0.05", median_ms(drop, 1), times, cold, exact, note))
 
 
 def _manhattan(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:

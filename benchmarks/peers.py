@@ -52,6 +52,53 @@ def torch_within(rows: Any, queries: Any, least_product: float) -> Call:
     return lambda: [(part @ matrix.T >= least_product).nonzero() for part in parts]
 
 
+def torch_search_by(rows: Any, row_keys: Any, queries: Any, query_keys: Any) -> Call:
+    """The row of largest product among those of the query's key, by one batched product of padded groups."""
+    import torch
+
+    def padded(vectors: Any, keys: Any, groups: int) -> tuple[Any, Any]:
+        keys, order = keys.sort()
+        places = torch.arange(len(keys), device=keys.device) - torch.searchsorted(keys, keys)
+        positions = keys.new_full((groups, int(places.max()) + 1), -1)
+        positions[keys, places] = order
+        return vectors[positions], positions
+
+    def search() -> object:
+        keys = [torch.as_tensor(column, device="cuda") for column in (row_keys, query_keys)]
+        groups = 1 + max(int(column.max()) for column in keys)
+        searched, positions = padded(torch.from_dlpack(rows), keys[0], groups)
+        asked, lines = padded(torch.from_dlpack(queries), keys[1], groups)
+        step = max(1, _TORCH_SCORES_AT_ONCE // positions.numel())
+        best = [
+            (part @ searched.mT).masked_fill_(positions[:, None] < 0, -torch.inf).argmax(dim=2)
+            for part in asked.split(step, dim=1)
+        ]
+        nearest = lines.new_empty(len(queries))
+        nearest[lines[lines >= 0]] = positions.gather(1, torch.cat(best, dim=1))[lines >= 0]
+        return nearest
+
+    return search
+
+
+def torch_duplicated(rows: Any, least_product: float) -> Call:
+    """Lists the close pairs below the diagonal, then keeps rows greedily on the host."""
+    import torch
+
+    matrix = torch.from_dlpack(rows)
+    step = _TORCH_SCORES_AT_ONCE // len(matrix)
+
+    def duplicated() -> np.ndarray:
+        dropped = [False] * len(matrix)
+        for start in range(0, len(matrix), step):
+            close = matrix[start : start + step] @ matrix[: start + step].T >= least_product
+            for line, earlier in close.nonzero().tolist():
+                if earlier < start + line and not dropped[earlier]:
+                    dropped[start + line] = True
+        return np.array(dropped)
+
+    return duplicated
+
+
 def torch_manhattan(rows: Any, queries: Any, k: int) -> Call:
     import torch
 

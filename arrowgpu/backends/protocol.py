@@ -77,8 +77,6 @@ class Reduction(NamedTuple):
 
 class Backend(Protocol):
     device: str
-    values_worth_a_search: float
-    """Past this many pairs of values, `knn` with a filter is sooner for a group than `knn_in_groups`."""
 
     # Each of these families of operations is a module in both back ends.
     centres: "CentreOperations"

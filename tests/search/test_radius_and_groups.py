@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import arrowgpu as ag
-from arrowgpu.backends.cpu.backend import CpuBackend
-from arrowgpu.backends.selection import backend_for
+from arrowgpu.backends.placement import move
 from arrowgpu.metrics import Metric
 from arrowgpu.search.matches import find_matches
 from arrowgpu.vectors.dense import Dense
@@ -52,13 +51,15 @@ def test_rows_exactly_on_the_radius_are_hits(route, metric, radius):
     assert_matches(found, rows, rows[:8], None, metric, radius)
 
 
-@pytest.fixture(params=["together", "apart", "mixed"])
+@pytest.fixture(params=["small", "large", "mixed"])
 def grouping(request, backend, monkeypatch):
     """Where the line between small and large groups falls."""
-    kind = CpuBackend if backend == "cpu" else type(backend_for("cuda:0"))
-    monkeypatch.setattr(
-        kind, "values_worth_a_search", {"together": 1e18, "apart": 0, "mixed": 1e5}[request.param]
-    )
+    values, rows = {"small": (1e18, 10**9), "large": (0, 1), "mixed": (1e5, 300)}[request.param]
+    if backend == "cpu":
+        monkeypatch.setattr("arrowgpu.backends.cpu.knn_in_groups._LARGE_VALUES", values)
+    else:
+        for name in ("_LARGE_ROWS", "_SHARED_ROWS"):
+            monkeypatch.setattr(f"arrowgpu.backends.cuda.knn_in_groups.{name}", rows)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "chebyshev"])
@@ -82,6 +83,37 @@ def test_a_query_matches_only_its_group(grouping, k, radius, metric):
             groups=groups,
         )
     assert_matches(found, rows, queries, k, metric, radius or np.inf, valid & allowed, groups)
+
+
+@pytest.mark.parametrize(
+    ("metric", "k", "radius", "width"),
+    [
+        ("euclidean", 1, None, 70),
+        ("cosine", 10, None, 130),
+        ("dot", 129, None, 70),
+        ("sqeuclidean", 128, None, 9),
+        ("euclidean", None, 9, 70),
+        ("manhattan", 3, None, 70),
+    ],
+)
+def test_large_groups_of_every_size_together(route, metric, k, radius, width):
+    random = np.random.default_rng(0)
+    sizes, asked = [4097, 3, 255, 256, 257, 700, 4096, 383, 900], [1, 9, 9, 8, 129, 0, 65, 64, 7]
+    groups = tuple(random.permutation(np.repeat([*range(8), -1], counts)) for counts in (sizes, asked))
+    rows, queries = normal(sum(sizes), width), normal(sum(asked), width, 1)
+    # So many equal rows overflow a list of candidates, and make their queries step up.
+    rows[np.flatnonzero(groups[0] == 6)[::2]] = queries[np.flatnonzero(groups[1] == 6)[0]]
+    allowed = np.arange(len(rows)) % 50 > 0 if metric == "cosine" else None
+    found = find_matches(
+        Dense(rows),
+        move(Dense(queries), "cpu" if route == "cpu" or width == 70 else "cuda:0"),
+        k,
+        Metric(metric),
+        allowed=allowed,
+        max_distance=radius,
+        groups=groups,
+    )
+    assert_matches(found, rows, queries, k, metric, radius or np.inf, allowed, groups)
 
 
 def test_groups_of_packed_bits(grouping):

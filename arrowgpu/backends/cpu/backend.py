@@ -22,7 +22,6 @@ from arrowgpu.vectors.dense import Dense
 
 class CpuBackend:
     device = "cpu"
-    values_worth_a_search = 2e6
     centres: CentreOperations = centres
     density: DensityOperations = density
     lists: ListOperations = lists

@@ -22,7 +22,6 @@ _BOOKKEEPING_BYTES = 64
 
 
 class CudaBackend:
-    values_worth_a_search = 5e8
     centres: CentreOperations = centres
     density: DensityOperations = density
     lists: ListOperations = lists

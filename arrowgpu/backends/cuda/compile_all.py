@@ -55,13 +55,13 @@ def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
         yield from (scan_source(path, half, epilogue, file) for file in ("scan.cu", "scan_in_groups.cu"))
     families = [("float32", Metric.MANHATTAN), ("uint8", Metric.BIT_HAMMING), ("uint64", Metric.BIT_HAMMING)]
     for file, (name, metric) in product(
-        ("direct.cu", "knn_in_groups.cu", "pairwise.cu", "widen_queries.cu"), families
+        ("direct.cu", "small_groups.cu", "pairwise.cu", "widen_queries.cu"), families
     ):
         yield for_metric(file, np.dtype(name), metric)
     for value_type in value_types:
         for file in (
             "direct.cu",
-            "knn_in_groups.cu",
+            "small_groups.cu",
             "pairwise.cu",
             "rerank.cu",
             "survey.cu",

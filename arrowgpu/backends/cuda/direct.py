@@ -43,10 +43,7 @@ class DirectSearch:
     def run(self, queries: cupy.ndarray, found: Neighbours) -> np.ndarray:
         """Fill `found`. Every line is exact, so no query is returned to be run again."""
         rows, eligible, count = self._rows, self._eligible, len(queries)
-        # A list has room for every row of a range, so that no order of the rows can overflow it.
-        affordable = (self._work_bytes // count - self._fixed_bytes) // _LISTED_BYTES
-        longest = min(1 << (eligible.size - 1).bit_length(), _LONGEST_RANGE, max(_TILE_ROWS, affordable))
-        metric = self._question.metric
+        longest, metric = self._longest_range(count, eligible.size), self._question.metric
         matrix, queries = as_terms(device_rows(rows).matrix, queries, metric)
         key = Idle.key(self._question, matrix.dtype, queries.shape, queries.dtype, longest)
         pipeline = _idle.take(key) or _Pipeline(self._card, matrix.dtype, self._question, queries, longest)
@@ -57,12 +54,39 @@ class DirectSearch:
         _idle.keep(key, pipeline, count * (self._fixed_bytes + _LISTED_BYTES * longest))
         return _NO_QUERIES
 
+    def run_in_groups(self, queries: cupy.ndarray, spans: np.ndarray, found: Neighbours) -> np.ndarray:
+        """As `run`, each query over its span of the eligible positions. Equal spans lie together."""
+        members = self._eligible._replace(size=int(np.diff(spans).max()))
+        matrix, queries = as_terms(device_rows(self._rows).matrix, queries, self._question.metric)
+        longest, tiles = self._longest_range(len(queries), members.size), cupy.asarray(_tiles_of(spans))
+        pipeline = _Pipeline(self._card, matrix.dtype, self._question, queries, longest, tiles)
+        pipeline.run(matrix, queries, members, found)
+        return _NO_QUERIES
+
+    def _longest_range(self, queries: int, rows: int) -> int:
+        """A list has room for every row of a range, so that no order of the rows can overflow it."""
+        affordable = (self._work_bytes // queries - self._fixed_bytes) // _LISTED_BYTES
+        return min(1 << (rows - 1).bit_length(), _LONGEST_RANGE, max(_TILE_ROWS, affordable))
+
+
+def _tiles_of(spans: np.ndarray) -> np.ndarray:
+    """Cuts each group's queries into tiles; see GroupDirectArgs."""
+    lines = np.arange(len(spans))
+    starts = np.flatnonzero((lines - np.searchsorted(spans[:, 0], spans[:, 0])) % TILE_QUERIES == 0)
+    return np.column_stack([starts, np.append(starts[1:], len(spans)), spans[starts]]).astype(np.int32, "C")
+
 
 class _Pipeline:
     """Working memory and packed launches for a number of queries of one value type."""
 
     def __init__(
-        self, card: Card, row_type: np.dtype, question: Question, queries: cupy.ndarray, longest: int
+        self,
+        card: Card,
+        row_type: np.dtype,
+        question: Question,
+        queries: cupy.ndarray,
+        longest: int,
+        tiles: cupy.ndarray | None = None,
     ):
         (count, width), (k, metric, radius) = queries.shape, question
         self._first_range, self._longest = max(_FIRST_RANGE, k), longest
@@ -91,13 +115,20 @@ class _Pipeline:
             metric=code,
             **progress,
         )
-        few = count <= FEW_QUERIES
-        self._blocks_per_tile = count if few else blocks_for(count, TILE_QUERIES)
-        self._compare = kernel(
-            for_metric("direct.cu", row_type, metric), "direct_few" if few else "direct_many"
-        ).bind(
+        grouping = {}
+        if tiles is not None:
+            name, self._blocks_per_tile = "direct_in_groups", len(tiles)
+            grouping = {"tiles": tiles, "tile_count": len(tiles)}
+            # All ones is NaN: a group shorter than the first range leaves the rest of its list so.
+            first_lists = lists["listed_distances"][: count * min(longest, self._first_range)]
+            first_lists.data.memset_async(0xFF, first_lists.nbytes, cupy.cuda.get_current_stream())
+        elif count <= FEW_QUERIES:
+            name, self._blocks_per_tile = "direct_few", count
+        else:
+            name, self._blocks_per_tile = "direct_many", blocks_for(count, TILE_QUERIES)
+        self._compare = kernel(for_metric("direct.cu", row_type, metric), name).bind(
             0,
-            128 if few else 256,
+            128 if name == "direct_few" else 256,
             rows=None,
             eligible=None,
             queries=exact,
@@ -109,6 +140,7 @@ class _Pipeline:
             metric=code,
             **progress,
             **lists,
+            **grouping,
         )
         plan = plan_ranking(card, k, count)
         self._merge = kernel(variant("merge_listed.cu")).bind(

@@ -1,20 +1,32 @@
-"""Each query against its own small group of rows, for all groups at once."""
+"""Each query against its own group of rows. A fixed number of launches serves any number of groups."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import cupy
 import numpy as np
 
-from arrowgpu.backends.cuda import transfer
-from arrowgpu.backends.cuda.card import current_card
-from arrowgpu.backends.cuda.codes import METRIC_CODES
-from arrowgpu.backends.cuda.launch import blocks_for, kernel
-from arrowgpu.backends.cuda.memory import new_array, scratch
-from arrowgpu.backends.cuda.ranking import plan_ranking
-from arrowgpu.backends.cuda.terms import as_terms, for_metric
+from arrowgpu.backends.cuda import screen, small_groups, transfer
+from arrowgpu.backends.cuda.card import Card, current_card
+from arrowgpu.backends.cuda.direct import DirectSearch
+from arrowgpu.backends.cuda.knn import precisions_for
+from arrowgpu.backends.cuda.memory import new_array
+from arrowgpu.backends.cuda.screened import ScreenedSearch
 from arrowgpu.backends.cuda.usable import contiguous, device_rows
 from arrowgpu.backends.groups import Groups
 from arrowgpu.backends.placement import move_array
-from arrowgpu.backends.protocol import Allowance, Neighbours, Question
-from arrowgpu.vectors.arrays import Array
+from arrowgpu.backends.protocol import Allowance, Eligible, Neighbours, Question
+from arrowgpu.vectors.arrays import Array, device_of, to_host
 from arrowgpu.vectors.dense import Dense
+
+# A group is large if one block would be slow over it, or if enough queries can share each read of it.
+_LARGE_ROWS = 4096
+_SHARED_ROWS, _SHARING_QUERIES = 256, 8
+# A threshold needs k seeds, and 32 rows give one.
+_LARGEST_SCREENED_K = 128
+
+Stage = Callable[[cupy.ndarray, np.ndarray, Neighbours], np.ndarray]
+"""Given queries in the order of their groups, and those groups' spans, returns the unproven lines."""
 
 
 def knn_in_groups(
@@ -25,52 +37,74 @@ def knn_in_groups(
     question: Question,
     allowance: Allowance,
 ) -> Neighbours:
-    k, metric, radius = question
-    found = Neighbours(new_array((len(queries), k), np.float64), new_array((len(queries), k), np.int64))
-    plan = plan_ranking(current_card(), k, len(queries))
-    step = max(1, allowance.work_bytes // (16 * rows.width + plan.spill_bytes + 32))
-    for start in range(0, len(queries), step):
-        part = slice(start, start + step)
-        matrix, batch = as_terms(
-            device_rows(rows).matrix, contiguous(move_array(queries[part], rows.device)), metric
+    sizes, asked = groups.sizes, np.bincount(query_groups + 1, minlength=groups.count + 1)[1:]
+    is_large = (sizes >= _LARGE_ROWS) | ((sizes >= _SHARED_ROWS) & (asked >= _SHARING_QUERIES))
+    in_large = np.append(is_large, False)[query_groups]
+    found = small_groups.search(
+        rows, groups, queries, np.where(in_large, -1, query_groups), question, allowance
+    )
+    if in_large.any():
+        lines = np.flatnonzero(in_large)
+        # Narrow keys sort faster.
+        keys = query_groups[lines].astype(np.min_scalar_type(groups.count))
+        offsets = to_host(groups.offsets).astype(np.int32)
+        spans = np.stack([offsets[:-1], offsets[1:]], axis=1)[query_groups]
+        job = _LargeGroups(
+            current_card(), rows, groups, queries, spans, question, allowance.work_bytes, found
         )
-        count, width = batch.shape
-        exact, limits, unused = (
-            scratch((count, width), np.float64),
-            scratch(count, np.float64),
-            scratch(count, np.int32),
-        )
-        kernel(for_metric("widen_queries.cu", batch.dtype, metric))(
-            blocks_for(count, 4),
-            128,
-            queries=batch,
-            exact=exact,
-            limits=limits,
-            limit_positions=unused,
-            listed_counts=unused,
-            hit_counts=unused,
-            saw_unusable=unused,
-            radius=radius,
-            width=width,
-            count=count,
-            metric=METRIC_CODES[metric],
-        )
-        kernel(for_metric("knn_in_groups.cu", matrix.dtype, metric))(
-            count,
-            plan.threads,
-            plan.shared_bytes,
-            rows=matrix,
-            members=groups.order,
-            offsets=groups.offsets,
-            query_groups=transfer.upload(query_groups[part].astype(np.int64), rows.device),
-            queries=exact,
-            limits=limits,
-            spill=plan.spill(count),
-            distances=found.distances[part],
-            positions=found.positions[part],
-            width=width,
-            metric=METRIC_CODES[metric],
-            k=k,
-            room=plan.room,
-        )
+        job.answer(lines[np.argsort(keys, kind="stable")])
     return found
+
+
+@dataclass(slots=True)
+class _LargeGroups:
+    """Queries step up from int8 to float16 to float64 until proven, as they do without groups."""
+
+    card: Card
+    rows: Dense
+    groups: Groups
+    queries: Array
+    spans: np.ndarray
+    """For each query, where its group starts and ends in the groups' order."""
+    question: Question
+    work_bytes: int
+    found: Neighbours
+
+    def answer(self, lines: np.ndarray) -> None:
+        can_screen = self.question.metric.is_product and self.question.k <= _LARGEST_SCREENED_K
+        for half in precisions_for(self.rows.width) if can_screen else ():
+            if len(lines) and self._screen_is_sooner(lines):
+                lines = self._screened(lines, half)
+        if len(lines):
+            members = Eligible(self.groups.longest, self.groups.order, None)
+            search = DirectSearch(self.card, self.rows, self.question, members, self.work_bytes)
+            self._in_batches(lines, search.run_in_groups, search.bytes_per_query)
+
+    def _screen_is_sooner(self, lines: np.ndarray) -> bool:
+        if (forced := self.card.forced_path()) is not None:
+            return forced != "direct"
+        # Building a screen costs about as much as comparing each row with 64 queries in fast float64.
+        pairs = int(np.diff(self.spans[lines]).sum(dtype=np.int64)) * max(1, self.card.float64_slowdown // 2)
+        return (pairs - 64 * len(self.rows)) * self.rows.width > 4e9
+
+    def _screened(self, lines: np.ndarray, half: bool) -> np.ndarray:
+        copy = screen.screen_in_groups(self.rows, self.question.metric, half, self.groups)
+        if copy is None:
+            return lines
+        path = self.card.forced_path() or self.card.paths[0]
+        search = ScreenedSearch(self.card, path, copy, device_rows(self.rows).matrix, self.question, None)
+        return self._in_batches(lines, search.run_in_groups, search.bytes_per_query)
+
+    def _in_batches(self, lines: np.ndarray, stage: Stage, bytes_per_query: int) -> np.ndarray:
+        k, device, queries = self.question.k, self.rows.device, self.queries
+        step = max(1, self.work_bytes // (bytes_per_query + 16 * k + 2 * queries.itemsize * self.rows.width))
+        unproven = []
+        for part in np.array_split(lines, -(-len(lines) // step)):
+            on_device = transfer.upload(part, device)
+            # As integers, since CuPy has no kernels for some value types.
+            bits = queries.view(f"u{queries.itemsize}")[on_device if device_of(queries) == device else part]
+            batch = contiguous(move_array(bits, device)).view(queries.dtype)
+            hits = Neighbours(new_array((len(part), k), np.float64), new_array((len(part), k), np.int64))
+            unproven.append(part[stage(batch, self.spans[part], hits)])
+            self.found.distances[on_device], self.found.positions[on_device] = hits
+        return np.concatenate(unproven)

@@ -9,16 +9,17 @@ import numpy as np
 from arrowgpu.backends.cuda.card import Card
 from arrowgpu.backends.cuda.codes import DEFERRED, METRIC_CODES, SLAB_BYTES, TILE
 from arrowgpu.backends.cuda.launch import Launch, blocks_for, kernel, variant
+from arrowgpu.backends.cuda.mailbox import mailbox
 from arrowgpu.backends.cuda.memory import scratch
 from arrowgpu.backends.cuda.ranking import plan_ranking
 from arrowgpu.backends.cuda.scan import plan_scan
 from arrowgpu.backends.cuda.screen import Screen
-from arrowgpu.backends.cuda.transfer import read_into
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.metrics import Metric
 
 # From here on, waiting for the sample's forecast costs little beside a scan that may be in vain.
 _FORECAST_FROM_PRODUCTS = 1 << 39
+_NO_QUERIES = np.empty(0, np.int64)
 
 
 class Settings(NamedTuple):
@@ -35,9 +36,20 @@ class Settings(NamedTuple):
 
 
 class Pipeline:
-    """Working memory and packed launches for a number of queries of one value type."""
+    """Working memory and packed launches for a number of queries of one value type.
 
-    def __init__(self, settings: Settings, screen: Screen, matrix: cupy.ndarray, count: int, dtype: np.dtype):
+    With `spans`, the first slot and the end of each query's group, a query meets only its group.
+    """
+
+    def __init__(
+        self,
+        settings: Settings,
+        screen: Screen,
+        matrix: cupy.ndarray,
+        count: int,
+        dtype: np.dtype,
+        spans: np.ndarray | None = None,
+    ):
         card, path, width = settings.card, settings.path, matrix.shape[1]
         lines = blocks_for(count, TILE) * TILE
         codes, exact = (
@@ -50,7 +62,7 @@ class Pipeline:
         self.candidates = scratch((count, settings.capacity), np.uint64)
         self.candidate_counts = scratch(lines, np.int32)
         self._seeds_reaching = scratch(count, np.int32)
-        self._states_on_host = np.empty(count, np.uint8)
+        self._any_deferred = mailbox()
 
         self.encode = kernel(variant("encode_queries.cu", dtype, HALF=int(screen.half))).bind(
             lines // 4,
@@ -71,8 +83,12 @@ class Pipeline:
         )
 
         shape = screen.half, screen.slabs
+        file, tiles, sample_tiles, grouping = "scan.cu", screen.tiles, screen.sample_tiles, {}
+        if spans is not None:
+            file, grouping = "scan_in_groups.cu", {"spans": cupy.asarray(spans)}
+            tiles = sample_tiles = _tiles_of_a_block(spans)
         sample_plan = plan_scan(
-            card, path, "SeedEpilogue", *shape, screen.sample_tiles, count, settings.fewest_seed_ranges
+            card, path, "SeedEpilogue", *shape, sample_tiles, count, settings.fewest_seed_ranges, file
         )
         seeds_per_query = 4 * sample_plan.ranges
         seeds = scratch((count, seeds_per_query, 2), np.float32)
@@ -89,6 +105,7 @@ class Pipeline:
             "capacity": settings.capacity,
             # Rounding errors mostly cancel: the usual error is the bound over the root of the width.
             "caution": min(1.0, 4 / sqrt(width)),
+            **grouping,
         }
         self._scan_sample = sample_plan.bind(**scanned)
         self._guess_thresholds = kernel(variant("guess_thresholds.cu")).bind(
@@ -104,11 +121,11 @@ class Pipeline:
             seeds_per_query=seeds_per_query,
             rank=settings.seed_rank,
         )
-        self.collect = plan_scan(card, path, "CollectEpilogue", *shape, screen.tiles, count).bind(**scanned)
+        self.collect = plan_scan(card, path, "CollectEpilogue", *shape, tiles, count, 1, file).bind(**scanned)
         self._rerank = self._bind_rerank(settings, screen, matrix, exact)
 
         self._hopeless_from = None
-        if count * matrix.size >= _FORECAST_FROM_PRODUCTS:
+        if spans is None and count * matrix.size >= _FORECAST_FROM_PRODUCTS:
             # Sampled rows fall into the seeds at random, which gives the share of seeds that this many reach.
             too_many = settings.capacity / screen.sample_stride * (1 if screen.half else 0.5)
             self._hopeless_from = seeds_per_query * min(0.99, 1 - exp(-too_many / seeds_per_query))
@@ -122,7 +139,7 @@ class Pipeline:
             return np.arange(len(queries))
         self.collect(live=live)
         self._rerank(distances=found.distances, positions=found.positions)
-        return (read_into(self._states_on_host, self.states) == DEFERRED).nonzero()[0]
+        return np.flatnonzero(self.states.get() == DEFERRED) if self._any_deferred.take() else _NO_QUERIES
 
     def _bind_rerank(
         self, settings: Settings, screen: Screen, matrix: cupy.ndarray, exact: cupy.ndarray
@@ -143,6 +160,7 @@ class Pipeline:
             candidates=self.candidates,
             candidate_counts=self.candidate_counts,
             states=self.states,
+            any_deferred=self._any_deferred.on_device,
             spill=plan.spill(count),
             distances=None,
             positions=None,
@@ -154,3 +172,9 @@ class Pipeline:
             first_round=first_round,
             room=plan.room,
         )
+
+
+def _tiles_of_a_block(spans: np.ndarray) -> int:
+    """About the most that a block of queries meets: its share of them all, and the longest group."""
+    share = int(spans[-1, 1] - spans[0, 0]) // blocks_for(len(spans), 2 * TILE)
+    return blocks_for(share + int(np.diff(spans).max()), TILE)

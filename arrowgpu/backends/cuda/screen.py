@@ -11,6 +11,7 @@ from arrowgpu.backends.cuda.idle import Idle
 from arrowgpu.backends.cuda.launch import blocks_for, kernel, variant
 from arrowgpu.backends.cuda.memory import scratch, zeroed_scratch
 from arrowgpu.backends.cuda.usable import device_rows, note_all_usable, settled
+from arrowgpu.backends.groups import Groups
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
 
@@ -60,15 +61,20 @@ def screen_of(rows: Dense, metric: Metric, half: bool) -> Screen | None:
     return kept if isinstance(kept, Screen) else None
 
 
+def screen_in_groups(rows: Dense, metric: Metric, half: bool, groups: Groups) -> Screen | None:
+    """One for a single search, in which `groups.offsets` also divide the slots. All of it is its sample."""
+    return _build(rows, metric, half, groups)
+
+
 def _key(metric: Metric, half: bool) -> tuple[str, bool, bool]:
     return "screen", metric is Metric.COSINE, half
 
 
-def _build(rows: Dense, metric: Metric, half: bool) -> Screen | None:
+def _build(rows: Dense, metric: Metric, half: bool, groups: Groups | None = None) -> Screen | None:
     matrix, valid = device_rows(rows)
     count, width = matrix.shape
     tiles, slabs = blocks_for(count, TILE), slabs_for(width, half)
-    stride = max(1, min(_LARGEST_SAMPLE_STRIDE, count // _FEWEST_SAMPLE_ROWS))
+    stride = 1 if groups else max(1, min(_LARGEST_SAMPLE_STRIDE, count // _FEWEST_SAMPLE_ROWS))
     survey = variant("survey.cu", rows.dtype)
     column = {"rows": matrix, "valid": valid, "count": count, "width": width, "metric": METRIC_CODES[metric]}
 
@@ -91,7 +97,10 @@ def _build(rows: Dense, metric: Metric, half: bool) -> Screen | None:
         **measures,
         **column,
     )
-    keys.sort()
+    if groups:
+        keys = _sorted_within(keys, groups)
+    else:
+        keys.sort()
     peak, any_unusable = report.get()
     if not any_unusable:
         note_all_usable(rows, metric)
@@ -121,3 +130,10 @@ def _build(rows: Dense, metric: Metric, half: bool) -> Screen | None:
     )
     sample_tiles = tiles if stride == 1 else count // stride // TILE
     return Screen(half, slabs, tiles, sample_tiles, stride, gain, settled(centre), idle=Idle(), **arrays)
+
+
+def _sorted_within(keys: cupy.ndarray, groups: Groups) -> cupy.ndarray:
+    keys = keys[groups.order]
+    by_key = keys.argsort()
+    codes = cupy.searchsorted(groups.offsets, by_key, side="right").astype(np.int32)
+    return keys[by_key[codes.argsort()]]

@@ -56,6 +56,11 @@ class ScreenedSearch:
         idle.keep(key, pipeline, len(queries) * self.bytes_per_query)
         return deferred
 
+    def run_in_groups(self, queries: cupy.ndarray, spans: np.ndarray, found: Neighbours) -> np.ndarray:
+        """As `run`. The screen and the queries lie in the order of their groups."""
+        pipeline = Pipeline(self._settings, self._screen, self._matrix, len(queries), queries.dtype, spans)
+        return pipeline.run(queries, self._live, found)
+
 
 @lru_cache(maxsize=256)
 def _sized(

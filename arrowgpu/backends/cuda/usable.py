@@ -9,7 +9,8 @@ from arrowgpu.backends.cuda import transfer
 from arrowgpu.backends.cuda.codes import METRIC_CODES
 from arrowgpu.backends.cuda.idle import Idle
 from arrowgpu.backends.cuda.launch import blocks_for, kernel, variant
-from arrowgpu.backends.cuda.memory import scratch
+from arrowgpu.backends.cuda.mailbox import mailbox
+from arrowgpu.backends.cuda.memory import scratch, zeroed_scratch
 from arrowgpu.backends.protocol import Eligible
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
@@ -54,21 +55,21 @@ def eligible(rows: Dense, allowed: cupy.ndarray | None) -> Eligible:
 
 class _Lister:
     def __init__(self, rows: Dense) -> None:
-        self._listed = scratch(1 + len(rows), np.int32)
+        self._listed, self._size = scratch(len(rows), np.int32), mailbox()
         self._launch = kernel(variant("list_eligible.cu")).bind(
             blocks_for(len(rows), 1024),
             1024,
             allowed=None,
             valid=device_rows(rows).valid,
+            progress=zeroed_scratch(1, np.uint64),
             listed=self._listed,
+            size=self._size.on_device,
             count=len(rows),
         )
 
     def run(self, allowed: cupy.ndarray | None) -> cupy.ndarray:
-        # The first item is the count.
-        self._listed.data.memset_async(0, 4, cupy.cuda.get_current_stream())
         self._launch(allowed=allowed)
-        return self._listed[1 : 1 + transfer.first_int32(self._listed)]
+        return self._listed[: self._size.take()]
 
 
 def usability_is_known(rows: Dense, metric: Metric) -> bool:

@@ -55,18 +55,19 @@ extern "C" __global__ void __launch_bounds__(128, 6) direct_few(const DirectArgs
 }
 
 // One block takes 128 rows by 64 queries, one thread 8 by 4. Bound by the card's float64 arithmetic.
-extern "C" __global__ void __launch_bounds__(THREADS, 2) direct_many(const DirectArgs a) {
+// The range counts from item `skipped` of `eligible`.
+__device__ __forceinline__ void compare_tile(const DirectArgs& a, int first_query, int query_end, int first_row,
+                                             int row_end, int skipped) {
   __shared__ __align__(16) Panel panel;
   __shared__ double squared_lengths[TILE_ROWS + TILE_QUERIES];
   __shared__ int positions[TILE_ROWS];
-  const int query_tiles = (a.query_count + TILE_QUERIES - 1) / TILE_QUERIES;
-  const int first_query = blockIdx.x % query_tiles * TILE_QUERIES, first_row = blockIdx.x / query_tiles * TILE_ROWS;
-  if (threadIdx.x < TILE_ROWS) positions[threadIdx.x] = position_of(a, min(first_row + (int)threadIdx.x, a.count - 1));
+  if (threadIdx.x < TILE_ROWS)
+    positions[threadIdx.x] = position_of(a, skipped + min(first_row + (int)threadIdx.x, row_end - 1));
   __syncthreads();
 
   double totals[MY_ROWS][MY_QUERIES] = {};
   const auto row_at = [&](int line) { return a.rows + positions[line] * a.width; };
-  const auto query_at = [&](int line) { return a.queries + min(first_query + line, a.query_count - 1) * a.width; };
+  const auto query_at = [&](int line) { return a.queries + min(first_query + line, query_end - 1) * a.width; };
   add_tile(totals, panel, squared_lengths, row_at, query_at, a.width, a.metric);
 
   // Through the panel, a row at a time, so that one copy of the listing code serves all 32 sums.
@@ -82,9 +83,26 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) direct_many(const Direc
     }
 #pragma unroll 1
     for (int j = 0; j < MY_QUERIES; ++j) {
-      if (first_row + my_row(i) >= a.count || first_query + my_query(j) >= a.query_count) continue;
+      if (first_row + my_row(i) >= row_end || first_query + my_query(j) >= query_end) continue;
       const Sums sums = {mine[j * THREADS], squared_lengths[my_row(i)], squared_lengths[TILE_ROWS + my_query(j)]};
       list_if_near(a, first_query + my_query(j), first_row + my_row(i), positions[my_row(i)], sums);
     }
   }
+}
+
+extern "C" __global__ void __launch_bounds__(THREADS, 2) direct_many(const DirectArgs a) {
+  const int query_tiles = (a.query_count + TILE_QUERIES - 1) / TILE_QUERIES;
+  compare_tile(a, blockIdx.x % query_tiles * TILE_QUERIES, a.query_count, blockIdx.x / query_tiles * TILE_ROWS, a.count, 0);
+}
+
+// `eligible` holds the rows group after group, and the range counts from each group's start.
+struct GroupDirectArgs : DirectArgs {
+  const int* tiles;  // for up to 64 queries of one group: their start and end, and the group's
+  int tile_count;
+};
+
+extern "C" __global__ void __launch_bounds__(THREADS, 2) direct_in_groups(const GroupDirectArgs a) {
+  const int4 tile = ((const int4*)a.tiles)[blockIdx.x % a.tile_count];
+  const int first_row = blockIdx.x / a.tile_count * TILE_ROWS, row_end = min(a.count, tile.w - tile.z - a.first);
+  if (first_row < row_end) compare_tile(a, tile.x, tile.y, first_row, row_end, tile.z);
 }

@@ -4,7 +4,9 @@
 struct ListArgs {
   const bool* allowed;
   const bool* valid;
-  int* listed;  // their count, then their positions
+  unsigned long long* progress;  // the blocks done, then the rows listed (32 bits); 0 before and after
+  int* listed;
+  int* size;
   int count;
 };
 
@@ -16,7 +18,11 @@ extern "C" __global__ void list_eligible(const ListArgs a) {
   __syncthreads();
   const int place = passes ? atomicAdd(&block_size, 1) : 0;
   __syncthreads();
-  if (threadIdx.x == 0 && block_size) block_start = atomicAdd(a.listed, block_size);
+  if (threadIdx.x == 0) {
+    const unsigned long long before = atomicAdd(a.progress, 1ull << 32 | block_size);
+    block_start = (int)before;
+    if (before >> 32 == gridDim.x - 1) *a.size = block_start + block_size, *a.progress = 0;
+  }
   __syncthreads();
-  if (passes) a.listed[1 + block_start + place] = row;
+  if (passes) a.listed[block_start + place] = row;
 }

@@ -9,8 +9,9 @@ constexpr int MY_ROWS = 8, MY_QUERIES = 4;
 // Rows, then queries, a dimension a line. The padding spreads a transposing store over the banks.
 using Panel = double[DEPTH][TILE_ROWS + TILE_QUERIES + 2];
 
-__device__ inline int my_row(int i) { return 32 * (i >> 1) + 2 * (threadIdx.x & 15) + (i & 1); }
-__device__ inline int my_query(int j) { return MY_QUERIES * (threadIdx.x >> 4) + j; }
+// Shared memory serves a 16-byte read twice as fast where lanes one or two apart ask for the same address.
+__device__ inline int my_row(int i) { return 32 * (i >> 1) + (threadIdx.x & 30) + (i & 1); }
+__device__ inline int my_query(int j) { return MY_QUERIES * (2 * (threadIdx.x >> 5) + (threadIdx.x & 1)) + j; }
 
 template <int METRIC>
 __device__ inline void add_panel(double (&totals)[MY_ROWS][MY_QUERIES], const Panel& panel) {

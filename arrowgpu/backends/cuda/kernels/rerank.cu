@@ -14,6 +14,7 @@ struct RerankArgs {
   const Candidate* candidates;
   const int* candidate_counts;
   unsigned char* states;
+  int* any_deferred;  // may be null
   unsigned char* spill;
   double* distances;
   long long* positions;
@@ -69,5 +70,7 @@ extern "C" __global__ void __launch_bounds__(256, 3) rerank(const RerankArgs a) 
     proven = from >= a.query_bounds[query].threshold;
   }
   best.write(a.distances + query * a.k, a.positions + query * a.k, a.radius);
-  if (threadIdx.x == 0 && open && !proven) a.states[query] = DEFERRED;
+  if (threadIdx.x || (open ? proven : a.states[query] != DEFERRED)) return;
+  a.states[query] = DEFERRED;
+  if (a.any_deferred) *a.any_deferred = 1;
 }

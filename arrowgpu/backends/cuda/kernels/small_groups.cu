@@ -19,7 +19,7 @@ struct GroupSearchArgs {
   int room;
 };
 
-extern "C" __global__ void __launch_bounds__(256, 3) knn_in_groups(const GroupSearchArgs a) {
+extern "C" __global__ void __launch_bounds__(256, 3) small_groups(const GroupSearchArgs a) {
   const long long query = blockIdx.x, group = a.query_groups[query];
   const double radius = a.limits[query];
   BestRows best(a.k, a.room, a.spill);

@@ -1,0 +1,76 @@
+"""Each query against its own small group of rows, for all groups at once."""
+
+import numpy as np
+
+from arrowgpu.backends.cuda import transfer
+from arrowgpu.backends.cuda.card import current_card
+from arrowgpu.backends.cuda.codes import METRIC_CODES
+from arrowgpu.backends.cuda.launch import blocks_for, kernel
+from arrowgpu.backends.cuda.memory import new_array, scratch
+from arrowgpu.backends.cuda.ranking import plan_ranking
+from arrowgpu.backends.cuda.terms import as_terms, for_metric
+from arrowgpu.backends.cuda.usable import contiguous, device_rows
+from arrowgpu.backends.groups import Groups
+from arrowgpu.backends.placement import move_array
+from arrowgpu.backends.protocol import Allowance, Neighbours, Question
+from arrowgpu.vectors.arrays import Array
+from arrowgpu.vectors.dense import Dense
+
+
+def search(
+    rows: Dense,
+    groups: Groups,
+    queries: Array,
+    query_groups: np.ndarray,
+    question: Question,
+    allowance: Allowance,
+) -> Neighbours:
+    k, metric, radius = question
+    found = Neighbours(new_array((len(queries), k), np.float64), new_array((len(queries), k), np.int64))
+    plan = plan_ranking(current_card(), k, len(queries))
+    step = max(1, allowance.work_bytes // (16 * rows.width + plan.spill_bytes + 32))
+    for start in range(0, len(queries), step):
+        part = slice(start, start + step)
+        matrix, batch = as_terms(
+            device_rows(rows).matrix, contiguous(move_array(queries[part], rows.device)), metric
+        )
+        count, width = batch.shape
+        exact, limits, unused = (
+            scratch((count, width), np.float64),
+            scratch(count, np.float64),
+            scratch(count, np.int32),
+        )
+        kernel(for_metric("widen_queries.cu", batch.dtype, metric))(
+            blocks_for(count, 4),
+            128,
+            queries=batch,
+            exact=exact,
+            limits=limits,
+            limit_positions=unused,
+            listed_counts=unused,
+            hit_counts=unused,
+            saw_unusable=unused,
+            radius=radius,
+            width=width,
+            count=count,
+            metric=METRIC_CODES[metric],
+        )
+        kernel(for_metric("small_groups.cu", matrix.dtype, metric))(
+            count,
+            plan.threads,
+            plan.shared_bytes,
+            rows=matrix,
+            members=groups.order,
+            offsets=groups.offsets,
+            query_groups=transfer.upload(query_groups[part].astype(np.int64), rows.device),
+            queries=exact,
+            limits=limits,
+            spill=plan.spill(count),
+            distances=found.distances[part],
+            positions=found.positions[part],
+            width=width,
+            metric=METRIC_CODES[metric],
+            k=k,
+            room=plan.room,
+        )
+    return found
