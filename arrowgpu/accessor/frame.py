@@ -4,6 +4,8 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from arrowgpu.accessor import aggregation, expressions, moving, searching
+from arrowgpu.accessor.index import Index
+from arrowgpu.accessor.index_verbs import IndexVerbs
 from arrowgpu.accessor.matching_verbs import MatchingVerbs
 from arrowgpu.accessor.model_verbs import ModelVerbs
 from arrowgpu.frames.cudf_proxies import wrap_like
@@ -12,7 +14,7 @@ from arrowgpu.frames.results import series_like
 from arrowgpu.vectors.arrays import Array
 
 
-class FrameAccessor(MatchingVerbs, ModelVerbs):
+class FrameAccessor(MatchingVerbs, ModelVerbs, IndexVerbs):
     """``df.gpuvec``: vector operations on a frame of pandas, Polars, cuDF or pyarrow."""
 
     __slots__ = ()
@@ -23,10 +25,12 @@ class FrameAccessor(MatchingVerbs, ModelVerbs):
         k: int | None = None,
         *,
         on: Hashable | None = None,
-        metric: str = "euclidean",
+        metric: str | None = None,
         where: Any = None,
         max_distance: float | None = None,
         columns: Any = None,
+        using: Index | None = None,
+        effort: int | None = None,
     ) -> Any:
         """The rows nearest to a query, nearest first, with their ``_distance``.
 
@@ -42,10 +46,10 @@ class FrameAccessor(MatchingVerbs, ModelVerbs):
             The most hits for each query. By default 10, or every row within `max_distance` if that is given.
         on : optional
             The name of the vector column. It may be left out where there is only one.
-        metric : str
+        metric : str, optional
             "euclidean", "sqeuclidean", "cosine" (1 - cos) or "dot" (the negated product); for dense vectors
             also "manhattan", "chebyshev", and over uint8 read as packed bits "bit_hamming" or "bit_jaccard".
-            Smaller is nearer in all.
+            Smaller is nearer in all. By default "euclidean", or the metric of the index in `using`.
         where : optional
             The rows that may match: a boolean mask, by position, or ``(column, op, value)`` triples as in
             Parquet filters. It is applied before the search, so `k` hits come back if `k` rows pass.
@@ -53,6 +57,11 @@ class FrameAccessor(MatchingVerbs, ModelVerbs):
             Leave out rows farther than this.
         columns : list, optional
             The columns to return. By default all.
+        using : Index, optional
+            An index of this column, from `build_index`, to search in its place. The hits are then the nearest
+            that the index finds, with their true distances.
+        effort : int, optional
+            With `using`, as in `Index.search`.
 
         Returns
         -------
@@ -80,6 +89,8 @@ class FrameAccessor(MatchingVerbs, ModelVerbs):
             where=where,
             max_distance=max_distance,
             columns=columns,
+            using=using,
+            effort=effort,
         )
         return wrap_like(self._data, hits)
 

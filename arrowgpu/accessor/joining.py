@@ -6,14 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from arrowgpu.accessor.compared_rows import rows_and_queries, second_frame
+from arrowgpu.accessor import index_arguments
+from arrowgpu.accessor.compared_rows import Column, own_rows, rows_and_queries, second_frame
 from arrowgpu.accessor.keys import key_codes, key_columns
+from arrowgpu.accessor.using import checked_lookup, metric_without_index
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
-from arrowgpu.frames.adapter import Adapter
+from arrowgpu.frames.adapter import Adapter, Vectors, as_array
 from arrowgpu.frames.assembly import assembler_for, joined
 from arrowgpu.frames.columns import column_named, top_level, vector_column
 from arrowgpu.frames.cudf_proxies import unwrap
-from arrowgpu.metrics import as_metric
+from arrowgpu.index import originals
+from arrowgpu.index.lookup import Lookup
+from arrowgpu.index.snapshot import Snapshot
 from arrowgpu.search.matches import find_matches
 
 _ADDED = ("index_right", "_distance")
@@ -33,25 +37,32 @@ def join_nearest(
     how: Any,
     exclusive: Any,
     suffixes: Any,
+    using: Any = None,
+    effort: Any = None,
 ) -> Any:
     right = left if unwrap(other) is left.data else second_frame(other, "right")
-    metric = as_metric(metric)
     _check_options(left, right, how, exclusive, suffixes)
     if on is not None and (left_on is not None or right_on is not None):
         raise InvalidValueError("give on= for a name that both frames share, or left_on= and right_on=")
-    left_at, left_keys = _columns_of(left, "left", on, left_on, by)
-    right_at, right_keys = _columns_of(right, "right", on, right_on, by)
+    left_at, left_keys = columns_of(left, "left", on, left_on, by)
+    right_at, right_keys = columns_of(right, "right", on, right_on, by)
     right_columns = [at for at in range(len(right.names())) if at not in right_keys]
-    names = _result_names(left, [right.names()[at] for at in right_columns], suffixes)
+    names = result_names(left, [right.names()[at] for at in right_columns], suffixes)
 
     groups = None
     if by is not None:
         left_codes, right_codes = key_codes([left, right], [left_keys, right_keys], "by")
         groups = right_codes, left_codes
     name = f"{right.describe(right_at)} of the right frame"
-    rows, queries = rows_and_queries(
-        (right, right_at, name), (left, left_at, f"{left.describe(left_at)} of the left frame")
-    )
+    asking = left, left_at, f"{left.describe(left_at)} of the left frame"
+    rows: Vectors | Lookup
+    if using is None:
+        metric = metric_without_index(metric, effort)
+        rows, queries = rows_and_queries((right, right_at, name), asking)
+    else:
+        with about(name):
+            rows = checked_lookup(right, right_at, using, metric, effort)
+        metric, queries = rows.snapshot.body.metric, _queries_for(rows.snapshot, asking)
     with about(name):
         hits = find_matches(
             rows,
@@ -65,8 +76,17 @@ def join_nearest(
         )
     pairs = hits.queries, hits.positions, hits.distances
     if how == "left":
-        pairs = _with_unmatched(*pairs, len(left))
+        pairs = with_unmatched(*pairs, len(left))
     return joined(left, right, right_columns, pairs, names)
+
+
+def _queries_for(snapshot: Snapshot, asking: Column) -> Vectors:
+    frame, at, name = asking
+    rows = own_rows(frame, at)
+    if not originals.count_present(rows):
+        return originals.nulls_like(snapshot.body.rows, len(rows))
+    with about(name):
+        return index_arguments.queries(snapshot, as_array(rows)).rows
 
 
 def _check_options(left: Adapter, right: Adapter, how: Any, exclusive: Any, suffixes: Any) -> None:
@@ -89,14 +109,14 @@ def _check_options(left: Adapter, right: Adapter, how: Any, exclusive: Any, suff
         )
 
 
-def _columns_of(frame: Adapter, side: str, on: Any, own_on: Any, by: Any) -> tuple[int, list[int]]:
+def columns_of(frame: Adapter, side: str, on: Any, own_on: Any, by: Any) -> tuple[int, list[int]]:
     """The vector column and the key columns of one side."""
     with about(f"the {side} frame"):
         at = vector_column(frame, on) if own_on is None else column_named(frame, own_on, f"{side}_on")
         return at, [] if by is None else key_columns(frame, by, "by", at)
 
 
-def _result_names(left: Adapter, right_names: Sequence[Hashable], suffixes: Any) -> list[Hashable]:
+def result_names(left: Adapter, right_names: Sequence[Hashable], suffixes: Any) -> list[Hashable]:
     """A name that two of left, right and the added columns share takes its side's suffix."""
     assembler = assembler_for(left)
     ours, theirs, added = (list(map(assembler.spelled, part)) for part in (left.names(), right_names, _ADDED))
@@ -128,7 +148,7 @@ def _suffixed(name: Hashable, suffix: str | None) -> Hashable:
     return (f"{name[0]}{suffix}", *name[1:]) if isinstance(name, tuple) and name else f"{name}{suffix}"
 
 
-def _with_unmatched(
+def with_unmatched(
     left_rows: np.ndarray, right_rows: np.ndarray, distances: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The pairs, and in its place among them one with no right row for each left row that has none."""

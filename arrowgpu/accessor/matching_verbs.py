@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from arrowgpu.accessor import deduplication, features, hybrid, joining
+from arrowgpu.accessor.index import Index
 from arrowgpu.accessor.verbs import Verbs
 from arrowgpu.frames.cudf_proxies import wrap_like
 from arrowgpu.frames.libraries import adapt
@@ -21,11 +22,13 @@ class MatchingVerbs(Verbs):
         left_on: Hashable | None = None,
         right_on: Hashable | None = None,
         by: Any = None,
-        metric: str = "euclidean",
+        metric: str | None = None,
         max_distance: float | None = None,
         how: str = "inner",
         exclusive: bool = False,
         suffixes: tuple[str | None, str | None] = ("_left", "_right"),
+        using: Index | None = None,
+        effort: int | None = None,
     ) -> Any:
         """Each row beside its nearest rows of `right`, in this frame's order and then nearest first.
 
@@ -39,7 +42,7 @@ class MatchingVerbs(Verbs):
             The vector column of both frames, or of each. They may be left out where there is only one.
         by : optional
             The name, or a list of names, of keys that must be equal. Null equals null, as in `pd.merge`.
-        metric : str
+        metric : str, optional
             As in `search`.
         max_distance : float, optional
             Leave out matches farther than this.
@@ -49,6 +52,10 @@ class MatchingVerbs(Verbs):
             In a self-join, whether a row is kept from matching itself. Its copies still match.
         suffixes : pair of str or None
             Added to the left and right names that clash with each other or with the added columns.
+        using : Index, optional
+            An index of right's column, to search in its place. With `by` the search is still exact.
+        effort : int, optional
+            With `using`, as in `Index.search`.
 
         Returns
         -------
@@ -78,6 +85,8 @@ class MatchingVerbs(Verbs):
             how=how,
             exclusive=exclusive,
             suffixes=suffixes,
+            using=using,
+            effort=effort,
         )
         return wrap_like(self._data, result)
 

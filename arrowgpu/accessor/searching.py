@@ -2,13 +2,16 @@
 
 from typing import Any
 
+from arrowgpu.accessor import index_arguments
 from arrowgpu.accessor.queries import Queries, read_queries, read_sparse_queries
+from arrowgpu.accessor.using import checked_lookup, metric_without_index
 from arrowgpu.accessor.where import allowed_rows
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.errors import about
 from arrowgpu.frames import mirrors
 from arrowgpu.frames.adapter import Adapter, Vectors
 from arrowgpu.frames.columns import selected_columns, top_level, vector_column
+from arrowgpu.index.lookup import Lookup
 from arrowgpu.metrics import as_metric
 from arrowgpu.search import neighbours
 from arrowgpu.search.matches import find_matches
@@ -19,13 +22,29 @@ _ANY_SHAPE = (1,)
 
 
 def search(
-    frame: Adapter, query: Any, k: Any, *, on: Any, metric: Any, where: Any, max_distance: Any, columns: Any
+    frame: Adapter,
+    query: Any,
+    k: Any,
+    *,
+    on: Any,
+    metric: Any,
+    where: Any,
+    max_distance: Any,
+    columns: Any,
+    using: Any = None,
+    effort: Any = None,
 ) -> Any:
-    at, metric, names = vector_column(frame, on), as_metric(metric), frame.names()
-    kept = range(len(names)) if columns is None else _kept_columns(frame, columns)
+    at, names = vector_column(frame, on), frame.names()
+    kept = range(len(names)) if columns is None else kept_columns(frame, columns)
     allowed, name = allowed_rows(frame, where), frame.describe(at)
     with about(name):
-        rows, queries = with_queries(frame, at, query)
+        rows: Vectors | Lookup
+        if using is None:
+            metric = metric_without_index(metric, effort)
+            rows, queries = with_queries(frame, at, query)
+        else:
+            rows = checked_lookup(frame, at, using, metric, effort)
+            metric, queries = rows.snapshot.body.metric, index_arguments.queries(rows.snapshot, query)
         hits = find_matches(
             rows,
             queries.rows,
@@ -53,7 +72,7 @@ def kneighbors(frame: Adapter, queries: Any, k: Any, *, on: Any, metric: Any, wh
         return neighbours.kneighbors(rows, asked.rows, k, metric, allowed=allowed, name=name)
 
 
-def _kept_columns(frame: Adapter, columns: Any) -> list[int]:
+def kept_columns(frame: Adapter, columns: Any) -> list[int]:
     if isinstance(columns, list):
         columns = [name for name in columns if not _is_added(name) or name in frame.names()]
     return selected_columns(frame, columns, "columns")

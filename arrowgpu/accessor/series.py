@@ -7,6 +7,7 @@ from pandas.api.extensions import no_default
 
 from arrowgpu.accessor import moving, searching
 from arrowgpu.accessor.gather_verbs import GatherVerbs
+from arrowgpu.accessor.index_verbs import IndexVerbs
 from arrowgpu.accessor.model_verbs import ModelVerbs
 from arrowgpu.accessor.row_verbs import RowVerbs
 from arrowgpu.errors import InvalidValueError, about
@@ -21,7 +22,7 @@ from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 
 
-class SeriesAccessor(RowVerbs, GatherVerbs, ModelVerbs):
+class SeriesAccessor(RowVerbs, GatherVerbs, ModelVerbs, IndexVerbs):
     """``s.gpuvec``: vector operations on a series of pandas, Polars or cuDF, or on a pyarrow array."""
 
     __slots__ = ()

@@ -2,10 +2,12 @@
 
 import errno
 import os
+import secrets
+import stat
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, OutOfMemoryError, about
 
@@ -58,6 +60,31 @@ def about_file(path: Path) -> Iterator[None]:
             ours = kind(f"{os.strerror(error.errno) if error.errno else error}; {way_out}")
             ours.errno = error.errno
             raise ours from None
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file beside `path` that takes its place once the block has ended and the disk has it all."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise InvalidValueError("it is a folder or a device, expected a file; choose another name")
+    if target.exists():
+        # Renaming needs no permission on the file itself, but one made read-only should stay as it is.
+        os.close(os.open(target, os.O_WRONLY))
+    # Readers of a folder of parts pass over a name that starts with a dot.
+    draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(8)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            with suppress(FileNotFoundError):
+                draft.chmod(stat.S_IMODE(target.stat().st_mode))
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except BaseException:
+        with suppress(OSError):
+            draft.unlink()
+        raise
 
 
 def cut_short(claim: str, needed: int, held: int, row: int | None = None) -> InvalidValueError:

@@ -1,12 +1,7 @@
 """`ag.write`: a frame to Parquet or Arrow IPC, all of it or nothing."""
 
 import os
-import secrets
-import stat
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import pyarrow as pa
 
@@ -15,7 +10,7 @@ from arrowgpu.frames.convert import to_arrow
 from arrowgpu.io import stored_form
 from arrowgpu.io.ipc import write_ipc_file, write_ipc_stream
 from arrowgpu.io.parquet import write_parquet
-from arrowgpu.io.paths import about_file, local_path
+from arrowgpu.io.paths import about_file, local_path, replacing
 
 _WRITERS = {
     **dict.fromkeys((".parquet", ".pq", ".parq"), write_parquet),
@@ -58,32 +53,7 @@ def write(frame: Any, path: str | os.PathLike[str]) -> None:
                 raise InvalidTypeError(
                     f"expected a frame, found a {type(frame).__name__}; use its .to_frame()"
                 )
-            with _replacing(target) as file:
+            with replacing(target) as file:
                 writer(stored_form.to_stored(table, for_parquet=writer is write_parquet), file)
         except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
             raise InvalidTypeError(f"a column cannot be stored ({error}); convert or drop it") from None
-
-
-@contextmanager
-def _replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file beside `path` that takes its place once the block has ended and the disk has it all."""
-    target = Path(os.path.realpath(path))
-    if target.exists() and not target.is_file():
-        raise InvalidValueError("it is a folder or a device, expected a file; choose another name")
-    if target.exists():
-        # Renaming needs no permission on the file itself, but one made read-only should stay as it is.
-        os.close(os.open(target, os.O_WRONLY))
-    # Readers of a folder of parts pass over a name that starts with a dot.
-    draft = target.with_name(f".{target.name[:40]}.{secrets.token_hex(8)}.tmp")
-    try:
-        with draft.open("xb") as file:
-            with suppress(FileNotFoundError):
-                draft.chmod(stat.S_IMODE(target.stat().st_mode))
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except BaseException:
-        with suppress(OSError):
-            draft.unlink()
-        raise

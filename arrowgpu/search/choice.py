@@ -22,9 +22,37 @@ class Search(Protocol):
         """Each query's neighbours within `radius`. The queries are dense or sparse as the rows are."""
 
 
+class Indexed(Protocol):
+    """An index, where it takes the place of a column's rows."""
+
+    @property
+    def device(self) -> str:
+        """Where results belong."""
+
+    @property
+    def template(self) -> Dense | Sparse:
+        """Rows of its type, against which to check queries."""
+
+    def __len__(self) -> int: ...
+
+    def take(self, positions: np.ndarray) -> Dense | Sparse:
+        """The rows at ascending `positions`, null where they cannot match."""
+
+    def search(self, allowed: Array | None, groups: np.ndarray | None) -> Search: ...
+
+
+def template_of(rows: Dense | Sparse | Indexed) -> Dense | Sparse:
+    return rows if isinstance(rows, Dense | Sparse) else rows.template
+
+
 def search_of(
-    rows: Dense | Sparse, metric: Metric, allowed: Array | None = None, groups: np.ndarray | None = None
+    rows: Dense | Sparse | Indexed,
+    metric: Metric,
+    allowed: Array | None = None,
+    groups: np.ndarray | None = None,
 ) -> Search:
     if isinstance(rows, Dense):
         return ExactSearch(rows, metric, allowed, groups)
-    return SparseSearch(rows, metric, allowed, groups)
+    if isinstance(rows, Sparse):
+        return SparseSearch(rows, metric, allowed, groups)
+    return rows.search(allowed, groups)

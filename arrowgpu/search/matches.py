@@ -8,7 +8,7 @@ from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Matches, Neighbours
 from arrowgpu.metrics import Metric
 from arrowgpu.search.arguments import checked_k, checked_radius, comparable_queries, warn_of_unusable
-from arrowgpu.search.choice import search_of
+from arrowgpu.search.choice import search_of, template_of
 from arrowgpu.search.radius import all_within
 from arrowgpu.vectors.arrays import Array, device_of, namespace, on_device_of
 
@@ -38,7 +38,7 @@ def find_matches(
     nor `ranks` says `numbered=False`, and may then get None for them.
     """
     radius = np.inf if max_distance is None else checked_radius(max_distance)
-    queries = comparable_queries(rows, queries, metric)
+    queries = comparable_queries(template_of(rows), queries, metric)
     if k is None and max_distance is not None:
         matches, unusable = all_within(rows, queries, radius, metric, allowed, groups)
         matches, k = Matches(*(move_array(column, device) for column in matches)), len(rows)

@@ -1,17 +1,19 @@
 """Each query's k nearest rows, as two matrices."""
 
+import numpy as np
+
 from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.metrics import Metric
 from arrowgpu.search.arguments import checked_k, comparable_queries, warn_of_unusable
-from arrowgpu.search.choice import search_of
+from arrowgpu.search.choice import Indexed, search_of, template_of
 from arrowgpu.vectors.arrays import Array, namespace
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 
 
 def kneighbors(
-    rows: Dense | Sparse,
+    rows: Dense | Sparse | Indexed,
     queries: Dense | Sparse | None,
     k: int,
     metric: Metric,
@@ -24,14 +26,17 @@ def kneighbors(
     With no queries, each row's neighbours but itself. NaN and -1 fill the line of a query with fewer hits.
     """
     k = checked_k(k)
-    asked = comparable_queries(rows, rows if queries is None else queries, metric)
+    asked = queries
+    if asked is None:
+        asked = rows if isinstance(rows, Dense | Sparse) else rows.take(np.arange(len(rows)))
+    asked = comparable_queries(template_of(rows), asked, metric)
     search = search_of(rows, metric, allowed)
     if queries is not None:
         found, _, unusable = search.run(asked, k)
     else:
         found, eligible, unusable = search.run(asked, k + 1)
         # A usable row that the filter excludes can match every eligible row; any other, one fewer.
-        present = len(rows) if rows.valid is None else int(rows.valid.sum())
+        present = len(asked) if asked.valid is None else int(asked.valid.sum())
         most = eligible if eligible < present - len(unusable) else eligible - 1
         with search.backend.activate():
             found = _without_self(found, max(0, min(k, most)))

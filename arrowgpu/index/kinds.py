@@ -1,0 +1,41 @@
+"""The kinds of index by name, and what each can take."""
+
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Any
+
+from arrowgpu.errors import InvalidTypeError, InvalidValueError
+from arrowgpu.index.structure import Structure
+from arrowgpu.metrics import Metric
+from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.sparse import Sparse
+
+KINDS = ("flat", "ivf", "cagra")
+
+
+def kind_named(name: Any) -> type[Structure]:
+    if not isinstance(name, str) or name not in KINDS:
+        raise InvalidValueError(f"unknown kind of index {name!r}; use one of {', '.join(map(repr, KINDS))}")
+    return getattr(import_module(f"arrowgpu.index.{name}"), name.title())
+
+
+def check_options(kind: type[Structure], given: Iterable[str]) -> None:
+    for name in given:
+        if name not in kind.options:
+            legal = f"it takes {', '.join(kind.options)}" if kind.options else "it takes no options"
+            raise InvalidValueError(f"{name}= does not apply to a {kind.kind} index; {legal}")
+
+
+def check_suits(kind: type[Structure], rows: Dense | Sparse, metric: Metric) -> None:
+    if kind.kind == "flat":
+        return
+    if isinstance(rows, Sparse):
+        raise InvalidTypeError(
+            f"the kind {kind.kind!r} needs dense vectors and these are sparse; use build_index('flat'), "
+            "which keeps their posting lists"
+        )
+    if not metric.is_product:
+        legal = ", ".join(repr(one.value) for one in Metric if one.is_product)
+        raise InvalidValueError(
+            f"the kind {kind.kind!r} ranks by {legal}, not by {metric.value!r}; use build_index('flat')"
+        )

@@ -1,0 +1,170 @@
+"""An index at one moment. Every change makes a new snapshot, so searches need no lock."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from arrowgpu.backends.placement import move_array, work_device
+from arrowgpu.errors import OutOfRangeError
+from arrowgpu.index import kinds, originals
+from arrowgpu.index.body import Body
+from arrowgpu.index.originals import Vectors, working_on
+from arrowgpu.metrics import Metric
+from arrowgpu.search.arguments import comparable_queries, warn_of_unusable
+from arrowgpu.vectors.arrays import Array
+from arrowgpu.vectors.dense import Dense
+
+# Added rows are searched exactly until they are this many, and this share of the rest. So each row is
+# copied a bounded number of times on average, however small the adds.
+_FEWEST_ABSORBED = 1024
+_ABSORBED_SHARE = 1 / 32
+SHAPELESS = (1,)
+"""The cell shape that stands in for that of a plain column with no values."""
+
+
+@dataclass(frozen=True, eq=False)
+class Snapshot:
+    body: Body
+    home: str
+    """Where the column lived, and so where results go."""
+    count: int
+    """The positions given out."""
+    live_count: int
+    recent: tuple[Vectors, ...] = ()
+    """The rows that follow the body's, beside them, in parts of falling size."""
+    removed: np.ndarray | None = None
+    """True at removed positions. Rows added since lie past its end."""
+    effort: int | None = None
+    """As tuned."""
+    postponed: dict[str, Any] | None = None
+    """The options with which to build, where no row has yet told the type."""
+    contents: object = field(default_factory=object)
+    """Shared by the snapshots that have the same rows at the same positions."""
+
+    @classmethod
+    def build(
+        cls,
+        kind_name: Any,
+        column: Vectors,
+        metric: Metric,
+        place: str | None,
+        asked: dict[str, Any],
+        name: str,
+    ) -> Self:
+        kind = kinds.kind_named(kind_name)
+        kinds.check_options(kind, asked)
+        kinds.check_suits(kind, column, metric)
+        comparable_queries(column, column[:0], metric)
+        body, unusable = Body.build(kind, column, metric, work_device(column.device), place, asked)
+        warn_of_unusable(unusable, metric, name)
+        is_shapeless = isinstance(column, Dense) and column.cell_shape == SHAPELESS and not body.present
+        return cls(body, column.device, len(column), body.present, postponed=asked if is_shapeless else None)
+
+    def with_rows(self, rows: Vectors) -> Self:
+        """`rows` have the index's cell shape and value type, unless it has none yet."""
+        if not len(rows):
+            return self
+        if self.postponed is not None and originals.count_present(rows):
+            return self._built_at_last(rows, self.postponed)
+        body, count = self.body, self.count + len(rows)
+        with working_on(body.device):
+            rows = originals.frozen(rows, body.rows.device)
+            unusable = originals.find_unusable(rows, body.metric, body.device)
+            rows = originals.with_nulls_at(rows, unusable)
+            recent = [*self.recent, rows]
+            if count - len(body.rows) >= max(_FEWEST_ABSORBED, len(body.rows) * _ABSORBED_SHARE):
+                body, recent = body.extended(originals.joined(recent)), []
+            while len(recent) > 1 and 2 * len(recent[-1]) > len(recent[-2]):
+                recent[-2:] = [originals.joined(recent[-2:])]
+        warn_of_unusable(unusable, body.metric, "the added vectors")
+        effort = self.effort
+        if effort is not None:
+            # Where a structure has been divided anew, the same share of it is searched.
+            effort = -(-effort * body.structure.most_effort // self.body.structure.most_effort)
+        live_count = self.live_count + originals.count_present(rows)
+        return type(self)(
+            body, self.home, count, live_count, tuple(recent), self.removed, effort, self.postponed
+        )
+
+    def _built_at_last(self, rows: Vectors, asked: dict[str, Any]) -> Self:
+        body = self.body
+        with working_on(body.device):
+            blank = originals.moved(originals.nulls_like(rows, self.count), rows.device)
+            whole = originals.joined([blank, rows])
+            built = self.build(body.structure.kind, whole, body.metric, body.place, asked, "the index")
+        return replace(built, home=self.home, removed=self.removed)
+
+    def without(self, positions: np.ndarray) -> Self:
+        """`positions` are integers. Removing a row twice changes nothing."""
+        outside = (positions < 0) | (positions >= self.count)
+        if outside.any():
+            legal = f"0 to {self.count - 1:,}" if self.count else "none yet"
+            raise OutOfRangeError(
+                f"position {positions[outside][0]} is out of range: the index's are {legal}. "
+                "Nothing was removed"
+            )
+        if not len(positions):
+            return self
+        removed = self._removed_mask()
+        removed[positions] = True
+        return replace(self, removed=removed, live_count=int(np.count_nonzero(self.live & ~removed)))
+
+    def _removed_mask(self) -> np.ndarray:
+        mask = np.zeros(self.count, bool)
+        if self.removed is not None:
+            mask[: len(self.removed)] = self.removed
+        return mask
+
+    @cached_property
+    def live(self) -> np.ndarray:
+        """True where a row can match."""
+        live = np.concatenate([originals.present(part) for part in (self.body.rows, *self.recent)])
+        return live if self.removed is None else live & ~self._removed_mask()
+
+    def live_on(self, device: str) -> Array:
+        copies = self._live_copies
+        if device not in copies:
+            copies[device] = move_array(self.live, device)
+        return copies[device]
+
+    @cached_property
+    def _live_copies(self) -> dict[str, Array]:
+        return {}
+
+    @cached_property
+    def live_in_body(self) -> int:
+        if self.removed is None:
+            return self.body.present
+        return int(np.count_nonzero(self.live[: len(self.body.rows)]))
+
+    @cached_property
+    def tail(self) -> Vectors:
+        """The recent rows as one."""
+        if not self.recent:
+            return self.body.rows[:0]
+        with working_on(self.body.device):
+            return originals.joined(self.recent)
+
+    @cached_property
+    def template(self) -> Vectors:
+        """A null row of the index's type, or no row where any type will do."""
+        return originals.nulls_like(self.body.rows, int(self.postponed is None))
+
+    def take(self, positions: np.ndarray) -> Vectors:
+        """The rows at ascending `positions`, null where they are not live."""
+        covered = len(self.body.rows)
+        split = int(np.searchsorted(positions, covered))
+        within = np.where(self.live[positions], positions - covered * (positions >= covered), -1)
+        with working_on(self.body.device):
+            parts = [self.body.rows.take(within[:split])]
+            if split < len(positions):
+                parts.append(self.tail.take(within[split:]))
+            return originals.joined(parts)
+
+    @property
+    def nbytes(self) -> int:
+        body = self.body
+        rows = 0 if body.rows_are_far else sum(part.nbytes for part in (body.rows, *self.recent))
+        return body.structure.nbytes + rows
