@@ -8,6 +8,7 @@ from arrowgpu.accessor.index import Index
 from arrowgpu.accessor.verbs import Verbs
 from arrowgpu.frames.cudf_proxies import wrap_like
 from arrowgpu.frames.libraries import adapt
+from arrowgpu.frames.partitioned import partitioned
 
 
 class MatchingVerbs(Verbs):
@@ -72,23 +73,22 @@ class MatchingVerbs(Verbs):
         0  tea      [0, 1]    72       [0, 0]            1        1.0
         1  oak      [9, 9]  <NA>         <NA>         <NA>        NaN
         """
-        result = joining.join_nearest(
-            adapt(self._data),
-            right,
-            k,
-            on=on,
-            left_on=left_on,
-            right_on=right_on,
-            by=by,
-            metric=metric,
-            max_distance=max_distance,
-            how=how,
-            exclusive=exclusive,
-            suffixes=suffixes,
-            using=using,
-            effort=effort,
-        )
-        return wrap_like(self._data, result)
+        options: dict[str, Any] = {
+            "on": on,
+            "left_on": left_on,
+            "right_on": right_on,
+            "by": by,
+            "metric": metric,
+            "max_distance": max_distance,
+            "how": how,
+            "exclusive": exclusive,
+            "suffixes": suffixes,
+            "using": using,
+            "effort": effort,
+        }
+        if (spread := partitioned(right)) is not None:
+            return spread.joined_to(self._data, k, **options)
+        return wrap_like(self._data, joining.join_nearest(adapt(self._data), right, k, **options))
 
     def duplicated(
         self,

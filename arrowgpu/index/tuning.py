@@ -12,6 +12,7 @@ from arrowgpu.index.lookup import IndexSearch
 from arrowgpu.index.originals import Vectors, working_on
 from arrowgpu.index.snapshot import Snapshot
 from arrowgpu.metrics import Metric
+from arrowgpu.progress import Progress
 
 _QUERIES = 2000
 # A fold holds out at most this share of the rows, so that the rest are much like the whole.
@@ -56,14 +57,16 @@ def effort_for(snapshot: Snapshot, recall: float, k: int, queries: Vectors | Non
                 for fold, truth in zip(folds, truths, strict=True)
             ]
         )
+        task.advance()
         return bool(recalls.mean() - _STANDARD_ERRORS * recalls.std() / len(recalls) ** 0.5 >= recall)
 
     too_little, enough = 0, min(most, structure.default_effort(k))
-    while enough < most and not suffices(enough):
-        too_little, enough = enough, min(most, 2 * enough)
-    while enough > max(too_little + 1, too_little * _PRECISION):
-        middle = (too_little + enough) // 2
-        too_little, enough = (too_little, middle) if suffices(middle) else (middle, enough)
+    with Progress("tuning", unit="trial") as task:
+        while enough < most and not suffices(enough):
+            too_little, enough = enough, min(most, 2 * enough)
+        while enough > max(too_little + 1, too_little * _PRECISION):
+            middle = (too_little + enough) // 2
+            too_little, enough = (too_little, middle) if suffices(middle) else (middle, enough)
     return enough
 
 
