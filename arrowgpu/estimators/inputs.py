@@ -68,8 +68,8 @@ def samples_in(frame: Adapter, at: int) -> Samples:
     return _samples(rows, name, is_column=True)
 
 
-def read_weights(sample_weight: Any, count: int) -> np.ndarray | None:
-    """A float64 host weight for each of `count` rows: finite, not negative, not all zero. Do not write to it."""
+def read_weights(sample_weight: Any, count: int, signed: bool = False) -> np.ndarray | None:
+    """A float64 host weight for each row, to read only: finite, not all zero, and negative only if `signed`."""
     if sample_weight is None:
         return None
     with about("sample_weight"):
@@ -80,12 +80,12 @@ def read_weights(sample_weight: Any, count: int) -> np.ndarray | None:
                 f"expected one weight for each of {count:,} rows and found shape {weights.shape}"
             )
         weights = weights.astype(np.float64, copy=False)
-        faulty = ~((weights >= 0) & (weights < np.inf))
+        faulty = ~np.isfinite(weights) if signed else ~((weights >= 0) & (weights < np.inf))
         if faulty.any():
             row = int(faulty.argmax())
             raise InvalidValueError(
-                f"expected finite weights of 0 or more and found {weights[row]} at row {row}; "
-                "a weight of 0 leaves a row out"
+                f"expected finite weights{'' if signed else ' of 0 or more'} and found {weights[row]} at "
+                f"row {row}; a weight of 0 leaves a row out"
             )
         if count and not weights.any():
             raise InvalidValueError("every weight is zero; give at least one row a positive weight")

@@ -1,5 +1,7 @@
 """The rows of a column that are not null and yet have no distance to anything."""
 
+from typing import Any
+
 import numpy as np
 
 from arrowgpu.backends import placement
@@ -18,8 +20,11 @@ def unusable_rows(rows: Dense | Sparse, metric: Metric) -> np.ndarray:
     """The ascending positions of rows that hold NaN or inf, or are zero under cosine."""
     if not len(rows) or (rows.dtype.kind in "iu" and metric is not Metric.COSINE):
         return np.empty(0, np.int64)
-    if isinstance(rows, Sparse):
-        return rows.derived(("unusable", metric is Metric.COSINE), "cpu", lambda: _in_sparse(rows, metric))
+    find = _in_sparse if isinstance(rows, Sparse) else _in_dense
+    return rows.derived(("unusable", metric is Metric.COSINE), "cpu", lambda: find(rows, metric))
+
+
+def _in_dense(rows: Any, metric: Metric) -> np.ndarray:
     backend = backend_for(placement.work_device(rows.device))
 
     def attempt(budget: Budget) -> np.ndarray:
@@ -29,7 +34,7 @@ def unusable_rows(rows: Dense | Sparse, metric: Metric) -> np.ndarray:
     return within_memory(backend, attempt)
 
 
-def _in_sparse(rows: Sparse, metric: Metric) -> np.ndarray:
+def _in_sparse(rows: Any, metric: Metric) -> np.ndarray:
     offsets, _, values = rows.csr
     xp, values = namespace(values), widened(values)
     with on_device_of(values), np.errstate(all="ignore"):
