@@ -3,11 +3,19 @@
 import os
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 import arrowgpu as ag
 from arrowgpu.backends.cuda import availability
 
 ON_GPU = pytest.mark.gpu
+
+# The same inputs at each run, unless --hypothesis-profile=long asks for many new ones.
+settings.register_profile("long", max_examples=5000, deadline=None, suppress_health_check=list(HealthCheck))
+settings.register_profile(
+    "short", settings.get_profile("long"), max_examples=150, derandomize=True, database=None
+)
+settings.load_profile("short")
 
 
 def pytest_addoption(parser):

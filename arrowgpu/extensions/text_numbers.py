@@ -57,6 +57,9 @@ def unwrap(strings: pa.Array) -> pa.Array:
         strings = pc.replace_substring_regex(strings, _WRAPPER_KEYWORD, "")
         while mask(pc.match_substring_regex(strings, _WRAPPER)).any():
             strings = pc.replace_substring_regex(strings, _WRAPPER, r"\1")
+    if contains(strings, "'") or contains(strings, '"'):
+        # Dropping a quote from inside a number would join its digits. A backtick is refused later.
+        strings = pc.replace_substring_regex(strings, r"""([\w.+-])['"]+([\w.+-])""", r"\1`\2")
     for old, new in (("'", ""), ('"', ""), ("\N{MINUS SIGN}", "-"), ("\N{NO-BREAK SPACE}", " ")):
         strings = replace(strings, old, new)
     return strings

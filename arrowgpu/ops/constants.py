@@ -52,6 +52,9 @@ def _apply(name: str, numbers: list[Any]) -> Any:
     except (OverflowError, TypeError, ValueError):
         shown = " and ".join(map(_shown, numbers))
         raise InvalidTypeError(f"{name} is not defined for {shown}; write other constants") from None
+    if isinstance(result, bool):
+        # NumPy hands integers past 64 bits to Python.
+        return np.bool_(result)
     return result.item() if isinstance(result, np.number) else result
 
 
