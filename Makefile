@@ -1,22 +1,33 @@
 # Each target makes the virtual environment that it needs.
 PYTHON ?= python3
 VENV ?= .venv
-# Apart from the other, because its CuPy need not fit this machine's driver.
+# Apart from the first, because their CuPy need not fit this machine's driver, nor their pandas be the newest.
 LINT_VENV ?= .venv-lint
-PYTEST_ARGS ?=
+OLDEST_VENV ?= .venv-oldest
+PYTEST_ARGS ?= --numprocesses auto --maxprocesses 8 --dist loadfile
 
-INSTALL = -m pip install --quiet --disable-pip-version-check
+INSTALL = -m pip install --quiet --disable-pip-version-check --no-compile
+# Workers must collect the tests in one order, and not each start a thread a core.
+PYTEST = PYTHONHASHSEED=0 OMP_NUM_THREADS=1
 # Prints "[cu12]" or "[cu13]" where there is a driver for one, else nothing.
 FITTING_EXTRA = from arrowgpu.backends.cuda.availability import driver_version; \
 	major = (driver_version() or (0,))[0]; print(f"[cu{min(major, 13)}]" if major >= 12 else "")
+# The other tests use neither pandas nor pyarrow.
+FRAME_TESTS = tests/accessor tests/extensions tests/flight tests/frames tests/io tests/index/test_saved_form.py
 
-.PHONY: demo test lint kernels clean
+.PHONY: demo test test-oldest test-installs lint kernels kernels-cu12 clean
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/python -m arrowgpu demo
 
 test: $(VENV)/.installed-test
-	$(VENV)/bin/python -m pytest $(PYTEST_ARGS)
+	$(PYTEST) $(VENV)/bin/python -m pytest $(PYTEST_ARGS)
+
+test-oldest: $(OLDEST_VENV)/.installed
+	$(PYTEST) $(OLDEST_VENV)/bin/python -m pytest $(PYTEST_ARGS) $(FRAME_TESTS)
+
+test-installs:
+	PYTHON=$(PYTHON) .ci/installs
 
 lint: $(LINT_VENV)/.installed
 	$(LINT_VENV)/bin/ruff check .
@@ -27,8 +38,11 @@ lint: $(LINT_VENV)/.installed
 kernels: $(LINT_VENV)/.installed
 	$(LINT_VENV)/bin/python -m arrowgpu.backends.cuda.compile_all
 
+kernels-cu12: $(OLDEST_VENV)/.installed
+	$(OLDEST_VENV)/bin/python -m arrowgpu.backends.cuda.compile_all --one-value-type
+
 clean:
-	rm -rf $(VENV) $(LINT_VENV) build arrowgpu.egg-info
+	rm -rf $(VENV) $(LINT_VENV) $(OLDEST_VENV) build arrowgpu.egg-info
 
 $(VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
@@ -44,4 +58,9 @@ $(VENV)/.installed-test: $(VENV)/.installed
 $(LINT_VENV)/.installed: pyproject.toml
 	$(PYTHON) -m venv $(LINT_VENV)
 	$(LINT_VENV)/bin/python $(INSTALL) -e '.[lint]'
+	touch $@
+
+$(OLDEST_VENV)/.installed: pyproject.toml .ci/oldest.txt
+	$(PYTHON) -m venv $(OLDEST_VENV)
+	$(OLDEST_VENV)/bin/python $(INSTALL) -e . -r .ci/oldest.txt
 	touch $@

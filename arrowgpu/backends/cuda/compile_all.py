@@ -1,5 +1,6 @@
 """Compile every kernel for each kind of card, with no GPU: `python -m arrowgpu.backends.cuda.compile_all`."""
 
+from argparse import ArgumentParser
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
@@ -19,7 +20,8 @@ from arrowgpu.backends.cuda.terms import for_metric
 from arrowgpu.backends.program import Program, Step, carrier
 from arrowgpu.metrics import Metric
 
-_CAPABILITIES = 75, 80, 86, 89, 90, 100, 120
+# One card for each path, and the newest.
+_CAPABILITIES = 75, 80, 90, 120
 _WITHOUT_MACROS = (
     "even_spacing.cu",
     "guess_thresholds.cu",
@@ -109,13 +111,16 @@ def compile_variant(source: Variant, architecture: str) -> bytes:
 
 
 def main() -> None:
+    parser = ArgumentParser(description=__doc__)
+    parser.add_argument("--one-value-type", action="store_true", help="only float32, on every card")
+    all_types_on = None if parser.parse_args().one_value_type else 90
     supported = compiler.nvrtc.getSupportedArchs()
     cards = [Card(capability, 0, 0, 0) for capability in _CAPABILITIES if capability in supported]
     # Value types change only how a value is loaded, so one card checks them all.
     jobs = [
         (source, card.architecture)
         for card in cards
-        for source in variants(card, C_TYPES if card.capability == 90 else [np.dtype("float32")])
+        for source in variants(card, C_TYPES if card.capability == all_types_on else [np.dtype("float32")])
     ]
     missed = {name for name in compiler.sources() if name.endswith(".cu")} - {job[0].file for job in jobs}
     if missed:
