@@ -1,0 +1,270 @@
+"""k-means as a scikit-learn estimator."""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from sklearn.base import ClusterMixin
+from sklearn.exceptions import ConvergenceWarning
+
+from arrowgpu.backends.fixed_point import Sizes
+from arrowgpu.backends.placement import move_array
+from arrowgpu.cluster.kmeans import Clustering, Lloyd
+from arrowgpu.cluster.kmeans_rows import LARGEST_EXPONENT, Column, Dataset
+from arrowgpu.errors import InvalidValueError, about
+from arrowgpu.estimators.base import VectorTransformer
+from arrowgpu.estimators.inputs import read_numbers, read_weights
+from arrowgpu.estimators.parameters import (
+    InvalidParameterError,
+    flag,
+    generator_from,
+    metric_among,
+    one_of,
+    real_number,
+    whole_number,
+)
+from arrowgpu.estimators.samples import Samples
+from arrowgpu.metrics import Metric
+from arrowgpu.progress import tracked
+from arrowgpu.vectors.arrays import Array
+
+_RANDOM_STARTS = 10
+
+
+class _Settings(NamedTuple):
+    clusters: int
+    metric: Metric
+    starts: int
+    max_iter: int
+    tol: float
+    random: np.random.Generator
+
+
+class KMeans(ClusterMixin, VectorTransformer):
+    """k-means clustering of dense or sparse rows, in which every label is the exact nearest centre.
+
+    A seed repeats to the bit on one device, whether or not the rows fit its memory. Missing rows of a
+    column are left out and labelled -1.
+
+    Parameters
+    ----------
+    n_clusters : int
+    init : {"k-means++", "random"}, array of shape (n_clusters, width), or callable
+        The first centres. A callable is given ``(X, n_clusters, random_state)`` and returns them.
+    n_init : int or "auto"
+        How many starts to try; the lowest inertia is kept. "auto" is 10 for "random" or a callable, else 1.
+        Given centres are tried once.
+    max_iter : int
+        The most rounds of a start.
+    tol : float
+        Stop once the centres' squared moves add up to no more than this times the dimensions' mean variance.
+    metric : {"euclidean", "cosine"}
+        Under cosine the rows count as having length 1, and the centres have it: spherical k-means.
+    random_state : int, Generator, RandomState or None
+    verbose : int
+        If not 0, print each start's rounds and inertia.
+    copy_x, algorithm
+        scikit-learn's, with no effect: the rows are never changed, and "lloyd" and "elkan" agree.
+
+    Attributes
+    ----------
+    cluster_centers_ : float64 array of shape (n_clusters, width)
+    labels_ : int32 array of shape (rows,)
+    inertia_ : float
+        The weighted sum of each row's squared distance to its centre; under cosine, of its cosine distance.
+    n_iter_ : int
+
+    Examples
+    --------
+    >>> import arrowgpu as ag
+    >>> model = ag.KMeans(2, init=[[0, 0], [9, 9]]).fit([[0, 0], [0, 2], [8, 8], [10, 8]])
+    >>> model.labels_.tolist(), model.cluster_centers_.tolist(), model.inertia_
+    ([0, 0, 1, 1], [[0.0, 1.0], [9.0, 8.0]], 4.0)
+    """
+
+    def __init__(
+        self,
+        n_clusters: int = 8,
+        *,
+        init: Any = "k-means++",
+        n_init: int | str = "auto",
+        max_iter: int = 300,
+        tol: float = 1e-4,
+        metric: str = "euclidean",
+        random_state: Any = None,
+        verbose: int = 0,
+        copy_x: bool = True,
+        algorithm: str = "lloyd",
+    ) -> None:
+        self.n_clusters, self.init, self.n_init = n_clusters, init, n_init
+        self.max_iter, self.tol, self.metric, self.random_state = max_iter, tol, metric, random_state
+        self.verbose, self.copy_x, self.algorithm = verbose, copy_x, algorithm
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Find the centres. `y` is ignored.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag
+        >>> ag.KMeans(1).fit([[0], [4]], sample_weight=[3, 1]).cluster_centers_.tolist()
+        [[1.0]]
+        """
+        settings, samples = self._settings(), self._training_samples(X)
+        column, sizes = _surveyed(samples, settings.metric, settings.clusters, sample_weight)
+        self._require_rows(sizes.rows, settings.clusters, samples, f"n_clusters={settings.clusters}")
+        best, inertia = self._best_start(column, sizes, settings, X)
+        labels = column.labels(best.centres, "cpu")
+        self._keep(best, inertia, settings.metric, samples.feature_names)
+        self.labels_ = labels
+        return self
+
+    def predict(self, X: Any) -> Array:
+        """Each row's nearest centre, the earlier of equals, in NumPy or CuPy as `X` lives.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag
+        >>> ag.KMeans(2, init=[[0], [4]]).fit([[0], [4]]).predict([[1], [2], [3]]).tolist()
+        [0, 0, 1]
+        """
+        samples, column, centres = self._against_centres(X)
+        return column.labels(centres, samples.rows.device)
+
+    def transform(self, X: Any) -> Array:
+        """Each row's distance to each centre: float32 for float32 rows, else float64. NaN if it is missing.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag
+        >>> ag.KMeans(2, init=[[0], [4]]).fit([[0], [4]]).transform([[1]]).tolist()
+        [[1.0, 3.0]]
+        """
+        samples, column, centres = self._against_centres(X)
+        dtype = np.dtype(np.float32 if samples.rows.dtype == np.float32 else np.float64)
+        return samples.result(column.distances(centres, dtype, samples.rows.device))
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Minus the inertia of `X` about the centres.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag
+        >>> ag.KMeans(1).fit([[0], [4]]).score([[5]])
+        -9.0
+        """
+        _, column, centres = self._against_centres(X, sample_weight)
+        return -_inertia(column, centres)
+
+    def _settings(self) -> _Settings:
+        one_of("algorithm", self.algorithm, ("lloyd", "elkan"))
+        flag("copy_x", self.copy_x)
+        if not isinstance(self.verbose, bool | np.bool_):
+            whole_number("verbose", self.verbose, 0)
+        how = one_of("init", self.init, ("k-means++", "random")) if isinstance(self.init, str) else None
+        if isinstance(self.n_init, str):
+            one_of("n_init", self.n_init, ("auto",))
+            starts = 1 if how == "k-means++" else _RANDOM_STARTS
+        else:
+            starts = whole_number("n_init", self.n_init)
+        return _Settings(
+            whole_number("n_clusters", self.n_clusters),
+            metric_among(self.metric, (Metric.EUCLIDEAN, Metric.COSINE)),
+            starts if how or callable(self.init) else 1,
+            whole_number("max_iter", self.max_iter),
+            real_number("tol", self.tol),
+            generator_from(self.random_state),
+        )
+
+    def _best_start(
+        self, dataset: Dataset, sizes: Sizes, settings: _Settings, X: Any
+    ) -> tuple[Clustering, float]:
+        if not sizes.heaviest:
+            raise InvalidValueError(
+                "sample_weight: every row that has a weight is missing; weigh some others"
+            )
+        lloyd = Lloyd(dataset, sizes)
+        first_centres = self._first_centres(lloyd, settings, len(sizes.exponents), X)
+
+        def start() -> tuple[Clustering, float]:
+            found = lloyd.run(first_centres(), settings.max_iter, settings.tol)
+            inertia = _inertia(dataset, found.centres)
+            if self.verbose:
+                print(f"k-means: inertia {inertia:.9g} after {found.rounds} round(s)")
+            return found, inertia
+
+        if settings.starts == 1:
+            return start()
+        return min(
+            (start() for _ in tracked(range(settings.starts), "k-means", "start")), key=lambda run: run[1]
+        )
+
+    def _first_centres(self, lloyd: Lloyd, settings: _Settings, width: int, X: Any) -> Callable[[], Array]:
+        init: Any = self.init
+        if isinstance(init, str):
+            return lambda: lloyd.seeds(init, settings.clusters, settings.random)
+        if not callable(init):
+            return lambda: _given_centres(init, settings, width)
+        state = np.random.RandomState(settings.random.integers(1 << 32))
+        return lambda: _given_centres(init(X, settings.clusters, random_state=state), settings, width)
+
+    def _keep(self, best: Clustering, inertia: float, metric: Metric, names: np.ndarray | None) -> None:
+        centres, filled = move_array(best.centres, "cpu"), np.count_nonzero(best.weights)
+        if filled < len(centres):
+            warnings.warn(
+                f"Number of distinct clusters ({filled}) found smaller than n_clusters ({len(centres)}): "
+                "too few rows differ, so the other centres have none. Lower n_clusters",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        self.cluster_centers_, self.inertia_, self.n_iter_ = centres, inertia, best.rounds
+        self._metric, self._n_features_out = metric.value, len(centres)
+        self._fitted_on(centres.shape[1], names)
+
+    def _against_centres(self, X: Any, sample_weight: Any = None) -> tuple[Samples, Column, Array]:
+        samples = self._later_samples(X)
+        # Users reorder or replace the attribute, and the kernels trust its shape.
+        centres = _checked(self.cluster_centers_, "cluster_centers_", (None, self.n_features_in_))
+        column, _ = _surveyed(samples, Metric(self._metric), len(centres), sample_weight)
+        return samples, column, move_array(centres, column.backend.device)
+
+
+def _surveyed(samples: Samples, metric: Metric, clusters: int, sample_weight: Any) -> tuple[Column, Sizes]:
+    column = Column(samples.rows, metric, clusters, read_weights(sample_weight, len(samples)))
+    with about(samples.name):
+        sizes, unusable = column.survey()
+    samples.report(unusable, metric)
+    return column, sizes
+
+
+def _inertia(dataset: Dataset, centres: Array) -> float:
+    # Between unit vectors, 1 - cos is half the squared distance.
+    return float(dataset.cost(centres)) / (2 if dataset.metric is Metric.COSINE else 1)
+
+
+def _given_centres(init: Any, settings: _Settings, width: int) -> np.ndarray:
+    centres = _checked(init, "init", (settings.clusters, width))
+    if settings.metric is not Metric.COSINE:
+        return centres
+    lengths = np.linalg.norm(centres, axis=1, keepdims=True)
+    if not lengths.all():
+        raise InvalidParameterError(
+            f"init: centre {lengths.argmin()} is zero, which has no cosine; give another"
+        )
+    return centres / lengths
+
+
+def _checked(given: Any, name: str, shape: tuple[int | None, int]) -> np.ndarray:
+    with about(name):
+        centres = move_array(read_numbers(given.toarray() if hasattr(given, "toarray") else given), "cpu")
+        if centres.ndim > 2:
+            centres = centres.reshape(len(centres), -1)
+        if centres.ndim < 2 or not len(centres) or centres.shape != (shape[0] or len(centres), shape[1]):
+            raise InvalidParameterError(
+                f"expected centres of shape ({shape[0] or 'n_clusters'}, {shape[1]}), a row for each cluster, "
+                f"and found shape {centres.shape}"
+            )
+        centres = np.array(centres, np.float64, order="C")
+        if not max(centres.max(), -centres.min()) < 2.0**LARGEST_EXPONENT:
+            raise InvalidParameterError("expected finite centres, below 1e100 in size; replace or scale them")
+    return centres
