@@ -10,7 +10,7 @@ import numpy as np
 from arrowgpu import options
 from arrowgpu.backends.placement import move_array
 from arrowgpu.errors import InvalidValueError, OutOfMemoryError
-from arrowgpu.index import originals
+from arrowgpu.index import kinds, originals
 from arrowgpu.index.originals import Vectors, working_on
 from arrowgpu.index.stored import Stored
 from arrowgpu.index.structure import Structure
@@ -48,6 +48,7 @@ class Body:
         asked: Any,
     ) -> tuple[Self, np.ndarray]:
         """The body, and the positions of the unusable rows."""
+        place = kinds.settled_place(kind, place)
 
         def built_from(rows: Any) -> tuple[Self, np.ndarray]:
             unusable = originals.find_unusable(rows, metric, device)
@@ -73,11 +74,12 @@ class Body:
         cls, kind: type[Structure], stored: Stored, rows: Any, metric: Metric, device: str, place: str | None
     ) -> Self:
         """`rows` are on the host."""
+        place = kinds.settled_place(kind, place)
         with working_on(device):
-            structure = kind.restored(stored, rows, metric, device)
             if place == "device":
                 rows = originals.moved(rows, device)
-            elif place is None and structure.wants_originals_near and _may_upload(rows):
+            structure = kind.restored(stored, rows, metric, device)
+            if place is None and structure.wants_originals_near and _may_upload(rows):
                 with suppress(OutOfMemoryError):
                     rows = originals.moved(rows, device)
         return cls(structure, rows, metric, device, place)

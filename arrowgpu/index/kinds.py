@@ -26,6 +26,16 @@ def check_options(kind: type[Structure], given: Iterable[str]) -> None:
             raise InvalidValueError(f"{name}= does not apply to a {kind.kind} index; {legal}")
 
 
+def settled_place(kind: type[Structure], place: str | None) -> str | None:
+    if kind.kind != "cagra":
+        return place
+    if place == "host":
+        raise InvalidValueError(
+            "a cagra index reads its rows on the device; to keep them on the host, use 'ivf' with bits=1"
+        )
+    return "device"
+
+
 def check_suits(kind: type[Structure], rows: Dense | Sparse, metric: Metric) -> None:
     if kind.kind == "flat":
         return

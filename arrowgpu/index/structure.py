@@ -52,7 +52,7 @@ class Structure(Protocol):
 
     @classmethod
     def restored(cls, stored: Stored, rows: Dense, metric: Metric, device: str) -> Self:
-        """The inverse of `stored`, on any device. `rows` are on the host. Nothing in `stored` is trusted."""
+        """The inverse of `stored`, on any device. `rows` are there or on the host. Trust nothing in it."""
 
     def stored(self) -> Stored:
         """Everything but the originals. The arrays may be on any device."""

@@ -67,6 +67,7 @@ def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
             "pairwise.cu",
             "rerank.cu",
             "survey.cu",
+            "graph_search.cu",
             "widen_queries.cu",
         ):
             yield variant(file, value_type)

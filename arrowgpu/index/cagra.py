@@ -1,0 +1,144 @@
+"""The kind of index that walks a graph of near rows, which cuVS builds and searches."""
+
+from importlib import import_module
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from arrowgpu.backends.cuda import availability
+from arrowgpu.backends.placement import move_array
+from arrowgpu.errors import DeviceError, InvalidTypeError, InvalidValueError, MissingPackageError
+from arrowgpu.index import originals
+from arrowgpu.index.stored import Stored, damaged
+from arrowgpu.index.structure import Answer, Probe
+from arrowgpu.metrics import Metric
+from arrowgpu.vectors.arrays import Array, namespace
+from arrowgpu.vectors.dense import Dense
+
+DEGREES = range(16, 129)
+FEWEST_NODES = 2048
+MOST_ROWS = 2**31 - 1
+_DEFAULT_DEGREE = 64
+_DEFAULT_EFFORT = 128
+_LARGEST_K = 256
+
+
+class Cagra:
+    """Nodes are the rows that are not null, in order. With no graph, every search is exact.
+
+    Where cuVS cannot run, `edges` are only kept, on the host, and may cover the first nodes alone.
+    """
+
+    kind: ClassVar[str] = "cagra"
+    options: ClassVar[tuple[str, ...]] = ("graph_degree",)
+    most_effort = 1024
+    wants_originals_near = True
+
+    def __init__(
+        self, metric: Metric, device: str, degree: int, edges: Array | None, graph: Any = None
+    ) -> None:
+        self._metric, self._device, self._degree = metric, device, degree
+        self._edges, self.graph = edges, graph
+
+    @classmethod
+    def build(cls, rows: Dense, metric: Metric, device: str, **options: Any) -> Self:
+        degree = _checked_degree(options.get("graph_degree", _DEFAULT_DEGREE))
+        _graphs(device)
+        return cls(metric, device, degree, None).extended(rows, 0)
+
+    @classmethod
+    def restored(cls, stored: Stored, rows: Dense, metric: Metric, device: str) -> Self:
+        degree = stored.integer("graph_degree", DEGREES[0], DEGREES[-1])
+        nodes = len(stored.array("edges", np.uint32, (None, degree)))
+        edges = stored.bounded("edges", np.uint32, (nodes, degree), 0, nodes - 1)
+        if nodes and not FEWEST_NODES <= nodes <= originals.count_present(rows):
+            raise damaged(f"its graph has {nodes:,} nodes for {originals.count_present(rows):,} rows")
+        return cls(metric, device, degree, edges if nodes else None).extended(rows, len(rows))
+
+    def stored(self) -> Stored:
+        edges = np.empty((0, self._degree), np.uint32) if self._edges is None else self._edges
+        return Stored({"graph_degree": self._degree}, {"edges": edges})
+
+    def extended(self, rows: Dense, start: int) -> Self:
+        if len(rows) > MOST_ROWS:
+            raise InvalidValueError(f"a graph holds at most {MOST_ROWS:,} rows, not {len(rows):,}; use 'ivf'")
+        nodes = originals.count_present(rows)
+        if nodes < FEWEST_NODES or self._device == "cpu":
+            return self
+        try:
+            graphs = _graphs(self._device)
+        except MissingPackageError:
+            return self
+        points = graphs.Points(rows, self._metric)
+        # Rows joined to a graph later are linked less well than those it was built with.
+        if self._edges is None or nodes > 1.5 * len(self._edges):
+            edges = graphs.built_edges(points, self._degree)
+        else:
+            edges = move_array(self._edges, self._device)
+            edges = edges if len(edges) == nodes else graphs.extended_edges(edges, points)
+        graph = None if edges is None else graphs.Graph(edges, points)
+        return type(self)(self._metric, self._device, self._degree, edges, graph)
+
+    def bypassing(self, positions: np.ndarray, rows: Dense) -> Self:
+        """For tuning: the same graph, with no edge that leads to these rows."""
+        if self.graph is None:
+            return self
+        edges, xp = self.graph.edges, namespace(self.graph.edges)
+        is_held = np.zeros(len(rows), bool)
+        is_held[positions] = True
+        leads_there = move_array(is_held[originals.present(rows)], self._device)[edges]
+        edges = xp.where(
+            leads_there, move_array(np.arange(len(edges), dtype=np.uint32)[:, None], self._device), edges
+        )
+        graph = type(self.graph)(edges, self.graph.points)
+        return type(self)(self._metric, self._device, self._degree, edges, graph)
+
+    def search(self, originals: Dense, probe: Probe) -> Answer:
+        return Answer(self.graph.search(probe.queries, probe.k, probe.effort, probe.allowed))
+
+    def default_effort(self, k: int) -> int:
+        return max(_DEFAULT_EFFORT, 2 * k)
+
+    def share_scanned(self, effort: int) -> float:
+        """A step of the walk meets about half as many new nodes as it has edges."""
+        if self.graph is None or effort >= self.most_effort:
+            return 1.0
+        return effort * self._degree / 2 / len(self.graph.edges)
+
+    @property
+    def largest_k(self) -> int:
+        return 0 if self.graph is None else _LARGEST_K
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"graph_degree": self._degree}
+
+    @property
+    def nbytes(self) -> int:
+        return 0 if self.graph is None else self.graph.edges.nbytes + self.graph.points.nbytes
+
+
+def _checked_degree(degree: Any) -> int:
+    if not isinstance(degree, Integral) or isinstance(degree, bool):
+        raise InvalidTypeError(f"graph_degree must be a whole number, not {degree!r}")
+    if int(degree) not in DEGREES:
+        raise InvalidValueError(f"graph_degree must be from {DEGREES[0]} to {DEGREES[-1]}, not {degree}")
+    return int(degree)
+
+
+def _graphs(device: str) -> Any:
+    """The module that calls cuVS."""
+    try:
+        import_module("cuvs" if device == "cpu" else "arrowgpu.backends.cuda.graphs")
+    except (ImportError, OSError) as error:
+        driver = availability.driver_version()
+        extra = "cuvs-cu12 or cuvs-cu13" if driver is None else f"cuvs-cu{min(max(driver[0], 12), 13)}"
+        raise MissingPackageError(
+            f"the kind 'cagra' needs a GPU and cuVS, which cannot be imported ({error}); "
+            f"install arrowgpu's {extra} extra, or use 'ivf', which needs neither"
+        ) from None
+    if device == "cpu":
+        reason = availability.why_unusable() or "the option device is 'cpu'"
+        raise DeviceError(f"the kind 'cagra' needs a GPU ({reason}); 'ivf' also runs on a CPU")
+    return import_module("arrowgpu.backends.cuda.graphs")
