@@ -1,6 +1,7 @@
 """Errors and warnings. Each error is an `ArrowGpuError` and the built-in that fits it."""
 
 import warnings
+from contextvars import ContextVar
 from inspect import currentframe
 from os import sep
 from os.path import dirname
@@ -61,8 +62,28 @@ class about:
             error.args = (f"{self._subject}: {error}",)
 
 
+_collected: ContextVar[list[str] | None] = ContextVar("arrowgpu_warnings", default=None)
+
+
+class collecting_warnings:
+    """A context that gives this thread's warnings as a list of messages, for whoever is to raise them."""
+
+    __slots__ = ("_token",)
+
+    def __enter__(self) -> list[str]:
+        messages: list[str] = []
+        self._token = _collected.set(messages)
+        return messages
+
+    def __exit__(self, *error: object) -> None:
+        _collected.reset(self._token)
+
+
 def warn(message: str) -> None:
     """Raise a `VectorWarning` that points at the caller's line rather than ours."""
+    if (messages := _collected.get()) is not None:
+        messages.append(message)
+        return
     package = dirname(__file__) + sep
     frame, level = currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(package):

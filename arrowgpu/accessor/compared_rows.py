@@ -17,7 +17,7 @@ Column: TypeAlias = tuple[Adapter, int, str]
 
 def second_frame(data: Any, argument: str) -> Adapter:
     with about(argument):
-        frame = adapt(data)
+        frame = data if isinstance(data, Adapter) else adapt(data)
     if frame.is_series:
         raise InvalidTypeError(f"{argument}: expected a frame and found a series; make a frame of it first")
     return frame

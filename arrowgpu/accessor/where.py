@@ -33,6 +33,19 @@ def allowed_rows(frame: Adapter, where: Any) -> Array | None:
     return mask
 
 
+def plain_triples(where: Any) -> list[list[tuple[Any, str, Any]]] | None:
+    """A filter's alternatives, of triples whose values are Python's own. None if it is not of triples."""
+    alternatives = _as_alternatives(where)
+    return None if alternatives is None else [list(map(_plain_triple, all_of)) for all_of in alternatives]
+
+
+def _plain_triple(test: Any) -> tuple[Any, str, Any]:
+    if not _is_triple(test):
+        raise InvalidTypeError(f"{_EXPECTED}, and found {test!r:.80} in it")
+    name, op, value = test
+    return name, op, _members(op, value) if op in MEMBERSHIPS else _scalar(op, value)
+
+
 def _as_alternatives(where: Any) -> list[list[Any]] | None:
     """Triples in Parquet's form: a row passes if it passes every triple of some inner list."""
     if _is_triple(where):

@@ -68,12 +68,15 @@ class ArrowAdapter(Adapter):
 
     def take(self, positions: np.ndarray, columns: Sequence[int], added: Mapping[str, np.ndarray]) -> Any:
         schema = self.data.schema
-        arrays = [_take(self.column(at), positions) for at in columns] + list(map(pa.array, added.values()))
+        arrays = [self.taken(at, positions) for at in columns] + list(map(pa.array, added.values()))
         fields = [schema.field(at) for at in columns]
         fields += [pa.field(name, pa.from_numpy_dtype(values.dtype)) for name, values in added.items()]
         dropped = set(schema.names) - {schema.names[at] for at in columns}
         metadata = arrow_columns.without_range_index(schema, dropped)
         return type(self.data).from_arrays(arrays, schema=pa.schema(fields, metadata))
+
+    def taken(self, at: int, positions: np.ndarray) -> pa.Array | pa.ChunkedArray:
+        return _take(self.column(at), positions)
 
     def without(self, columns: Collection[int]) -> Any:
         return self._with({at: (pa.array(np.zeros(len(self), np.int8)), "int8") for at in columns})

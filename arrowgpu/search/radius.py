@@ -1,5 +1,8 @@
 """Every row within a distance of each query."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +23,8 @@ _SAMPLED_ROWS, _SAMPLED_QUERIES = 4096, 256
 # An estimate refuses a search only if it is this far past the limit. Nearer, the count itself decides.
 _BENEFIT_OF_THE_DOUBT = 1.5
 
+_imposed: ContextVar[tuple[int, str] | None] = ContextVar("arrowgpu_matches_limit", default=None)
+
 
 class _Part(NamedTuple):
     """The finished hits of some queries, each a run in the flattened `hits`."""
@@ -27,6 +32,16 @@ class _Part(NamedTuple):
     hits: Neighbours
     queries: np.ndarray
     starts: np.ndarray
+
+
+@contextmanager
+def limited_to(nbytes: int, what: str) -> Iterator[None]:
+    """Refuse this thread's searches whose matches would take more than `nbytes`, which is `what`."""
+    token = _imposed.set((nbytes, what))
+    try:
+        yield
+    finally:
+        _imposed.reset(token)
 
 
 def all_within(
@@ -38,7 +53,7 @@ def all_within(
     """
     row_groups, query_groups = groups or (None, None)
     search = search_of(rows, metric, allowed, row_groups)
-    backend, limit = search.backend, options.memory_limit() or physical_memory() // 2
+    backend, limit = search.backend, _limit()[0]
     hits_at_once = min(_HITS_AT_ONCE, limit // _BYTES_PER_MATCH)
     counts, parts = np.zeros(len(queries), np.int64), []
     pending, k, unusable, held = np.arange(len(queries)), _FIRST_K, None, 0
@@ -113,11 +128,16 @@ def _of(codes: np.ndarray | None, positions: np.ndarray) -> np.ndarray | None:
     return None if codes is None else codes[positions]
 
 
+def _limit() -> tuple[int, str]:
+    stated = options.memory_limit()
+    own = (stated, "memory_limit") if stated else (physical_memory() // 2, "half of this machine's memory")
+    return min(own, _imposed.get() or own)
+
+
 def _refuse_past(limit: int, how_sure: str, hits: float) -> None:
     if hits * _BYTES_PER_MATCH > limit:
-        what = "memory_limit" if options.memory_limit() else "half of this machine's memory"
         raise OutOfMemoryError(
             f"{how_sure} {int(hits):,} pairs lie within max_distance, which takes "
-            f"{int(hits) * _BYTES_PER_MATCH:,} bytes, and {what} is {limit:,}; "
+            f"{int(hits) * _BYTES_PER_MATCH:,} bytes, and {_limit()[1]} is {limit:,}; "
             "lower max_distance, give k, or send fewer queries"
         )
