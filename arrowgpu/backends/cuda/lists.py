@@ -1,12 +1,33 @@
 """A GPU's `ListOperations`."""
 
 from collections.abc import Iterable, Iterator
+from itertools import product
 
 import numpy as np
 
 from arrowgpu.backends.cuda.card import Card
-from arrowgpu.backends.cuda.launch import Variant
+from arrowgpu.backends.cuda.launch import Variant, variant
+from arrowgpu.backends.cuda.lists_codes import ListCodes, encoder, framed
+from arrowgpu.backends.cuda.lists_pipeline import CENTRE_SCAN, list_scan_source, shortlist_source
+from arrowgpu.backends.cuda.lists_search import ListSearch
+from arrowgpu.backends.cuda.scan import scan_source
+from arrowgpu.backends.lists import Layout
+from arrowgpu.vectors.dense import Dense
+
+__all__ = ["coded", "framed", "variants"]
+
+
+def coded(layout: Layout, blocks: Iterable[tuple[int, Dense]]) -> ListSearch:
+    return ListSearch(ListCodes(layout, blocks))
 
 
 def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
-    yield from ()
+    yield variant("lists_visits.cu")
+    yield from map(shortlist_source, (8, 1))
+    for path in card.paths[:-1]:
+        yield scan_source(path, True, *CENTRE_SCAN)
+        yield from (list_scan_source(path, bits) for bits in (8, 1))
+    for value_type, bits in product(value_types, (8, 1)):
+        yield encoder(value_type, bits)
+        if bits == 8:
+            yield variant("lists_rank.cu", value_type)

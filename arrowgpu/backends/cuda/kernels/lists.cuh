@@ -1,0 +1,57 @@
+// How inverted lists lie in memory, and the estimate of a row's score that all their kernels share.
+//
+// A list is a run of whole groups of 32 slots. A slot holds the code of a row's residual from its list's
+// centre, in slabs of 128 values: a byte a value, or a bit where BITS is 1. Empty slots have a bias of -inf.
+#pragma once
+#include "basics.cuh"
+
+constexpr int GROUP = 32;
+constexpr int SLAB_VALUES = 128;
+#define LOWEST_F (-3.4e38f)
+
+// One query's visit to one list. The scores of the list's groups start at `first` in the query's line.
+// `base` is the score of the list's centre, and `doubt` the error allowed for, in units of a row's scale.
+struct __align__(16) Visit { int list, first; float base, doubt; };
+
+// The steps are what one unit of its float16 and int8 codes is worth. `step` is negative if it is unusable.
+struct __align__(16) QueryFacts { float half_step, step, squared_length, peak; };
+
+// Up to 128 visitors of one list, and a run of its groups that starts `skipped` into it.
+struct __align__(16) WorkItem { int first_visitor, first_group, skipped; short visitors, groups; };
+
+// A row's score is seldom above this plus its visit's base.
+__device__ inline float upper_score(int sum, float step, float doubt, float scale, float bias) {
+  return fmaf(fmaf((float)sum, step, doubt), scale, bias);
+}
+
+// The distance from a query to a centre whose score is `base`.
+__device__ inline float distance_to_centre(QueryFacts query, float base) {
+  return sqrtf(fmaxf(query.squared_length - 2 * base, 0));
+}
+
+// Four codes of 1 or -1, from bit `shift` of each byte.
+__device__ inline unsigned signs_at(unsigned bits, int shift) { return ~((bits >> shift & 0x01010101u) * 0xfeu); }
+
+// The sum of `mine` over the block's earlier threads, and over all of them in `total`.
+__device__ inline long long sum_before(long long mine, long long& total) {
+  __shared__ long long of_warp[32];
+  long long through = mine;
+  for (int step = 1; step < 32; step <<= 1) {
+    const long long earlier = __shfl_up_sync(ALL_LANES, through, step);
+    if (lane_id() >= step) through += earlier;
+  }
+  __syncthreads();
+  if (lane_id() == 31) of_warp[threadIdx.x >> 5] = through;
+  __syncthreads();
+  total = 0;
+  for (int warp = 0; warp < blockDim.x >> 5; ++warp) {
+    if (warp == threadIdx.x >> 5) through += total;
+    total += of_warp[warp];
+  }
+  return through - mine;
+}
+
+// Two counts that are summed at once.
+__device__ inline long long paired(int low, int high) { return (long long)high << 32 | low; }
+__device__ inline int low_of(long long pair) { return (int)pair; }
+__device__ inline int high_of(long long pair) { return pair >> 32; }

@@ -1,0 +1,85 @@
+"""True distances for a pipeline's candidates, from originals on the device or on the host."""
+
+import cupy
+import numpy as np
+
+from arrowgpu.backends.cpu.threads import for_each
+from arrowgpu.backends.cuda.launch import kernel, variant
+from arrowgpu.backends.cuda.lists_pipeline import ListPipeline
+from arrowgpu.backends.cuda.mailbox import mailbox
+from arrowgpu.backends.cuda.ranking import plan_ranking
+from arrowgpu.backends.cuda.transfer import download, upload
+from arrowgpu.backends.protocol import Neighbours
+from arrowgpu.vectors.arrays import device_of
+from arrowgpu.vectors.dense import Dense
+
+_MOST_BYTES_SENT = 256 << 20
+_BYTES_PER_TASK = 1 << 20
+
+
+class Ranker:
+    """The last launch of a pipeline that has run, for originals of one value type."""
+
+    def __init__(self, pipeline: ListPipeline, value_type: np.dtype, metric: int) -> None:
+        plan, self._pipeline, self._any_short = pipeline.plan, pipeline, mailbox()
+        ranking = plan_ranking(plan.card, plan.k, pipeline.count)
+        self._launch = kernel(variant("lists_rank.cu", value_type), "rank_candidates").bind(
+            pipeline.count,
+            ranking.threads,
+            ranking.shared_bytes,
+            rows=None,
+            starts=None,
+            queries=pipeline.exact,
+            candidates=pipeline.candidates,
+            counts=pipeline.counts,
+            spill=ranking.spill(pipeline.count),
+            distances=None,
+            positions=None,
+            any_short=self._any_short.on_device,
+            first_held=0,
+            held=0,
+            capacity=plan.capacity,
+            width=pipeline.exact.shape[1],
+            metric=metric,
+            k=plan.k,
+            room=ranking.room,
+        )
+
+    def run(self, originals: Dense, found: Neighbours, work_bytes: int) -> bool:
+        """Fill `found`, wait for the GPU, and say whether every line is full."""
+        lines = {"distances": found.distances, "positions": found.positions}
+        if originals.device == "cpu":
+            self._from_host(originals, lines, min(work_bytes, _MOST_BYTES_SENT))
+        else:
+            self._launch(rows=originals.matrix, starts=None, first_held=0, **lines)
+        return not self._any_short.take()
+
+    def _from_host(self, originals: Dense, lines: dict[str, cupy.ndarray], most_bytes: int) -> None:
+        """Only the candidates' rows travel, a piece at a time."""
+        pipeline, device = self._pipeline, device_of(self._pipeline.counts)
+        counts = download(pipeline.counts)
+        counts[counts > pipeline.plan.capacity] = 0
+        wanted = download(pipeline.candidates)[
+            np.arange(pipeline.plan.capacity, dtype=np.int32) < counts[:, None]
+        ]
+        starts = upload(np.cumsum(counts, dtype=np.int64) - counts, device)
+        step = max(1, most_bytes // (originals.width * originals.dtype.itemsize))
+        buffer = np.empty((min(step, len(wanted)), originals.width), originals.dtype)
+        for first in range(0, max(1, len(wanted)), step):
+            piece = wanted[first : first + step]
+            _gather(originals, piece, buffer)
+            rows = upload(buffer[: len(piece)], device) if len(piece) else None
+            self._launch(rows=rows, starts=starts, first_held=first, held=len(piece), **lines)
+            del rows
+
+
+def _gather(originals: Dense, positions: np.ndarray, out: np.ndarray) -> None:
+    matrix = originals.matrix
+    step = max(1, _BYTES_PER_TASK // (matrix.shape[1] * matrix.itemsize))
+
+    def take(start: int) -> None:
+        part = positions[start : start + step]
+        # NumPy's default mode would write through a buffer.
+        matrix.take(part, axis=0, out=out[start : start + len(part)], mode="wrap")
+
+    for_each(take, range(0, len(positions), step), len(positions) * matrix.shape[1] * matrix.itemsize)

@@ -1,0 +1,100 @@
+"""From rows to the layout of their inverted lists: a frame, k-means on a sample, and a label for each row."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from arrowgpu.backends.blocks import Blocks, Budget, within_memory
+from arrowgpu.backends.cpu.lists_codes import framed
+from arrowgpu.backends.lists import Frame
+from arrowgpu.backends.placement import move_array
+from arrowgpu.backends.protocol import Backend
+from arrowgpu.cluster.kmeans import Lloyd
+from arrowgpu.cluster.kmeans_rows import Column
+from arrowgpu.index.originals import leaving_no_copies, present
+from arrowgpu.metrics import Metric
+from arrowgpu.progress import Progress
+from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.row_moves import copy_into, new_rows_on
+
+_FRAME_SAMPLE = 1024
+_MOST_BLOCK_BYTES = 2 << 30
+_BLOCK_BYTES_PER_VALUE, _BLOCK_BYTES_PER_ROW = 8, 256
+_CENTRE_BITS = 11
+# Sampled rows for each list, and rounds. A CPU would take minutes over what a GPU does unnoticed.
+_ON_CPU, _ON_GPU = (40, 6), (128, 10)
+
+
+def in_blocks(rows: Dense, budget: Budget, label: str, reserved: int = 0) -> Iterator[tuple[int, Dense]]:
+    """Blocks on the work device, with room to frame and label them, of which no copy stays behind."""
+    budget = budget._replace(row_bytes=min(budget.row_bytes or np.inf, _MOST_BLOCK_BYTES + reserved))
+    extra = _BLOCK_BYTES_PER_VALUE * rows.width + _BLOCK_BYTES_PER_ROW
+    with Progress(label, len(rows)) as task:
+        for start, block in Blocks(leaving_no_copies(rows), budget, extra, reserved=reserved):
+            yield start, block
+            task.advance(len(block))
+            del block
+
+
+def frame_for(rows: Dense, metric: Metric, random: np.random.Generator) -> Frame:
+    """Medians, which a few wild rows cannot move, bring the usual row near the origin and to a size near 1."""
+    sample = move_array(_sample(rows, _FRAME_SAMPLE, random).matrix, "cpu").astype(np.float64)
+    if not len(sample):
+        return Frame(metric, np.zeros(rows.width), 1.0)
+    if metric is Metric.COSINE:
+        sample = framed(sample, Frame(metric, np.zeros(rows.width), 1.0)).astype(np.float64)
+    origin = np.partition(sample, len(sample) // 2, axis=0)[len(sample) // 2].copy()
+    peaks = np.abs(sample / 2 - origin / 2).max(axis=1)
+    peaks = np.sort(peaks[peaks > 0]) if peaks.any() else np.abs(origin).max(keepdims=True)
+    exponent = int(np.frexp(peaks[len(peaks) // 2])[1]) + 1
+    return Frame(metric, origin, 2.0 ** max(-1000, min(-exponent, 1000)))
+
+
+def centres_for(
+    rows: Dense, frame: Frame, lists: int, backend: Backend, random: np.random.Generator
+) -> np.ndarray:
+    """There are at least as many usable rows as lists."""
+    per_list, rounds = _ON_CPU if backend.device == "cpu" else _ON_GPU
+    sample = _sample(rows, per_list * lists, random)
+
+    def frame_sample(budget: Budget) -> Dense:
+        # k-means streams a sample that is too large to stay on the device.
+        fits = budget.row_bytes is None or 16 * len(sample) * rows.width <= budget.row_bytes
+        out = new_rows_on(backend.device if fits else "cpu", (len(sample), rows.width), np.float32)
+        for start, block in in_blocks(sample, budget, "sampling", out.nbytes if fits else 0):
+            part = backend.lists.framed(block.matrix, frame)
+            copy_into(out[start : start + len(block)], part if fits else move_array(part, "cpu"))
+            del block, part
+        return Dense(out)
+
+    sample = within_memory(backend, frame_sample)
+    seeds = sample.take(np.sort(random.choice(len(sample), lists, replace=False)))
+    column = Column(leaving_no_copies(sample), Metric.EUCLIDEAN, lists)
+    start = move_array(seeds.matrix, "cpu").astype(np.float64)
+    return rounded(move_array(Lloyd(column, column.survey().sizes).run(start, rounds).centres, "cpu"))
+
+
+def rounded(centres: np.ndarray) -> np.ndarray:
+    fractions, exponents = np.frexp(centres.astype(np.float32))
+    return np.ldexp(np.rint(fractions * 2**_CENTRE_BITS), exponents - _CENTRE_BITS)
+
+
+def labels_for(rows: Dense, frame: Frame, centres: np.ndarray, backend: Backend) -> np.ndarray:
+    def attempt(budget: Budget) -> np.ndarray:
+        labels, wide = np.empty(len(rows), np.int32), move_array(centres.astype(np.float64), backend.device)
+        for start, block in in_blocks(rows, budget, "sorting into lists", 2 * wide.nbytes):
+            column = Column(Dense(backend.lists.framed(block.matrix, frame)), Metric.EUCLIDEAN, len(centres))
+            labels[start : start + len(block)] = column.labels(wide, "cpu")
+            del block, column
+        return labels
+
+    labels = within_memory(backend, attempt)
+    if rows.valid is not None:
+        labels[~rows.valid] = -1
+    return labels
+
+
+def _sample(rows: Dense, size: int, random: np.random.Generator) -> Dense:
+    usable = len(rows) if rows.valid is None else np.flatnonzero(present(rows))
+    count = len(rows) if rows.valid is None else int(rows.valid.sum())
+    return rows.take(np.sort(random.choice(usable, min(size, count), replace=False, shuffle=False)))
