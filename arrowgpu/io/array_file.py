@@ -30,8 +30,8 @@ _END_OF_STREAM = b"\xff\xff\xff\xff\0\0\0\0"
 _ENDING_BYTES = 4 + len(FILE_MAGIC)
 _SCHEMA_BYTES = 1 << 16
 _MOST_THREADS = 16
-_TYPES = {dtype.name: dtype for dtype in (*REAL_TYPES, np.dtype(bool))}
-_STORED_AS = {BFLOAT16: np.dtype(np.uint16), np.dtype(bool): np.dtype(np.uint8)}
+_TYPES: dict[str, np.dtype] = {dtype.name: dtype for dtype in (*REAL_TYPES, np.dtype(bool))}
+_STORED_AS: dict[np.dtype, np.dtype] = {BFLOAT16: np.dtype(np.uint16), np.dtype(bool): np.dtype(np.uint8)}
 _WAY_OUT = "restore it from a copy, or build it again"
 
 
