@@ -45,7 +45,7 @@ class MomentOperations(Protocol):
         """`rows.T @ factors`, likewise."""
 
     def eigenpairs(self, matrix: Array) -> tuple[np.ndarray, Array]:
-        """A symmetric matrix's eigenvalues, on the host and largest first, and a line for each eigenvector."""
+        """A symmetric matrix's eigenvalues, on the host and largest first, and its eigenvectors as lines."""
 
     def solve_definite(self, matrix: Array, right: Array, least_pivot: float) -> Array | None:
         """`inv(matrix) @ right` by Cholesky's method. None if a squared pivot falls below `least_pivot`."""

@@ -4,7 +4,7 @@ import warnings
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn import exceptions
+from sklearn import exceptions, get_config
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError
@@ -42,7 +42,7 @@ class VectorEstimator(BaseEstimator):
         self._require_rows(len(samples), 1, samples)
         return samples
 
-    def _require_rows(self, count: int, least: int, samples: Samples, because: str = "") -> None:
+    def _require_rows(self, count: int, least: int, samples: Any, because: str = "") -> None:
         """`count` rows are not missing. `because` names the parameter that asks for `least`."""
         if count < least:
             missing = f" ({len(samples) - count:,} more are missing)" if count < len(samples) else ""
@@ -80,9 +80,12 @@ class VectorEstimator(BaseEstimator):
             # A plain column with no value does not say how wide its rows are.
             samples.rows = Sparse.nulls(len(rows), self.n_features_in_, rows.dtype).to_dense()
             return samples
-        raise InvalidValueError(
-            f"X has {rows.width} features, but {type(self).__name__} is expecting {self.n_features_in_} "
-            f"features as input. Give {samples.name} the width of the rows that it was fitted on"
+        raise self._other_width(rows.width, samples.name)
+
+    def _other_width(self, width: int, name: str) -> InvalidValueError:
+        return InvalidValueError(
+            f"X has {width} features, but {type(self).__name__} is expecting {self.n_features_in_} "
+            f"features as input. Give {name} the width of the rows that it was fitted on"
         )
 
     def _samples(self, X: Any) -> Samples:
@@ -118,13 +121,21 @@ class VectorTransformer(TransformerMixin, VectorEstimator):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
+    def _samples(self, X: Any) -> Samples:
+        samples = super()._samples(X)
+        if samples is not X:
+            # The frames that `set_output` makes cannot hold a CuPy array.
+            chosen = getattr(self, "_sklearn_output_config", {}).get("transform")
+            samples.wants_host_results = (chosen or get_config()["transform_output"]) != "default"
+        return samples
+
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """The names of the columns that `transform` gives: the class's, in lower case, and a number.
 
         Examples
         --------
         >>> import arrowgpu as ag
-        >>> ag.PCA(2).fit([[0, 1, 2], [2, 0, 1], [5, 5, 0]]).get_feature_names_out().tolist()  # doctest: +SKIP
+        >>> ag.PCA(2).fit([[0, 1, 2], [2, 0, 1], [5, 5, 0]]).get_feature_names_out().tolist()
         ['pca0', 'pca1']
         """
         self._require_fitted()

@@ -68,8 +68,13 @@ def samples_in(frame: Adapter, at: int) -> Samples:
     return _samples(rows, name, is_column=True)
 
 
-def read_weights(sample_weight: Any, count: int, signed: bool = False) -> np.ndarray | None:
-    """A float64 host weight for each row, to read only: finite, not all zero, and negative only if `signed`."""
+def read_weights(
+    sample_weight: Any, count: int, signed: bool = False, *, is_part: bool = False
+) -> np.ndarray | None:
+    """A finite float64 weight for each row, on the host and for reading only.
+
+    They may be negative if `signed`, and all zero if the rows are only part of a column.
+    """
     if sample_weight is None:
         return None
     with about("sample_weight"):
@@ -87,7 +92,7 @@ def read_weights(sample_weight: Any, count: int, signed: bool = False) -> np.nda
                 f"expected finite weights{'' if signed else ' of 0 or more'} and found {weights[row]} at "
                 f"row {row}; a weight of 0 leaves a row out"
             )
-        if count and not weights.any():
+        if count and not is_part and not weights.any():
             raise InvalidValueError("every weight is zero; give at least one row a positive weight")
     return weights
 

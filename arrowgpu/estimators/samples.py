@@ -29,6 +29,7 @@ class Samples:
     borrowed: bool
     """Whether someone else can write to the rows, so that a model must copy what it keeps."""
     feature_names: np.ndarray | None = None
+    wants_host_results: bool = False
     _unusable: np.ndarray | None = field(default=None, init=False)
 
     def __len__(self) -> int:
@@ -47,12 +48,7 @@ class Samples:
         if len(unusable) and not self.is_column:
             self._refuse_non_finite(unusable, metric)
         self._unusable = unusable
-        if len(unusable):
-            zero = ", or are zero, which has no cosine" if metric is Metric.COSINE else ""
-            warn(
-                f"{self.name}: {len(unusable):,} row(s) hold NaN or inf{zero}, and are left out; "
-                f"the first is row {unusable[0]}. Drop them or set them to null to silence this"
-            )
+        warn_left_out(self.name, unusable, metric)
 
     @property
     def live(self) -> np.ndarray | None:
@@ -81,10 +77,11 @@ class Samples:
 
     def result(self, values: Array, fill: Any = np.nan) -> Array:
         """Our own `values`, one for each row, where the rows live, and with `fill` at the missing ones."""
-        values, live = move_array(values, self.rows.device), self.live
+        device = "cpu" if self.wants_host_results else self.rows.device
+        values, live = move_array(values, device), self.live
         if live is not None:
             with on_device_of(values):
-                values[move_array(np.flatnonzero(~live), self.rows.device)] = fill
+                values[move_array(np.flatnonzero(~live), device)] = fill
         return values
 
     def check_nulls(self) -> None:
@@ -107,3 +104,12 @@ def not_finite(name: str, count: int, first: int) -> InvalidValueError:
         f"{name}: expected finite numbers, and {count:,} row(s) hold NaN or inf or are missing; the first is "
         f"row {first}. Drop or fill them, or pass a column (ag.tensor, ag.sparse) to have them left out"
     )
+
+
+def warn_left_out(name: str, unusable: np.ndarray, metric: Metric) -> None:
+    if len(unusable):
+        zero = ", or are zero, which has no cosine" if metric is Metric.COSINE else ""
+        warn(
+            f"{name}: {len(unusable):,} row(s) hold NaN or inf{zero}, and are left out; "
+            f"the first is row {unusable[0]}. Drop them or set them to null to silence this"
+        )

@@ -1,4 +1,4 @@
-"""Accumulate by block: the mean and the centred products of a shard's columns, and those of several together."""
+"""Accumulate by block: the mean and centred products of a shard's columns, and of several together."""
 
 from collections.abc import Sequence
 from functools import reduce
