@@ -4,7 +4,7 @@ import argparse
 import platform
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import metadata
 from typing import Any
 
@@ -66,7 +66,45 @@ def _parser() -> argparse.ArgumentParser:
     search.add_argument("--dim", type=int, help="the width of sparse vectors, if the file does not state it")
     search.add_argument("--index-base", type=int, choices=[0, 1], help="the first index of sparse vectors")
     search.add_argument("--encoding", help="the encoding of a text file that is not Unicode, such as cp1252")
+    _add_serve(commands.add_parser("serve", help="keep tables on the GPU, and search them over Arrow Flight"))
     return parser
+
+
+def _add_serve(serve: argparse.ArgumentParser) -> None:
+    serve.set_defaults(command=_serve)
+    serve.add_argument("tables", metavar="NAME=FILE", nargs="*", help="a file to serve, and its table's name")
+    serve.add_argument("--data", metavar="DIR", help="the folder in which tables outlive the server")
+    serve.add_argument("--host", default="127.0.0.1", help="any but a loopback address needs --token-file")
+    serve.add_argument("--port", type=_between(0, 65535), default=8815, help="0 picks one (default 8815)")
+    serve.add_argument("--token-file", metavar="FILE", help="holds the token that every call must carry")
+    serve.add_argument("--tls-cert", metavar="FILE", help="the server's certificate chain, in PEM form")
+    serve.add_argument("--tls-key", metavar="FILE", help="the certificate's private key, in PEM form")
+    limits = {
+        "--max-table-bytes": "on one table (default a quarter of the host's memory)",
+        "--max-total-bytes": "on all tables together (default half of the host's memory)",
+        "--max-result-bytes": "on one result, or one batch of a stream (default 1 GiB)",
+        "--max-k": "on k (default 10,000)",
+    }
+    for flag, meaning in limits.items():
+        serve.add_argument(flag, metavar="N", type=_between(1, 2**63), help=f"the limit {meaning}")
+    grace = "how long SIGTERM waits for the calls in flight (default 30)"
+    serve.add_argument("--grace", metavar="SECONDS", type=_between(0, 2**31), default=30, help=grace)
+
+
+def _between(least: int, most: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(f"expected {least:,} to {most:,} and found {text}")
+        return int(text)
+
+    whole_number.__name__ = "whole number"
+    return whole_number
+
+
+def _serve(given: argparse.Namespace) -> None:
+    from arrowgpu.flight.serving import serve
+
+    serve(given)
 
 
 def _demo(_: argparse.Namespace) -> None:

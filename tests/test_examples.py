@@ -7,6 +7,7 @@ import ast
 import doctest
 import inspect
 import re
+from contextlib import closing
 from pathlib import Path
 
 import pandas as pd
@@ -39,10 +40,20 @@ def cases():
             yield pytest.param(name, text, True, id=f"{name}-gpu", marks=pytest.mark.gpu)
 
 
+@pytest.fixture
+def address():
+    """That of a server with no tables, for the examples that connect to one."""
+    from arrowgpu.flight.server import Server
+
+    with closing(Server()) as server:
+        yield server.address
+
+
 @pytest.mark.parametrize(("name", "text", "on_gpu"), list(cases()))
-def test_examples(name, text, on_gpu, tmp_path, monkeypatch):
+def test_examples(name, text, on_gpu, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
-    test = doctest.DocTestParser().get_doctest(text, {}, name, None, None)
+    given = {"address": request.getfixturevalue("address")} if "connect(address" in text else {}
+    test = doctest.DocTestParser().get_doctest(text, given, name, None, None)
     if not on_gpu:
         test.examples = [example for example in test.examples if not {GPU, CUDF} & example.options.keys()]
     if any(CUDF in example.options for example in test.examples):

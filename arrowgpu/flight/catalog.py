@@ -1,0 +1,125 @@
+"""The named tables of one server. A change is prepared aside, written to the disk, and only then shown."""
+
+import threading
+from collections.abc import Callable, Iterable
+from difflib import get_close_matches
+from weakref import WeakValueDictionary
+
+import pyarrow as pa
+
+from arrowgpu.accessor.index import Index
+from arrowgpu.errors import InvalidValueError, about, collecting_warnings
+from arrowgpu.flight import limits
+from arrowgpu.flight.arrival import Arrived, gather
+from arrowgpu.flight.failures import LimitError, UnknownTableError
+from arrowgpu.flight.limits import Limits
+from arrowgpu.flight.store import Store
+from arrowgpu.flight.tables import Table
+from arrowgpu.frames.columns import vector_column
+
+
+class Catalog:
+    def __init__(self, device: str, bounds: Limits, store: Store | None) -> None:
+        self.device, self.limits, self._store = device, bounds, store
+        self._tables: dict[str, Table] = {}
+        self._turns: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._finding_a_turn = threading.Lock()
+        if store is not None:
+            self._load(store)
+
+    def __getitem__(self, name: str) -> Table:
+        try:
+            return self._tables[name]
+        except KeyError:
+            names = sorted(self.tables())
+            close = get_close_matches(name, names[:100], n=1)
+            hint = f"did you mean {close[0]!r}?" if close else f"the tables are {names[:10]}"
+            raise UnknownTableError(f"there is no table {name!r}; {hint}") from None
+
+    def tables(self) -> dict[str, Table]:
+        return self._tables.copy()
+
+    def size_check(self, name: str, appending: bool) -> Callable[[int], None]:
+        """Refuses a put of so many bytes, if the tables as they are now leave no room for it."""
+        tables = self.tables()
+        own = tables.pop(name, None)
+        if own is None and len(tables) >= limits.TABLES:
+            raise LimitError(f"this server has {limits.TABLES:,} tables, which is the limit; drop one")
+        kept, others = (
+            own.nbytes if appending and own is not None else 0,
+            sum(t.nbytes for t in tables.values()),
+        )
+        return lambda nbytes: self.limits.check_table(kept + nbytes, others)
+
+    def put(
+        self, name: str, batches: Iterable[pa.RecordBatch], appending: bool, expected_rows: int = 0
+    ) -> int:
+        """The rows that the table has afterwards. Nothing changes unless `batches` run to their end."""
+        schema = self._schema_of(name) if appending else None
+        check_size = self.size_check(name, appending)
+        check_size(expected_rows * limits.LEAST_ROW_BYTES)
+        arrived = gather(batches, schema, self.device, self.limits, check_size, expected_rows)
+        with self._turn(name):
+            self.size_check(name, appending)(arrived.table.nbytes)
+            if appending and name in self._tables:
+                return self._append(name, arrived)
+            if self._store is not None:
+                self._store.replace(name, arrived.batches)
+            self._tables[name] = arrived.table
+            return len(arrived.table)
+
+    def drop(self, name: str) -> None:
+        with self._turn(name):
+            self[name]
+            if self._store is not None:
+                self._store.drop(name)
+            del self._tables[name]
+
+    def set_index(self, name: str, on: str | None, build: Callable[[Table, int], Index] | None) -> None:
+        """Searches go on meanwhile; puts to this table wait. With no `build`, the index is dropped."""
+        with self._turn(name):
+            table = self[name]
+            at = vector_column(table, on)
+            indexes = {other: index for other, index in table.indexes.items() if other != at}
+            if build is not None:
+                indexes[at] = build(table, at)
+            elif at not in table.indexes:
+                raise InvalidValueError(f"{table.describe(at)} has no index; build_index makes one")
+            if self._store is not None:
+                self._store.set_index(name, table.data.schema.names[at], indexes.get(at))
+            self._tables[name] = table.with_indexes(indexes)
+
+    def _append(self, name: str, arrived: Arrived) -> int:
+        table = self._tables[name]
+        if not arrived.table.data.schema.equals(table.data.schema):
+            # The table was made or replaced while the rows were arriving.
+            check_size = self.size_check(name, appending=True)
+            arrived = gather(arrived.batches, table.data.schema, self.device, self.limits, check_size)
+        if len(arrived.table):
+            table = table.followed_by(arrived.table)
+            if self._store is not None:
+                self._store.append(name, arrived.batches)
+            self._tables[name] = table
+        return len(table)
+
+    def _schema_of(self, name: str) -> pa.Schema | None:
+        table = self._tables.get(name)
+        return None if table is None else table.data.schema
+
+    def _turn(self, name: str) -> threading.Lock:
+        with self._finding_a_turn:
+            return self._turns.setdefault(name, threading.Lock())
+
+    def _load(self, store: Store) -> None:
+        for name, batches, rows in store.tables():
+            # Whoever searches will hear of unusable rows.
+            with about(f"table {name!r}"), collecting_warnings():
+                table = gather(
+                    batches, None, self.device, self.limits, self.size_check(name, False), rows
+                ).table
+                indexes = {}
+                for column, index, covered in store.indexes(name):
+                    at = vector_column(table, column)
+                    indexes[at] = table.caught_up(index, at, covered)
+                self._tables[name] = table.with_indexes(indexes)
+        store.tidy()
