@@ -1,1 +1,101 @@
 """The CPU's `DensityOperations`."""
+
+import numpy as np
+
+from arrowgpu.backends.density import MOST_ROWS, NO_EDGE, Forest, Lines, ends_of
+from arrowgpu.backends.protocol import Question
+from arrowgpu.vectors.dense import Dense
+
+
+def knn_apart(
+    rows: Dense, askers: np.ndarray, components: np.ndarray, question: Question, work_bytes: int
+) -> None:
+    """A search by groups skips the rows of other groups here, so masking would save nothing."""
+
+
+def offer_edges(forest: Forest, lines: Lines) -> None:
+    askers, distances, positions, k = lines
+    cores, components = forest.cores, forest.components
+    lightest = forest.edges[askers]
+    lightest[~_leaves_its_component(lightest, components)] = NO_EDGE
+
+    least_weights = np.maximum(distances / forest.alpha, cores[askers, None])
+    is_foreign = (positions >= 0) & (components[positions] != components[askers, None])
+    weights = np.maximum(least_weights, cores[positions]).view(np.uint64)
+    weights[~is_foreign] = NO_EDGE
+    # A line is in the order of its lengths and then its rows, as keys of one weight are.
+    cells = np.arange(len(askers)), weights.argmin(axis=1)
+    listed = _keys(weights[cells], distances[cells], askers, positions[cells], is_foreign[cells])
+    forest.edges[askers] = lightest = _lighter(lightest, listed)
+
+    is_full = (positions[:, -1] >= 0) & (positions.shape[1] == k)
+    unlisted = _keys(least_weights[:, -1], distances[:, -1], askers, positions[:, -1], is_full)
+    floors, known = _lighter(lightest, unlisted), forest.floors[askers]
+    forest.floors[askers] = np.where(_is_below(known, floors)[:, None], floors, known)
+
+
+def choose_edges(forest: Forest, count: int) -> tuple[np.ndarray, np.ndarray]:
+    edges = forest.edges[forest.edges[:, 2] != NO_EDGE]
+    owners, edges = forest.components[np.concatenate(ends_of(edges))], np.concatenate([edges, edges])
+    lightest = np.full((3, count), NO_EDGE)
+    for word, least in enumerate(lightest):
+        np.minimum.at(least, owners, edges[:, word])
+        tied = edges[:, word] == least[owners]
+        owners, edges = owners[tied], edges[tied]
+    return lightest.T, _is_below(forest.floors, lightest.T[forest.components])
+
+
+def weigh(lines: Lines, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    is_hit = lines.positions >= 0
+    is_other = is_hit & (lines.positions != lines.askers[:, None])
+    if weights is None:
+        return is_hit.sum(axis=1), is_other.sum(axis=1, dtype=np.float64)
+    listed = np.where(is_other, weights.take(lines.positions, mode="clip"), 0)
+    return is_hit.sum(axis=1), listed.cumsum(axis=1)[:, -1]
+
+
+def link(roots: np.ndarray, lines: Lines) -> None:
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    own, theirs = roots[lines.askers], _roots_of_hits(roots, lines)
+    asked_by, ranks = np.nonzero((own[:, None] >= 0) & (theirs >= 0) & (theirs != own[:, None]))
+    if not len(ranks):
+        return
+    count = len(roots)
+    graph = coo_array((np.ones(len(ranks), bool), (own[asked_by], theirs[asked_by, ranks])), (count, count))
+    sets = connected_components(graph, directed=False)[1]
+    firsts = np.unique(sets, return_index=True)[1]
+    roots[:] = np.where(roots < 0, -1, firsts[sets[roots]])
+
+
+def lowest_roots(roots: np.ndarray, lines: Lines) -> np.ndarray:
+    theirs = _roots_of_hits(roots, lines)
+    return theirs.min(axis=1, where=theirs >= 0, initial=MOST_ROWS)
+
+
+def _roots_of_hits(roots: np.ndarray, lines: Lines) -> np.ndarray:
+    return np.where(lines.positions >= 0, roots.take(lines.positions, mode="clip"), -1)
+
+
+def _leaves_its_component(keys: np.ndarray, components: np.ndarray) -> np.ndarray:
+    earlier, later = (components.take(rows, mode="clip") for rows in ends_of(keys))
+    return (keys[:, 2] != NO_EDGE) & (earlier != later)
+
+
+def _keys(
+    weights: np.ndarray, lengths: np.ndarray, rows: np.ndarray, others: np.ndarray, exists: np.ndarray
+) -> np.ndarray:
+    ends = np.minimum(rows, others) << 32 | np.maximum(rows, others)
+    keys = np.stack([word.view(np.uint64) for word in (weights, lengths, ends)], axis=1)
+    keys[~exists] = NO_EDGE
+    return keys
+
+
+def _is_below(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
+    below, equal = (keys < others).T, (keys == others).T
+    return below[0] | (equal[0] & (below[1] | (equal[1] & below[2])))
+
+
+def _lighter(keys: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return np.where(_is_below(keys, others)[:, None], keys, others)
