@@ -113,7 +113,9 @@ def _beats_its_descendants(condensed: _Condensed, selection: Selection) -> np.nd
         stabilities[-1] = -1
 
     within = [0.0] * count
-    for cluster, (parent, stability) in enumerate(zip(parents[:-1].tolist(), stabilities.tolist(), strict=False)):
+    for cluster, (parent, stability) in enumerate(
+        zip(parents[:-1].tolist(), stabilities.tolist(), strict=False)
+    ):
         within[parent] += max(stability, within[cluster])
     return stabilities >= np.array(within)
 

@@ -68,7 +68,9 @@ def _doublings(above: np.ndarray) -> list[np.ndarray]:
     return jumps
 
 
-def _climb(branches: np.ndarray, ranks: np.ndarray, jumps: list[np.ndarray], starts: np.ndarray) -> np.ndarray:
+def _climb(
+    branches: np.ndarray, ranks: np.ndarray, jumps: list[np.ndarray], starts: np.ndarray
+) -> np.ndarray:
     """From each edge's branch, the highest above it that starts before that edge."""
     branches, ranks, starts = (array.astype(np.uint32) for array in (branches, ranks, starts))
     for jump in reversed(jumps):

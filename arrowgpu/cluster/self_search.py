@@ -45,7 +45,9 @@ class SelfSearch:
         self, rows: Dense | Sparse, metric: Metric, radius: float, bytes_per_row: int, bytes_per_kept: int
     ) -> None:
         if len(rows) > MOST_ROWS:
-            raise InvalidValueError(f"expected at most {MOST_ROWS:,} rows and found {len(rows):,}; take a sample")
+            raise InvalidValueError(
+                f"expected at most {MOST_ROWS:,} rows and found {len(rows):,}; take a sample"
+            )
         comparable_queries(rows, rows, metric)
         self._backend = backend_for(work_device(rows.device))
         self._rows: Any = _searchable(rows, metric, radius)
@@ -78,7 +80,9 @@ class SelfSearch:
         """As `nearest`, among the rows of other components. Those are int32, and -1 hides a row."""
         return self._in_batches(askers, k, partial(self._apart, components))
 
-    def _in_batches(self, askers: np.ndarray, k: int, find: Callable[[np.ndarray, int], Neighbours]) -> Batches:
+    def _in_batches(
+        self, askers: np.ndarray, k: int, find: Callable[[np.ndarray, int], Neighbours]
+    ) -> Batches:
         k = min(k, self.count + 1)
         # Scattered askers are copied.
         copied = 0 if _is_a_run(askers) else self._rows.nbytes // self.count
@@ -93,7 +97,9 @@ class SelfSearch:
     def _within_its_share(self) -> AbstractContextManager[None]:
         return nullcontext() if self._limit is None else options.option_context(memory_limit=self._limit)
 
-    def _run(self, search: Search, askers: np.ndarray, k: int, groups: np.ndarray | None = None) -> Neighbours:
+    def _run(
+        self, search: Search, askers: np.ndarray, k: int, groups: np.ndarray | None = None
+    ) -> Neighbours:
         rows = self._rows
         queries = rows[askers[0] : askers[-1] + 1] if _is_a_run(askers) else rows.take(askers)
         return search.run(queries, k, self._radius, groups).found
@@ -135,7 +141,9 @@ class SelfSearch:
             distances, positions = (np.hstack([a, to_host(b)]) for a, b in zip(best, found, strict=True))
             # The NaN that fills short lines sorts last.
             order = np.lexsort((positions, distances))[:, :k]
-            best = Neighbours(np.take_along_axis(distances, order, 1), np.take_along_axis(positions, order, 1))
+            best = Neighbours(
+                np.take_along_axis(distances, order, 1), np.take_along_axis(positions, order, 1)
+            )
         return best
 
 

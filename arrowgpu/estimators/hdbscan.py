@@ -133,7 +133,9 @@ class HDBSCAN(ClusterMixin, VectorEstimator):
         if stored in ("medoid", "both") and isinstance(rows, Dense):
             centres["medoids_"] = representatives.medoids(rows, labels, probabilities, metric)
 
-        ends = np.stack(tree[:2]) if samples.live is None else np.flatnonzero(samples.live)[np.stack(tree[:2])]
+        ends = (
+            np.stack(tree[:2]) if samples.live is None else np.flatnonzero(samples.live)[np.stack(tree[:2])]
+        )
         self.minimum_spanning_tree_ = np.column_stack([*ends, tree.weights])
         self.labels_, self.probabilities_ = samples.spread(labels, -1), samples.spread(probabilities, 0)
         for name in ("centroids_", "medoids_"):

@@ -39,6 +39,7 @@ class Pipeline:
     """Working memory and packed launches for a number of queries of one value type.
 
     With `spans`, the first slot and the end of each query's group, a query meets only its group.
+    With `apart`, the components that kernels/scan_apart.cu takes, it meets all but its own.
     """
 
     def __init__(
@@ -49,6 +50,7 @@ class Pipeline:
         count: int,
         dtype: np.dtype,
         spans: np.ndarray | None = None,
+        apart: dict[str, cupy.ndarray] | None = None,
     ):
         card, path, width = settings.card, settings.path, matrix.shape[1]
         lines = blocks_for(count, TILE) * TILE
@@ -87,6 +89,8 @@ class Pipeline:
         if spans is not None:
             file, grouping = "scan_in_groups.cu", {"spans": cupy.asarray(spans)}
             tiles = sample_tiles = _tiles_of_a_block(spans)
+        if apart is not None:
+            file, grouping = "scan_apart.cu", apart
         sample_plan = plan_scan(
             card, path, "SeedEpilogue", *shape, sample_tiles, count, settings.fewest_seed_ranges, file
         )

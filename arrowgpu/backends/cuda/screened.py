@@ -61,6 +61,15 @@ class ScreenedSearch:
         pipeline = Pipeline(self._settings, self._screen, self._matrix, len(queries), queries.dtype, spans)
         return pipeline.run(queries, self._live, found)
 
+    def run_apart(
+        self, queries: cupy.ndarray, apart: dict[str, cupy.ndarray], found: Neighbours
+    ) -> np.ndarray:
+        """As `run`, with each query's own component hidden from it."""
+        pipeline = Pipeline(
+            self._settings, self._screen, self._matrix, len(queries), queries.dtype, apart=apart
+        )
+        return pipeline.run(queries, self._live, found)
+
 
 @lru_cache(maxsize=256)
 def _sized(
