@@ -39,9 +39,13 @@ def test_digits_as_in_scikit_learn(backend, whiten):
     coordinates = ours.fit_transform(digits)
     assert_allclose(coordinates, theirs.fit_transform(digits), atol=1e-9)
     assert_allclose(ours.inverse_transform(coordinates), theirs.inverse_transform(coordinates), atol=1e-9)
-    for (
-        name
-    ) in ["components_", "explained_variance_", "explained_variance_ratio_", "singular_values_", "noise_variance_"]:
+    for name in [
+        "components_",
+        "explained_variance_",
+        "explained_variance_ratio_",
+        "singular_values_",
+        "noise_variance_",
+    ]:
         assert_allclose(getattr(ours, name), getattr(theirs, name), atol=1e-9)
 
 
