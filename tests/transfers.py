@@ -6,7 +6,7 @@ import pytest
 @pytest.fixture
 def transfers(monkeypatch):
     """The size in bytes of each real copy to the GPU and from it, as the test goes on."""
-    from arrowgpu.backends.cuda import transfer
+    from arrowgpu.backends.cuda import prefetch, transfer
 
     sizes = {"upload": [], "download": []}
 
@@ -19,4 +19,17 @@ def transfers(monkeypatch):
 
     for name in sizes:
         monkeypatch.setattr(transfer, name, counting(name, getattr(transfer, name)))
+
+    def counting_blocks(name, module, function, bytes_of):
+        start = getattr(module, function)
+
+        def counted(*arguments):
+            sizes[name].append(bytes_of(*arguments))
+            return start(*arguments)
+
+        monkeypatch.setattr(module, function, counted)
+
+    counting_blocks("upload", transfer, "upload_joined", lambda runs, _: sum(run.nbytes for run in runs))
+    counting_blocks("upload", prefetch, "start_upload", lambda _, arrays: sum(a.nbytes for a in arrays))
+    counting_blocks("download", prefetch, "start_download", lambda array, _: array.nbytes)
     return sizes

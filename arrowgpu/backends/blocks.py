@@ -1,65 +1,25 @@
-"""A column of any size as consecutive blocks on the work device, and trying again with less memory."""
+"""A column of any size as consecutive blocks on the work device."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import closing
 from itertools import pairwise
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic
 
 import numpy as np
 
-from arrowgpu import options
 from arrowgpu.backends import placement
+from arrowgpu.backends.block_sizes import Demand
+from arrowgpu.backends.budget import Budget, within_memory
 from arrowgpu.backends.placement import Rows
-from arrowgpu.backends.postings import spans_within
-from arrowgpu.backends.protocol import Allowance, Backend
-from arrowgpu.errors import OutOfMemoryError
-from arrowgpu.vectors import cache
-from arrowgpu.vectors.arrays import to_host
+from arrowgpu.backends.protocol import Allowance
+from arrowgpu.progress import Progress
+from arrowgpu.vectors.arrays import Array, device_of
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.row_moves import copy_into, new_rows_on
 from arrowgpu.vectors.sparse import Sparse
+from arrowgpu.vectors.sparse_csr import Csr
 
-T = TypeVar("T")
-
-_WORK_BYTES = 1 << 30
-_SMALLEST_WORK_BYTES = 1 << 20
-# Within one block, back ends may number the rows in 32 bits.
-_MOST_BLOCK_ROWS = 1 << 30
-
-
-class Budget(NamedTuple):
-    """The memory that one attempt may use on a device."""
-
-    device: str
-    work_bytes: int
-    """For whatever does not grow with the rows of a block."""
-    row_bytes: int | None
-    """For blocks and what grows with them. None means whatever the device has."""
-
-    @classmethod
-    def on(cls, device: str) -> "Budget":
-        limit = options.memory_limit()
-        if limit is None:
-            return cls(device, _WORK_BYTES, None)
-        work_bytes = min(_WORK_BYTES, int(limit * cache.WORK_SHARE))
-        return cls(device, work_bytes, int(limit * (1 - cache.WORK_SHARE)))
-
-    def shrunk(self) -> "Budget":
-        return Budget(
-            self.device, self.work_bytes // 4, min(self.row_bytes or self.work_bytes, self.work_bytes)
-        )
-
-
-def within_memory(backend: Backend, attempt: Callable[[Budget], T]) -> T:
-    """Call `attempt` with the back end active. While memory runs out, evict the caches and offer less."""
-    budget = Budget.on(backend.device)
-    while True:
-        try:
-            with backend.activate():
-                return attempt(budget)
-        except OutOfMemoryError:
-            if budget.work_bytes <= _SMALLEST_WORK_BYTES:
-                raise
-        cache.evict(backend.device)
-        budget = budget.shrunk()
+__all__ = ["Blocks", "Budget", "blocks_of", "blocks_to_fill", "within_memory"]
 
 
 class Blocks(Generic[Rows]):
@@ -84,10 +44,10 @@ class Blocks(Generic[Rows]):
         align: int = 1,
     ) -> None:
         self._rows: Rows = rows
-        self._budget = budget
         self._held: Rows | None = None
-        room = None if budget.row_bytes is None else max(budget.row_bytes - reserved, budget.row_bytes // 8)
-        self._edges = _edges(rows, budget.device, room, extra_per_row, extra_per_entry, align)
+        self.budget = budget
+        demand = Demand([rows], budget, extra_per_row, extra_per_entry, reserved)
+        self._edges = [0] if not len(rows) else [0, len(rows)] if demand.fits() else demand.edges(align)
 
     def __len__(self) -> int:
         return len(self._edges) - 1
@@ -104,42 +64,60 @@ class Blocks(Generic[Rows]):
 
     @property
     def allowance(self) -> Allowance:
-        return Allowance(self._budget.work_bytes, self.whole and self._rows.keeps_copies)
+        return Allowance(self.budget.work_bytes, self.whole and self._rows.keeps_copies)
 
     def __iter__(self) -> Iterator[tuple[int, Rows]]:
-        rows, device = self._rows, self._budget.device
-        if self.whole:
-            if self._held is None:
-                self._held = placement.resident(rows if rows.keeps_copies else _apart(rows), device)
-            yield 0, self._held
-            return
-        cache.make_room(device, self._budget.row_bytes or 0)
-        for start, stop in pairwise(self._edges):
-            yield start, placement.move(_apart(rows[start:stop]), device)
+        if not self.whole:
+            return self._streamed() if len(self) else iter(())
+        if self._held is None:
+            rows, device = self._rows, self.budget.device
+            self._held = placement.resident(rows if rows.keeps_copies else rows.apart(), device)
+        return iter([(0, self._held)])
+
+    def _streamed(self) -> Iterator[tuple[int, Rows]]:
+        blocks = blocks_of(self._rows, self._edges, self.budget.device)
+        with closing(blocks), Progress("streaming", len(self._rows)) as task:
+            for start, block in zip(self._edges, blocks, strict=False):
+                yield start, block
+                block.cache.drop()
+                task.advance(len(block))
 
 
-def _apart(rows: Rows) -> Rows:
-    """The same memory in a storage of its own, whose copies go when it does."""
-    if isinstance(rows, Sparse):
-        return Sparse(rows.csr, rows.dim, rows.valid)
-    return Dense(rows.values, rows.valid)
+def blocks_of(rows: Rows, edges: Sequence[int], device: str) -> Generator[Rows]:
+    """The rows between each two `edges` on `device`, which is current, until the next are asked for."""
+    parts = [rows[start:stop] for start, stop in pairwise(edges)]
+    if rows.device != "cpu" or device == "cpu":
+        yield from (placement.move(part.apart(), device) for part in parts)
+        return
+    from arrowgpu.backends.cuda.prefetch import arriving
 
-
-def _edges(rows: Rows, device: str, room: int | None, per_row: int, per_entry: int, align: int) -> list[int]:
-    count, moves = len(rows), rows.device != device
-    if not count:
-        return [0]
-    if room is None and count <= _MOST_BLOCK_ROWS:
-        return [0, count]
+    parcels: Iterator[Any]
     if isinstance(rows, Dense):
-        per_row += moves * rows.width * rows.dtype.itemsize
-        most = min(_MOST_BLOCK_ROWS, count if room is None else room // max(1, per_row))
-        return [0, count] if count <= most else [*range(0, count, max(align, most - most % align)), count]
-    offsets, indices, values = rows.csr
-    per_row = max(1, per_row + moves * offsets.itemsize)
-    per_entry += moves * (indices.itemsize + values.itemsize)
-    edges = np.append(np.arange(0, count, align), count)
-    bytes_before = to_host(offsets)[edges].astype(np.int64) * per_entry + edges * per_row
-    most = per_row * _MOST_BLOCK_ROWS
-    spans = spans_within(bytes_before, most if room is None else min(most, room))
-    return [int(edges[span.start]) for span in spans] + [count]
+        parcels, most = ([part.runs()] for part in parts), [max(map(len, parts)) * rows.width]
+    else:
+        parcels = ([[array] for array in part.csr] for part in parts)
+        entries = int(np.diff(rows.csr.offsets[list(edges)]).max())
+        most = [max(map(len, parts)) + 1, entries, entries]
+    with closing(arriving(parcels, most)) as arrivals:
+        for part, arrays in zip(parts, arrivals, strict=True):
+            if isinstance(rows, Dense):
+                yield Dense(arrays[0], part.valid)
+            else:
+                yield Sparse(Csr(*arrays), rows.dim, part.valid)
+
+
+def blocks_to_fill(out: Array, edges: Sequence[int], device: str) -> Generator[Array]:
+    """An array on `device` for each block of the contiguous `out`, which has them all once this has ended."""
+    parts = [out[start:stop] for start, stop in pairwise(edges)]
+    home = device_of(out)
+    if home == device:
+        yield from parts
+    elif home == "cpu":
+        from arrowgpu.backends.cuda.prefetch import leaving
+
+        yield from leaving(parts)
+    else:
+        for part in parts:
+            filled = new_rows_on(device, part.shape, part.dtype)
+            yield filled
+            copy_into(part, placement.move_array(filled, home))

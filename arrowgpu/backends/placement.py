@@ -1,5 +1,6 @@
 """Which device does the work, and moving data there."""
 
+import os
 from functools import cache
 from typing import Any, TypeVar
 
@@ -47,27 +48,47 @@ def move_array(array: Array, device: str) -> Array:
 
 @cache
 def _transfer() -> Any:
+    availability.require()
     from arrowgpu.backends.cuda import transfer
 
     return transfer
 
 
+if hasattr(os, "register_at_fork"):
+    # So that a forked child which touches a device column is told why it cannot.
+    os.register_at_fork(after_in_child=_transfer.cache_clear)
+
+
+def lies_on(rows: Dense | Sparse, device: str) -> bool:
+    """Whether a back end on `device` can read `rows` as they are."""
+    return rows.device == device and not (isinstance(rows, Dense) and rows.in_chunks)
+
+
 def move(rows: Rows, device: str) -> Rows:
-    """`rows` itself if it is on `device` already, else a column of its own there."""
-    if rows.device == device:
+    """`rows` itself if it is on `device` already, else a column of its own there. Chunks are joined."""
+    if lies_on(rows, device):
         return rows
     if isinstance(rows, Sparse):
         return rows.map_arrays(lambda array: move_array(array, device))
+    if rows.device == device:
+        return rows.copy()
+    values = (
+        _transfer().upload_joined(rows.runs(), device) if rows.in_chunks else move_array(rows.values, device)
+    )
     valid = rows.valid
-    return Dense(move_array(rows.values, device), None if valid is None else valid.copy())
+    return Dense(values, None if valid is None else valid.copy())
 
 
 def resident(rows: Rows, device: str) -> Rows:
     """`rows` on `device`, for reading only. The copy is made once, and views share it."""
-    if rows.device == device:
+    found = already_on(rows, device)
+    return rows.derived(("on", device), device, lambda: move(rows, device)) if found is None else found
+
+
+def already_on(rows: Rows, device: str) -> Rows | None:
+    """What `resident` gives, if that takes no copy."""
+    if lies_on(rows, device):
         return rows
     whole, part = rows.whole()
     moved = whole.already_derived(("on", device))
-    if moved is not None:
-        return moved[part]
-    return rows.derived(("on", device), device, lambda: move(rows, device))
+    return rows.already_derived(("on", device)) if moved is None else moved[part]

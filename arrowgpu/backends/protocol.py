@@ -73,6 +73,8 @@ class Reduction(NamedTuple):
     """A float64 row for each group. If given, the squared deviations from it are reduced."""
     initial: Array | None = None
     """A row for each group, of the result's type, that counts as one more member."""
+    ordered_as: np.dtype | None = None
+    """The rows are totals of pieces of rows of this type, and are added in the order that suits it."""
 
 
 class Backend(Protocol):
@@ -87,8 +89,8 @@ class Backend(Protocol):
     def activate(self) -> AbstractContextManager[None]:
         """The context in which to call the other methods and to allocate on this device."""
 
-    def copy_bytes_per_row(self, rows: Dense) -> int:
-        """The most that `knn` adds for each row: its transfer, if it lives elsewhere, and its screens."""
+    def screen_bytes_per_row(self, rows: Dense) -> int:
+        """The most that `knn` adds for each row that is on this device."""
 
     def eligible(self, rows: Dense, allowed: Array | None) -> Eligible:
         """`rows` and the mask `allowed` are on this device."""

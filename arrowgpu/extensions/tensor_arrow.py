@@ -1,6 +1,7 @@
 """Dense rows to and from Arrow arrays on the host."""
 
 from collections.abc import Callable
+from math import prod
 
 import numpy as np
 import pyarrow as pa
@@ -85,7 +86,7 @@ def dense_from_arrow(
     if pa.types.is_null(array.type):
         return _all_null(len(array), fallback_shape, np.dtype("float32"))
     form = cell_format(field)
-    if len(chunks) > 1 and (rows := _from_agreeing_chunks(chunks, form)) is not None:
+    if len(chunks) > 1 and (rows := _from_agreeing_chunks(chunks, form, borrowed)) is not None:
         return rows
     # One array has one numbering of the rows, for the error to cite.
     return _from_chunk(_joined(chunks, array.type), form, borrowed, fallback_shape)
@@ -104,17 +105,24 @@ def dense_from_layout(
         return _all_null(layout.count, form.logical_shape() or fallback_shape, form.dtype)
     if leaf_nulls is not None and len(layout.present):
         layout.refuse_nulls(leaf_nulls)
-    values, shared = layout.gather(leaf_values())
+    return _in_form(*layout.gather(leaf_values()), layout.valid, form, borrowed)
+
+
+def _in_form(
+    values: Array, shared: bool, valid: np.ndarray | None, form: CellFormat, borrowed: bool
+) -> Dense:
     values = form.apply(values)
     shared = shared and form.permutation is None
     if address_of(values) % values.dtype.itemsize:
         values, shared = copy_rows(values), False
-    return Dense(values, layout.valid, borrowed=borrowed and shared, frozen=shared)
+    return Dense(values, valid, borrowed=borrowed and shared, frozen=shared)
 
 
 def _from_chunk(
     chunk: pa.Array, form: CellFormat, borrowed: bool, fallback_shape: tuple[int, ...] | None
 ) -> Dense:
+    if (rows := _evenly_spaced(storage_of(chunk), form, borrowed)) is not None:
+        return rows
     layout = locate(storage_of(chunk))
     leaf = layout.leaf
 
@@ -127,8 +135,24 @@ def _from_chunk(
     return dense_from_layout(layout, form, leaf_values, nulls, borrowed, fallback_shape)
 
 
-def _from_agreeing_chunks(chunks: list[pa.Array], form: CellFormat) -> Dense | None:
-    """The chunks joined in one copy. None if one is at fault, their shapes differ, or all rows are null."""
+def _evenly_spaced(level: pa.Array, form: CellFormat, borrowed: bool) -> Dense | None:
+    """Fixed-size lists without nulls, found from their sizes: visiting each row costs more than a search."""
+    shape, first = [len(level)], 0
+    while pa.types.is_fixed_size_list(level.type) and not level.null_count:
+        shape.append(level.type.list_size)
+        first, level = (first + level.offset) * shape[-1], storage_of(level.values)
+    if len(shape) == 1 or level.null_count or not prod(shape) or not pa.types.is_primitive(level.type):
+        return None
+    start = (first + level.offset) * form.stored.itemsize
+    values = np.frombuffer(level.buffers()[1], form.stored, prod(shape), start).reshape(shape)
+    return _in_form(values, True, None, form, borrowed)
+
+
+def _from_agreeing_chunks(chunks: list[pa.Array], form: CellFormat, borrowed: bool) -> Dense | None:
+    """None if a chunk is at fault, their shapes differ, or all rows are null.
+
+    Borrowed chunks stay where they lie, since they may be a mapped file's. Others are joined in one copy.
+    """
     try:
         parts = [
             _from_chunk(chunk, form, False, None) if chunk.null_count < len(chunk) else None
@@ -140,7 +164,7 @@ def _from_agreeing_chunks(chunks: list[pa.Array], form: CellFormat) -> Dense | N
     if len(shapes) != 1:
         return None
     (shape,) = shapes
-    return Dense.concat(
+    return (Dense.of_chunks if borrowed else Dense.concat)(
         [
             Dense.nulls(len(chunk), shape, form.dtype) if part is None else part
             for part, chunk in zip(parts, chunks, strict=True)

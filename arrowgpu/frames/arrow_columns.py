@@ -4,11 +4,10 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from arrowgpu.errors import InvalidTypeError, about
-from arrowgpu.extensions.arrow_lists import is_list, storage_of
+from arrowgpu.extensions.arrow_lists import is_list
 from arrowgpu.extensions.dense_input import as_dense
 from arrowgpu.extensions.spark_vectors import is_spark_vector
 from arrowgpu.extensions.sparse_arrow import (
@@ -20,7 +19,6 @@ from arrowgpu.extensions.sparse_arrow import (
 from arrowgpu.extensions.tensor_arrow import dense_to_arrow
 from arrowgpu.frames.adapter import Shape, Vectors
 from arrowgpu.vectors.dense import Dense
-from arrowgpu.vectors.row_moves import address_of
 
 _TYPED = ("arrow.fixed_shape_tensor", "arrowgpu.tensor", "arrowgpu.sparse_vector")
 
@@ -51,8 +49,7 @@ def read(column: pa.Array | pa.ChunkedArray, field: pa.Field | None, fallback_sh
     if is_sparse_layout(column.type) and not _is_all_dense_spark(column):
         with about("read as by ag.sparse"):
             return sparse_from_arrow(column, borrowed=True)
-    rows = _evenly_spaced(column, field)
-    return as_dense(column, field=field, fallback_shape=fallback_shape) if rows is None else rows
+    return as_dense(column, field=field, fallback_shape=fallback_shape)
 
 
 def write(rows: Vectors) -> pa.Array:
@@ -92,28 +89,6 @@ def with_pandas_dtypes(table: Any, dtypes: dict[str, str]) -> Any:
 def with_small_lists(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     """`column` with 32-bit list offsets at every depth. Polars writes 64-bit ones, which cuDF refuses."""
     return column.cast(_small_lists(column.type)) if pa.types.is_nested(column.type) else column
-
-
-def _evenly_spaced(column: pa.Array | pa.ChunkedArray, field: pa.Field | None) -> Dense | None:
-    """Fixed-size lists without nulls, found from their first row: visiting each costs more than a search."""
-    chunks = column.chunks if isinstance(column, pa.ChunkedArray) else [column]
-    if len(chunks) != 1 or not len(column):
-        return None
-    level = storage_of(chunks[0])
-    if not pa.types.is_fixed_size_list(level.type):
-        return None
-    while pa.types.is_fixed_size_list(level.type) and not level.null_count:
-        level = storage_of(level.values)
-    if level.null_count or not is_number(level.type):
-        return None
-    first = as_dense(column.slice(0, 1), field=field)
-    buffer = level.buffers()[1]
-    start = address_of(first.values) - buffer.address
-    if not 0 <= start < buffer.size:
-        # The row had to be copied, to permute its axes or to align it.
-        return None
-    values = np.frombuffer(buffer, np.uint8, len(column) * first.nbytes, start).view(first.dtype)
-    return Dense(values.reshape(len(column), *first.cell_shape), borrowed=True, frozen=True)
 
 
 def _small_lists(arrow_type: pa.DataType) -> pa.DataType:

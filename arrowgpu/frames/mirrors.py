@@ -51,7 +51,7 @@ def forget(rows: Dense) -> None:
 
 def _find(rows: Dense) -> tuple[int, int] | None:
     """The address of the mirrored column in which `rows` start, and how many bytes into it."""
-    if not _mirrored or rows.device != "cpu" or not rows.values.flags.c_contiguous:
+    if not _mirrored or not placement.lies_on(rows, "cpu") or not rows.values.flags.c_contiguous:
         return None
     start = address_of(rows.values)
     for address, original in _mirrored.copy().items():

@@ -16,8 +16,8 @@ from arrowgpu.index.originals import Vectors
 from arrowgpu.index.snapshot import Snapshot
 from arrowgpu.index.structure import Probe
 from arrowgpu.search.choice import search_of
-from arrowgpu.search.exact import Outcome
 from arrowgpu.search.merge import merge
+from arrowgpu.search.outcome import Outcome
 from arrowgpu.vectors.arrays import Array, device_of, namespace, on_device_of
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import copy_rows

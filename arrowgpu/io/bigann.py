@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from arrowgpu.errors import InvalidValueError
-from arrowgpu.io.npy import as_rows, fill
+from arrowgpu.io.npy import as_rows, next_array
 from arrowgpu.io.paths import cut_short
 from arrowgpu.io.request import MATRIX_COLUMN, Request
-from arrowgpu.vectors.arrays import aligned_empty
 
 _HEADER = struct.Struct("<II")
 
@@ -30,6 +29,5 @@ def read_bigann(path: Path, request: Request, dtype: np.dtype) -> dict[str, Any]
                 f"its header claims {claim}, and {held - count * row_bytes:,} more bytes follow them; "
                 "check that its suffix names its value type, or export it again"
             )
-        rows = aligned_empty((count, width), dtype.newbyteorder("<"))
-        fill(rows, file)
-    return {MATRIX_COLUMN: as_rows(rows)}
+        rows = next_array(file, (count, width), dtype.newbyteorder("<"), request.memory_map)
+    return {MATRIX_COLUMN: as_rows(rows, request.memory_map)}

@@ -109,7 +109,9 @@ class _ColumnReader:
         elif text_numbers.is_text(field.type):
             return _parse(column, request.dtype)
         else:
-            rows = dense_from_arrow(column, field, fallback_shape=(self.stated or {}).get(name))
+            # Another program can write to a mapped file.
+            shape = (self.stated or {}).get(name)
+            rows = dense_from_arrow(column, field, borrowed=request.memory_map, fallback_shape=shape)
         if request.dtype is not None:
             return rows.astype(request.dtype)
         return rows.astype(_FLOAT32) if self.from_text and rows.dtype.kind == "f" else rows

@@ -30,6 +30,7 @@ class Format:
     suffixes: tuple[str, ...]
     magics: tuple[bytes, ...] = ()
     is_text: bool = False
+    can_map: bool = False
 
 
 _VECS = {"fvecs": "float32", "ivecs": "int32", "bvecs": "uint8"}
@@ -38,16 +39,19 @@ _BIGANN = {"fbin": "float32", "f16bin": "float16", "ibin": "int32", "u8bin": "ui
 FORMATS = {
     "parquet": Format(parquet.read_parquet, (".parquet", ".pq", ".parq"), (parquet.MAGIC,)),
     "ipc": Format(
-        ipc.read_ipc, (".arrow", ".arrows", ".feather", ".ipc"), (ipc.FILE_MAGIC, ipc.STREAM_MAGIC)
+        ipc.read_ipc,
+        (".arrow", ".arrows", ".feather", ".ipc"),
+        (ipc.FILE_MAGIC, ipc.STREAM_MAGIC),
+        can_map=True,
     ),
     "csv": Format(read_csv, (".csv", ".tsv", ".tab"), is_text=True),
     "jsonl": Format(read_json_lines, (".jsonl", ".ndjson", ".json"), is_text=True),
     "svmlight": Format(read_svmlight, (".svmlight", ".libsvm", ".svm"), is_text=True),
-    "npy": Format(read_npy, (".npy",), (b"\x93NUMPY",)),
+    "npy": Format(read_npy, (".npy",), (b"\x93NUMPY",), can_map=True),
     "npz": Format(read_npz, (".npz",)),
     **{name: Format(partial(read_vecs, dtype=np.dtype(kind)), (f".{name}",)) for name, kind in _VECS.items()},
     **{
-        name: Format(partial(read_bigann, dtype=np.dtype(kind)), (f".{name}",))
+        name: Format(partial(read_bigann, dtype=np.dtype(kind)), (f".{name}",), can_map=True)
         for name, kind in _BIGANN.items()
     },
 }

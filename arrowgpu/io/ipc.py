@@ -14,11 +14,14 @@ STREAM_MAGIC = b"\xff\xff\xff\xff"
 
 def read_ipc(path: Path, request: Request) -> pa.Table:
     # From memory, a length that the file only claims is never allocated, and later changes to it do no harm.
-    with pa.OSFile(str(path)) as file:
+    with pa.memory_map(str(path)) if request.memory_map else pa.OSFile(str(path)) as file:
         content = file.read_buffer()
     try:
         is_file = content[: len(FILE_MAGIC)].to_pybytes() == FILE_MAGIC
-        table = (pa.ipc.open_file(content) if is_file else pa.ipc.open_stream(content)).read_all()
+        open_reader = pa.ipc.open_file if is_file else pa.ipc.open_stream
+        if request.memory_map:
+            _refuse_compressed(open_reader(content), content)
+        table = open_reader(content).read_all()
         # The reader trusts offsets, and so does everything after it.
         table.validate(full=True)
     except ArrowGpuError:
@@ -30,13 +33,39 @@ def read_ipc(path: Path, request: Request) -> pa.Table:
     return table
 
 
+def _refuse_compressed(
+    reader: pa.RecordBatchFileReader | pa.RecordBatchStreamReader, content: pa.Buffer
+) -> None:
+    is_file = isinstance(reader, pa.RecordBatchFileReader)
+    batches = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
+    for column in next((batch.columns for batch in batches if len(batch)), []):
+        for buffer in filter(None, column.buffers()):
+            if not 0 <= buffer.address - content.address < content.size:
+                raise InvalidValueError(
+                    "it is compressed, so memory_map=True would read it all into memory; leave that out, or "
+                    "save it with ag.write or compression='uncompressed'"
+                )
+
+
 def write_ipc_file(table: pa.Table, file: IO[bytes]) -> None:
-    with pa.ipc.new_file(
-        file, table.schema, options=pa.ipc.IpcWriteOptions(unify_dictionaries=True)
-    ) as writer:
-        writer.write_table(table)
+    with pa.ipc.new_file(file, table.schema) as writer:
+        # A file has room for one dictionary a column.
+        _write_batches(writer, table.unify_dictionaries())
 
 
 def write_ipc_stream(table: pa.Table, file: IO[bytes]) -> None:
     with pa.ipc.new_stream(file, table.schema) as writer:
-        writer.write_table(table)
+        _write_batches(writer, table)
+
+
+def _write_batches(writer: pa.RecordBatchFileWriter | pa.RecordBatchStreamWriter, table: pa.Table) -> None:
+    """A batch is halved until it holds fewer than 2**31 values, which is all that some readers can count."""
+    waiting = table.to_batches()[::-1]
+    while waiting:
+        batch = waiting.pop()
+        try:
+            writer.write_batch(batch)
+        except pa.ArrowCapacityError:
+            if len(batch) < 2:
+                raise
+            waiting += [batch[len(batch) // 2 :], batch[: len(batch) // 2]]

@@ -22,10 +22,11 @@ _READ_BYTES = 16 << 20
 
 def read_npy(path: Path, request: Request) -> dict[str, Any]:
     with path.open("rb") as file:
-        return {MATRIX_COLUMN: as_rows(read_array(file, path.stat().st_size))}
+        array = read_array(file, path.stat().st_size, request.memory_map)
+    return {MATRIX_COLUMN: as_rows(array, request.memory_map)}
 
 
-def read_array(file: IO[bytes], size: int) -> np.ndarray:
+def read_array(file: IO[bytes], size: int, mapped: bool = False) -> np.ndarray:
     """The array in `file`, which is at its start and holds `size` bytes."""
     head = io.BytesIO(file.read(_LONGEST_HEADER))
     try:
@@ -55,9 +56,17 @@ def read_array(file: IO[bytes], size: int) -> np.ndarray:
             "if several arrays were saved to it, join them with np.concatenate and save once"
         )
     file.seek(head.tell())
-    array = aligned_empty(shape[::-1] if by_column else shape, dtype)
-    fill(array, file)
+    array = next_array(file, shape[::-1] if by_column else shape, dtype, mapped)
     return array.T if by_column else array
+
+
+def next_array(file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype, mapped: bool) -> np.ndarray:
+    """The values that `file` is known to hold from here on."""
+    if mapped and prod(shape):
+        return np.asarray(np.memmap(file, dtype, "r", file.tell(), shape))  # type: ignore[call-overload]
+    array = aligned_empty(shape, dtype)
+    fill(array, file)
+    return array
 
 
 def fill(array: np.ndarray, file: Any) -> None:
@@ -69,7 +78,7 @@ def fill(array: np.ndarray, file: Any) -> None:
             raise cut_short(f"{array.size:,} values", len(raw), start + got)
 
 
-def as_rows(array: np.ndarray) -> Dense:
+def as_rows(array: np.ndarray, mapped: bool = False) -> Dense:
     if array.ndim < 2 or not prod(array.shape[1:]):
         raise InvalidValueError(
             f"expected an array of shape (rows, values), found shape {array.shape}; "
@@ -81,5 +90,11 @@ def as_rows(array: np.ndarray) -> Dense:
             "save them as float32, or use ag.write"
         )
     array = array.view(np.uint8) if array.dtype == bool else array
-    plain = array.dtype == as_value_type(array.dtype) and array.flags.c_contiguous
-    return Dense(array if plain else copy_rows(array))
+    plain = array.dtype == as_value_type(array.dtype) and array.flags.c_contiguous and array.flags.aligned
+    if mapped and not plain:
+        raise InvalidValueError(
+            "memory_map=True needs aligned rows in C order and this machine's byte order; leave it out, or "
+            "save np.ascontiguousarray(array, array.dtype.newbyteorder('='))"
+        )
+    # Another program can write to a mapped file.
+    return Dense(array if plain else copy_rows(array), borrowed=mapped)

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
+from arrowgpu.errors import InvalidValueError
 from arrowgpu.io.columns import frame_of_columns, frame_of_table
 from arrowgpu.io.formats import format_of
 from arrowgpu.io.paths import about_file, local_path
@@ -24,6 +25,7 @@ def read(
     encoding: str | None = None,
     delimiter: str | None = None,
     header: bool | None = None,
+    memory_map: bool = False,
 ) -> pd.DataFrame:
     """A pandas frame from a file, with its vector columns typed. Nothing in it is evaluated or unpickled.
 
@@ -47,6 +49,9 @@ def read(
         Of a text file that is not UTF-8, UTF-16 or UTF-32.
     delimiter, header : optional
         A CSV file's delimiter, and whether a line names its columns. Both are found if left out.
+    memory_map : bool
+        Leave dense vectors in the file, which may then be larger than memory, and read them as they are
+        needed. For uncompressed Arrow IPC, .npy and .fbin. The file must not be cut short while it is in use.
 
     Examples
     --------
@@ -57,10 +62,15 @@ def read(
     1          <NA>
     Name: embedding, dtype: tensor[float32, 2]
     """
-    request = Request.checked(vectors, dim, index_base, dtype, encoding, delimiter, header)
+    request = Request.checked(vectors, dim, index_base, dtype, encoding, delimiter, header, memory_map)
     source = local_path(path)
     with about_file(source):
         kind = format_of(source, format, request)
+        if memory_map and not kind.can_map:
+            raise InvalidValueError(
+                "memory_map=True needs Arrow IPC, .npy or .fbin, whose values lie in the file as they "
+                "would in memory; leave it out, or save the frame as .arrow with ag.write"
+            )
         content = kind.read(source, request)
         if isinstance(content, pa.Table):
             return frame_of_table(content, request, kind.is_text)

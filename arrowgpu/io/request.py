@@ -27,10 +27,19 @@ class Request:
     encoding: str | None = None
     delimiter: str | None = None
     header: bool | None = None
+    memory_map: bool = False
 
     @classmethod
     def checked(
-        cls, vectors: Any, dim: Any, index_base: Any, dtype: Any, encoding: Any, delimiter: Any, header: Any
+        cls,
+        vectors: Any,
+        dim: Any,
+        index_base: Any,
+        dtype: Any,
+        encoding: Any,
+        delimiter: Any,
+        header: Any,
+        memory_map: Any = False,
     ) -> Self:
         if vectors is not None:
             if not isinstance(vectors, Iterable) or isinstance(vectors, bytes):
@@ -41,9 +50,16 @@ class Request:
             raise InvalidValueError(f"delimiter must be one ASCII character, such as ';', not {delimiter!r}")
         if header is not None and not isinstance(header, bool):
             raise InvalidTypeError(f"header must be True, False or None, not {header!r}")
+        if not isinstance(memory_map, bool):
+            raise InvalidTypeError(f"memory_map must be True or False, not {memory_map!r}")
+        if memory_map and dtype is not None:
+            raise InvalidValueError(
+                "dtype= would convert the vectors in memory, and memory_map=True leaves them in the file; "
+                "leave one out"
+            )
         dtype = None if dtype is None else value_type_from(dtype)
         dim, index_base = _each(dim, check_dim), _each(index_base, check_index_base)
-        return cls(vectors, dim, index_base, dtype, encoding, delimiter, header)
+        return cls(vectors, dim, index_base, dtype, encoding, delimiter, header, memory_map)
 
     def dim_of(self, name: str) -> int | None:
         return self.dim.get(name) if isinstance(self.dim, dict) else self.dim

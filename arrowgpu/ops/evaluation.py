@@ -5,12 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from arrowgpu import options
 from arrowgpu.backends import placement
 from arrowgpu.backends.protocol import Backend
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
-from arrowgpu.ops import constants, outputs, sparse_evaluation
+from arrowgpu.ops import constants, outputs, sparse_evaluation, streaming
 from arrowgpu.ops.functions import Tree
 from arrowgpu.ops.operands import (
     Cell,
@@ -24,13 +23,14 @@ from arrowgpu.ops.operands import (
     valid_in_all,
 )
 from arrowgpu.ops.planning import Kind, Plan, plan
-from arrowgpu.vectors import cache
 from arrowgpu.vectors.arrays import Array, device_of
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import copy_into, new_rows_on
 from arrowgpu.vectors.sparse import Sparse
 
 _NUMBERS = {number: Kind("number", number) for number in constants.PYTHON_NUMBERS}
+# A bound on what each step of a sparse program holds for an entry, and on what a union of patterns sorts.
+_STEP_BYTES, _UNION_BYTES = 16, 64
 
 
 def evaluate(
@@ -56,8 +56,8 @@ def evaluate(
     backend = backend_for(streaming_device(home, out))
     with backend.activate():
         if any(isinstance(rows_of(operand), Sparse) for operand in given):
-            rows: Any = sparse_evaluation.run(backend, planned.program, _slots(planned, given), count, valid)
-            return placement.move(rows, home) if out is None else fill(out, rows)
+            rows = _run_sparse(backend, planned, given, count, valid, home if out is None else device_of(out))
+            return rows if out is None else fill(out, rows)
         if out is None:
             values = new_rows_on(home, (count, *result.shape), result.dtype)
             _run(backend, planned, given, values)
@@ -104,35 +104,42 @@ def _slots(planned: Plan, operands: list[Operand]) -> list[Any]:
 
 
 def _run(backend: Backend, planned: Plan, operands: list[Operand], out: Array) -> None:
-    device, slots = backend.device, _slots(planned, operands)
     if not out.size:
         return
-    in_place = device_of(out) == device
-    step = _rows_at_once(device, slots, out)
-    for start in range(0, len(out), step):
-        part = slice(start, start + step)
-        target = out if step >= len(out) else out[part]
-        values = target if in_place else new_rows_on(device, target.shape, out.dtype)
-        arrays = [_array_on(device, slot, None if step >= len(out) else part) for slot in slots]
-        backend.evaluate(planned.program, arrays, values)
-        if not in_place:
-            copy_into(target, placement.move_array(values, device_of(out)))
+    device, arrays, columns = backend.device, _slots(planned, operands), {}
+    for at, slot in enumerate(arrays):
+        if isinstance(slot, Cell):
+            arrays[at] = present_on(slot.row, device).values
+        elif isinstance(slot, Dense):
+            columns[at] = slot
+
+    def work(blocks: Sequence[Dense], target: Array) -> None:
+        for at, block in zip(columns, blocks, strict=True):
+            arrays[at] = block.values
+        backend.evaluate(planned.program, arrays, target)
+
+    streaming.fill_by_blocks(backend, list(columns.values()), out, work)
 
 
-def _array_on(device: str, slot: Any, part: slice | None) -> Any:
-    if isinstance(slot, Dense):
-        return present_on(slot, device).values if part is None else placement.move(slot[part], device).values
-    return present_on(slot.row, device).values if isinstance(slot, Cell) else slot
+def _run_sparse(
+    backend: Backend, planned: Plan, operands: list[Operand], count: int, valid: np.ndarray | None, home: str
+) -> Any:
+    slots = _slots(planned, operands)
+    columns = {at: slot for at, slot in enumerate(slots) if isinstance(slot, Dense | Sparse)}
+    if not count or not columns:
+        rows: Any = sparse_evaluation.run(backend, planned.program, slots, count, valid)
+        return placement.move(rows, home)
 
+    def work(blocks: Sequence[Vectors], part: slice) -> Vectors:
+        own = dict(zip(columns, blocks, strict=True))
+        given = [own.get(at, slot) for at, slot in enumerate(slots)]
+        present = None if valid is None or valid[part].all() else valid[part]
+        return sparse_evaluation.run(backend, planned.program, given, part.stop - part.start, present)
 
-def _rows_at_once(device: str, slots: list[Any], out: Array) -> int:
-    """Whatever must be copied to `device` goes in blocks that respect the memory limit."""
-    limit = options.memory_limit()
-    if limit is None:
-        return len(out)
-    copied = sum(slot.nbytes for slot in slots if isinstance(slot, Dense) and slot.device != device)
-    copied += 0 if device_of(out) == device else out.nbytes
-    return max(1, int(limit * cache.WORK_SHARE) * len(out) // max(copied, 1))
+    each = _STEP_BYTES * len(planned.program.steps)
+    widest = max((rows.width for rows in columns.values() if isinstance(rows, Dense)), default=1)
+    per_row, per_entry = each * widest + _UNION_BYTES, each + _UNION_BYTES
+    return streaming.joined_from_blocks(backend, list(columns.values()), home, work, per_row, per_entry)
 
 
 def _would_clobber(out: Array, operands: list[Operand]) -> bool:
@@ -140,9 +147,9 @@ def _would_clobber(out: Array, operands: list[Operand]) -> bool:
     for operand in operands:
         rows = rows_of(operand)
         if rows is not None and rows.device == device:
-            values = rows.values
-            if outputs.overlaps(out, values) and not outputs.is_same_memory(out, values):
-                return True
+            for values in rows.runs() if isinstance(rows, Dense) else [rows.values]:
+                if outputs.overlaps(out, values) and not outputs.is_same_memory(out, values):
+                    return True
     return False
 
 

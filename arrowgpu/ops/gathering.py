@@ -37,7 +37,7 @@ def gather(rows: Vectors, positions: Array, reduce: Any = None, out: Array | Non
     backend, count = backend_for(rows.device), len(rows)
     with backend.activate():
         wide = _as_int64(positions)
-        if reduce is None and out is None and isinstance(rows, Dense) and count and len(wide):
+        if reduce is None and out is None and _is_one_array(rows) and count and len(wide):
             # Nothing of the caller's is written, so rows can move before their positions are checked.
             taken = backend.new_array((len(wide), *rows.cell_shape), rows.dtype)
             uploaded = backend.gather_rows(rows.values, _on_host_or(rows.device, wide), taken)
@@ -61,7 +61,7 @@ def gather(rows: Vectors, positions: Array, reduce: Any = None, out: Array | Non
 
 def take(rows: Dense, positions: Array, has_gaps: bool) -> Dense:
     """The rows at int64 `positions` that are in range, or -1 if it `has_gaps`. Their device is current."""
-    if not len(rows) or not len(positions):
+    if not len(rows) or not len(positions) or rows.in_chunks:
         return rows.take(to_host(positions))
     backend, values = backend_for(rows.device), rows.values
     taken = backend.new_array((len(positions), *values.shape[1:]), values.dtype)
@@ -106,6 +106,10 @@ def scatter(rows: Vectors, positions: Array, values: Vectors, op: Any) -> Vector
         return placement.move(_combine(backend, rows, positions, values, "sum" if op == "add" else op), home)
 
 
+def _is_one_array(rows: Vectors) -> bool:
+    return isinstance(rows, Dense) and not rows.in_chunks
+
+
 def _as_int64(positions: Array) -> Array:
     if not positions.size:
         return np.zeros(positions.shape, np.int64)
@@ -146,7 +150,7 @@ def _checked(
 
 def _can_fill(rows: Dense, out: Array) -> bool:
     """Whether rows can be copied straight into `out`."""
-    alike = (device_of(out), out.dtype) == (rows.device, rows.dtype)
+    alike = (device_of(out), out.dtype) == (rows.device, rows.dtype) and not rows.in_chunks
     return alike and not rows.has_nulls and not outputs.overlaps(out, rows.values)
 
 

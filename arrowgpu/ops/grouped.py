@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from arrowgpu.backends import placement
+from arrowgpu.backends.block_sizes import Demand
+from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.groups import Groups
 from arrowgpu.backends.program import carrier
 from arrowgpu.backends.protocol import Backend, Reduction
@@ -13,15 +15,18 @@ from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import InvalidValueError
 from arrowgpu.ops import entries, promotion
 from arrowgpu.ops.evaluation import evaluate
-from arrowgpu.ops.operands import Vectors, at_work
+from arrowgpu.ops.operands import Vectors, at_work, streaming_device
 from arrowgpu.ops.promotion import FLOAT64
-from arrowgpu.vectors.arrays import Array, namespace
+from arrowgpu.ops.streamed_groups import Fetched, totals_on_gpu
+from arrowgpu.vectors.arrays import Array, device_of, namespace
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import new_rows_on, zero_rows
 from arrowgpu.vectors.sparse import Sparse
 
 REDUCTIONS = ("sum", "mean", "std", "var", "min", "max")
 _SPREADS = ("std", "var")
+# For each row: its code, its place in the order, and what sorting takes. The totals of pieces add more.
+_GROUPING_BYTES = 48
 
 _groups_of_codes: dict[int, dict[str, Groups]] = {}
 
@@ -47,35 +52,48 @@ def reduce_down(
     `codes` must never change, since their grouping is kept while they live. A group with too few rows gives
     null, but an empty sum is 0.
     """
-    home, rows = rows.device, at_work(rows)
-    backend = backend_for(rows.device)
+    home, backend = rows.device, backend_for(streaming_device(rows.device))
+    streams = isinstance(rows, Dense) and not _fits(rows, backend.device)
+    rows = rows if streams else at_work(rows)
     valid = rows.valid if rows.has_nulls else None
     with backend.activate():
-        groups = _grouping(rows.device, len(rows), codes, count, valid)
+        groups = _grouping("cpu" if streams else rows.device, len(rows), codes, count, valid)
         fewest = max(min_count, 0 if how == "sum" else ddof + 1 if how in _SPREADS else 1)
         answered = groups.sizes >= fewest
         if valid is not None and not skip_nulls:
             spoiled = np.zeros(1, np.int64) if codes is None else codes[~valid]
             answered[spoiled[spoiled >= 0]] = False
-        reduced: Any = reduce_groups(rows, groups, how, answered, ddof)
+        reduced: Any = reduce_groups(rows, groups, how, answered, ddof, backend)
     return placement.move(reduced, home)
 
 
-def reduce_groups(rows: Vectors, groups: Groups, how: str, valid: np.ndarray, ddof: int = 1) -> Vectors:
-    """A row for each group, null unless `valid`. The column's device is the current one."""
+def _fits(rows: Dense, device: str) -> bool:
+    if rows.device == device:
+        return True
+    return Demand([rows], Budget.on(device), _GROUPING_BYTES + rows.width // 4).fits()
+
+
+def reduce_groups(
+    rows: Vectors, groups: Groups, how: str, valid: np.ndarray, ddof: int = 1, backend: Backend | None = None
+) -> Vectors:
+    """A row for each group, null unless `valid`. The work's device is the current one.
+
+    That is the column's, unless dense rows are to be streamed to `backend`. `groups` are then on the host.
+    """
     if how not in ("sum", "mean"):
         promotion.require_real(rows.dtype, how)
-    backend, dtype = backend_for(rows.device), result_type(rows.dtype, how)
+    backend, dtype = backend or backend_for(rows.device), result_type(rows.dtype, how)
     if isinstance(rows, Sparse):
         reduced = _reduce_sparse(backend, rows, groups, how, ddof, dtype)
         return reduced if valid.all() else reduced.take(np.where(valid, np.arange(groups.count), -1))
+    matrix = rows.matrix if placement.lies_on(rows, backend.device) else Fetched(rows, rows.dtype)
     if how in _SPREADS:
         # Two passes, since a sum of squares loses the spread of values far from the origin.
-        means = reduce_matrix(backend, rows.matrix, groups, Reduction("mean", FLOAT64), FLOAT64)
-        squares = reduce_matrix(backend, rows.matrix, groups, Reduction("sum", FLOAT64, means), FLOAT64)
-        values = _spread(how, squares, placement.move_array(groups.sizes - ddof, rows.device), dtype)
+        means = reduce_matrix(backend, matrix, groups, Reduction("mean", FLOAT64), FLOAT64)
+        squares = reduce_matrix(backend, matrix, groups, Reduction("sum", FLOAT64, means), FLOAT64)
+        values = _spread(how, squares, placement.move_array(groups.sizes - ddof, device_of(squares)), dtype)
     else:
-        values = reduce_matrix(backend, rows.matrix, groups, reduction_for(rows.dtype, how), dtype)
+        values = reduce_matrix(backend, matrix, groups, reduction_for(rows.dtype, how), dtype)
     return Dense(values.reshape(groups.count, *rows.cell_shape), None if valid.all() else valid)
 
 
@@ -95,15 +113,22 @@ def reduce_matrix(
     backend: Backend, matrix: Array, groups: Groups, reduction: Reduction, dtype: np.dtype
 ) -> Array:
     shape = groups.count, matrix.shape[1]
+    streams = isinstance(matrix, Fetched)
     if not len(matrix) or not groups.count:
-        return zero_rows(matrix, shape, dtype)
-    out = target = new_rows_on(backend.device, shape, dtype)
+        return zero_rows(np.empty(0) if streams else matrix, shape, dtype)
+    out = target = new_rows_on("cpu" if streams else backend.device, shape, dtype)
     if dtype.kind == "c":
         # Real and imaginary parts add up apart.
         part, initial = promotion.part_type(dtype), reduction.initial
         matrix, target = matrix.view(part), out.view(part)
         reduction = Reduction(reduction.how, FLOAT64, initial=None if initial is None else initial.view(part))
-    backend.reduce_groups(matrix, groups, reduction, target)
+    if not streams or backend.device == "cpu":
+        backend.reduce_groups(matrix, groups, reduction, target)
+    elif reduction.how == "mean":
+        totals = totals_on_gpu(backend, matrix, groups, reduction._replace(how="sum"))
+        target[...] = _computed(("divide", 0, 1), [totals, np.maximum(groups.sizes, 1)], target.dtype)
+    else:
+        target[...] = _computed(0, [totals_on_gpu(backend, matrix, groups, reduction)], target.dtype)
     return out
 
 

@@ -12,6 +12,7 @@ from arrowgpu.metrics import Metric
 from arrowgpu.ops.folds import Fold
 from arrowgpu.search.arguments import comparable_queries, warn_of_unusable
 from arrowgpu.search.choice import search_of
+from arrowgpu.search.rounds import run_in_rounds
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 
@@ -33,14 +34,14 @@ def neighbours_by_fold(
     queries, k = comparable_queries(rows, queries, metric), max(1, min(k, len(rows)))
     if not rows.keeps_copies:
         # A storage of its own, so that all the folds share one upload and one screen.
-        rows = Dense(rows.values, rows.valid) if isinstance(rows, Dense) else rows.copy()
+        rows = rows.apart()
     distances, positions = np.full((len(queries), k), np.nan), np.full((len(queries), k), -1)
     unusable = np.empty(0, np.int64)
     for train, test in folds:
         if not len(test) or not train.any():
             continue
         asked = queries if len(test) == len(queries) else queries.take(test)
-        found, _, unusable = search_of(rows, metric, train, None).run(asked, k, np.inf, None)
+        found, _, unusable = run_in_rounds(search_of(rows, metric, train, None), "cpu", asked, k)
         width = found.positions.shape[1]
         distances[test, :width], positions[test, :width] = (move_array(part, "cpu") for part in found)
     warn_of_unusable(unusable, metric, name)

@@ -1,5 +1,7 @@
 """Products of a column with a matrix, and with another column."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from arrowgpu import options
@@ -9,18 +11,15 @@ from arrowgpu.backends.protocol import Backend
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.metrics import Metric
-from arrowgpu.ops import promotion
+from arrowgpu.ops import promotion, streaming
 from arrowgpu.ops.evaluation import evaluate
-from arrowgpu.ops.operands import Cell, Vectors, present_on, streaming_device, valid_in_all
+from arrowgpu.ops.operands import Cell, Vectors, streaming_device, valid_in_all
 from arrowgpu.ops.promotion import FLOAT16, FLOAT64
-from arrowgpu.vectors import cache
-from arrowgpu.vectors.arrays import Array, device_of, namespace
+from arrowgpu.vectors.arrays import Array, namespace
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.packed_bits import as_packed_bits
 from arrowgpu.vectors.row_moves import copy_into, new_rows_on, zero_rows
 from arrowgpu.vectors.sparse import Sparse
-
-_WORK_BYTES = 256 << 20
 
 
 def pairwise(rows: Vectors, others: Vectors, metric: Metric) -> Array:
@@ -44,19 +43,17 @@ def pairwise(rows: Vectors, others: Vectors, metric: Metric) -> Array:
         others = placement.move(others, backend.device)
         exact = _in_type(others.matrix, FLOAT64)
         missing_others = _missing(backend, others, metric)
-        in_place = rows.device == backend.device
-        step = len(rows) if in_place else _rows_at_once(rows.nbytes + out.nbytes, len(rows))
-        for start in range(0, len(rows), step):
-            part = slice(start, start + step)
-            block = placement.move(rows[part], backend.device)
-            found = out if in_place else new_rows_on(backend.device, (len(block), len(others)), FLOAT64)
-            backend.pairwise(block.matrix, exact, metric, found)
-            if len(missing := _missing(backend, block, metric)):
+
+        def work(blocks: Sequence[Dense], found: Array) -> None:
+            backend.pairwise(blocks[0].matrix, exact, metric, found)
+            if len(missing := _missing(backend, blocks[0], metric)):
                 found[missing] = np.nan
             if len(missing_others):
                 found[:, missing_others] = np.nan
-            if not in_place:
-                copy_into(out[part], placement.move_array(found, rows.device))
+
+        # The CPU widens rows to float64, and under cosine scales them.
+        widens = backend.device == "cpu" and options.memory_limit() is not None
+        streaming.fill_by_blocks(backend, [rows], out, work, widens * 32 * rows.width)
     return out
 
 
@@ -83,26 +80,33 @@ def _multiply_dense(backend: Backend, rows: Dense, matrix: Array, out: Array) ->
     # cuBLAS takes float16 as it is, and adds in float32.
     working = out.dtype if out.dtype == FLOAT16 and backend.device != "cpu" else carrier(out.dtype)
     matrix, xp = _in_type(matrix, working), namespace(matrix)
-    direct = (rows.device, rows.dtype, out.dtype) == (backend.device, working, working)
-    whole = direct and rows.values.flags.c_contiguous and max(out.size, rows.values.size) < 2**31
-    step = (
-        len(rows)
-        if whole
-        else _rows_at_once((len(rows) * rows.width + out.size) * working.itemsize, len(rows))
-    )
-    for start in range(0, len(rows), step):
-        part = slice(start, start + step)
-        block = _in_type(placement.move(rows[part], backend.device).values, working).reshape(-1, len(matrix))
-        target = out[part].reshape(len(block), -1)
-        if (rows.device, out.dtype) == (backend.device, working):
+
+    def work(blocks: Sequence[Dense], target: Array) -> None:
+        block = _in_type(blocks[0].values, working).reshape(-1, len(matrix))
+        target = target.reshape(len(block), -1)
+        if out.dtype == working:
             xp.dot(block, matrix, out=target)
         else:
-            copy_into(target, placement.move_array(_in_type(xp.dot(block, matrix), out.dtype), rows.device))
+            copy_into(target, _in_type(xp.dot(block, matrix), out.dtype))
+
+    values_each = rows.width + 2 * out.size // len(out)
+    is_direct = rows.dtype == out.dtype == working and rows[:2].values.flags.c_contiguous
+    # cuBLAS counts in 32 bits.
+    at_once = is_direct and max(out.size, len(rows) * rows.width) < 2**31
+    streaming.fill_by_blocks(backend, [rows], out, work, 0 if at_once else values_each * working.itemsize)
 
 
 def _multiply_sparse(backend: Backend, rows: Sparse, matrix: Array, out: Array) -> None:
-    rows, working = present_on(rows, backend.device), carrier(out.dtype)
-    csr = rows.csr
+    def work(blocks: Sequence[Sparse], target: Array) -> None:
+        _multiply_sparse_block(backend, blocks[0], matrix, target)
+
+    # The product and the values, each perhaps in two types.
+    extras = (0, 0) if options.memory_limit() is None else (4 * out.nbytes // len(out), 32)
+    streaming.fill_by_blocks(backend, [rows], out, work, *extras)
+
+
+def _multiply_sparse_block(backend: Backend, rows: Sparse, matrix: Array, out: Array) -> None:
+    csr, working = rows.csr, carrier(out.dtype)
     if not len(csr.values):
         product = zero_rows(matrix, out.shape, working)
     elif working.kind in "iu" and backend.device != "cpu":
@@ -114,7 +118,7 @@ def _multiply_sparse(backend: Backend, rows: Sparse, matrix: Array, out: Array) 
         product = backend.sparse_matmul(
             csr._replace(values=_in_type(csr.values, working)), _in_type(matrix, working)
         )
-    copy_into(out, placement.move_array(_in_type(product, out.dtype), device_of(out)))
+    copy_into(out, _in_type(product, out.dtype))
 
 
 def _in_type(array: Array, dtype: np.dtype) -> Array:
@@ -131,9 +135,3 @@ def _missing(backend: Backend, rows: Dense, metric: Metric) -> Array:
     if rows.valid is not None:
         missing = np.concatenate([missing, np.flatnonzero(~rows.valid)])
     return placement.move_array(missing, backend.device) if len(missing) else missing
-
-
-def _rows_at_once(total_bytes: int, count: int) -> int:
-    limit = options.memory_limit()
-    room = _WORK_BYTES if limit is None else min(_WORK_BYTES, int(limit * cache.WORK_SHARE))
-    return max(1, room * count // total_bytes)

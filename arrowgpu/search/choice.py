@@ -6,7 +6,8 @@ import numpy as np
 
 from arrowgpu.backends.protocol import Backend
 from arrowgpu.metrics import Metric
-from arrowgpu.search.exact import ExactSearch, Outcome
+from arrowgpu.search.exact import ExactSearch
+from arrowgpu.search.outcome import Outcome
 from arrowgpu.search.sparse import SparseSearch
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense

@@ -8,10 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from arrowgpu.backends.budget import Budget
 from arrowgpu.errors import InvalidValueError
 from arrowgpu.metrics import Metric
+from arrowgpu.progress import Progress
 from arrowgpu.search.arguments import checked_radius, comparable_queries, warn_of_unusable
 from arrowgpu.search.choice import search_of
+from arrowgpu.search.exact import ExactSearch
+from arrowgpu.search.outcome import Outcome
+from arrowgpu.search.rounds import run_in_rounds
+from arrowgpu.search.sparse import SparseSearch
 from arrowgpu.vectors.arrays import on_device_of, to_host
 from arrowgpu.vectors.dense import Dense
 
@@ -36,19 +42,42 @@ def duplicated(
     comparable_queries(rows, rows, metric)
     order = slice(None, None, 1 if keep == "first" else -1)
     rows, groups = rows[order], None if groups is None else np.ascontiguousarray(groups[order])
-    if not rows.keeps_copies:
-        # A storage of its own, so that all the blocks share one screen.
-        rows = Dense(rows.values, rows.valid) if isinstance(rows, Dense) else rows.copy()
-
-    sieve = _Sieve(rows, groups, radius, metric)
-    kept, unusable = np.zeros(len(rows), bool), np.empty(0, np.int64)
-    for start in range(0, len(rows), _BLOCK_ROWS):
-        block = slice(start, start + _BLOCK_ROWS)
-        search = search_of(rows, metric, kept, groups)
-        found, _, unusable = search.run(rows[block], 1, radius, None if groups is None else groups[block])
-        kept[sieve.kept_among(start + np.flatnonzero((to_host(found.positions) < 0).all(axis=1)))] = True
-    warn_of_unusable(unusable if keep == "first" else len(rows) - 1 - unusable[::-1], metric, name)
+    kept, unusable, step = (
+        np.zeros(len(rows), bool),
+        [np.empty(0, np.int64)],
+        _rows_that_fit(rows, metric, groups),
+    )
+    with Progress("duplicates", len(rows)) as task:
+        # Each part stays on the device while it is sifted, and the rows before it stream past it once.
+        for start in range(0, len(rows), step):
+            part, before = slice(start, start + step), slice(0, start)
+            own, own_groups = rows[part], _of(groups, part)
+            if step < len(rows) or not rows.keeps_copies:
+                # A storage of its own, so that all its blocks share one screen.
+                own = own.apart()
+            undecided = np.ones(len(own), bool)
+            if start:
+                search = search_of(rows[before], metric, kept[before], _of(groups, before))
+                undecided = _unmatched(run_in_rounds(search, "cpu", own, 1, radius, own_groups))
+            kept[part], own_unusable = _Sieve(own, own_groups, radius, metric).sift(undecided, task)
+            unusable.append(start + own_unusable)
+    missed = np.concatenate(unusable)
+    warn_of_unusable(missed if keep == "first" else len(rows) - 1 - missed[::-1], metric, name)
     return ~kept[order]
+
+
+def _rows_that_fit(rows: Any, metric: Metric, groups: np.ndarray | None) -> int:
+    search = (ExactSearch if isinstance(rows, Dense) else SparseSearch)(rows, metric, None, groups)
+    with search.backend.activate():
+        return max(1, search.blocks(Budget.on(search.backend.device), _BLOCK_ROWS).longest)
+
+
+def _of(groups: np.ndarray | None, part: slice) -> np.ndarray | None:
+    return None if groups is None else groups[part]
+
+
+def _unmatched(outcome: Outcome) -> np.ndarray:
+    return (to_host(outcome.found.positions) < 0).all(axis=1)
 
 
 @dataclass(frozen=True)
@@ -57,6 +86,17 @@ class _Sieve:
     groups: np.ndarray | None
     radius: float
     metric: Metric
+
+    def sift(self, undecided: np.ndarray, task: Progress) -> tuple[np.ndarray, np.ndarray]:
+        """Which of the `undecided` rows to keep, and the positions of the unusable rows."""
+        kept = np.zeros(len(self.rows), bool)
+        for start in range(0, len(self.rows), _BLOCK_ROWS):
+            block = slice(start, start + _BLOCK_ROWS)
+            search = search_of(self.rows, self.metric, kept, self.groups)
+            outcome = search.run(self.rows[block], 1, self.radius, _of(self.groups, block))
+            kept[self.kept_among(start + np.flatnonzero(_unmatched(outcome) & undecided[block]))] = True
+            task.advance(len(kept[block]))
+        return kept, outcome.unusable
 
     def kept_among(self, undecided: np.ndarray) -> np.ndarray:
         """Those to keep of these ascending positions, which are near no row that is kept already."""
@@ -81,10 +121,10 @@ class _Sieve:
         row_groups, query_groups = (
             (None, None) if self.groups is None else (self.groups[searched], self.groups[asked])
         )
-        found = (
-            search_of(rows, self.metric, None, row_groups).run(queries, k, self.radius, query_groups).found
+        search = search_of(rows, self.metric, None, row_groups)
+        return _trimmed(
+            run_in_rounds(search, "cpu", queries, k, self.radius, query_groups).found.positions, k
         )
-        return _trimmed(found.positions, k)
 
 
 def _trimmed(positions: Any, k: int) -> np.ndarray:

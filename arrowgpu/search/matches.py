@@ -10,6 +10,7 @@ from arrowgpu.metrics import Metric
 from arrowgpu.search.arguments import checked_k, checked_radius, comparable_queries, warn_of_unusable
 from arrowgpu.search.choice import search_of, template_of
 from arrowgpu.search.radius import all_within
+from arrowgpu.search.rounds import run_in_rounds
 from arrowgpu.vectors.arrays import Array, device_of, namespace, on_device_of
 
 DEFAULT_K = 10
@@ -46,7 +47,7 @@ def find_matches(
         k = DEFAULT_K if k is None else checked_k(k)
         row_groups, query_groups = groups or (None, None)
         search = search_of(rows, metric, allowed, row_groups)
-        found, _, unusable = search.run(queries, k + exclusive, radius, query_groups)
+        found, _, unusable = run_in_rounds(search, device, queries, k + exclusive, radius, query_groups)
         found = Neighbours(*(move_array(column, device) for column in found))
         matches = _flattened(found) if numbered or exclusive or len(queries) != 1 else _only_line(found)
     warn_of_unusable(unusable, metric, name)

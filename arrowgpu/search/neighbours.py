@@ -7,6 +7,7 @@ from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.metrics import Metric
 from arrowgpu.search.arguments import checked_k, comparable_queries, warn_of_unusable
 from arrowgpu.search.choice import Indexed, search_of, template_of
+from arrowgpu.search.rounds import run_in_rounds
 from arrowgpu.vectors.arrays import Array, namespace
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
@@ -32,9 +33,9 @@ def kneighbors(
     asked = comparable_queries(template_of(rows), asked, metric)
     search = search_of(rows, metric, allowed)
     if queries is not None:
-        found, _, unusable = search.run(asked, k)
+        found, _, unusable = run_in_rounds(search, rows.device, asked, k)
     else:
-        found, eligible, unusable = search.run(asked, k + 1)
+        found, eligible, unusable = run_in_rounds(search, rows.device, asked, k + 1)
         # A usable row that the filter excludes can match every eligible row; any other, one fewer.
         present = len(asked) if asked.valid is None else int(asked.valid.sum())
         most = eligible if eligible < present - len(unusable) else eligible - 1

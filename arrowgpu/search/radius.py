@@ -11,8 +11,11 @@ from arrowgpu import options
 from arrowgpu.backends.protocol import Backend, Matches, Neighbours
 from arrowgpu.errors import OutOfMemoryError
 from arrowgpu.metrics import Metric
+from arrowgpu.progress import tracked
 from arrowgpu.search.choice import search_of
+from arrowgpu.search.outcome import HIT_BYTES, LINES_SHARE
 from arrowgpu.vectors.arrays import Array, to_host
+from arrowgpu.vectors.cache import WORK_SHARE
 from arrowgpu.vectors.host_memory import physical_memory
 
 _FIRST_K = 128
@@ -54,12 +57,12 @@ def all_within(
     row_groups, query_groups = groups or (None, None)
     search = search_of(rows, metric, allowed, row_groups)
     backend, limit = search.backend, _limit()[0]
-    hits_at_once = min(_HITS_AT_ONCE, limit // _BYTES_PER_MATCH)
+    hits_at_once = min(_HITS_AT_ONCE, int(limit * (1 - WORK_SHARE) * LINES_SHARE) // HIT_BYTES)
     counts, parts = np.zeros(len(queries), np.int64), []
     pending, k, unusable, held = np.arange(len(queries)), _FIRST_K, None, 0
     while len(pending) or unusable is None:
         unfinished, step = [], max(1, hits_at_once // k)
-        for start in range(0, max(1, len(pending)), step):
+        for start in tracked(range(0, max(1, len(pending)), step), "radius search", "batch"):
             batch = pending[start : start + step]
             # While all are pending, they are a view.
             asked = queries[start : start + step] if len(pending) == len(queries) else queries.take(batch)

@@ -1,27 +1,20 @@
 """Exact search of a sparse column: over cached posting lists where they fit, else block by block."""
 
+from collections.abc import Iterator
 from math import inf
 
 import numpy as np
 
-from arrowgpu import options
+from arrowgpu.backends.blocks import Blocks, Budget, within_memory
 from arrowgpu.backends.placement import move_array, work_device
-from arrowgpu.backends.postings import Postings, Scope, building_bytes, spans_within
-from arrowgpu.backends.protocol import Backend, Neighbours
+from arrowgpu.backends.postings import Postings, Scope, building_bytes
+from arrowgpu.backends.protocol import Backend
 from arrowgpu.backends.selection import backend_for
-from arrowgpu.errors import OutOfMemoryError
 from arrowgpu.metrics import Metric
-from arrowgpu.search.exact import Outcome
-from arrowgpu.search.merge import merge
-from arrowgpu.vectors import cache
+from arrowgpu.search.outcome import Outcome, finished, merging_bytes, no_hits, with_block
 from arrowgpu.vectors.arrays import Array, to_host
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_csr import Csr
-
-_WORK_BYTES = 1 << 30
-_SMALLEST_WORK_BYTES = 1 << 20
-# Posting lists number the rows of a block in 32 bits.
-_MOST_BLOCK_ROWS = 1 << 30
 
 
 class SparseSearch:
@@ -35,7 +28,7 @@ class SparseSearch:
     ) -> None:
         self._rows, self._metric = rows, metric
         self.backend: Backend = backend_for(work_device(rows.device))
-        self._allowed, self._row_groups = self._here(allowed), self._codes(row_groups)
+        self._allowed, self._row_groups = allowed, row_groups
         self._passing = None if allowed is None else to_host(allowed)
         # Held here too, so that a column which caches nothing is inverted once a call and not once a run.
         self._whole: Postings | None = rows.already_derived(("postings", self.backend.device))
@@ -44,66 +37,43 @@ class SparseSearch:
         self, queries: Sparse, k: int, radius: float = inf, query_groups: np.ndarray | None = None
     ) -> Outcome:
         """Each query's neighbours within `radius`, min(k, eligible rows) wide, on the back end's device."""
-        limit, work_bytes, block_bytes = options.memory_limit(), _WORK_BYTES, None
-        if limit is not None:
-            work_bytes = min(work_bytes, int(limit * cache.WORK_SHARE))
-            block_bytes = int(limit * (1 - cache.WORK_SHARE))
-        row_groups = None if query_groups is None else self._row_groups
-        scope = Scope(
-            self._allowed, radius, row_groups, None if row_groups is None else self._codes(query_groups)
+
+        def attempt(budget: Budget) -> Outcome:
+            # Should memory run out, the lists are not held through the next attempt.
+            whole, self._whole = self._whole, None
+            codes = None if self._row_groups is None else self._codes(query_groups)
+            scope, asked, outcome = Scope(None, radius, None, codes), queries.csr, None
+            for start, postings in [(0, whole)] if whole else self._lists(budget, len(queries) * k):
+                block = self._in_one(postings, start, asked, k, scope, budget.work_bytes)
+                outcome = with_block(outcome, block, start, k)
+                self._whole = postings if postings.count == len(self._rows) else None
+                del postings
+            return finished(outcome, len(queries), queries.valid, budget.device)
+
+        return within_memory(self.backend, attempt)
+
+    def blocks(self, budget: Budget, hits: int = 0) -> Blocks[Sparse]:
+        """The column as it is searched when lines of so many hits are held beside it."""
+        per_row, per_entry = building_bytes(self._rows.whole()[0].csr)
+        return Blocks(
+            self._rows, budget, per_row, extra_per_entry=per_entry, reserved=merging_bytes(hits, budget)
         )
-        while True:
-            try:
-                with self.backend.activate():
-                    return self._in_blocks(queries, k, scope, block_bytes, work_bytes)
-            except OutOfMemoryError:
-                if work_bytes <= _SMALLEST_WORK_BYTES:
-                    raise
-            self._whole = None
-            cache.evict(self.backend.device)
-            work_bytes //= 4
-            block_bytes = min(block_bytes or 4 * work_bytes, 4 * work_bytes)
 
-    def _in_blocks(
-        self, queries: Sparse, k: int, scope: Scope, block_bytes: int | None, work_bytes: int
-    ) -> Outcome:
-        rows, device, asked = self._rows, self.backend.device, queries.csr
-        blocks = self._blocks(block_bytes)
-        if len(blocks) == 1:
-            if self._whole is None:
-                self._whole = rows.derived(("postings", device), device, lambda: self._inverted(rows))
-            outcome = self._in_one(self._whole, blocks[0], asked, k, scope, work_bytes)
+    def _lists(self, budget: Budget, hits: int) -> Iterator[tuple[int, Postings]]:
+        rows, device, blocks = self._rows, budget.device, self.blocks(budget, hits)
+        if blocks.whole:
+            # The lists hold the rows, which are therefore not cached apart.
+            yield 0, rows.derived(("postings", device), device, lambda: self._inverted(rows))
         else:
-            outcome = Outcome(self._no_hits(len(queries), 0), 0, np.empty(0, np.int64))
-            cache.make_room(device, block_bytes or 0)
-            for part in blocks:
-                block = self._in_one(self._inverted(rows[part]), part, asked, k, scope, work_bytes)
-                outcome = Outcome(
-                    merge(outcome.found, block.found, part.start, k),
-                    outcome.eligible + block.eligible,
-                    np.concatenate([outcome.unusable, block.unusable + part.start]),
-                )
-        if queries.valid is not None and outcome.found.positions.size:
-            null = move_array(np.flatnonzero(~queries.valid), device)
-            outcome.found.distances[null], outcome.found.positions[null] = np.nan, -1
-        return outcome
-
-    def _blocks(self, block_bytes: int | None) -> list[slice]:
-        count = len(self._rows)
-        if self._whole is not None or (block_bytes is None and 0 < count <= _MOST_BLOCK_ROWS):
-            return [slice(0, count)]
-        csr = self._rows.csr
-        per_row, per_entry = building_bytes(csr)
-        bytes_before = to_host(csr.offsets).astype(np.int64) * per_entry + np.arange(count + 1) * per_row
-        most = per_row * _MOST_BLOCK_ROWS
-        return spans_within(bytes_before, most if block_bytes is None else min(most, block_bytes))
+            yield from ((start, self._inverted(block)) for start, block in blocks)
 
     def _inverted(self, rows: Sparse) -> Postings:
         return self.backend.postings(Csr(*map(self._here, rows.csr)), rows.valid)
 
     def _in_one(
-        self, postings: Postings, part: slice, queries: Csr, k: int, scope: Scope, work_bytes: int
+        self, postings: Postings, start: int, queries: Csr, k: int, scope: Scope, work_bytes: int
     ) -> Outcome:
+        part = slice(start, start + postings.count)
         missing, valid = postings.missing(self._metric), self._rows.valid
         if self._passing is None:
             eligible = postings.count - len(missing)
@@ -112,18 +82,14 @@ class SparseSearch:
             eligible = int(np.count_nonzero(passing) - np.count_nonzero(passing[missing]))
         k, count = min(k, eligible), len(queries.offsets) - 1
         if k and count:
-            scope = scope._replace(
-                allowed=None if scope.allowed is None else scope.allowed[part],
-                row_groups=None if scope.row_groups is None else scope.row_groups[part],
-            )
+            if self._allowed is not None:
+                scope = scope._replace(allowed=self._here(self._allowed[part]))
+            if scope.query_groups is not None and self._row_groups is not None:
+                scope = scope._replace(row_groups=self._codes(self._row_groups[part]))
             found = self.backend.sparse_knn(postings, queries, k, self._metric, scope, work_bytes)
         else:
-            found = self._no_hits(count, k)
+            found = no_hits(count, k, self.backend.device)
         return Outcome(found, eligible, missing if valid is None else missing[valid[part][missing]])
-
-    def _no_hits(self, queries: int, k: int) -> Neighbours:
-        filled = np.full((queries, k), np.nan), np.full((queries, k), -1, np.int64)
-        return Neighbours(*map(self._here, filled))
 
     def _codes(self, groups: np.ndarray | None) -> Array:
         return None if groups is None else self._here(np.ascontiguousarray(groups, np.int64))

@@ -1,9 +1,10 @@
 """Copies derived from a column's storage, kept while they are true and fit the memory limit."""
 
 import itertools
+import os
 import threading
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -85,20 +86,23 @@ class Cache:
             self.drop()
 
 
-def make_room(device: str, nbytes: int) -> bool:
-    """Evict the least recently used copies until `nbytes` more fit. False if they never could."""
+def make_room(device: str, nbytes: int, sparing: Collection[Cache] = ()) -> bool:
+    """Evict the least recently used copies until `nbytes` more fit. False if they never could.
+
+    The copies in `sparing` stay, and count as part of `nbytes`.
+    """
     limit = options.memory_limit()
     if limit is None:
         return True
     room = int(limit * (1 - WORK_SHARE)) - nbytes
     if room >= 0:
-        evict(device, down_to=room)
+        evict(device, room, sparing)
     return room >= 0
 
 
-def evict(device: str, down_to: int = 0) -> None:
+def evict(device: str, down_to: int = 0, sparing: Collection[Cache] = ()) -> None:
     with _lock:
-        held = _entries_on(device)
+        held = [found for found in _entries_on(device) if found[1] not in sparing]
         total = sum(entry.nbytes for entry, _, _ in held)
         for entry, cache, key in sorted(held, key=lambda found: found[0].last_used):
             if total <= down_to:
@@ -119,3 +123,13 @@ def _entries_on(device: str) -> list[tuple[_Entry, Cache, Hashable]]:
         for key, entry in list(cache._entries.items())
         if entry.device == device
     ]
+
+
+def _renew_lock() -> None:
+    """A forked child would wait for ever for a lock that another of its parent's threads held."""
+    global _lock
+    _lock = threading.RLock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_lock)

@@ -10,7 +10,8 @@ import numpy as np
 from arrowgpu.vectors.arrays import Array, device_of
 from arrowgpu.vectors.cache import Cache
 from arrowgpu.vectors.casting import cast_rows
-from arrowgpu.vectors.row_moves import copy_into, copy_rows, new_rows, put_rows, take_rows, zero_rows
+from arrowgpu.vectors.chunks import Chunks
+from arrowgpu.vectors.row_moves import copy_into, copy_rows, new_rows_on, put_rows, take_rows, zero_rows
 
 T = TypeVar("T")
 
@@ -19,7 +20,7 @@ T = TypeVar("T")
 class _Storage:
     """What a column and all its views share."""
 
-    values: Array
+    values: Array | Chunks
     valid: np.ndarray | None
     cache: Cache
     frozen: bool
@@ -32,6 +33,7 @@ class Dense:
     `values` has shape (rows, *cell) and is C-contiguous. `valid` is a host array, False at null rows,
     whose values mean nothing. `borrowed` says that someone else can write to `values`.
     `frozen` says that we may not: the first write moves the storage to a copy.
+    Rows `in_chunks` lie in several host arrays, which only `values` and `matrix` join.
     """
 
     __slots__ = ("_storage", "_window")
@@ -40,8 +42,15 @@ class Dense:
         self, values: Array, valid: np.ndarray | None = None, *, borrowed: bool = False, frozen: bool = False
     ) -> None:
         frozen = frozen or (isinstance(values, np.ndarray) and not values.flags.writeable)
-        self._storage = _Storage(values, valid, Cache(borrowed=borrowed), frozen, device_of(values))
+        device = "cpu" if isinstance(values, Chunks) else device_of(values)
+        self._storage = _Storage(values, valid, Cache(borrowed=borrowed), frozen, device)
         self._window = range(len(values))
+
+    @classmethod
+    def of_chunks(cls, parts: Sequence[Self]) -> Self:
+        """As `concat`, for borrowed host rows that stay where they lie."""
+        chunks = Chunks([run for part in parts for run in part.runs()])
+        return cls(chunks, _valid_of_all(parts), borrowed=True, frozen=True)
 
     def __len__(self) -> int:
         return len(self._window)
@@ -54,7 +63,32 @@ class Dense:
     @property
     def values(self) -> Array:
         """The rows, shaped (rows, *cell). Strided only where the view has a step."""
-        return self._in_window(self._storage.values)
+        storage = self._storage
+        values = storage.values
+        if not isinstance(values, Chunks):
+            return self._in_window(values)
+        if 2 * len(self) <= len(values) or len(self.runs()) == 1:
+            return values[self._slice()]
+        # Whoever asks for this much at once may well ask again.
+        storage.values = joined = values[:]
+        return self._in_window(joined)
+
+    @property
+    def in_chunks(self) -> bool:
+        return isinstance(self._storage.values, Chunks)
+
+    def runs(self) -> list[Array]:
+        """The values as one or more consecutive views."""
+        values = self._storage.values
+        if isinstance(values, Chunks):
+            return list(values.runs(self._window)) or [values[:0]]
+        return [self._in_window(values)]
+
+    def apart(self) -> Self:
+        """The same rows, for reading only, in a storage of their own whose copies go when it does."""
+        runs = self.runs()
+        values = runs[0] if len(runs) == 1 else Chunks(runs)
+        return type(self)(values, self.valid, frozen=True)
 
     @property
     def matrix(self) -> Array:
@@ -93,6 +127,10 @@ class Dense:
         """Whether what `derived` builds outlives this call."""
         return self._storage.cache.keeps
 
+    @property
+    def cache(self) -> Cache:
+        return self._storage.cache
+
     def derived(self, name: Hashable, device: str, build: Callable[[], T]) -> T:
         """A copy of these rows on `device` in some other form, built once until the next write."""
         return self._storage.cache.get((self._window, name), device, build)
@@ -120,43 +158,49 @@ class Dense:
     def concat(cls, parts: Sequence[Self]) -> Self:
         """The rows of `parts`, which agree in cell shape, value type and device, in new memory."""
         first = parts[0]
-        values = new_rows(first._storage.values, (sum(map(len, parts)), *first.cell_shape), first.dtype)
-        valid = np.ones(len(values), bool)
+        values = new_rows_on(first.device, (sum(map(len, parts)), *first.cell_shape), first.dtype)
         start = 0
-        for part in parts:
-            rows = slice(start, start + len(part))
-            copy_into(values[rows], part.values)
-            valid[rows] = True if part.valid is None else part.valid
-            start = rows.stop
-        return cls(values, None if valid.all() else valid)
+        for run in (run for part in parts for run in part.runs()):
+            copy_into(values[start : start + len(run)], run)
+            start += len(run)
+        return cls(values, _valid_of_all(parts))
 
     def copy(self) -> Self:
-        return type(self)(copy_rows(self.values), self._own_valid())
+        return (
+            self.concat([self]) if self.in_chunks else type(self)(copy_rows(self.values), self._own_valid())
+        )
 
     def astype(self, dtype: np.dtype) -> Self:
         """These rows if they have that type, else a copy. A value that would not survive is an error."""
         if dtype == self.dtype:
             return self
-        return type(self)(cast_rows(self.values, dtype, self.valid), self._own_valid())
+        if not self.in_chunks:
+            return type(self)(cast_rows(self.values, dtype, self.valid), self._own_valid())
+        values, valid, start = new_rows_on("cpu", (len(self), *self.cell_shape), dtype), self._own_valid(), 0
+        for run in self.runs():
+            part = slice(start, start := start + len(run))
+            numbers = np.arange(part.start, part.stop)
+            values[part] = cast_rows(run, dtype, None if valid is None else valid[part], numbers)
+        return type(self)(values, valid)
 
     def reshape(self, cell_shape: tuple[int, ...]) -> Self:
         """These rows if their cells have that shape, else a copy. The width must stay the same."""
         if cell_shape == self.cell_shape:
             return self
-        return type(self)(copy_rows(self.values).reshape(len(self), *cell_shape), self._own_valid())
+        return type(self)(self.copy().values.reshape(len(self), *cell_shape), self._own_valid())
 
     def take(self, positions: np.ndarray) -> Self:
         """New rows from host int64 `positions`, each in range or -1 for a null. The GPU is not waited for."""
         storage = self._storage
         valid = positions >= 0
         if not len(self):
-            return type(self)(
-                zero_rows(storage.values, (len(positions), *self.cell_shape), self.dtype), valid
-            )
+            return type(self)(zero_rows(self.values, (len(positions), *self.cell_shape), self.dtype), valid)
         stored = self._in_storage(np.maximum(positions, 0))
         if storage.valid is not None:
             valid &= storage.valid[stored]
-        return type(self)(take_rows(storage.values, stored), None if valid.all() else valid)
+        values = storage.values
+        taken = values[stored] if isinstance(values, Chunks) else take_rows(values, stored)
+        return type(self)(taken, None if valid.all() else valid)
 
     def write(self, positions: np.ndarray, rows: Self) -> None:
         """Put `rows`, or their only row, at in-range `positions`. The last of several writers wins.
@@ -180,11 +224,10 @@ class Dense:
 
     def snapshot(self) -> Array:
         """C-contiguous values that will never change: a copy only if they are strided or others can write."""
-        values = self.values
-        if not values.flags.c_contiguous or not self.keeps_copies:
-            return copy_rows(values)
+        if self.in_chunks or not self.keeps_copies or not self.values.flags.c_contiguous:
+            return self.copy().values
         self._storage.frozen = True
-        return values
+        return self.values
 
     def lend(self, loan: object, *, writable: bool) -> Array:
         """The values, for someone who holds them while `loan` lives. Nothing is cached until then."""
@@ -200,7 +243,7 @@ class Dense:
     def _thaw(self) -> None:
         storage = self._storage
         if storage.frozen:
-            storage.values = copy_rows(storage.values)
+            storage.values = self.whole()[0].copy().values
             storage.cache.drop()
             # Whoever could write to the old memory cannot reach the new.
             storage.cache, storage.frozen = Cache(), False
@@ -221,6 +264,12 @@ class Dense:
 
     def _in_window(self, array: Array) -> Array:
         return array if self._window == range(len(array)) else array[self._slice()]
+
+
+def _valid_of_all(parts: Sequence[Dense]) -> np.ndarray | None:
+    if not any(part.has_nulls for part in parts):
+        return None
+    return np.concatenate([np.ones(len(part), bool) if part.valid is None else part.valid for part in parts])
 
 
 def _restore(values: Array, valid: np.ndarray | None) -> Dense:

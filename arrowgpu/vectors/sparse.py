@@ -148,6 +148,14 @@ class Sparse:
         """Whether what `derived` builds outlives this call."""
         return self._storage.cache.keeps
 
+    @property
+    def cache(self) -> Cache:
+        return self._storage.cache
+
+    def apart(self) -> Self:
+        """The same rows, for reading only, in a storage of their own whose copies go when it does."""
+        return type(self)(self.csr, self.dim, self.valid)
+
     def derived(self, name: Hashable, device: str, build: Callable[[], T]) -> T:
         """A copy of these rows on `device` in some other form, built once until the next write."""
         return self._storage.cache.get((self._window, name), device, build)

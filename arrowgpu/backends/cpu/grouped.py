@@ -10,7 +10,7 @@ _UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "mean": np.add, "min": np.minimum
 
 
 def reduce_groups(matrix: np.ndarray, groups: Groups, reduction: Reduction, out: np.ndarray) -> None:
-    how, total_type, centres, initial = reduction
+    how, total_type, centres, initial, _ = reduction
     combine = _UFUNCS[how]
     offsets = np.arange(groups.count + 1) * groups.longest if groups.offsets is None else groups.offsets
     present = np.flatnonzero(groups.sizes)

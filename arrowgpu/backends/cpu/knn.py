@@ -15,6 +15,7 @@ from arrowgpu.backends.cpu.threads import for_each, thread_count
 from arrowgpu.backends.cpu.usable import live_rows, usable
 from arrowgpu.backends.protocol import Allowance, Eligible, Neighbours, Question
 from arrowgpu.metrics import Metric
+from arrowgpu.progress import tracked
 from arrowgpu.vectors.arrays import Array, to_host
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.host_memory import physical_memory
@@ -51,7 +52,7 @@ def knn(
     scores = min(_MOST_SCORES, allowance.work_bytes // (_BYTES_PER_SCORE * thread_count()))
     step = max(1, min(_MOST_QUERIES, isqrt(scores), scores // max(k, rows.width // 4)))
     scan = _Scan(rows.matrix, visited, question, scores)
-    for start in range(0, len(queries), step):
+    for start in tracked(range(0, len(queries), step), "search", "batch"):
         batch = as_computed(to_host(queries[start : start + step]), metric)
         pending = np.flatnonzero(usable(batch, metric))
         for bounds_of in screens:

@@ -28,6 +28,7 @@ _WITHOUT_MACROS = (
     "list_eligible.cu",
     "merge_listed.cu",
     "merge_parts.cu",
+    "merge_sorted.cu",
     "place_hits.cu",
     "positions.cu",
     "restrict_live.cu",

@@ -37,13 +37,13 @@ class _Level(NamedTuple):
 
 
 def reduce_groups(matrix: cupy.ndarray, groups: Groups, reduction: Reduction, out: cupy.ndarray) -> None:
-    how, total_type, centres, initial = reduction
+    how, total_type, centres, initial, ordered_as = reduction
     width = matrix.shape[1]
-    pack = min(_MOST_PACK, pack_for(width, matrix.dtype.itemsize))
+    pack = _pack_of(width, matrix.dtype if ordered_as is None else ordered_as)
     for array in (matrix, out, initial):
         if array is not None and array.data.ptr % min(PACK_BYTES, pack * array.dtype.itemsize):
             pack = 1
-    across = min(32, 1 << (width // pack - 1).bit_length())
+    across = _lanes_across(width, pack)
     piece_rows = _ROWS_A_LANE * 32 // across
     if piece_rows not in groups.plans:
         groups.plans[piece_rows] = _plan(groups, piece_rows, by_position=across < 32)
@@ -75,6 +75,19 @@ def reduce_groups(matrix: cupy.ndarray, groups: Groups, reduction: Reduction, ou
             **level._asdict(),
         )
         matrix, order, centres = totals, None, None
+
+
+def rows_in_a_piece(width: int, dtype: np.dtype) -> int:
+    """The most members of a group that one launch adds up, where the arrays are aligned."""
+    return _ROWS_A_LANE * 32 // _lanes_across(width, _pack_of(width, dtype))
+
+
+def _pack_of(width: int, dtype: np.dtype) -> int:
+    return min(_MOST_PACK, pack_for(width, dtype.itemsize))
+
+
+def _lanes_across(width: int, pack: int) -> int:
+    return min(32, 1 << (width // pack - 1).bit_length())
 
 
 @cache

@@ -15,6 +15,7 @@ from arrowgpu.backends.cuda.screened import ScreenedSearch
 from arrowgpu.backends.cuda.usable import contiguous, device_rows
 from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Allowance, Eligible, Neighbours, Question
+from arrowgpu.progress import tracked
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 
@@ -57,7 +58,8 @@ class _Job:
             new_array((count, self.question.k), np.float64), new_array((count, self.question.k), np.int64)
         )
         step = self._batch_size(count, search.bytes_per_query + queries.itemsize * queries.shape[1])
-        for start in range(0, count, step):
+        starts = range(0, count, step)
+        for start in starts if step >= count else tracked(starts, "search", "batch"):
             part = slice(start, start + step)
             batch, lines = (
                 (queries, found) if step >= count else (queries[part], Neighbours(*(c[part] for c in found)))

@@ -64,6 +64,15 @@ def zeroed_scratch(shape: int | tuple[int, ...], dtype: Any) -> cupy.ndarray:
     return array
 
 
+def free_bytes() -> int:
+    """What the current device can still lend. Another's pool is opaque, so then it is all that there is."""
+    pool, (free, total) = cupy.get_default_memory_pool(), runtime.memGetInfo()
+    if cupy.cuda.get_allocator() != pool.malloc and not _allocator_is_unpooled():
+        return total
+    free += pool.free_bytes()
+    return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+
+
 def _allocator_is_unpooled() -> bool:
     """Importing cuDF hands CuPy to RMM, which by default asks the driver, and so waits, at every call."""
     hook = sys.modules.get("rmm.allocators.cupy")

@@ -1,11 +1,9 @@
 """Gathering and scattering rows and elements."""
 
-from collections.abc import Iterator
 from functools import cache
 
 import cupy
 import numpy as np
-from cupy.cuda import runtime
 
 from arrowgpu.backends.cuda import transfer
 from arrowgpu.backends.cuda.launch import FEW_POSITIONS, Kernel, Variant, blocks_for, kernel, variant
@@ -18,8 +16,6 @@ _THREADS = 256
 _BLOCK_WORDS = 1024
 # Entries this close share memory sectors, so more must be in flight. Farther ones go faster with fewer.
 _CLOSE_BYTES = 64
-# The rows at one piece of positions are moved while the next piece is uploaded.
-_PIECE_POSITIONS = 1 << 17
 _MOST_LOOPING_BLOCKS = 512
 _POSITIONS = variant("positions.cu")
 
@@ -55,40 +51,12 @@ def gather_rows(
     if on_host and count <= FEW_POSITIONS and otherwise is None:
         _gatherer(word, "gather_few_rows", device)(blocks, _THREADS, positions=positions.tobytes(), **given)
         return positions
-    gather = _gatherer(word, "gather_rows", device).bind(
-        blocks, _THREADS, positions=None, otherwise=otherwise, **given
+    if on_host:
+        positions = transfer.write_into(scratch(count, np.int64), positions)
+    _gatherer(word, "gather_rows", device)(
+        blocks, _THREADS, positions=positions, otherwise=otherwise, **given
     )
-    if not on_host:
-        gather(positions=positions)
-        return positions
-    uploaded = scratch(count, np.int64)
-    for part in _upload_in_pieces(np.ascontiguousarray(positions), uploaded):
-        size = part.stop - part.start
-        others = None if otherwise is None else otherwise[part]
-        changes = {"positions": uploaded[part], "out": out[part], "otherwise": others, "count": size}
-        gather(blocks_for(size * words, _BLOCK_WORDS), **changes)
-    return uploaded
-
-
-def _upload_in_pieces(positions: np.ndarray, target: cupy.ndarray) -> Iterator[slice]:
-    """Yields each piece once it has arrived. The copies do not wait for work queued in the meantime."""
-    # The pool may hand out memory that work still queued on this stream uses.
-    cupy.cuda.get_current_stream().synchronize()
-    stream = _side_stream(target.data.device_id).ptr
-    from_address, to_address = positions.ctypes.data, target.data.ptr
-    for start in range(0, len(positions), _PIECE_POSITIONS):
-        stop = min(start + _PIECE_POSITIONS, len(positions))
-        skipped, size = 8 * start, 8 * (stop - start)
-        runtime.memcpyAsync(
-            to_address + skipped, from_address + skipped, size, runtime.memcpyHostToDevice, stream
-        )
-        runtime.streamSynchronize(stream)
-        yield slice(start, stop)
-
-
-@cache
-def _side_stream(device: int) -> cupy.cuda.Stream:
-    return cupy.cuda.Stream(non_blocking=True)
+    return positions
 
 
 def gather_elements(matrix: cupy.ndarray, entries: Csr) -> None:

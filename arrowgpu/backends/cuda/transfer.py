@@ -1,49 +1,61 @@
 """Copies between the host and a GPU. Each is complete when it returns."""
 
 import ctypes
-import os
-import threading
-from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from collections.abc import Sequence
 
 import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from arrowgpu.backends.cuda.memory import allocating_on, index_of, new_array
-from arrowgpu.vectors.arrays import aligned_empty, device_of, on_device_of
+from arrowgpu.backends.cuda import staging
+from arrowgpu.backends.cuda.memory import allocating_on, new_array
+from arrowgpu.vectors.arrays import device_of, on_device_of
+from arrowgpu.vectors.row_moves import new_rows_on
 
-_PIECE_BYTES = 4 << 20
-_STAGED_FROM = 2 * _PIECE_BYTES
-_MOST_LANES = 8
-
-_one_staged_copy = threading.Lock()
+# Below this, the driver has finished before our threads are awake.
+_STAGED_FROM = 4 << 20
 
 
 def upload(array: np.ndarray, device: str) -> cupy.ndarray:
-    source = np.ascontiguousarray(array).reshape(array.shape)
     with allocating_on(device):
-        target = new_array(source.shape, source.dtype)
-        stream = cupy.cuda.get_current_stream()
-        if source.nbytes >= _STAGED_FROM:
-            # The pool may hand out memory that work still queued on this stream uses.
-            stream.synchronize()
-            _upload_staged(source.reshape(-1).view(np.uint8), target.data.ptr, index_of(device))
-        elif source.nbytes:
-            runtime.memcpyAsync(
-                target.data.ptr, source.ctypes.data, source.nbytes, runtime.memcpyHostToDevice, stream.ptr
-            )
-            stream.synchronize()
+        return write_into(new_array(array.shape, array.dtype), array)
+
+
+def upload_joined(runs: Sequence[np.ndarray], device: str) -> cupy.ndarray:
+    """The rows of several arrays as one, with no such copy on the host."""
+    with allocating_on(device):
+        return _staged_into(new_array((sum(map(len, runs)), *runs[0].shape[1:]), runs[0].dtype), runs)
+
+
+def write_into(target: cupy.ndarray, array: np.ndarray) -> cupy.ndarray:
+    """Fill the start of a contiguous array on the current device from a host array of its type."""
+    if array.nbytes >= _STAGED_FROM:
+        return _staged_into(target, [array])
+    if array.nbytes:
+        source, stream = np.ascontiguousarray(array), cupy.cuda.get_current_stream().ptr
+        address = source.ctypes.data
+        runtime.memcpyAsync(target.data.ptr, address, source.nbytes, runtime.memcpyHostToDevice, stream)
+        runtime.streamSynchronize(stream)
+    return target
+
+
+def _staged_into(target: cupy.ndarray, runs: Sequence[np.ndarray]) -> cupy.ndarray:
+    # The pool may hand out memory that work still queued on this stream uses.
+    cupy.cuda.get_current_stream().synchronize()
+    staging.start_upload([runs], [target]).wait()
     return target
 
 
 def download(array: cupy.ndarray) -> np.ndarray:
-    target = aligned_empty(array.shape, array.dtype)
+    target = new_rows_on("cpu", array.shape, array.dtype)
     with allocating_on(device_of(array)):
-        if array._c_contiguous:
+        if not array._c_contiguous:
+            array.get(out=target)
+        elif array.nbytes < _STAGED_FROM:
             read_into(target, array)
         else:
-            array.get(out=target)
+            cupy.cuda.get_current_stream().synchronize()
+            staging.start_download(array, target).wait()
     return target
 
 
@@ -75,50 +87,3 @@ def across(array: cupy.ndarray, device: str) -> cupy.ndarray:
         target.data.copy_from_device_async(source.data, source.nbytes, stream)
         stream.synchronize()
     return target
-
-
-class _Lane:
-    """Two pinned buffers and a stream: one buffer is filled while the other is in flight."""
-
-    def __init__(self) -> None:
-        self.stream = cupy.cuda.Stream(non_blocking=True)
-        memory = cupy.cuda.alloc_pinned_memory(2 * _PIECE_BYTES)
-        self.buffers = np.frombuffer(memory, np.uint8, 2 * _PIECE_BYTES).reshape(2, _PIECE_BYTES)
-        self.sent = [cupy.cuda.Event(disable_timing=True) for _ in self.buffers]
-
-    def send(self, source: np.ndarray, target: int, starts: range, index: int) -> None:
-        with cupy.cuda.Device(index):
-            for turn, start in enumerate(starts):
-                piece = source[start : start + _PIECE_BYTES]
-                buffer, sent = self.buffers[turn % 2], self.sent[turn % 2]
-                sent.synchronize()
-                buffer[: len(piece)] = piece
-                runtime.memcpyAsync(
-                    target + start,
-                    buffer.ctypes.data,
-                    len(piece),
-                    runtime.memcpyHostToDevice,
-                    self.stream.ptr,
-                )
-                sent.record(self.stream)
-            self.stream.synchronize()
-
-
-@cache
-def _lanes(index: int) -> list[_Lane]:
-    with cupy.cuda.Device(index):
-        return [_Lane() for _ in range(min(_MOST_LANES, os.cpu_count() or 1))]
-
-
-def _upload_staged(source: np.ndarray, target: int, index: int) -> None:
-    """The driver stages ordinary memory on one thread; several threads are needed to fill the link."""
-    with _one_staged_copy:
-        lanes = _lanes(index)[: -(-len(source) // _PIECE_BYTES)]
-        step = len(lanes) * _PIECE_BYTES
-        with ThreadPoolExecutor(len(lanes)) as threads:
-            sending = [
-                threads.submit(lane.send, source, target, range(at * _PIECE_BYTES, len(source), step), index)
-                for at, lane in enumerate(lanes)
-            ]
-            for sent in sending:
-                sent.result()

@@ -1,0 +1,50 @@
+"""How much memory an operation may take, and trying again with less."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+from arrowgpu import options
+from arrowgpu.backends.protocol import Backend
+from arrowgpu.errors import OutOfMemoryError
+from arrowgpu.vectors import cache
+
+T = TypeVar("T")
+
+_WORK_BYTES = 1 << 30
+_SMALLEST_WORK_BYTES = 1 << 20
+
+
+class Budget(NamedTuple):
+    """The memory that one attempt may use on a device."""
+
+    device: str
+    work_bytes: int
+    """For whatever does not grow with the rows of a block."""
+    row_bytes: int | None
+    """For blocks and what grows with them. None means whatever the device has."""
+
+    @classmethod
+    def on(cls, device: str) -> "Budget":
+        limit = options.memory_limit()
+        if limit is None:
+            return cls(device, _WORK_BYTES, None)
+        work_bytes = min(_WORK_BYTES, int(limit * cache.WORK_SHARE))
+        return cls(device, work_bytes, int(limit * (1 - cache.WORK_SHARE)))
+
+    def shrunk(self) -> "Budget":
+        row_bytes = min(self.row_bytes or self.work_bytes, self.work_bytes)
+        return Budget(self.device, self.work_bytes // 4, row_bytes)
+
+
+def within_memory(backend: Backend, attempt: Callable[[Budget], T]) -> T:
+    """Call `attempt` with the back end active. While memory runs out, evict the caches and offer less."""
+    budget = Budget.on(backend.device)
+    while True:
+        try:
+            with backend.activate():
+                return attempt(budget)
+        except OutOfMemoryError:
+            if budget.work_bytes <= _SMALLEST_WORK_BYTES:
+                raise
+        cache.evict(backend.device)
+        budget = budget.shrunk()

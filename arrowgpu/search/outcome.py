@@ -1,0 +1,51 @@
+"""What a search gives, and putting it together from a column's blocks."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from arrowgpu.backends.budget import Budget
+from arrowgpu.backends.placement import move_array
+from arrowgpu.backends.protocol import Neighbours
+from arrowgpu.search.merge import merge
+
+HIT_BYTES = 16
+LINES_SHARE = 1 / 12
+"""The part of a budget's row bytes for a search's lines of hits. Merging holds three times as much."""
+
+
+class Outcome(NamedTuple):
+    found: Neighbours
+    eligible: int
+    unusable: np.ndarray
+
+
+def no_hits(queries: int, k: int, device: str) -> Neighbours:
+    filled = np.full((queries, k), np.nan), np.full((queries, k), -1, np.int64)
+    return Neighbours(*(move_array(column, device) for column in filled))
+
+
+def with_block(so_far: Outcome | None, block: Outcome, start: int, k: int) -> Outcome:
+    """The outcome up to the end of the block that starts at row `start`. Nothing comes before the first."""
+    if so_far is None:
+        return block
+    return Outcome(
+        merge(so_far.found, block.found, start, k),
+        so_far.eligible + block.eligible,
+        np.concatenate([so_far.unusable, block.unusable + start]),
+    )
+
+
+def finished(outcome: Outcome | None, count: int, valid: np.ndarray | None, device: str) -> Outcome:
+    """The outcome of all blocks, if there were any, with no hits for the queries that are not `valid`."""
+    if outcome is None:
+        return Outcome(no_hits(count, 0, device), 0, np.empty(0, np.int64))
+    if valid is not None and outcome.found.positions.size:
+        null = move_array(np.flatnonzero(~valid), device)
+        outcome.found.distances[null], outcome.found.positions[null] = np.nan, -1
+    return outcome
+
+
+def merging_bytes(hits: int, budget: Budget) -> int:
+    """What to reserve beside the blocks. Longer lines than their share count as the caller's result."""
+    return 3 * min(hits * HIT_BYTES, int((budget.row_bytes or 0) * LINES_SHARE))
