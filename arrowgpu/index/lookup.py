@@ -68,7 +68,10 @@ class Lookup:
 
 
 class IndexSearch:
-    """The searches that one call makes on an index, under one filter."""
+    """The searches that one call makes on an index, under one filter.
+
+    Without `adapts_to_filter`, the effort and the turn to exact search are those of an unfiltered search.
+    """
 
     def __init__(
         self,
@@ -77,7 +80,7 @@ class IndexSearch:
         allowed: Array | None = None,
         groups: np.ndarray | None = None,
         *,
-        widens_for_filter: bool = True,
+        adapts_to_filter: bool = True,
     ) -> None:
         device = work_device(snapshot.body.device)
         self.backend: Backend = backend_for(device)
@@ -94,7 +97,7 @@ class IndexSearch:
                     allowed = allowed.copy()
                 self._passing = int(namespace(allowed).count_nonzero(allowed[: len(self._body.rows)]))
             self._allowed = move_array(allowed, device)
-        self._widened_for = self._passing if widens_for_filter else snapshot.live_in_body
+        self._planned_for = self._passing if adapts_to_filter else snapshot.live_in_body
 
     def run(
         self, queries: Any, k: int, radius: float = np.inf, query_groups: np.ndarray | None = None
@@ -122,8 +125,8 @@ class IndexSearch:
         effort, most = self._effort or structure.default_effort(k), structure.most_effort
         if effort >= most:
             return None
-        effort = min(most, round(effort * body.present / self._widened_for))
-        exact_cost = self._passing / body.present * (_FAR_COST if body.rows_are_far else 1)
+        effort = min(most, round(effort * body.present / self._planned_for))
+        exact_cost = self._planned_for / body.present * (_FAR_COST if body.rows_are_far else 1)
         return effort if structure.share_scanned(effort) < exact_cost else None
 
     def _through_structure(self, queries: Dense, k: int, radius: float, effort: int) -> Outcome:

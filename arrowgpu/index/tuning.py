@@ -21,6 +21,7 @@ _MOST_FOLDS = 8
 _STANDARD_ERRORS = 2.0
 _PRECISION = 1.04
 _ROUNDING = 1e-12
+_EXACT = 2**62
 
 
 class _Fold(NamedTuple):
@@ -44,7 +45,7 @@ def effort_for(snapshot: Snapshot, recall: float, k: int, queries: Vectors | Non
     if recall == 1 or most == 1 or k > structure.largest_k or snapshot.live_in_body <= k:
         return most
     folds = _held_out(snapshot) if queries is None else [_Fold(snapshot, None, queries)]
-    truths = [_distances(fold, k, most) for fold in folds]
+    truths = [_distances(fold, k, _EXACT) for fold in folds]
     if not any(np.isfinite(truth).any() for truth in truths):
         raise InvalidValueError(
             "queries: expected vectors to measure with and found none that is not missing"
@@ -94,7 +95,7 @@ def _bypassing(snapshot: Snapshot, held: np.ndarray) -> Snapshot:
 
 
 def _distances(fold: _Fold, k: int, effort: int) -> np.ndarray:
-    search = IndexSearch(fold.snapshot, effort, fold.allowed, widens_for_filter=False)
+    search = IndexSearch(fold.snapshot, effort, fold.allowed, adapts_to_filter=False)
     return move_array(search.run(fold.queries, k).found.distances, "cpu")
 
 

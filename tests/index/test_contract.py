@@ -17,7 +17,7 @@ from tests.index.kinds import (
     assert_sound,
     clustered,
 )
-from tests.reference import METRICS, assert_exact, host, nearest
+from tests.reference import METRICS, assert_exact, host, nearest, normal
 
 ALL_THE_WAY = 10**6
 
@@ -266,7 +266,12 @@ def test_tuning_holds_on_unseen_queries(kind, recall):
     index, unseen = kind.usual().tune(recall), clustered(1000, seed=6)
     truth = index.search(unseen, effort=ALL_THE_WAY)[0]
     assert (host(index.search(unseen)[0]) <= host(truth)[:, -1:] + 1e-9).mean() >= recall - 0.01
-    assert index.effort < {"flat": 2, "ivf": 24, "cagra": 256}[kind.name]
+    assert index.effort < {"flat": 2, "ivf": 16, "cagra": 256}[kind.name]
+
+
+def test_tuning_on_rows_with_no_structure_ends_at_exact_search(kind):
+    rows, unseen = normal(2100, 64), normal(300, 64, seed=1)
+    assert assert_sound(kind.build(rows).tune(0.95).search(unseen), rows, unseen, 10) >= 0.94
 
 
 def test_tuning_to_one_is_exact(kind):
