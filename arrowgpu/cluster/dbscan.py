@@ -126,7 +126,7 @@ def _link_the_unlisted(search: SelfSearch, roots: np.ndarray, open_rows: np.ndar
             sizes = np.bincount(own)
             if sizes.max() == len(open_rows):
                 return
-            # The largest cluster is found by the others. One link is enough, so a few of their rows try first.
+            # The others find the largest cluster. One link is enough, so a few of their rows try first.
             asks = (own != sizes.argmax()) & (random.random(len(own)) * sizes[own] <= quota)
             components = np.full(search.count, -1, np.int32)
             components[open_rows] = own

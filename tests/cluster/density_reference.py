@@ -19,7 +19,7 @@ def all_distances(rows, metric="euclidean"):
 
 
 def radius_for(distances, neighbours):
-    """One with about so many rows within it of the median row, clear of any distance that rounding decides."""
+    """One that holds about so many rows around the median row, and that no distance is near."""
     target = np.median(np.sort(distances, axis=1)[:, neighbours])
     return (target + distances[distances > target + 1e-9].min()) / 2
 
@@ -39,7 +39,7 @@ def dbscan(distances, eps, min_samples, weights=None):
 
 
 def spanning_tree(distances, min_samples, alpha=1.0):
-    """Lines of (earlier row, later row, weight), by Prim's method under the order (weight, distance, rows)."""
+    """Lines of (earlier row, later row, weight), by Prim's method. Ties go by distance and then by rows."""
     count, cores = len(distances), np.sort(distances, axis=1)[:, min_samples - 1]
     rows, outside, edges = np.arange(count), np.ones(count, bool), []
     best, newest = np.full((count, 4), np.inf), 0
