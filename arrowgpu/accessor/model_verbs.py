@@ -106,7 +106,7 @@ class ModelVerbs(Verbs):
     ) -> Any:
         """Draw a map of the rows on their first two principal axes, and return the Matplotlib axes.
 
-        Rows of two values are drawn as they are. Past 20,000 rows the map is an image, which is stronger where
+        Rows of two values are drawn as they are. Past 20,000 rows the map is an image, stronger where
         rows are denser. It needs the extra ``plot``.
 
         Parameters
@@ -125,7 +125,7 @@ class ModelVerbs(Verbs):
         --------
         >>> import arrowgpu as ag, pandas as pd
         >>> from matplotlib.figure import Figure
-        >>> df = pd.DataFrame({"kind": ["a", "b", "a"], "vector": ag.tensor([[0, 0, 1], [9, 9, 0], [0, 1, 1]])})
+        >>> df = pd.DataFrame({"kind": [*"aba"], "vector": ag.tensor([[0, 0, 1], [9, 9, 0], [0, 1, 1]])})
         >>> ax = df.gpuvec.plot(color="kind", ax=Figure().add_subplot())
         >>> [text.get_text() for text in ax.get_legend().get_texts()]
         ['a', 'b']

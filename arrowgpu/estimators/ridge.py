@@ -150,7 +150,7 @@ class Ridge(MultiOutputMixin, RegressorMixin, VectorEstimator):
         self._require_rows(len(targets), 1, samples)
         if targets.shape != predictions.shape:
             raise InvalidValueError(
-                f"y: expected {predictions.shape[1]} target(s) in each row, as in fit, and found {targets.shape[1]}"
+                f"y: expected {predictions.shape[1]} target(s) a row and found {targets.shape[1]}"
             )
         return float(r2_score(targets, predictions, sample_weight=weights))
 
