@@ -92,7 +92,7 @@ class CentreOperations(Protocol):
 
 
 def luck(seed: int, positions: np.ndarray) -> np.ndarray:
-    """A number in (0, 1] for each position, by SplitMix64. kernels/draw_tickets.cu gives the same."""
+    """A number in (0, 1] for each position, by SplitMix64. kernels/cluster_rows.cu gives the same."""
     mixed = positions.astype(np.uint64) * np.uint64(0x9E3779B97F4A7C15) + np.uint64(seed)
     mixed = (mixed ^ (mixed >> 30)) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> 27)) * np.uint64(0x94D049BB133111EB)

@@ -1,12 +1,114 @@
 """A GPU's `CentreOperations`."""
 
 from collections.abc import Iterable, Iterator
+from functools import cache
 
+import cupy
 import numpy as np
 
+from arrowgpu.backends import placement
+from arrowgpu.backends.centres import TRIALS, Assignment, Move, Outcome
+from arrowgpu.backends.cpu import centres as on_the_host
+from arrowgpu.backends.cuda import transfer
 from arrowgpu.backends.cuda.card import Card
-from arrowgpu.backends.cuda.launch import Variant
+from arrowgpu.backends.cuda.centres_rows import ClusterRows, rows_source
+from arrowgpu.backends.cuda.centres_scan import ENCODING, DenseAssignment, scanning
+from arrowgpu.backends.cuda.centres_sparse import SparseAssignment
+from arrowgpu.backends.cuda.codes import LINE_BYTES
+from arrowgpu.backends.cuda.launch import Variant, blocks_for, kernel
+from arrowgpu.backends.cuda.memory import scratch
+from arrowgpu.backends.cuda.screen import slabs_for
+from arrowgpu.backends.fixed_point import Grid
+from arrowgpu.metrics import Metric
+from arrowgpu.progress import tracked
+from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.sparse import Sparse
+
+_MOVING = rows_source("move_centres.cu")
+# kernels/spread_seeds.cu
+_SPREAD_THREADS, _SPREAD_ROWS = 512, 64
 
 
 def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
-    yield from ()
+    yield from (ENCODING, _MOVING, *map(scanning, card.paths[:-1]))
+    for value_type in value_types:
+        for file in ("assign_directly.cu", "cluster_rows.cu", "cluster_sums.cu", "spread_seeds.cu"):
+            yield rows_source(file, value_type)
+    # Sparse rows load their values as dense ones do.
+    for index_type in (np.int32, np.int64):
+        for file in ("assign_sparse.cu", "cluster_rows.cu", "cluster_sums.cu"):
+            yield rows_source(file, np.float32, index_type)
+
+
+def working_bytes(rows: Dense | Sparse) -> tuple[int, int]:
+    """Labels, distances, weights and tickets; for dense rows also the screen, its building and the lists."""
+    if isinstance(rows, Sparse):
+        return 56, 0
+    strided = not rows[:2].values.flags.c_contiguous
+    return 160 + slabs_for(rows.width, True) * LINE_BYTES + strided * rows.width * rows.dtype.itemsize, 0
+
+
+def assignment(rows: Dense | Sparse, metric: Metric, weights: np.ndarray | None) -> Assignment:
+    if isinstance(rows, Dense):
+        return DenseAssignment(rows, metric, weights)
+    return SparseAssignment(rows, metric, weights)
+
+
+def move(centres: cupy.ndarray, sums: cupy.ndarray, grid: Grid, spherical: bool) -> Move:
+    clusters, width = centres.shape
+    moved, report = scratch(centres.shape, np.float64), scratch((2, clusters), np.float64)
+    kernel(_MOVING)(
+        clusters,
+        128 if width <= 4096 else 1024,
+        sums=sums,
+        factors=grid.factors,
+        centres=centres,
+        moved=moved,
+        outcome=report,
+        radix=2.0**grid.bits,
+        width=width,
+        limbs=grid.limbs,
+        spherical=spherical,
+    )
+    done = cupy.cuda.Event(disable_timing=True)
+    done.record()
+
+    @cache
+    def outcome() -> Outcome:
+        done.synchronize()
+        with _side_stream(report.device.id):
+            shifts, weights = transfer.read_into(np.empty(report.shape), report)
+        return Outcome(float(shifts.sum()), weights)
+
+    return Move(moved, outcome)
+
+
+@cache
+def _side_stream(device: int) -> cupy.cuda.Stream:
+    return cupy.cuda.Stream(non_blocking=True)
+
+
+def spread(rows: Dense | Sparse, metric: Metric, weights: np.ndarray, dice: np.ndarray) -> np.ndarray:
+    if isinstance(rows, Sparse):
+        # A step reads only the few rows that share a term with its trials.
+        with np.errstate(all="ignore"):
+            return on_the_host.spread(placement.move(rows, "cpu"), metric, weights, dice)
+    sample, chosen = ClusterRows(rows, metric, weights), scratch(len(dice), np.int64)
+    block_rows = _SPREAD_ROWS * blocks_for(len(rows), _SPREAD_ROWS * sample.card.multiprocessors)
+    blocks = blocks_for(len(rows), block_rows)
+    launch = sample.kernel("spread_seeds.cu").bind(
+        blocks,
+        _SPREAD_THREADS,
+        dice=transfer.upload(dice, rows.device),
+        chosen=chosen,
+        nearest=scratch(2 * TRIALS * len(rows), np.float64),
+        costs=scratch(2 * TRIALS * blocks, np.float64),
+        tried=scratch(2 * TRIALS, np.int32),
+        block_rows=block_rows,
+        step=0,
+        clusters=len(dice),
+        **sample.arguments,
+    )
+    for step in tracked(range(-1, len(dice) + 1), "k-means++", "centre"):
+        launch(step=step)
+    return transfer.download(chosen)

@@ -1,0 +1,134 @@
+// The epilogue that labels rows. Here the column's screen takes the place of a scan's queries, and the centres
+// that of its rows: a thread holds 32 centres of a tile for each of two rows.
+#pragma once
+#include "centre_layout.cuh"
+#include "scan_epilogues.cuh"
+
+struct ScanCentresArgs {
+  const unsigned char* query_codes;  // of the rows, as are the next three
+  const TileBounds* tile_bounds;
+  const unsigned* live;
+  const int* positions;
+  const unsigned char* row_codes;  // of the centres
+  const unsigned* centre_facts;
+  int* labels;
+  int* tallies;
+  int* close_rows;
+  int* candidates;  // [close row][CANDIDATES], with gaps of -1
+  int* open_rows;
+  float arithmetic;  // the share of the two lengths that the tensor cores may lose
+  int queries;       // slots, a whole number of tiles
+  int centre_tiles;
+  int slabs;
+};
+
+struct CentreFacts {
+  uint4 fours[8];
+
+  __device__ CentreFacts(const ScanCentresArgs& a, int tile) {
+    const uint4* mine = (const uint4*)(a.centre_facts + (long long)tile * TILE) + 8 * (lane_id() & 3);
+#pragma unroll
+    for (int four = 0; four < 8; ++four) fours[four] = __ldg(mine + four);
+  }
+
+  __device__ unsigned operator[](int slot) const {
+    const uint4 four = fours[slot >> 2];
+    return slot & 2 ? (slot & 1 ? four.w : four.z) : (slot & 1 ? four.y : four.x);
+  }
+};
+
+// A thread's two best tiles for one row, and a bound on every other score it saw. A score's low bits are its slot.
+struct Leaders {
+  float first = -INF_F, second = -INF_F, rest = -INF_F;
+  int first_tile = 0, second_tile = 0;
+
+  __device__ void offer(float best, float runner_up, int tile) {
+    rest = fmaxf(fmaxf(rest, runner_up), fminf(best, second));
+    second_tile = best > first ? first_tile : best > second ? tile : second_tile;
+    second = fmaxf(second, fminf(best, first));
+    first_tile = best > first ? tile : first_tile;
+    first = fmaxf(first, best);
+  }
+};
+
+struct LabelEpilogue {
+  int first_line;  // among all the screen's
+  float multiplier, length, error, square_weight;
+  Leaders leaders[2];
+
+  __device__ LabelEpilogue(const ScanCentresArgs& a, int warp_line, ChunkQueue* = nullptr)
+      : first_line(warp_line + (lane_id() >> 2)) {
+    const TileBounds rows = a.tile_bounds[min(warp_line, a.queries - 1) / TILE];
+    multiplier = rows.multiplier, length = rows.length;
+    const float shares = __fdividef(rows.residual, length) + __int_as_float(a.tallies[RESIDUAL_SHARE]) + a.arithmetic;
+    error = 1.02f * shares + 0x1p-14f;
+    square_weight = (error - 1) * multiplier;
+  }
+
+  __device__ void take(const ScanCentresArgs& a, float (&sums)[SUMS], const TileFacts& facts) {
+    take(sums, CentreFacts(a, facts.tile), facts.tile);
+  }
+
+  __device__ void take(const float (&sums)[SUMS], const CentreFacts& centres, int tile) {
+    float best[2] = {-INF_F, -INF_F}, runner_up[2] = {-INF_F, -INF_F};
+#pragma unroll
+    for (int slot = 0; slot < 32; ++slot) {
+      const float scale = scale_of(centres[slot]), bias = square_weight * half_square_of(centres[slot]);
+#pragma unroll
+      for (int row = 0; row < 2; ++row) {
+        const float score = with_slot(fmaf(sums[sum_index(row, slot)], scale, bias), slot);
+        runner_up[row] = fmaxf(runner_up[row], fminf(best[row], score));
+        best[row] = fmaxf(best[row], score);
+      }
+    }
+#pragma unroll
+    for (int row = 0; row < 2; ++row) leaders[row].offer(best[row], runner_up[row], tile);
+  }
+
+  __device__ void finish(const ScanCentresArgs& a) {
+    if (first_line >= a.queries) return;
+#pragma unroll
+    for (int row = 0; row < 2; ++row) decide(a, leaders[row], first_line + 8 * row);
+  }
+
+  // One instruction; the compiler would make it two.
+  __device__ static float with_slot(float score, int slot) {
+    unsigned bits;
+    asm("lop3.b32 %0, %1, 31, %2, 0xb8;" : "=r"(bits) : "r"(__float_as_uint(score)), "r"(slot));
+    return __uint_as_float(bits);
+  }
+
+  __device__ static int centre_slot(float score, int tile) {
+    return tile * TILE + 32 * (lane_id() & 3) + (__float_as_int(score) & 31);
+  }
+
+  __device__ static int centre_at(int slot) { return slot / TILE * TILE + line_of_slot(slot % TILE); }
+
+  // For a whole warp; the four lanes of a quad share a row.
+  __device__ void decide(const ScanCentresArgs& a, const Leaders& mine, int line) const {
+    const int quad = lane_id() & 28, slot = line / TILE * TILE + slot_of_line(line % TILE);
+    const auto in_quad = [&](bool vote) { return __ballot_sync(ALL_LANES, vote) >> quad & 15; };
+    const int position = a.positions[slot];
+    const bool live = a.live[slot >> 5] >> (slot & 31) & 1;
+
+    // The highest score that some centre is sure to reach, on the scale of the upper bounds.
+    const int first = centre_slot(mine.first, mine.first_tile);
+    const float squares = fmaf(length, length, 2.001f * half_square_of(a.centre_facts[first]));
+    float least = mine.first - multiplier * (error * squares + (4 * RESIDUAL_FLOOR * length + 0x1p-100f));
+    least = fmaxf(least, __shfl_xor_sync(ALL_LANES, least, 1));
+    least = fmaxf(least, __shfl_xor_sync(ALL_LANES, least, 2));
+
+    const bool first_stands = mine.first >= least, second_stands = mine.second >= least;
+    const int standing = __popc(in_quad(first_stands)) + __popc(in_quad(second_stands));
+    const bool open = in_quad(mine.rest >= least || !(error < 0.25f)) || !standing;
+    const bool close = live && !open && standing > 1, leads = lane_id() == quad;
+    if (live && open && leads) a.open_rows[atomicAdd(a.tallies + OPEN_ROWS, 1)] = position;
+    if (live && !open && standing == 1 && first_stands) a.labels[position] = centre_at(first);
+    const int place = __shfl_sync(ALL_LANES, close && leads ? atomicAdd(a.tallies + CLOSE_ROWS, 1) : 0, quad);
+    if (!close) return;
+    if (leads) a.close_rows[place] = position;
+    ((int2*)a.candidates)[(long long)place * (CANDIDATES / 2) + (lane_id() & 3)] = {
+        first_stands ? centre_at(first) : -1,
+        second_stands ? centre_at(centre_slot(mine.second, mine.second_tile)) : -1};
+  }
+};
