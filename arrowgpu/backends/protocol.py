@@ -89,8 +89,8 @@ class Backend(Protocol):
     def activate(self) -> AbstractContextManager[None]:
         """The context in which to call the other methods and to allocate on this device."""
 
-    def screen_bytes_per_row(self, rows: Dense) -> int:
-        """The most that `knn` adds for each row that is on this device."""
+    def copy_bytes_per_row(self, rows: Dense) -> int:
+        """The most that `knn` adds for each row: its transfer, if it lives elsewhere, and its screens."""
 
     def eligible(self, rows: Dense, allowed: Array | None) -> Eligible:
         """`rows` and the mask `allowed` are on this device."""

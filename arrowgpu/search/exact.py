@@ -49,13 +49,15 @@ class ExactSearch:
         """The column as it is searched when lines of so many hits are held beside it."""
         if self._whole is not None and self._whole.budget == budget:
             return self._whole
-        extra = self.backend.screen_bytes_per_row(self._rows)
+        rows = self._rows
+        transfer = 0 if rows.device == budget.device else rows.width * rows.dtype.itemsize
+        extra = self.backend.copy_bytes_per_row(rows) - transfer
         if budget.row_bytes is None:
             # The first screen is usually the only one, and running out of memory is the way to learn better.
             extra //= 3
         extra += 0 if self._groups is None else _GROUPING_BYTES
         self._whole = None
-        blocks = Blocks(self._rows, budget, extra, reserved=merging_bytes(hits, budget))
+        blocks = Blocks(rows, budget, extra, reserved=merging_bytes(hits, budget))
         self._whole = blocks if blocks.whole else None
         return blocks
 

@@ -55,5 +55,6 @@ class CpuBackend:
         except MemoryError as error:
             raise OutOfMemoryError(f"the host is out of memory ({error}); ask for fewer hits") from None
 
-    def screen_bytes_per_row(self, rows: Dense) -> int:
-        return 4 * (rows.width + 2)
+    def copy_bytes_per_row(self, rows: Dense) -> int:
+        download = 0 if rows.device == "cpu" else rows.dtype.itemsize * rows.width
+        return download + 4 * (rows.width + 2)

@@ -50,7 +50,7 @@ class CudaBackend:
     def activate(self) -> AbstractContextManager[None]:
         return allocating_on(self.device)
 
-    def screen_bytes_per_row(self, rows: Dense) -> int:
-        is_strided = rows.device == self.device and not rows.values.flags.c_contiguous
+    def copy_bytes_per_row(self, rows: Dense) -> int:
+        in_place = rows.device == self.device and rows.values.flags.c_contiguous
         screens = sum(slabs_for(rows.width, half) for half in precisions_for(rows.width)) * LINE_BYTES
-        return is_strided * rows.dtype.itemsize * rows.width + screens + _BOOKKEEPING_BYTES
+        return (0 if in_place else rows.dtype.itemsize * rows.width) + screens + _BOOKKEEPING_BYTES
