@@ -84,11 +84,11 @@ class Dense:
             return list(values.runs(self._window)) or [values[:0]]
         return [self._in_window(values)]
 
-    def apart(self) -> Self:
+    def apart(self, *, borrowed: bool = False) -> Self:
         """The same rows, for reading only, in a storage of their own whose copies go when it does."""
         runs = self.runs()
         values = runs[0] if len(runs) == 1 else Chunks(runs)
-        return type(self)(values, self.valid, frozen=True)
+        return type(self)(values, self.valid, borrowed=borrowed, frozen=True)
 
     @property
     def matrix(self) -> Array:

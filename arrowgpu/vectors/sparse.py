@@ -152,9 +152,9 @@ class Sparse:
     def cache(self) -> Cache:
         return self._storage.cache
 
-    def apart(self) -> Self:
+    def apart(self, *, borrowed: bool = False) -> Self:
         """The same rows, for reading only, in a storage of their own whose copies go when it does."""
-        return type(self)(self.csr, self.dim, self.valid)
+        return type(self)(self.csr, self.dim, self.valid, borrowed=borrowed)
 
     def derived(self, name: Hashable, device: str, build: Callable[[], T]) -> T:
         """A copy of these rows on `device` in some other form, built once until the next write."""
