@@ -6,6 +6,7 @@ from arrowgpu.accessor.frame import FrameAccessor
 from arrowgpu.accessor.registration import register
 from arrowgpu.accessor.series import SeriesAccessor
 from arrowgpu.frames.libraries import adapt
+from arrowgpu.frames.partitioned import is_partitioned
 
 
 def gpuvec(data: Any) -> Any:
@@ -18,6 +19,8 @@ def gpuvec(data: Any) -> Any:
     >>> ag.gpuvec(table).search([0, 2], k=1, columns="word").to_pylist()
     [{'word': 'north', '_distance': 1.0}]
     """
+    if is_partitioned(data):
+        return data.gpuvec
     return SeriesAccessor(data) if adapt(data).is_series else FrameAccessor(data)
 
 

@@ -20,7 +20,7 @@ def aggregate(frame: Adapter, by: Any, how: Any, on: Any, dropna: bool) -> Any:
     checked_reduction(how, "how")
     if not keys or at in keys:
         raise InvalidValueError(f"by must name one or more columns of keys, other than {frame.describe(at)}")
-    codes, count = _group_codes(frame, keys, dropna)
+    codes, count = group_codes(frame, keys, dropna)
     with about(frame.describe(at)):
         reduced = reduce_down(vectors_in(frame, at), how, codes, count)
         # Any member shows its group's keys. The place after the last is for the rows of no group.
@@ -30,7 +30,7 @@ def aggregate(frame: Adapter, by: Any, how: Any, on: Any, dropna: bool) -> Any:
         return with_column(key_columns, frame.names()[at], reduced)
 
 
-def _group_codes(frame: Adapter, keys: list[int], dropna: bool) -> tuple[np.ndarray, int]:
+def group_codes(frame: Adapter, keys: list[int], dropna: bool) -> tuple[np.ndarray, int]:
     """Each row's group, numbered in the order of the keys, or -1; and how many groups there are."""
     codes, count = np.zeros(0, np.int64), 0
     for at in keys:

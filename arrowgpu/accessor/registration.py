@@ -3,6 +3,7 @@
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
@@ -11,19 +12,25 @@ from typing import Any
 
 # Each has a DataFrame and a Series. Those of the last are the proxies of `cudf.pandas`.
 _MODULES = ("pandas", "polars", "cudf", "cudf.pandas._wrappers.pandas")
+_DASK = "dask.dataframe"
 
 
 def register(name: str, for_frames: type, for_series: type) -> None:
     def attach(module: ModuleType) -> None:
+        if module.__name__ == _DASK:
+            # Dask has accessors of its own, in a layer above this one.
+            import_module("arrowgpu.dask.registration").attach(name)
+            return
         for class_name, accessor in (("DataFrame", for_frames), ("Series", for_series)):
             if hasattr(module, class_name):
                 setattr(getattr(module, class_name), name, _Attribute(accessor))
 
-    for module_name in _MODULES:
+    watched = (*_MODULES, _DASK)
+    for module_name in watched:
         if sys.modules.get(module_name) is not None:
             attach(sys.modules[module_name])
-    # Neither Polars nor cuDF has a plug-in hook, and importing them here would be slow and unasked for.
-    sys.meta_path.insert(0, _ImportWatcher([late for late in _MODULES if late not in sys.modules], attach))
+    # These libraries have no plug-in hook, and importing them here would be slow and unasked for.
+    sys.meta_path.insert(0, _ImportWatcher([late for late in watched if late not in sys.modules], attach))
 
 
 class _Attribute:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from copy import copy
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from arrowgpu.backends.fixed_point import Sizes
 from arrowgpu.backends.placement import move_array
 from arrowgpu.cluster.kmeans import Clustering, Lloyd
-from arrowgpu.cluster.kmeans_rows import LARGEST_EXPONENT, Column, Dataset
+from arrowgpu.cluster.kmeans_rows import LARGEST_EXPONENT, Column, Dataset, Sharded
 from arrowgpu.errors import InvalidValueError, about
 from arrowgpu.estimators.base import VectorTransformer
 from arrowgpu.estimators.inputs import read_numbers, read_weights
@@ -25,6 +26,8 @@ from arrowgpu.estimators.parameters import (
     whole_number,
 )
 from arrowgpu.estimators.samples import Samples
+from arrowgpu.estimators.sources import SpreadSource
+from arrowgpu.frames.partitioned import Partitioned, is_partitioned, partitioned
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import tracked
 from arrowgpu.vectors.arrays import Array
@@ -71,6 +74,7 @@ class KMeans(ClusterMixin, VectorTransformer):
     ----------
     cluster_centers_ : float64 array of shape (n_clusters, width)
     labels_ : int32 array of shape (rows,)
+        After a fit on Dask, a lazy series that is null at missing rows, and is not pickled.
     inertia_ : float
         The weighted sum of each row's squared distance to its centre; under cosine, of its cosine distance.
     n_iter_ : int
@@ -110,6 +114,8 @@ class KMeans(ClusterMixin, VectorTransformer):
         >>> ag.KMeans(1).fit([[0], [4]], sample_weight=[3, 1]).cluster_centers_.tolist()
         [[1.0]]
         """
+        if (spread := partitioned(X)) is not None:
+            return self._fit_to_shards(spread, X, sample_weight)
         settings, samples = self._settings(), self._training_samples(X)
         column, sizes = _surveyed(samples, settings.metric, settings.clusters, sample_weight)
         self._require_rows(sizes.rows, settings.clusters, samples, f"n_clusters={settings.clusters}")
@@ -128,6 +134,8 @@ class KMeans(ClusterMixin, VectorTransformer):
         >>> ag.KMeans(2, init=[[0], [4]]).fit([[0], [4]]).predict([[1], [2], [3]]).tolist()
         [0, 0, 1]
         """
+        if (spread := partitioned(X)) is not None:
+            return spread.map(self._without_labels().predict)
         samples, column, centres = self._against_centres(X)
         return column.labels(centres, samples.rows.device)
 
@@ -140,6 +148,8 @@ class KMeans(ClusterMixin, VectorTransformer):
         >>> ag.KMeans(2, init=[[0], [4]]).fit([[0], [4]]).transform([[1]]).tolist()
         [[1.0, 3.0]]
         """
+        if (spread := partitioned(X)) is not None:
+            return spread.map(self._without_labels().transform)
         samples, column, centres = self._against_centres(X)
         dtype = np.dtype(np.float32 if samples.rows.dtype == np.float32 else np.float64)
         return samples.result(column.distances(centres, dtype, samples.rows.device))
@@ -153,8 +163,32 @@ class KMeans(ClusterMixin, VectorTransformer):
         >>> ag.KMeans(1).fit([[0], [4]]).score([[5]])
         -9.0
         """
+        if (spread := partitioned(X)) is not None:
+            centres, source = self._own_centres(), SpreadSource(spread, weights=sample_weight)
+            if source.width != self.n_features_in_:
+                raise self._other_width(source.width, source.name)
+            return -_inertia(_surveyed_shards(source, Metric(self._metric), len(centres))[0], centres)
         _, column, centres = self._against_centres(X, sample_weight)
         return -_inertia(column, centres)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Lazy labels are a graph on one cluster, which a pickle cannot take along.
+        return {name: value for name, value in super().__getstate__().items() if not is_partitioned(value)}
+
+    def _fit_to_shards(self, spread: Partitioned, X: Any, sample_weight: Any) -> Self:
+        settings, source = self._settings(), SpreadSource(spread, weights=sample_weight)
+        shards, sizes = _surveyed_shards(source, settings.metric, settings.clusters)
+        self._require_rows(sizes.rows, settings.clusters, source, f"n_clusters={settings.clusters}")
+        self._keep(*self._best_start(shards, sizes, settings, X), settings.metric, None)
+        self.labels_ = spread.map(self._without_labels().predict, quiet=True)
+        return self
+
+    def _without_labels(self) -> Self:
+        """All that a worker needs."""
+        self._require_fitted()
+        model = copy(self)
+        vars(model).pop("labels_", None)
+        return model
 
     def _settings(self) -> _Settings:
         one_of("algorithm", self.algorithm, ("lloyd", "elkan"))
@@ -223,10 +257,14 @@ class KMeans(ClusterMixin, VectorTransformer):
 
     def _against_centres(self, X: Any, sample_weight: Any = None) -> tuple[Samples, Column, Array]:
         samples = self._later_samples(X)
-        # Users reorder or replace the attribute, and the kernels trust its shape.
-        centres = _checked(self.cluster_centers_, "cluster_centers_", (None, self.n_features_in_))
+        centres = self._own_centres()
         column, _ = _surveyed(samples, Metric(self._metric), len(centres), sample_weight)
         return samples, column, move_array(centres, column.backend.device)
+
+    def _own_centres(self) -> np.ndarray:
+        self._require_fitted()
+        # Users reorder or replace the attribute, and the kernels trust its shape.
+        return _checked(self.cluster_centers_, "cluster_centers_", (None, self.n_features_in_))
 
 
 def _surveyed(samples: Samples, metric: Metric, clusters: int, sample_weight: Any) -> tuple[Column, Sizes]:
@@ -235,6 +273,14 @@ def _surveyed(samples: Samples, metric: Metric, clusters: int, sample_weight: An
         sizes, unusable = column.survey()
     samples.report(unusable, metric)
     return column, sizes
+
+
+def _surveyed_shards(source: SpreadSource, metric: Metric, clusters: int) -> tuple[Sharded, Sizes]:
+    shards = Sharded(source.each, metric, clusters, source.device)
+    with about(source.name):
+        sizes, unusable = shards.survey()
+    source.report(unusable, metric)
+    return shards, sizes
 
 
 def _inertia(dataset: Dataset, centres: Array) -> float:

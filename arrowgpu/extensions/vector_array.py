@@ -10,6 +10,7 @@ from pandas.api.indexers import check_array_indexer
 from pandas.api.types import is_integer, is_list_like, pandas_dtype
 
 from arrowgpu.backends import placement
+from arrowgpu.backends.cuda import availability
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
 from arrowgpu.extensions.arithmetic import Arithmetic
 from arrowgpu.ops import grouped
@@ -103,7 +104,17 @@ class VectorArray(Arithmetic, ExtensionArray):
         return len(self.vectors)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.vectors,)
+        if self.device == "cpu":
+            return type(self), (self.vectors,)
+        on_host = self.to_device("cpu")
+        # An empty column is metadata, for which a scheduler should not have to start CUDA.
+        return (_back_on_a_gpu, (on_host,)) if len(self) else on_host.__reduce__()
+
+    def __copy__(self) -> Self:
+        return self[:]
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self.copy()
 
     def isna(self) -> np.ndarray:
         valid = self.vectors.valid
@@ -419,6 +430,11 @@ class VectorArray(Arithmetic, ExtensionArray):
             return positions
         self._position(lowest)
         return positions % len(self)
+
+
+def _back_on_a_gpu(column: VectorArray) -> VectorArray:
+    """A pickled device column goes to the GPU of whoever loads it, and stays on the host if there is none."""
+    return column if availability.why_unusable() else column.to_device(placement.target_gpu())
 
 
 def _only_axis(key: Any) -> Any:

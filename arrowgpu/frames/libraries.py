@@ -37,7 +37,9 @@ def adapt(data: Any) -> Adapter:
     if adapter is None:
         kind = type(data)
         way_out = "; call .collect() first" if hasattr(kind, "collect") else ""
-        if hasattr(kind, "__dlpack__") or isinstance(data, list):
+        if hasattr(kind, "__dask_graph__"):
+            way_out = "; call .compute() first"
+        elif hasattr(kind, "__dlpack__") or isinstance(data, list):
             way_out = "; make a series of it with pd.Series(ag.tensor(data))"
         raise InvalidTypeError(
             "expected a frame or a series of pandas, Polars or cuDF, or a pyarrow table or array, "

@@ -1,0 +1,130 @@
+"""`aggregate`: each partition reduces its own groups, and only a few rows for each group move."""
+
+from collections.abc import Hashable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from dask.dataframe.dispatch import concat
+from dask.task_spec import TaskRef
+
+from arrowgpu.accessor import gpuvec
+from arrowgpu.accessor.aggregation import group_codes
+from arrowgpu.dask import metadata
+from arrowgpu.dask.graph import Graph, holding, planned
+from arrowgpu.dask.steps import Step
+from arrowgpu.frames.adapter import Adapter, Vectors, as_array
+from arrowgpu.frames.assembly import rows_at
+from arrowgpu.frames.columns import column_named, selected_columns
+from arrowgpu.frames.libraries import adapt
+from arrowgpu.frames.results import with_column
+from arrowgpu.ops import rowwise
+from arrowgpu.ops.evaluation import evaluate
+from arrowgpu.ops.grouped import reduce_down, result_type
+from arrowgpu.ops.parsing import parse
+from arrowgpu.vectors.dense import Dense
+
+
+class _Request(NamedTuple):
+    on: Hashable
+    by: list[Hashable]
+    how: str
+    dropna: bool
+    dtype: Any
+
+
+class _Groups(NamedTuple):
+    """A line for each group. `values` are its means, or for "sum", "min" and "max" its results so far."""
+
+    keys: Any
+    counts: np.ndarray
+    values: Any
+    variances: Any
+
+
+def aggregate(data: Any, by: Any, how: Any, on: Any, dropna: bool) -> Any:
+    name, meta = metadata.vector_name(data, on), adapt(data._meta)
+    sample = adapt(metadata.sample_of(data, [name]))
+    with metadata.rehearsal():
+        gpuvec(sample.data).aggregate(by, how, on=name, dropna=dropna)
+    keys = [meta.names()[at] for at in selected_columns(meta, by, "by")]
+    request = _Request(name, keys, how, dropna, metadata.dtype_of(data, name))
+    with metadata.rehearsal():
+        result = _finished(_reduced(data._meta, request=request), request=request)
+    steps = [Step(function, request=request) for function in (_reduced, _combined, _finished)]
+    return planned("aggregate", Step(_plan, steps=steps), result, holding(data, [name, *keys]))
+
+
+def _plan(graph: Graph, shards: list[TaskRef], *, steps: list[Step]) -> list[TaskRef]:
+    reduce, combine, finish = steps
+    groups = graph.combined(combine, [graph.task("scan", reduce, shard) for shard in shards])
+    return [graph.task("assemble", finish, groups)]
+
+
+def _reduced(shard: Any, *, request: _Request) -> _Groups:
+    frame, how = adapt(shard), request.how
+    at = column_named(frame, request.on, "on")
+    keys, codes = _grouped(frame, request)
+    rows = metadata.typed_rows(frame, at, request.dtype)
+    members = codes if rows.valid is None else codes[rows.valid]
+    counts = np.bincount(members[members >= 0], minlength=len(keys))
+    # Partial results are rounded only in float64, so that the partitioning hardly shows.
+    wide = np.dtype(np.complex128 if rows.dtype.kind == "c" else np.float64)
+    if how not in ("min", "max") and rows.dtype.kind not in "iu" and rows.dtype != wide:
+        rows = rowwise.converted(rows, wide)
+    is_spread = how in ("var", "std")
+    values = reduce_down(rows, "mean" if is_spread else how, codes, len(keys))
+    variances = as_array(reduce_down(rows, "var", codes, len(keys), ddof=0)) if is_spread else None
+    return _Groups(keys, counts, as_array(values), variances)
+
+
+def _combined(*parts: _Groups, request: _Request) -> _Groups:
+    filled = [part for part in parts if len(part.keys)] or [parts[0]]
+    if len(filled) == 1:
+        return filled[0]
+    keys, codes = _grouped(adapt(concat([part.keys for part in filled], uniform=True)), request)
+    counts = np.concatenate([part.counts for part in filled])
+    totals = np.bincount(codes, counts, len(keys)).astype(np.int64)
+    values = _joined([part.values for part in filled])
+    if request.how in ("sum", "min", "max"):
+        return _Groups(keys, totals, as_array(reduce_down(values, request.how, codes, len(keys))), None)
+
+    shares = Dense(counts / np.maximum(totals, 1)[codes])
+
+    def mean_of(rows: Vectors) -> Vectors:
+        return reduce_down(_computed("x * share", rows, shares), "sum", codes, len(keys), min_count=1)
+
+    means, variances = mean_of(values), None
+    if request.how != "mean":
+        own = _joined([part.variances for part in filled])
+        offsets = _computed("part - whole", values, means.take(codes))
+        variances = as_array(mean_of(_computed("own + offset", own, _computed("square(x)", offsets))))
+    return _Groups(keys, totals, as_array(means), variances)
+
+
+def _finished(groups: _Groups, *, request: _Request) -> Any:
+    rows, counts = groups.values.vectors, groups.counts
+    if groups.variances is not None:
+        factors = Dense(counts / np.maximum(counts - 1, 1), counts > 1)
+        rows = _computed("x * factor", groups.variances.vectors, factors)
+        rows = _computed("sqrt(x)", rows) if request.how == "std" else rows
+    dtype = result_type(request.dtype.value_type, request.how)
+    return with_column(groups.keys, request.on, evaluate(0, [rows], len(rows), dtype=dtype))
+
+
+def _grouped(frame: Adapter, request: _Request) -> tuple[Any, np.ndarray]:
+    """A frame of the distinct keys, sorted, and each row's place in it, or -1."""
+    keys = selected_columns(frame, request.by, "by")
+    codes, count = group_codes(frame, keys, request.dropna)
+    members = np.zeros(count + 1, np.int64)
+    members[codes] = np.arange(len(codes))
+    return rows_at(frame, members[:count], keys).reset_index(drop=True), codes
+
+
+def _joined(columns: list[Any]) -> Vectors:
+    return pd.concat([pd.Series(column, copy=False) for column in columns]).array.vectors
+
+
+def _computed(expression: str, *operands: Vectors) -> Vectors:
+    """The operands are the expression's names, in the order in which they appear."""
+    return evaluate(parse(expression).tree, operands, len(operands[0]))

@@ -1,0 +1,68 @@
+"""What Dask asks of an extension type: example rows, a token, and a way through Arrow."""
+
+import sys
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+from dask.dataframe.dispatch import to_pyarrow_table_dispatch
+from dask.dataframe.extensions import make_array_nonempty
+from dask.tokenize import normalize_token
+
+from arrowgpu.backends.placement import move
+from arrowgpu.extensions.sparse_array import SparseVectorArray, SparseVectorDtype
+from arrowgpu.extensions.sparse_input import sparse
+from arrowgpu.extensions.tensor_array import TensorArray, TensorDtype
+from arrowgpu.extensions.tensor_arrow import PARQUET_KEEPS_NULL_TENSORS
+from arrowgpu.extensions.tensor_type import tensor_type
+from arrowgpu.extensions.vector_array import VectorArray
+from arrowgpu.vectors.dense import Dense
+
+
+def register() -> None:
+    make_array_nonempty.register((TensorDtype, SparseVectorDtype), _two_rows)
+    normalize_token.register((TensorArray, SparseVectorArray), _token)
+    if (dask_cuda := sys.modules.get("dask_cuda.is_device_object")) is not None:
+        # Its workers would otherwise count a device column against their host memory.
+        dask_cuda.is_device_object.register((pd.DataFrame, pd.Series), _has_device_column)
+    if not PARQUET_KEEPS_NULL_TENSORS:
+        to_table = to_pyarrow_table_dispatch.dispatch(pd.DataFrame)
+        to_pyarrow_table_dispatch.register(
+            pd.DataFrame, lambda frame, **options: _with_tensors(frame, to_table(frame, **options))
+        )
+
+
+def ones(dtype: Any, count: int) -> VectorArray:
+    """`count` rows that every metric can compare."""
+    if isinstance(dtype, TensorDtype):
+        return TensorArray(Dense(np.ones((count, *dtype.cell_shape), dtype.value_type)))
+    return sparse([{0: 1}] * count, dim=dtype.dim, dtype=dtype.value_type)
+
+
+def _two_rows(dtype: Any) -> VectorArray:
+    # `to_parquet` takes its schema from these. A null makes it lists where Parquet would lose null tensors.
+    second = 0 if PARQUET_KEEPS_NULL_TENSORS else -1
+    return ones(dtype, 1).take([0, second], allow_fill=True)
+
+
+def _token(array: VectorArray) -> Any:
+    """Dask's own would make an object of each row."""
+    rows = move(array.vectors, "cpu")
+    parts = [rows.values] if isinstance(rows, Dense) else list(rows.csr)
+    as_bytes = [np.ascontiguousarray(part).reshape(-1).view(np.uint8) for part in parts]
+    return array.dtype.name, array.device, [normalize_token(part) for part in (*as_bytes, array.isna())]
+
+
+def _has_device_column(data: pd.DataFrame | pd.Series) -> bool:
+    arrays = [data._values] if data.ndim == 1 else data._iter_column_arrays()
+    return any(isinstance(array, VectorArray) and array.device != "cpu" for array in arrays)
+
+
+def _with_tensors(frame: pd.DataFrame, table: pa.Table) -> pa.Table:
+    """A shuffle joins the tables of all partitions, and those with null rows would have lists instead."""
+    for at, array in enumerate(frame._iter_column_arrays()):
+        if isinstance(array, TensorArray) and array.vectors.has_nulls:
+            tensors = array.__arrow_array__(tensor_type(array.dtype.value_type, array.dtype.cell_shape))
+            table = table.set_column(at, table.field(at).name, tensors)
+    return table

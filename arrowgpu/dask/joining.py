@@ -1,0 +1,172 @@
+"""`join_nearest` where either frame, or both, is a Dask frame."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from dask.task_spec import TaskRef
+
+from arrowgpu.accessor import gpuvec
+from arrowgpu.accessor.compared_rows import second_frame
+from arrowgpu.accessor.joining import columns_of, result_names, with_unmatched
+from arrowgpu.dask import metadata
+from arrowgpu.dask.graph import Graph, computed, holding, is_persisted, one_partition, planned
+from arrowgpu.dask.hits import Question
+from arrowgpu.dask.matching import Matching, Winners, after_gathering, gathered, limits, no_winners
+from arrowgpu.dask.searching import block_of, exact_metric
+from arrowgpu.dask.steps import Step
+from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
+from arrowgpu.frames import convert
+from arrowgpu.frames.adapter import Adapter
+from arrowgpu.frames.assembly import joined, rows_at
+from arrowgpu.frames.cudf_proxies import unwrap, wrap_like
+from arrowgpu.frames.libraries import adapt
+from arrowgpu.frames.partitioned import is_partitioned
+
+
+class _Join(NamedTuple):
+    question: Question
+    left_on: Hashable
+    right_columns: list[Hashable]
+    names: list[Hashable]
+    how: str
+
+
+def join_dask(left: Any, right: Any, k: Any, **options: Any) -> Any:
+    """A lazy frame with the partitions of the Dask frame `left`."""
+    library = adapt(left._meta).library
+    shards = (
+        right if is_partitioned(right) else one_partition(_in_library(second_frame(right, "right"), library))
+    )
+    if (found := adapt(shards._meta).library) != library:
+        raise InvalidTypeError(
+            f"expected partitions of one library, and the left has {library}'s and the right {found}'s; "
+            "call .gpuvec.to_cpu() on the one of cuDF"
+        )
+    join = _checked(left, shards, k, **options)
+    meta = _joined(left._meta, no_winners(shards._meta[join.right_columns]), join=join, is_part=True)
+    plan = Step(
+        _plan_join,
+        matching=Matching(join.question, join.right_columns),
+        to_block=Step(block_of, on=join.left_on, by=join.question.by),
+        assemble=Step(after_gathering, then=_joined, skip=1, join=join, is_part=True),
+    )
+    return planned("join", plan, meta, left, holding(shards, list(shards.columns)), like_first=True)
+
+
+def join_local(left: Any, right: Any, k: Any, **options: Any) -> Any:
+    """A frame of the library of the local frame `left`, computed at once."""
+    join = _checked(left, right, k, **options)
+    block = one_partition(block_of(left, on=join.left_on, by=join.question.by))
+    matching = Matching(join.question, join.right_columns, trims=not is_persisted(right))
+    plan = Step(_plan_winners, matching=matching, gather=Step(gathered))
+    winners = computed("join", plan, holding(right, list(right.columns)), block)
+    return wrap_like(left, _joined(left, winners, join=join, is_part=False))
+
+
+def _checked(
+    left: Any,
+    right: Any,
+    k: Any,
+    *,
+    on: Any,
+    left_on: Any,
+    right_on: Any,
+    by: Any,
+    metric: Any,
+    max_distance: Any,
+    how: Any,
+    exclusive: Any,
+    suffixes: Any,
+    using: Any,
+    effort: Any,
+) -> _Join:
+    metric = exact_metric(metric, using, effort)
+    second_frame(right._meta, "right")
+    if on is not None and (left_on is not None or right_on is not None):
+        raise InvalidValueError("give on= for a name that both frames share, or left_on= and right_on=")
+    left_on, ours = _sample(left, "left", on, left_on)
+    right_on, theirs = _sample(right, "right", on, right_on)
+    with metadata.rehearsal():
+        gpuvec(ours.data).join_nearest(
+            theirs.data,
+            k,
+            left_on=left_on,
+            right_on=right_on,
+            by=by,
+            metric=metric,
+            max_distance=max_distance,
+            how=how,
+            exclusive=exclusive if len(ours) else False,
+            suffixes=suffixes,
+        )
+    at, keys = columns_of(theirs, "right", None, right_on, by)
+    right_columns = [name for place, name in enumerate(theirs.names()) if place not in keys]
+    question = Question(
+        right_on,
+        f"{theirs.describe(at)} of the right frame",
+        metric,
+        *limits(k, max_distance, 1),
+        by=tuple(theirs.names()[key] for key in keys),
+        exclusive=bool(exclusive),
+    )
+    whole = adapt(left._meta if is_partitioned(left) else left)
+    return _Join(question, left_on, right_columns, result_names(whole, right_columns, suffixes), how)
+
+
+def _sample(data: Any, side: str, on: Any, own_on: Any) -> tuple[Hashable, Adapter]:
+    """The name of one side's vector column, and a row of that side."""
+    if not is_partitioned(data):
+        frame = adapt(data)
+        at, _ = columns_of(frame, side, on, own_on, None)
+        return frame.names()[at], adapt(rows_at(frame, np.arange(min(1, len(frame)))))
+    with about(f"the {side} frame"):
+        name = metadata.vector_name(data, *((on, "on") if own_on is None else (own_on, f"{side}_on")))
+    return name, adapt(metadata.sample_of(data, [name]))
+
+
+def _in_library(frame: Adapter, library: str) -> Any:
+    """A frame that later writes to the caller's will not reach."""
+    if frame.library == library:
+        return frame.replace({})
+    return unwrap((convert.to_cudf if library == "cudf" else convert.to_pandas)(frame.data))
+
+
+def _plan_join(
+    graph: Graph,
+    lefts: list[TaskRef],
+    shards: list[TaskRef],
+    *,
+    matching: Matching,
+    to_block: Step,
+    assemble: Step,
+) -> list[TaskRef]:
+    blocks = [graph.task("fetch", to_block, left) for left in lefts]
+    found = zip(lefts, matching.winners(graph, shards, blocks), strict=True)
+    return [graph.task("fetch", assemble, left, *parts) for left, parts in found]
+
+
+def _plan_winners(
+    graph: Graph, shards: list[TaskRef], blocks: list[TaskRef], *, matching: Matching, gather: Step
+) -> list[TaskRef]:
+    (parts,) = matching.winners(graph, shards, blocks)
+    return [graph.task("assemble", gather, *parts)]
+
+
+def _joined(left: Any, winners: Winners, *, join: _Join, is_part: bool) -> Any:
+    ours, theirs = adapt(left), adapt(winners.rows)
+    pairs = winners.hits.queries, winners.places, winners.hits.distances
+    if join.how == "left":
+        pairs = with_unmatched(*pairs, len(ours))
+    result = joined(ours, theirs, range(len(join.right_columns)), pairs, join.names)
+    if is_part and join.how == "left" and ours.library == "pandas":
+        _make_nullable(result, range(len(ours.names()), len(join.names)))
+    return result
+
+
+def _make_nullable(frame: pd.DataFrame, columns: Sequence[int]) -> None:
+    """All partitions need one type, whichever of them have unmatched rows."""
+    for at, values in enumerate(list(frame._iter_column_arrays())):
+        if at in columns and isinstance(values, np.ndarray) and values.dtype.kind in "iub":
+            frame.isetitem(at, pd.array(values))

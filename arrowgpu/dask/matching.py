@@ -1,0 +1,146 @@
+"""The graph that searches and joins share.
+
+Each shard is scanned where it lives, and only positions and distances are merged. Then each shard gives up
+the rows that won, so what moves is the queries and k hits for each of them.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from dask.dataframe.dispatch import concat
+from dask.task_spec import TaskRef
+
+from arrowgpu.dask.graph import Graph
+from arrowgpu.dask.hits import Hits, Question, merged, scan
+from arrowgpu.dask.steps import Step
+from arrowgpu.errors import InvalidValueError
+from arrowgpu.frames.assembly import rows_at
+from arrowgpu.frames.columns import selected_columns
+from arrowgpu.frames.libraries import adapt
+from arrowgpu.search.arguments import checked_k, checked_radius, warn_of_unusable
+
+
+class Winners(NamedTuple):
+    """The hits of a block of queries, with the rows that they name."""
+
+    hits: Hits
+    rows: Any
+    places: np.ndarray
+    """Each hit's position in `rows`."""
+
+
+class Matching:
+    """The steps are made on the client, whose options they keep, and laid out on the scheduler."""
+
+    def __init__(self, question: Question, columns: Sequence[Hashable] = (), trims: bool = False) -> None:
+        """`columns` are fetched. `trims` lets each shard go once it is scanned, keeping only its own hits."""
+        self._exclusive, self._trims = question.exclusive, trims
+        self._scan = Step(scan, question=question)
+        self._merge = Step(merged, k=question.kept)
+        self._finish = Step(_finished, question=question)
+        self._trim = Step(_trimmed, columns=list(columns))
+        self._fetch = Step(_fetched, columns=list(columns))
+
+    def hits(
+        self, graph: Graph, shards: list[TaskRef], blocks: list[TaskRef], masks: list[TaskRef] | None = None
+    ) -> list[TaskRef]:
+        """The `Hits` of each block of queries."""
+        return [hits for hits, _ in self._scanned(graph, shards, blocks, masks)]
+
+    def winners(
+        self, graph: Graph, shards: list[TaskRef], blocks: list[TaskRef], masks: list[TaskRef] | None = None
+    ) -> list[list[TaskRef]]:
+        """For each block of queries, the arguments of `gathered`."""
+        results = []
+        for hits, scans in self._scanned(graph, shards, blocks, masks):
+            sources = shards
+            if self._trims:
+                sources = [graph.task("fetch", self._trim, *pair) for pair in zip(shards, scans, strict=True)]
+            rows = [graph.task("fetch", self._fetch, source, hits, at) for at, source in enumerate(sources)]
+            results.append([hits, *rows])
+        return results
+
+    def _scanned(
+        self, graph: Graph, shards: list[TaskRef], blocks: list[TaskRef], masks: list[TaskRef] | None
+    ) -> list[tuple[TaskRef, list[TaskRef]]]:
+        if masks is not None and len(masks) != len(shards):
+            raise InvalidValueError(
+                f"where: Dask reads the mask in {len(masks):,} partition(s) and the frame in {len(shards):,}; "
+                "assign the mask to a column, and give (column, '==', True)"
+            )
+        filtered = list(zip(shards, masks or [None] * len(shards), strict=True))
+        lengths = None
+        if self._exclusive:
+            lengths = graph.task("lengths", _listed, *(graph.task("length", len, block) for block in blocks))
+        results = []
+        for number, block in enumerate(blocks):
+            scans = [graph.task("scan", self._scan, shard, block, mask) for shard, mask in filtered]
+            hits = graph.task("finish", self._finish, graph.combined(self._merge, scans), number, lengths)
+            results.append((hits, scans))
+        return results
+
+
+def limits(k: Any, max_distance: Any, default: int) -> tuple[int | None, float]:
+    """k and the radius of a `Question`."""
+    if max_distance is None:
+        return default if k is None else checked_k(k), np.inf
+    return None if k is None else checked_k(k), checked_radius(max_distance)
+
+
+def gathered(hits: Hits, *rows: Any) -> Winners:
+    filled = [part for part in rows if len(part)] or [rows[0]]
+    together = filled[0] if len(filled) == 1 else concat(filled, uniform=True)
+    return Winners(hits, together, np.unique(hits.positions, return_inverse=True)[1])
+
+
+def no_winners(meta: Any) -> Winners:
+    none = np.empty(0, np.int64)
+    return Winners(Hits(none, none, np.empty(0), none, none, 0, 0), meta, none)
+
+
+def after_gathering(*parts: Any, then: Callable[..., Any], skip: int = 0, **keywords: Any) -> Any:
+    """`then` of the first `skip` parts and the `Winners` that the others make."""
+    return then(*parts[:skip], gathered(*parts[skip:]), **keywords)
+
+
+def _listed(*items: Any) -> list[Any]:
+    return list(items)
+
+
+def _finished(hits: Hits, block: int, lengths: list[int] | None, *, question: Question) -> Hits:
+    # Every block meets the same rows.
+    if not block:
+        warn_of_unusable(hits.unusable, question.metric, question.name)
+    if lengths is None:
+        return hits
+    if sum(lengths) != hits.sizes.sum():
+        raise InvalidValueError(
+            f"exclusive=True is for a frame joined with itself, and the left has {sum(lengths):,} rows and "
+            f"the right {hits.sizes.sum():,}; join the same rows on both sides, or leave it out"
+        )
+    return hits.at(hits.positions != hits.queries + sum(lengths[:block])).first(question.k)
+
+
+class _Trimmed(NamedTuple):
+    rows: Any
+    positions: np.ndarray
+
+
+def _trimmed(shard: Any, hits: Hits, *, columns: list[Hashable]) -> _Trimmed:
+    positions = np.unique(hits.positions)
+    return _Trimmed(_taken(shard, positions, columns), positions)
+
+
+def _fetched(shard: Any, hits: Hits, number: int, *, columns: list[Hashable]) -> Any:
+    """The winning rows of one shard, in order and each once."""
+    positions = hits.positions - hits.sizes[:number].sum()
+    positions = np.unique(positions[(positions >= 0) & (positions < hits.sizes[number])])
+    if isinstance(shard, _Trimmed):
+        shard, positions = shard.rows, np.searchsorted(shard.positions, positions)
+    return _taken(shard, positions, columns)
+
+
+def _taken(shard: Any, positions: np.ndarray, columns: list[Hashable]) -> Any:
+    frame = adapt(shard)
+    return rows_at(frame, positions, selected_columns(frame, columns, "columns"))

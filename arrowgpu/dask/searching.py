@@ -1,0 +1,187 @@
+"""`search` and `kneighbors` over the partitions of a Dask frame."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from dask import is_dask_collection
+from dask.task_spec import TaskRef
+
+from arrowgpu.accessor.compared_rows import own_rows
+from arrowgpu.accessor.searching import kept_columns, with_queries
+from arrowgpu.accessor.using import metric_without_index
+from arrowgpu.accessor.where import allowed_rows, plain_triples
+from arrowgpu.backends.placement import move, move_array
+from arrowgpu.backends.protocol import Neighbours
+from arrowgpu.dask import metadata
+from arrowgpu.dask.graph import Graph, computed, holding, is_persisted, one_partition, planned
+from arrowgpu.dask.hits import Hits, Question
+from arrowgpu.dask.matching import Matching, Winners, after_gathering, limits, no_winners
+from arrowgpu.dask.metadata import position_of
+from arrowgpu.dask.rowwise import check_beside
+from arrowgpu.dask.steps import Step
+from arrowgpu.errors import InvalidTypeError, about
+from arrowgpu.frames.adapter import as_array
+from arrowgpu.frames.columns import column_named, top_level
+from arrowgpu.frames.libraries import adapt
+from arrowgpu.frames.partitioned import is_partitioned
+from arrowgpu.frames.scalars import scalars_of
+from arrowgpu.metrics import Metric, as_metric
+from arrowgpu.search.arguments import checked_k, comparable_queries
+from arrowgpu.search.matches import DEFAULT_K
+
+
+def search(
+    data: Any, query: Any, k: Any, *, on: Any, metric: Any, where: Any, max_distance: Any, columns: Any
+) -> Any:
+    question, masks, filtered = _question(data, on, metric, where, *limits(k, max_distance, DEFAULT_K))
+    block, is_batch = _queries(data, question, query)
+    meta = adapt(data._meta)
+    names, added = meta.names(), ("_query", "_rank", "_distance") if is_batch else ("_distance",)
+    chosen = range(len(names)) if columns is None else kept_columns(meta, columns)
+    kept = [names[at] for at in chosen if top_level(names[at]) not in added]
+    plan = Step(
+        _plan_search,
+        matching=Matching(question, kept, trims=not is_persisted(data)),
+        assemble=Step(after_gathering, then=_found_rows, added=added),
+    )
+    result = _found_rows(no_winners(data._meta[kept]), added=added)
+    shards = holding(data, [question.on, *kept, *filtered])
+    return planned("search", plan, result, shards, one_partition(block), *masks)
+
+
+def kneighbors(data: Any, queries: Any, k: Any, *, on: Any, metric: Any, where: Any) -> Neighbours:
+    question, masks, filtered = _question(data, on, metric, where, checked_k(k), np.inf)
+    shards = holding(data, [question.on, *filtered])
+    if queries is None:
+        sample = adapt(metadata.sample_of(data, [question.on]))
+        rows = own_rows(sample, position_of(sample, question.on))
+        with about(question.name):
+            comparable_queries(rows, rows, question.metric)
+        question, asking = question._replace(exclusive=True), shards
+    else:
+        asking = one_partition(_queries(data, question, queries)[0])
+    plan = Step(
+        _plan_neighbours,
+        matching=Matching(question),
+        to_block=Step(block_of, on=question.on, by=()) if queries is None else None,
+        assemble=Step(_neighbours, question=question),
+    )
+    return computed("kneighbors", plan, shards, asking, *masks)
+
+
+def exact_metric(metric: Any, using: Any, effort: Any) -> Metric:
+    if using is not None:
+        raise InvalidTypeError(
+            "using= takes the index of one local frame; leave it out, and persist the Dask frame so that its "
+            "partitions keep their screens"
+        )
+    return metric_without_index(metric, effort)
+
+
+def block_of(data: Any, *, on: Hashable, by: Sequence[Hashable]) -> pd.DataFrame:
+    """The vectors and keys of any library's frame or series: all that the shards need of it."""
+    frame = adapt(data)
+    vectors = as_array(own_rows(frame, position_of(frame, on)))
+    keys = [scalars_of(frame, column_named(frame, key, "by")) for key in by]
+    columns = [pd.Series(column, dtype=column.dtype, copy=False) for column in (vectors, *keys)]
+    return pd.DataFrame(dict(zip([on, *by], columns, strict=True)), copy=False)
+
+
+def _question(
+    data: Any, on: Any, metric: Any, where: Any, k: int | None, radius: float
+) -> tuple[Question, list[Any], list[Hashable]]:
+    """The question, the Dask mask if there is one, and the columns that its triples test."""
+    name, meta = metadata.vector_name(data, on), adapt(data._meta)
+    question = Question(name, meta.describe(position_of(meta, name)), as_metric(metric), k, radius)
+    if where is None:
+        return question, [], []
+    sample = adapt(metadata.sample_of(data, []))
+    if is_partitioned(where):
+        allowed_rows(sample, metadata.sample_of(where, []))
+        check_beside(data, where, "where")
+        return question, [where], []
+    _refuse_lazy_values(where)
+    triples = plain_triples(where)
+    if triples is None:
+        raise InvalidTypeError(
+            "where on a Dask frame must be a Dask series of booleans or (column, op, value) triples, and "
+            f"found {type(where).__name__} {where!r:.60}; compare one of the frame's columns with something"
+        )
+    allowed_rows(sample, triples)
+    return question._replace(triples=triples), [], [name for all_of in triples for name, _, _ in all_of]
+
+
+def _refuse_lazy_values(where: Any) -> None:
+    if is_dask_collection(where):
+        raise InvalidTypeError("where: a triple's value must be local; compute it, or give a Dask mask")
+    for part in where if isinstance(where, list | tuple) else ():
+        _refuse_lazy_values(part)
+
+
+def _queries(data: Any, question: Question, query: Any) -> tuple[pd.DataFrame, bool]:
+    """A block of the queries, checked against the column, and whether they were given as a batch."""
+    if is_partitioned(query):
+        raise InvalidTypeError(
+            "the queries must be local and are a Dask collection; compute them, or use join_nearest"
+        )
+    sample = adapt(metadata.sample_of(data, [question.on]))
+    with about(question.name):
+        rows, queries = with_queries(sample, position_of(sample, question.on), query)
+        comparable_queries(rows, queries.rows, question.metric)
+    on_host = move(queries.rows, "cpu").copy()
+    return pd.DataFrame({"query": as_array(on_host)}, copy=False), queries.is_batch
+
+
+def _plan_search(
+    graph: Graph,
+    shards: list[TaskRef],
+    blocks: list[TaskRef],
+    masks: list[TaskRef] | None = None,
+    *,
+    matching: Matching,
+    assemble: Step,
+) -> list[TaskRef]:
+    (parts,) = matching.winners(graph, shards, blocks, masks)
+    return [graph.task("assemble", assemble, *parts)]
+
+
+def _found_rows(winners: Winners, *, added: Sequence[str]) -> Any:
+    frame, hits = adapt(winners.rows), winners.hits
+    columns = {"_query": hits.queries, "_rank": hits.ranks, "_distance": hits.distances}
+    return frame.take(
+        move_array(winners.places, frame.device),
+        range(len(frame.names())),
+        {name: move_array(columns[name], frame.device) for name in added},
+    )
+
+
+def _plan_neighbours(
+    graph: Graph,
+    shards: list[TaskRef],
+    blocks: list[TaskRef],
+    masks: list[TaskRef] | None = None,
+    *,
+    matching: Matching,
+    to_block: Step | None,
+    assemble: Step,
+) -> list[TaskRef]:
+    if to_block is not None:
+        blocks = [graph.task("fetch", to_block, block) for block in blocks]
+    lengths = [graph.task("length", len, block) for block in blocks]
+    return [graph.task("assemble", assemble, *lengths, *matching.hits(graph, shards, blocks, masks))]
+
+
+def _neighbours(*parts: Any, question: Question) -> Neighbours:
+    """From the length of each block, followed by the hits of each."""
+    lengths, blocks = parts[: len(parts) // 2], parts[len(parts) // 2 :]
+    first: Hits = blocks[0]
+    # A row that the filter excludes can match every eligible row; any other, one fewer.
+    most = first.eligible - (question.exclusive and first.eligible == first.usable)
+    shape = sum(lengths), max(0, min(question.k or 0, most))
+    found = Neighbours(np.full(shape, np.nan), np.full(shape, -1, np.int64))
+    for start, hits in zip(np.cumsum([0, *lengths[:-1]]), blocks, strict=True):
+        cells = hits.queries + start, hits.ranks
+        found.distances[cells], found.positions[cells] = hits.distances, hits.positions
+    return found
