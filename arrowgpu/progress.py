@@ -13,6 +13,7 @@ from arrowgpu import options
 T = TypeVar("T")
 
 DELAY_SECONDS = 2.0
+_ROOM_FOR_CTRL_C = 2
 
 
 class _Running(threading.local):
@@ -46,9 +47,7 @@ class Progress:
     def __exit__(self, *error: object) -> None:
         self._peers.remove(self)
         if self._bar is not None:
-            # A notebook would keep an unfinished bar, in red.
-            self._bar.total = self._bar.n
-            self._bar.close()
+            self._bar.erase()
 
     def advance(self, steps: int = 1) -> None:
         """Count `steps` more as done. With 0, only let the bars appear and their clocks move."""
@@ -75,11 +74,12 @@ class Progress:
             unit=self._unit,
             unit_scale=(self._total or 0) >= 10_000,
             leave=False,
-            dynamic_ncols=True,
             miniters=0,
             smoothing=0,
             delay=DELAY_SECONDS / 2,
         )
+        if isinstance(self._bar.ncols, int):
+            self._bar.ncols = min(self._bar.ncols - _ROOM_FOR_CTRL_C, 100) if self._bar.ncols > 20 else None
         # The bar's clock starts when the work did.
         self._bar.start_t -= elapsed
         self._bar.last_print_t -= elapsed
@@ -110,5 +110,22 @@ def _bar_class(widget: bool) -> Any:
         from tqdm.notebook import tqdm
     else:
         from tqdm.std import tqdm
-    # Without tqdm's watching thread, which would outlive the bar and make a later fork unsafe.
-    return type("Bar", (tqdm,), {"monitor_interval": 0})
+
+    class Bar(tqdm):
+        # tqdm's watching thread would outlive the bar, and make a later fork unsafe.
+        monitor_interval = 0
+
+        def refresh(self, *_: Any, **__: Any) -> None:
+            # tqdm's own would keep the lock if Ctrl-C came now.
+            with self.get_lock():
+                super().refresh(nolock=True)
+
+        def erase(self) -> None:
+            # A notebook would keep an unfinished bar, in red.
+            self.total, self.delay = self.n, 0
+            if not widget:
+                # Ctrl-C may have come before tqdm noted what it drew, and the terminal adds a "^C".
+                self.display(" " * ((self.ncols or 0) + _ROOM_FOR_CTRL_C))
+            self.close()
+
+    return Bar
