@@ -104,7 +104,11 @@ class _ColumnReader:
         request, name = self.request, field.name
         if recognition.holds_sparse(column) or self._holds_bare_pairs(name, column):
             rows: Dense | Sparse = sparse_from_arrow(
-                column, request.dim_of(name), request.index_base_of(name) or 0, request.dtype
+                column,
+                request.dim_of(name),
+                request.index_base_of(name) or 0,
+                request.dtype,
+                borrowed=request.memory_map,
             )
         elif text_numbers.is_text(field.type):
             return _parse(column, request.dtype)

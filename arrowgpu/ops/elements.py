@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 
 from arrowgpu.backends import placement
+from arrowgpu.backends.protocol import Backend
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, OutOfRangeError, about
 from arrowgpu.ops.grouped import checked_reduction
-from arrowgpu.ops.operands import Vectors, at_work, valid_in_all
+from arrowgpu.ops.operands import Vectors, at_work, streaming_device, valid_in_all
+from arrowgpu.ops.streaming import joined_from_blocks
 from arrowgpu.vectors import sparse_csr
 from arrowgpu.vectors.arrays import to_host
 from arrowgpu.vectors.dense import Dense
@@ -16,24 +18,37 @@ from arrowgpu.vectors.row_moves import copy_rows, new_rows_on
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_csr import Csr
 
+# For each row and each entry: the result, and the pattern without its null rows.
+_EXTRA_BYTES = 48, 64
+
 
 def gather_elements(rows: Vectors, pattern: Sparse) -> Sparse:
     """The values of `rows` at the indices of `pattern`, or of its only row."""
-    home, rows = rows.device, at_work(rows)
-    backend = backend_for(rows.device)
-    with backend.activate():
+    with backend_for(rows.device).activate():
         dense, pattern = _paired(rows, pattern)
-        valid = valid_in_all([dense, pattern], len(dense))
-        if valid is not None:
-            pattern = pattern.take(np.where(valid, np.arange(len(dense)), -1))
-        offsets, indices, _ = pattern.csr
-        # Copies, since either column may yet lend its arrays to someone who writes.
-        found = Csr(
-            copy_rows(offsets), copy_rows(indices), new_rows_on(rows.device, indices.shape, rows.dtype)
+    backend = backend_for(streaming_device(rows.device))
+    with backend.activate():
+        if not len(dense):
+            return _gathered(backend, dense, pattern)
+        return joined_from_blocks(
+            backend,
+            [dense, pattern],
+            rows.device,
+            lambda blocks, _: _gathered(backend, *blocks),
+            *_EXTRA_BYTES,
         )
-        if len(indices):
-            backend.gather_elements(dense.matrix, found)
-    return placement.move(Sparse(found, dense.width, valid), home)
+
+
+def _gathered(backend: Backend, dense: Dense, pattern: Sparse) -> Sparse:
+    valid = valid_in_all([dense, pattern], len(dense))
+    if valid is not None:
+        pattern = pattern.take(np.where(valid, np.arange(len(dense)), -1))
+    offsets, indices, _ = pattern.csr
+    # Copies, since either column may yet lend its arrays to someone who writes.
+    found = Csr(copy_rows(offsets), copy_rows(indices), new_rows_on(dense.device, indices.shape, dense.dtype))
+    if len(indices):
+        backend.gather_elements(dense.matrix, found)
+    return Sparse(found, dense.width, valid)
 
 
 def scatter_elements(rows: Vectors, entries: Sparse, op: Any) -> Dense:
@@ -46,7 +61,7 @@ def scatter_elements(rows: Vectors, entries: Sparse, op: Any) -> Dense:
         csr = entries.csr
         with about("the sparse column"):
             csr = csr._replace(values=sparse_csr.cast(csr.values, dense.dtype, csr.offsets))
-        result = Dense(copy_rows(dense.values), valid_in_all([dense, entries], len(dense)))
+        result = Dense(dense.copy().values, valid_in_all([dense, entries], len(dense)))
         if len(csr.indices):
             backend.scatter_elements(result.matrix, csr, op == "add")
     return placement.move(result, home)

@@ -68,8 +68,10 @@ class Sparse:
     @classmethod
     def from_dense(cls, rows: Dense) -> Self:
         """The values of `rows` that are not zero, with cells flattened, on the same device."""
-        with on_device_of(rows.values):
-            csr = sparse_csr.from_matrix(rows.matrix)
+        runs = rows.runs()
+        with on_device_of(runs[0]):
+            parts = [sparse_csr.from_matrix(run.reshape(len(run), rows.width)) for run in runs]
+        csr = parts[0] if len(parts) == 1 else sparse_csr.concat(parts, rows.width)
         if rows.valid is None:
             return cls(csr, rows.width)
         return cls(csr, rows.width).take(np.where(rows.valid, np.arange(len(rows)), -1))

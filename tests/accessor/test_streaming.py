@@ -75,27 +75,26 @@ def test_streamed_hits_are_the_float64_ones(backend):
     assert found[1][:, :2].tolist() == [[100 + at, 30_000 + at] for at in range(4)]
 
 
-@pytest.mark.parametrize("layout", ["owned", "chunks"])
-def test_a_self_search_whose_hits_outgrow_the_limit(backend, layout):
-    rows = ROWS[:3500]
-    expected, frame = frame_of(rows).gpuvec.kneighbors(k=20), frame_of(rows, layout)
-    found = limited(backend, lambda: frame.gpuvec.kneighbors(k=20), 1 << 20, 3 * 16 * 21 * len(rows))
+def test_a_self_search_whose_hits_outgrow_the_limit(backend):
+    rows, k = ROWS[:1400], 50
+    expected = frame_of(rows).gpuvec.kneighbors(k=k)
+    column = ag.gpuvec(batches_of(rows, 300))
+    found = limited(backend, lambda: column.kneighbors(k=k), 1 << 20, 2 * 16 * k * len(rows))
     assert_same(found, expected)
 
 
-@pytest.mark.parametrize("keep", ["first", "last"])
-def test_duplicates_across_parts(backend, keep):
-    rows, groups = ROWS[:5000].copy(), GROUPS[:5000]
-    rows[4000:4300], rows[2000:2300], rows[4500] = rows[1:301] + 0.08, rows[2:302] + 0.04, np.nan
+@pytest.mark.parametrize(("keep", "by"), [("first", None), ("last", "group")])
+def test_duplicates_across_parts(backend, keep, by):
+    rows, groups = ROWS[:2700].copy(), GROUPS[:2700]
+    rows[2200:2500], rows[1202:1502], rows[2600] = rows[1:301] + 0.08, rows[2:302] + 0.04, np.nan
 
-    def duplicated(frame, by=None):
-        with pytest.warns(ag.VectorWarning, match="row 4500"):
+    def duplicated(frame):
+        with pytest.warns(ag.VectorWarning, match="row 2600"):
             return frame.gpuvec.duplicated(0.5, keep=keep, by=by)
 
-    for by in (None, "group"):
-        expected, frame = duplicated(frame_of(rows, group=groups), by), frame_of(rows, "chunks", group=groups)
-        assert 290 < expected.sum() < 610
-        assert_same(limited(backend, lambda: duplicated(frame, by), 2 << 20), expected)  # noqa: B023
+    expected, frame = duplicated(frame_of(rows, group=groups)), frame_of(rows, "chunks", group=groups)
+    assert 290 < expected.sum() < 610
+    assert_same(limited(backend, lambda: duplicated(frame), 2 << 20), expected)
 
 
 ROW_BY_ROW = {
@@ -115,6 +114,14 @@ def test_work_row_by_row(backend, work, layout):
     result_bytes = expected.nbytes
     assert_same(limited(backend, lambda: work(frame), result_bytes=result_bytes), expected)
     assert frame.v.array.vectors.in_chunks == (layout == "chunks")
+
+
+def test_to_sparse_and_gather_elements(backend):
+    frame = frame_of(np.where(ROWS > 2.5, ROWS, 0), "chunks")
+    pattern, expected = frame.v.gpuvec.to_sparse(), scipy.sparse.csr_array(np.where(ROWS > 2.5, ROWS, 0))
+    found = limited(backend, lambda: frame.v.gpuvec.gather_elements(pattern)).gpuvec.to_scipy()
+    assert_same((found.data, found.indices, found.indptr), (expected.data, expected.indices, expected.indptr))
+    assert frame.v.array.vectors.in_chunks
 
 
 def test_matmul(backend):

@@ -70,6 +70,17 @@ def test_null_rows_and_cell_shapes_stay_in_the_file(tmp_path):
     pd.testing.assert_frame_equal(mapped, frame)
 
 
+def test_a_file_can_be_made_a_part_at_a_time(tmp_path):
+    parts = [ag.to_arrow(pd.DataFrame({"vector": ag.tensor(ROWS[at : at + 5])})) for at in (0, 5, 10)]
+    with pa.ipc.new_file(tmp_path / "parts.arrow", parts[0].schema) as writer:
+        for part in parts:
+            writer.write_table(part)
+    mapped = ag.read(tmp_path / "parts.arrow", memory_map=True)
+    assert mapped.vector.array.vectors.in_chunks
+    assert mapped.index.tolist() == list(range(15))
+    np.testing.assert_array_equal(mapped.vector.gpuvec.to_numpy(), ROWS[:15])
+
+
 def test_writing_to_the_column_or_over_the_file_harms_neither(tmp_path):
     path = tmp_path / "rows.arrow"
     ag.write(pd.DataFrame({"vector": ag.tensor(ROWS[:9])}), path)
