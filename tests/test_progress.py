@@ -15,7 +15,7 @@ from arrowgpu.progress import Progress, tracked
 
 pty, termios = pytest.importorskip("pty"), pytest.importorskip("termios")
 
-# Conjugate gradients that can never reach their tolerance, on columns whose scales make each pass gain little.
+# Conjugate gradients that can never reach their tolerance, on columns of very different scales.
 _ENDLESS_FIT = """
 import fcntl, termios, time
 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
@@ -145,5 +145,5 @@ def test_ctrl_c_stops_a_fit_cleanly_and_the_next_call_works(terminal, backend):
             assert child.wait(60) == 0
         finally:
             child.kill()
-    assert re.search(r"\r +\r+stopped late: True", text)
+    assert re.search(r"\r {90,}\r+stopped late: True", text)
     assert "kept: [5.] next: [[0.6 0.8]]" in text

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from arrowgpu.backends.placement import move_array
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
@@ -163,11 +164,20 @@ def _wide_frame(frame: Adapter) -> Vectors:
     if frame.library == "pandas":
         if all(isinstance(dtype, pd.SparseDtype) for dtype in data.dtypes):
             return as_sparse(data)
-        # Dummy columns are booleans, and a frame made from rows of mixed types holds objects.
-        if any(dtype.kind == "b" or dtype == np.dtype(object) for dtype in data.dtypes):
-            data = data.infer_objects()
-            data = data.apply(lambda column: column.astype("UInt8") if column.dtype.kind == "b" else column)
-    return as_dense(data)
+        # A frame made from rows of mixed types holds objects.
+        data = data.infer_objects()
+    return as_dense(_flags_as_bytes(data, frame.library))
+
+
+def _flags_as_bytes(data: Any, library: str) -> Any:
+    """Dummy columns are booleans, and count as 0 and 1."""
+    if library in ("pandas", "cudf"):
+        kinds = ((name, getattr(dtype, "kind", "O")) for name, dtype in data.dtypes.items())
+        flags = {name: "UInt8" if library == "pandas" else "uint8" for name, kind in kinds if kind == "b"}
+        return data.astype(flags) if flags else data
+    table = data.to_arrow() if library == "polars" else data
+    fields = [field.with_type(pa.uint8()) if field.type == pa.bool_() else field for field in table.schema]
+    return table.cast(pa.schema(fields))
 
 
 def _feature_names(frame: Adapter) -> np.ndarray | None:

@@ -70,10 +70,10 @@ def test_rows_are_read_in_place():
 def test_a_host_column_is_uploaded_once_and_an_array_once_a_call(transfers):
     rows = np.random.default_rng(0).standard_normal((5000, 8))
     for data, uploads in ((ag.tensor(rows), 1), (rows, 2)):
-        transfers.clear()
+        transfers["upload"].clear()
         ag.PCA(2).fit_transform(data)
         ag.PCA(3).fit_transform(data)
-        assert transfers.count(("upload", rows.nbytes)) == uploads
+        assert transfers["upload"].count(rows.nbytes) == uploads
 
 
 def test_an_array_changed_between_calls_is_read_afresh(backend):
