@@ -8,13 +8,21 @@ from pathlib import Path
 import arrowgpu
 
 
+def environment(**variables):
+    """One in which Python finds the package whether or not it is installed."""
+    variables = {name: value for name, value in os.environ.items() if name != "ARROWGPU_DEVICE"} | variables
+    paths = [str(Path(arrowgpu.__file__).parents[1]), *filter(None, [variables.get("PYTHONPATH")])]
+    return variables | {"PYTHONPATH": os.pathsep.join(paths)}
+
+
 def run(*arguments, **variables):
-    """The finished process of `python arguments`, which finds the package whether or not it is installed."""
-    environment = {name: value for name, value in os.environ.items() if name != "ARROWGPU_DEVICE"} | variables
-    paths = [str(Path(arrowgpu.__file__).parents[1]), *filter(None, [environment.get("PYTHONPATH")])]
-    environment["PYTHONPATH"] = os.pathsep.join(paths)
+    """The finished process of `python arguments`."""
     return subprocess.run(
-        [sys.executable, *arguments], env=environment, capture_output=True, text=True, timeout=300
+        [sys.executable, *arguments],
+        env=environment(**variables),
+        capture_output=True,
+        text=True,
+        timeout=300,
     )
 
 

@@ -3,7 +3,8 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict
 from functools import partial
 from typing import Any
@@ -29,10 +30,22 @@ _COUNTERS = "puts", "gets", "searches", "joins", "evals", "errors", "internal_er
 class Counters:
     def __init__(self) -> None:
         self._counts, self._lock = Counter(dict.fromkeys(_COUNTERS, 0)), threading.Lock()
+        self.open_streams = 0
 
     def count(self, name: str) -> None:
         with self._lock:
             self._counts[name] += 1
+
+    @contextmanager
+    def streaming(self) -> Iterator[None]:
+        """Counts a put or an exchange for as long as it lasts."""
+        with self._lock:
+            self.open_streams += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self.open_streams -= 1
 
     def read(self) -> dict[str, int]:
         with self._lock:
@@ -58,6 +71,7 @@ class Actions:
             "protocol": commands.VERSION,
             "device": catalog.device,
             "uptime_seconds": round(time.monotonic() - self._started, 3),
+            "open_streams": self._counters.open_streams,
             "tables": len(tables),
             "rows": sum(map(len, tables)),
             "memory": {"table_bytes": sum(table.nbytes for table in tables), **memory.in_use(catalog.device)},

@@ -60,7 +60,8 @@ def flat_values(query: Any) -> bytes | None:
 
 def queries_for(query: Any, vectors: dict[str, Any], on: Any) -> Queries:
     """On the host. `vectors` describes the table's vector columns, which settle what a query means."""
-    column = next(iter(vectors.values())) if on is None and len(vectors) == 1 else vectors.get(on)
+    found = [column for name, column in vectors.items() if on in (None, name)]
+    column = found[0] if len(found) == 1 else None
     if column is not None and column["kind"] == "sparse":
         rows, is_batch = read_sparse_queries(query, column["shape"][0])
     else:

@@ -83,8 +83,9 @@ class Server(flight.FlightServerBase):
 
     def close(self) -> None:
         """Take no more calls, and wait for those in flight."""
-        self.shutdown()
-        self._release()
+        if self._batcher is not None:
+            self.shutdown()
+            self._release()
 
     @_call
     def do_get(self, context: Any, ticket: flight.Ticket) -> flight.FlightDataStream:
@@ -106,7 +107,7 @@ class Server(flight.FlightServerBase):
         name, appending = command.table, command.mode == "append"
         check_size = self._catalog.size_check(name, appending)
         check_size(command.nbytes)
-        with self._options(), collecting_warnings() as warnings:
+        with self._counters.streaming(), self._options(), collecting_warnings() as warnings:
             rows = self._catalog.put(
                 name, incoming_streams.until_committed(reader, check_size), appending, command.rows
             )
@@ -120,12 +121,13 @@ class Server(flight.FlightServerBase):
         command = _command_in(descriptor, tuple(_COUNTED_AS))
         self._check_before_any_batch(command)
         sender = messages.Sender(writer, command.fragments)
-        for batch in incoming_streams.whole_batches(reader, self._catalog.limits):
-            with self._options(), collecting_warnings() as warnings:
-                result = self._answer(command, batch)
-            self._counters.count(_COUNTED_AS[command.name])
-            sender.send(messages.batches_of(result), _noted(warnings))
-            del batch, result
+        with self._counters.streaming():
+            for batch in incoming_streams.whole_batches(reader, self._catalog.limits):
+                with self._options(), collecting_warnings() as warnings:
+                    result = self._answer(command, batch)
+                self._counters.count(_COUNTED_AS[command.name])
+                sender.send(messages.batches_of(result), _noted(warnings))
+                del batch, result
 
     @_call
     def do_action(self, context: Any, action: flight.Action) -> list[bytes]:
@@ -198,6 +200,7 @@ class Server(flight.FlightServerBase):
     def _release(self) -> None:
         if self._batcher is not None:
             self._batcher.close()
+            self._batcher = None
         if self._store is not None:
             self._store.close()
 

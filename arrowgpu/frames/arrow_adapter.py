@@ -104,6 +104,11 @@ class ArrowAdapter(Adapter):
 def _beside(column: pa.Array | pa.ChunkedArray, values: list[Any]) -> pa.Array:
     """`values` to compare with `column`. 0.1 means the float32 nearest to it, where that is the type."""
     array = pa.array(values, None if values else column.type)
+    # Arrow infers microseconds, and drops the rest of a pandas value.
+    if pa.types.is_timestamp(array.type) and any(getattr(value, "nanosecond", 0) for value in values):
+        return pa.array(values, pa.timestamp("ns", array.type.tz))
+    if pa.types.is_duration(array.type) and any(getattr(value, "nanoseconds", 0) for value in values):
+        return pa.array(values, pa.duration("ns"))
     return array.cast(column.type) if pa.types.is_floating(column.type) and array.type == "double" else array
 
 
