@@ -18,7 +18,7 @@ QUERIES = ROWS[::1000] + 0.1
 GROUPS = np.arange(len(ROWS)) % 3
 
 
-def batches_of(values, size=3000):
+def batches_of(values, size=1500):
     tensors = pa.array(ag.tensor(values))
     return pa.chunked_array([tensors[start : start + size] for start in range(0, len(values), size)])
 
