@@ -55,6 +55,7 @@ def search(
             count=count,
             metric=METRIC_CODES[metric],
         )
+        own_groups = transfer.upload(query_groups[part].astype(np.int64), rows.device)
         kernel(for_metric("small_groups.cu", matrix.dtype, metric))(
             count,
             plan.threads,
@@ -62,7 +63,8 @@ def search(
             rows=matrix,
             members=groups.order,
             offsets=groups.offsets,
-            query_groups=transfer.upload(query_groups[part].astype(np.int64), rows.device),
+            query_groups=own_groups,
+            query_order=own_groups.argsort(),
             queries=exact,
             limits=limits,
             spill=plan.spill(count),

@@ -90,7 +90,7 @@ __device__ __forceinline__ void compare_tile(const DirectArgs& a, int first_quer
   }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2) direct_many(const DirectArgs a) {
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE) direct_many(const DirectArgs a) {
   const int query_tiles = (a.query_count + TILE_QUERIES - 1) / TILE_QUERIES;
   compare_tile(a, blockIdx.x % query_tiles * TILE_QUERIES, a.query_count, blockIdx.x / query_tiles * TILE_ROWS, a.count, 0);
 }
@@ -101,7 +101,7 @@ struct GroupDirectArgs : DirectArgs {
   int tile_count;
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS, 2) direct_in_groups(const GroupDirectArgs a) {
+extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE) direct_in_groups(const GroupDirectArgs a) {
   const int4 tile = ((const int4*)a.tiles)[blockIdx.x % a.tile_count];
   const int first_row = blockIdx.x / a.tile_count * TILE_ROWS, row_end = min(a.count, tile.w - tile.z - a.first);
   if (first_row < row_end) compare_tile(a, tile.x, tile.y, first_row, row_end, tile.z);

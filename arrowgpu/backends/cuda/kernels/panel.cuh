@@ -6,16 +6,21 @@
 constexpr int TILE_ROWS = 128, TILE_QUERIES = 64, DEPTH = 16, THREADS = 256;
 constexpr int MY_ROWS = 8, MY_QUERIES = 4;
 
+// A block that has a multiprocessor to itself takes twice the registers, and hides its own waits.
+#ifndef ALONE
+#define ALONE 0
+#endif
+constexpr int BLOCKS_AT_ONCE = ALONE ? 1 : 2, DEPTH_UNROLLED = ALONE ? DEPTH : 4;
+
 // Rows, then queries, a dimension a line. The padding spreads a transposing store over the banks.
 using Panel = double[DEPTH][TILE_ROWS + TILE_QUERIES + 2];
 
-// Shared memory serves a 16-byte read twice as fast where lanes one or two apart ask for the same address.
-__device__ inline int my_row(int i) { return 32 * (i >> 1) + (threadIdx.x & 30) + (i & 1); }
-__device__ inline int my_query(int j) { return MY_QUERIES * (2 * (threadIdx.x >> 5) + (threadIdx.x & 1)) + j; }
+__device__ inline int my_row(int i) { return 32 * (i >> 1) + 2 * (threadIdx.x & 15) + (i & 1); }
+__device__ inline int my_query(int j) { return MY_QUERIES * (threadIdx.x >> 4) + j; }
 
 template <int METRIC>
 __device__ inline void add_panel(double (&totals)[MY_ROWS][MY_QUERIES], const Panel& panel) {
-#pragma unroll 4
+#pragma unroll DEPTH_UNROLLED
   for (int d = 0; d < DEPTH; ++d) {
 #pragma unroll
     for (int i = 0; i < MY_ROWS; ++i) {

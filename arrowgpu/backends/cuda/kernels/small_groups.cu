@@ -1,5 +1,5 @@
 // Each query against its own small group of rows, for all groups at once. One block a query, one thread a
-// row; bound by reading each group once for each of its queries.
+// row; bound by reading each group from the L2 cache once for each of its queries.
 #include "best_rows.cuh"
 #include "distance.cuh"
 
@@ -8,6 +8,7 @@ struct GroupSearchArgs {
   const int* members;  // usable rows, group after group
   const long long* offsets;
   const long long* query_groups;  // -1 for none
+  const long long* query_order;  // by group, so that a group is read from memory once
   const double* queries;
   const double* limits;  // the radius; -inf for an unusable query
   unsigned char* spill;
@@ -20,7 +21,7 @@ struct GroupSearchArgs {
 };
 
 extern "C" __global__ void __launch_bounds__(256, 3) small_groups(const GroupSearchArgs a) {
-  const long long query = blockIdx.x, group = a.query_groups[query];
+  const long long query = a.query_order[blockIdx.x], group = a.query_groups[query];
   const double radius = a.limits[query];
   BestRows best(a.k, a.room, a.spill);
   if (group >= 0 && radius != -INF_D) {
