@@ -52,9 +52,11 @@ class Assignment(Protocol):
     sizes: Sizes
     missing: np.ndarray
     """The ascending positions of null and unusable rows."""
+    labels: Array
+    """int32, and -1 at a missing row."""
 
-    def assign(self, centres: Array) -> Array:
-        """Each row's nearest centre, as int32; the earlier of equals, and -1 for a missing row."""
+    def assign(self, centres: Array) -> None:
+        """Label each row with its nearest centre, the earlier of equals."""
 
     def sums(self, grid: Grid) -> Array:
         """Each cluster's weighted sum and then its weight, as int64 (limbs, clusters, width + 1)."""

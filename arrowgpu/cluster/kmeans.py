@@ -1,6 +1,6 @@
 """Lloyd's algorithm, written once over a `Dataset`."""
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -35,7 +35,8 @@ class Lloyd:
         self._most_variance = float(np.ldexp(1.0, 2 * sizes.exponents).mean())
         self._variance: float | None = None
 
-    def seeds(self, how: Literal["k-means++", "random"], clusters: int, random: np.random.Generator) -> Array:
+    def seeds(self, how: str, clusters: int, random: np.random.Generator) -> Array:
+        """`how` is "random" or "k-means++"."""
         with self._backend.activate():
             if how == "random":
                 return seeding.random_rows(self._dataset, clusters, random)

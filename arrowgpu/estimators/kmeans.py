@@ -12,7 +12,8 @@ from sklearn.exceptions import ConvergenceWarning
 from arrowgpu.backends.fixed_point import Sizes
 from arrowgpu.backends.placement import move_array
 from arrowgpu.cluster.kmeans import Clustering, Lloyd
-from arrowgpu.cluster.kmeans_rows import LARGEST_EXPONENT, Column, Dataset, Sharded
+from arrowgpu.cluster.kmeans_rows import LARGEST_EXPONENT, Column, Dataset
+from arrowgpu.cluster.kmeans_shards import Sharded
 from arrowgpu.errors import InvalidValueError, about
 from arrowgpu.estimators.base import VectorTransformer
 from arrowgpu.estimators.inputs import read_numbers, read_weights
@@ -186,7 +187,7 @@ class KMeans(ClusterMixin, VectorTransformer):
     def _without_labels(self) -> Self:
         """All that a worker needs."""
         self._require_fitted()
-        model = copy(self)
+        model: Any = copy(self)
         vars(model).pop("labels_", None)
         return model
 
@@ -303,11 +304,11 @@ def _given_centres(init: Any, settings: _Settings, width: int) -> np.ndarray:
 def _checked(given: Any, name: str, shape: tuple[int | None, int]) -> np.ndarray:
     with about(name):
         centres = move_array(read_numbers(given.toarray() if hasattr(given, "toarray") else given), "cpu")
-        if centres.ndim > 2:
+        if centres.ndim > 2 and centres.size:
             centres = centres.reshape(len(centres), -1)
         if centres.ndim < 2 or not len(centres) or centres.shape != (shape[0] or len(centres), shape[1]):
             raise InvalidParameterError(
-                f"expected centres of shape ({shape[0] or 'n_clusters'}, {shape[1]}), a row for each cluster, "
+                f"expected centres of shape ({shape[0] or 'n_clusters'}, {shape[1]}), one a row, "
                 f"and found shape {centres.shape}"
             )
         centres = np.array(centres, np.float64, order="C")

@@ -108,7 +108,7 @@ def test_blocks_that_take_many_rows(width, clusters):
     column, centres = column_of(rows), rows[:clusters].astype(np.float64) / 2
     scores = rows.astype(np.float64) @ centres.T - (centres * centres).sum(axis=1) / 2
     np.testing.assert_array_equal(column.labels(centres, "cpu"), scores.get().argmax(axis=1))
-    close, left_open = column._held.tallies.get()[:2]
+    close, left_open = column._held[0].tallies.get()[:2]
     assert 0 < close < len(rows) / 10
     assert left_open < len(rows) / 50
 

@@ -31,20 +31,20 @@ class CpuAssignment:
         self.missing = np.flatnonzero(~self._rows.live)
         self.sizes = self._rows.sizes(precision_of(rows.dtype))
         self._weights = np.where(self._rows.live, 1.0 if weights is None else weights, 0.0)
+        self.labels = np.full(len(rows), -1, np.int32)
         self._grid: Grid | None = None
         self._sums = np.empty((0, 0, 0), np.int64)
 
-    def assign(self, centres: np.ndarray) -> np.ndarray:
-        self._centres, self._labels = centres, self._rows.nearest(centres)
+    def assign(self, centres: np.ndarray) -> None:
+        self._centres, self.labels = centres, self._rows.nearest(centres)
         self._distances: np.ndarray | None = None
-        return self._labels
 
     def sums(self, grid: Grid) -> np.ndarray:
         if grid is not self._grid or self._sums.shape[1] != len(self._centres):
             self._sums = np.zeros((grid.limbs, len(self._centres), len(grid.factors)), np.int64)
-            self._grid, self._summed = grid, np.full_like(self._labels, -1)
-        moved = np.flatnonzero(self._labels != self._summed)
-        weights, joined, left = self._weights[moved], self._labels[moved], self._summed[moved]
+            self._grid, self._summed = grid, np.full_like(self.labels, -1)
+        moved = np.flatnonzero(self.labels != self._summed)
+        weights, joined, left = self._weights[moved], self.labels[moved], self._summed[moved]
         for limb, digits in zip(self._sums, _digits(weights * grid.factors[-1], grid), strict=True):
             np.add.at(limb[:, -1], joined, digits)
             np.subtract.at(limb[:, -1], left[left >= 0], digits[left >= 0])
@@ -54,7 +54,7 @@ class CpuAssignment:
             terms, add = self._rows.terms(moved[part], weights[part], grid, joined[part], left[part])
             for limb, digits in zip(self._sums, _digits(terms, grid), strict=True):
                 add(limb, digits)
-        self._summed = self._labels
+        self._summed = self.labels
         return self._sums
 
     def cost(self) -> Fraction:
@@ -66,7 +66,7 @@ class CpuAssignment:
             keys = np.where(keys > 0, self._measured(), 0.0)
         else:
             if lottery.per_cluster is not None:
-                keys = keys * (lottery.per_distance * self._measured() + lottery.per_cluster[self._labels])
+                keys = keys * (lottery.per_distance * self._measured() + lottery.per_cluster[self.labels])
             keys = keys / luck(lottery.seed, numbers + start)
         tickets = keys.view(np.uint64) >> 32 << 32 | (0xFFFFFFFF - numbers)
         losers = max(0, len(tickets) - lottery.size)
@@ -79,8 +79,8 @@ class CpuAssignment:
     def _measured(self) -> np.ndarray:
         if self._distances is None:
             live = np.flatnonzero(self._rows.live)
-            self._distances = np.zeros(len(self._labels))
-            self._distances[live] = self._rows.distances(live, self._centres, self._labels[live])
+            self._distances = np.zeros(len(self.labels))
+            self._distances[live] = self._rows.distances(live, self._centres, self.labels[live])
         return self._distances
 
 

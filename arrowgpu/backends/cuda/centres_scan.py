@@ -39,7 +39,7 @@ class DenseAssignment(ClusterRows):
         """After `assign`, the first two count the close rows and the open ones."""
         self._launches: list[tuple[Launch, bool]] = []
 
-    def assign(self, centres: cupy.ndarray) -> cupy.ndarray:
+    def assign(self, centres: cupy.ndarray) -> None:
         if len(centres) != self._clusters:
             self._clusters, self._launches = 0, []
             self._launches, self._clusters = self._plan(len(centres)), len(centres)
@@ -47,7 +47,6 @@ class DenseAssignment(ClusterRows):
         self.tallies.data.memset_async(0, self.tallies.nbytes, cupy.cuda.get_current_stream())
         for launch, reads_centres in self._launches:
             launch(**{"centres": centres} if reads_centres else {})
-        return self.labels
 
     def distances(self, centres: cupy.ndarray, part: slice) -> cupy.ndarray:
         matrix = self.arguments["values"][part]

@@ -12,10 +12,9 @@ from arrowgpu.backends.cuda.memory import scratch, zeroed_scratch
 class SparseAssignment(ClusterRows):
     _prepared: tuple[cupy.ndarray, dict[str, cupy.ndarray]] = None, {}
 
-    def assign(self, centres: cupy.ndarray) -> cupy.ndarray:
+    def assign(self, centres: cupy.ndarray) -> None:
         self.now_about(centres)
         self._measure(centres, slice(0, self.count), None)
-        return self.labels
 
     def distances(self, centres: cupy.ndarray, part: slice) -> cupy.ndarray:
         found = zeroed_scratch((part.stop - part.start, len(centres)), np.float64)

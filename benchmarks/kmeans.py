@@ -1,0 +1,106 @@
+"""k-means on a GPU: against its peers, against one read of the column, and its seeding against its rounds."""
+
+from functools import partial
+
+import cupy
+import numpy as np
+
+import arrowgpu as ag
+from arrowgpu.cluster.kmeans import Lloyd
+from arrowgpu.cluster.kmeans_rows import Column
+from arrowgpu.metrics import Metric
+from arrowgpu.vectors.dense import Dense
+from benchmarks import peers
+from benchmarks.gpu_search import frame_of
+from benchmarks.report import Measurement, Report
+from benchmarks.timing import median_ms, once_ms
+
+_ROUNDS = 20
+_CHECKED_AT_ONCE = 1 << 16
+
+
+def compare(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
+    report.section("k-means on glosses-1m")
+    for clusters in (1024, 16):
+        frame = frame_of(rows)
+        model = ag.KMeans(clusters, init=rows[:clusters].get(), max_iter=_ROUNDS, tol=0)
+        fit = partial(model.fit, frame.embedding)
+        cold, ms = once_ms(fit), median_ms(fit)
+        times, note = _peers(rows, model) if clusters > 16 else _reads(rows, ms / model.n_iter_)
+        work = f"k={clusters:,}, {model.n_iter_} rounds from the first rows"
+        report.add(Measurement(work, ms, times, cold, _exact_labels(rows, model), note))
+        _seeding(report, rows, model, ms)
+    _streamed(report, rows)
+
+
+def _peers(rows: cupy.ndarray, model: ag.KMeans) -> tuple[dict[str, float], str]:
+    times, note, first = {}, f"inertia {model.inertia_:,.0f}", rows[: model.n_clusters]
+    if peers.installed("cuvs"):
+        from cuvs.cluster import kmeans
+
+        # It refuses a tolerance of 0.
+        settings = kmeans.KMeansParams(
+            n_clusters=len(first), init_method="Array", max_iter=_ROUNDS, tol=1e-30
+        )
+        theirs = kmeans.fit(settings, rows, first.copy())
+        times["cuVS"] = once_ms(lambda: kmeans.fit(settings, rows, first.copy()))
+        note += f", {model.inertia_ / theirs.inertia - 1:+.4%} from cuVS's"
+    if peers.installed("flashlib"):
+        import torch
+        from flashlib import flash_kmeans
+
+        halves = torch.from_dlpack(rows).half()
+        times["flashlib, float16 rows"] = median_ms(
+            lambda: flash_kmeans(
+                halves, len(first), max_iters=_ROUNDS, init_centroids=halves[None, : len(first)].clone()
+            ),
+            3,
+        )
+    return times, note
+
+
+def _reads(rows: cupy.ndarray, round_ms: float) -> tuple[dict[str, float], str]:
+    target = cupy.empty_like(rows)
+    read_ms = median_ms(lambda: target.data.copy_from_device_async(rows.data, rows.nbytes)) / 2
+    return {}, f"a round, with its share of the whole fit, takes {round_ms / read_ms:.2f} reads of the column"
+
+
+def _seeding(report: Report, rows: cupy.ndarray, model: ag.KMeans, rounds_ms: float) -> None:
+    """The public API has no call that only seeds."""
+    vectors, clusters = Dense(rows), model.n_clusters
+
+    def seed() -> cupy.ndarray:
+        column = Column(vectors, Metric.EUCLIDEAN, clusters)
+        return Lloyd(column, column.survey().sizes).seeds("k-means++", clusters, np.random.default_rng(0))
+
+    ms = median_ms(seed, 3)
+    seeded = ag.KMeans(clusters, init=seed(), max_iter=_ROUNDS, tol=0).fit(rows)
+    note = f"costs {ms / rounds_ms * model.n_iter_:.1f} rounds; inertia {seeded.inertia_:,.0f} after {seeded.n_iter_}"
+    report.add(Measurement(f"k-means++, k={clusters:,}", ms, note=note))
+
+
+def _streamed(report: Report, rows: cupy.ndarray) -> None:
+    on_host, model = ag.tensor(rows.get()), ag.KMeans(1024, init=rows[:1024].get(), max_iter=3, tol=0)
+    labels, centres = model.fit(rows).labels_, model.cluster_centers_
+    with ag.option_context(memory_limit=rows.nbytes // 4):
+        ms = median_ms(lambda: model.fit(on_host), 1)
+    same = int((model.labels_ == labels).sum()) if np.array_equal(model.cluster_centers_, centres) else 0
+    work = "k=1,024, 3 rounds, from the host with `memory_limit` a quarter of the column"
+    report.add(Measurement(work, ms, exact=(same, len(rows)), note="checked against the fit in memory"))
+
+
+def _exact_labels(rows: cupy.ndarray, model: ag.KMeans) -> tuple[int, int]:
+    """The labels whose centre is the nearest by a float64 product, to its rounding; none if the inertia is off."""
+    centres, labels, exact, inertia = (
+        cupy.asarray(model.cluster_centers_),
+        cupy.asarray(model.labels_),
+        0,
+        0.0,
+    )
+    for start in range(0, len(rows), _CHECKED_AT_ONCE):
+        part = rows[start : start + _CHECKED_AT_ONCE].astype(np.float64)
+        squared = (part * part).sum(axis=1)[:, None] + (centres * centres).sum(axis=1) - 2 * part @ centres.T
+        own = squared[cupy.arange(len(part)), labels[start : start + len(part)]]
+        exact += int((own <= squared.min(axis=1) + 1e-12).sum())
+        inertia += float(own.sum())
+    return exact if np.isclose(inertia, model.inertia_, rtol=1e-10) else 0, len(rows)
