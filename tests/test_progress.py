@@ -17,7 +17,8 @@ pty, termios = pytest.importorskip("pty"), pytest.importorskip("termios")
 
 # Conjugate gradients that can never reach their tolerance, on columns of very different scales.
 _ENDLESS_FIT = """
-import fcntl, termios, time
+import fcntl, signal, termios, time
+signal.signal(signal.SIGINT, signal.default_int_handler)
 fcntl.ioctl(0, termios.TIOCSCTTY, 0)
 import numpy as np, arrowgpu as ag
 rows = ag.tensor(np.random.default_rng(0).standard_normal((4000, 500)) * np.geomspace(1, 1e-7, 500))
@@ -29,6 +30,11 @@ except KeyboardInterrupt:
     print("stopped late:", time.monotonic() - started >= 2, flush=True)
 print("kept:", model.predict([[2]]).round(6), "next:", ag.PCA(1).fit([[0, 0], [3, 4]]).components_)
 """
+
+
+def environment(**variables):
+    paths = [str(Path(ag.__file__).parents[1]), os.environ.get("PYTHONPATH")]
+    return os.environ | variables | {"PYTHONPATH": os.pathsep.join(filter(None, paths))}
 
 
 class Terminal:
@@ -123,23 +129,21 @@ def test_a_notebook_shows_a_bar():
     pytest.importorskip("ipykernel")
     kernels = pytest.importorskip("jupyter_client.manager")
     cell = "import time, arrowgpu.progress as p\nfor _ in p.tracked(range(5), 'Waiting'): time.sleep(0.5)"
-    messages, variables = [], os.environ | {"PYTHONPATH": str(Path(ag.__file__).parents[1])}
-    with kernels.run_kernel(env=variables) as client:
+    messages = []
+    with kernels.run_kernel(env=environment()) as client:
         client.execute_interactive(cell, output_hook=messages.append, timeout=120)
     drawn = [message["content"] for message in messages if message["msg_type"] in ("stream", "display_data")]
     assert "Waiting" in str(drawn) or "widget-view" in str(drawn)
 
 
 def test_ctrl_c_stops_a_fit_cleanly_and_the_next_call_works(terminal, backend):
-    paths = [str(Path(ag.__file__).parents[1]), os.environ.get("PYTHONPATH", "")]
-    variables = os.environ | {"ARROWGPU_DEVICE": backend, "PYTHONPATH": os.pathsep.join(filter(None, paths))}
+    variables = environment(ARROWGPU_DEVICE=backend)
     streams = dict.fromkeys(["stdin", "stdout", "stderr"], terminal.device)
-    program = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)" + _ENDLESS_FIT
     with subprocess.Popen(
-        [sys.executable, "-c", program], env=variables, start_new_session=True, **streams
+        [sys.executable, "-c", _ENDLESS_FIT], env=variables, start_new_session=True, **streams
     ) as child:
         try:
-            terminal.shown(until=r"Solving: .*pass")
+            terminal.shown(until=r"ridge: .*pass")
             os.write(terminal.screen, b"\x03")
             text = terminal.shown(until=r"next: .*\n")
             assert child.wait(60) == 0

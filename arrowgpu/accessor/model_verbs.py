@@ -141,8 +141,12 @@ class ModelVerbs(Verbs):
             weights = scalars_of(frame, column_named(frame, weights, "sample_weight"))
         with about("sample_weight"):
             series_beside(frame, weights)
-        model.fit(samples, **({} if weights is None else {"sample_weight": weights}))
-        return self._aligned(frame, samples, model.labels_.astype(np.int64, copy=False))
+        if hasattr(model, "_clusters"):
+            # Spares the copy of the core rows that a fitted DBSCAN holds.
+            labels = model._clusters(samples, weights).labels
+        else:
+            labels = model.fit(samples, **({} if weights is None else {"sample_weight": weights})).labels_
+        return self._aligned(frame, samples, labels.astype(np.int64, copy=False))
 
     def _aligned(self, frame: Adapter, samples: Samples, values: Array) -> Any:
         live, name = samples.live, frame.names()[0] if frame.is_series else None

@@ -83,8 +83,7 @@ def _points(samples: Samples) -> tuple[np.ndarray, list[str]]:
     rows, points, labels = samples.rows, np.zeros((len(samples), 2)), ["", ""]
     if rows.width <= 2:
         samples.find_missing()
-        rows = move(rows, "cpu")
-        points[:, : rows.width] = (rows if isinstance(rows, Dense) else rows.to_dense()).matrix
+        points[:, : rows.width] = move(rows if isinstance(rows, Dense) else rows.to_dense(), "cpu").matrix
     elif (len(rows) if (live := samples.find_missing()) is None else live.sum()) > 1:
         pca = PCA(2, center=True, tol=1e-4).fit(samples)
         points[:] = move_array(pca._coordinates(samples), "cpu")

@@ -54,10 +54,10 @@ class VectorEstimator(BaseEstimator):
 
     def _fitted_on(self, width: int, feature_names: np.ndarray | None = None) -> None:
         self.n_features_in_ = width
-        if feature_names is None:
-            vars(self).pop("feature_names_in_", None)
-        else:
+        if feature_names is not None:
             self.feature_names_in_ = feature_names
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
 
     def _require_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():

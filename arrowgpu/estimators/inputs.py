@@ -130,11 +130,7 @@ def _samples(rows: Vectors, name: str, *, is_column: bool) -> Samples:
         with about(name):
             raise _complex(rows.dtype)
     borrowed = not rows.keeps_copies
-    if borrowed:
-        # A storage of its own shares copies within this call and lets them go after it.
-        is_dense = isinstance(rows, Dense)
-        rows = Dense(rows.values, rows.valid) if is_dense else Sparse(rows.csr, rows.width, rows.valid)
-    return Samples(rows, name, is_column, borrowed)
+    return Samples(rows.apart() if borrowed else rows, name, is_column, borrowed)
 
 
 def _matrix(data: Any) -> Vectors:

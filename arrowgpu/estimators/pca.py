@@ -178,7 +178,7 @@ class PCA(VectorTransformer):
         def check(moments: Moments) -> None:
             samples.report(moments.unusable)
             least, because = (int(wanted.size or 1), f"n_components={wanted.size}") if is_count else (1, "")
-            self._require_rows(moments.count, least, samples, because)
+            self._require_rows(moments.present, least, samples, because)
 
         random = generator_from(0 if self.random_state is None else self.random_state)
         axes = principal_axes(source, wanted, random, check)
@@ -211,8 +211,8 @@ class PCA(VectorTransformer):
 
     def _keep(self, axes: Axes, centred: bool) -> None:
         moments, kept, total = axes.moments, len(axes.lines), axes.all_deviations
-        freedom, left_out = max(1, moments.count - 1), min(moments.count, len(moments.mean)) - kept
-        self.components_, self.n_components_, self.n_samples_ = axes.lines, kept, moments.count
+        freedom, left_out = max(1, moments.present - 1), min(moments.present, len(moments.mean)) - kept
+        self.components_, self.n_components_, self.n_samples_ = axes.lines, kept, moments.present
         self.mean_ = moments.mean if centred else np.zeros_like(moments.mean)
         self.singular_values_ = np.sqrt(axes.squares)
         self.explained_variance_ = axes.deviations / freedom

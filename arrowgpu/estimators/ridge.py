@@ -96,7 +96,7 @@ class Ridge(MultiOutputMixin, RegressorMixin, VectorEstimator):
 
         def check(moments: Moments) -> None:
             samples.report(moments.unusable)
-            self._require_rows(moments.count, 1, samples)
+            self._require_rows(moments.present, 1, samples)
             targets = len(moments.mean) - source.width
             if len(problem.penalties) not in (1, targets):
                 raise InvalidParameterError(

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from arrowgpu.backends.placement import move, move_array
+from arrowgpu.backends.placement import move_array
 from arrowgpu.errors import InvalidValueError, warn
 from arrowgpu.frames.adapter import Vectors
 from arrowgpu.metrics import Metric
 from arrowgpu.search.missing import unusable_rows
 from arrowgpu.vectors.arrays import Array, device_of, namespace, on_device_of
-from arrowgpu.vectors.casting import widened
 
 
 @dataclass(slots=True)
@@ -92,11 +91,9 @@ class Samples:
 
     def _refuse_non_finite(self, unusable: np.ndarray, metric: Metric) -> None:
         if metric is Metric.COSINE:
-            suspects = move(self.rows.take(unusable), "cpu")
-            if np.isfinite(widened(suspects.values)).all():
-                return
-            unusable = unusable[unusable_rows(suspects, Metric.EUCLIDEAN)]
-        raise not_finite(self.name, len(unusable), int(unusable[0]))
+            unusable = unusable[unusable_rows(self.rows.take(unusable), Metric.EUCLIDEAN)]
+        if len(unusable):
+            raise not_finite(self.name, len(unusable), int(unusable[0]))
 
 
 def not_finite(name: str, count: int, first: int) -> InvalidValueError:

@@ -44,7 +44,7 @@ def _require_finite(rows: Vectors, targets: Array, start: int) -> None:
     finite = namespace(targets).isfinite(targets)
     if finite.all():
         return
-    faulty = ~to_host(finite).all(axis=1) & (True if rows.valid is None else rows.valid)
+    faulty: Any = ~to_host(finite).all(axis=1) & (True if rows.valid is None else rows.valid)
     faulty[unusable_rows(rows, Metric.EUCLIDEAN)] = False
     if faulty.any():
         raise InvalidValueError(

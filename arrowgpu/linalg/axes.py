@@ -54,7 +54,7 @@ def principal_axes(
         return _directly(source, wanted, check)
     moments = merged(source.map(accumulate, "cpu", True))
     check(moments)
-    count, most = min(first, moments.count), min(moments.count, source.width)
+    count, most = min(first, moments.present), min(moments.present, source.width)
     while True:
         found = _by_passes(source, moments, wanted, count, random)
         axes = _axes(moments, moments.products.sum(), found, wanted)
@@ -71,7 +71,7 @@ def axes_of(moments: Moments, wanted: Wanted) -> Axes:
     backend = backend_for(device_of(moments.products))
 
     def attempt(_: object) -> Axes:
-        products, most = moments.products, min(moments.count, len(moments.mean))
+        products, most = moments.products, min(moments.present, len(moments.mean))
         total = to_host(products.diagonal()).sum()
         if not wanted.centred:
             products = products + outer(moments.mean, moments.weight, products)
@@ -102,7 +102,7 @@ def _directly(source: Source, wanted: Wanted, check: Callable[[Moments], None]) 
 def _by_passes(
     source: Source, moments: Moments, wanted: Wanted, count: int, random: np.random.Generator
 ) -> Eigenpairs:
-    width, most = source.width, min(moments.count, source.width)
+    width, most = source.width, min(moments.present, source.width)
     block = krylov.block_size(count, most)
     if block == most and isinstance(wanted.size, float):
         count = most
@@ -110,7 +110,7 @@ def _by_passes(
     what = f"finding {count:,} axes of {width:,} values (ask for fewer with n_components)"
     backend = backend_for(solving_device(source, 8 * width * block * held, what))
     centre = moments.mean if wanted.centred else np.zeros(width)
-    offset = moments.weight * centre @ centre if source.is_sparse else 0.0
+    offset = moments.weight * float(centre @ centre) if source.is_sparse else 0.0
     times = partial(products_times, source, centre)
     with backend.activate():
         start = krylov.range_of(backend, times, (width, block), random)

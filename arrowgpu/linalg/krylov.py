@@ -50,7 +50,7 @@ def largest_eigenpairs(
     xp, block = namespace(start), start.shape[1]
     basis, images = xp.ascontiguousarray(start.T), xp.ascontiguousarray(times(start).T)
     small, size = basis.dot(images.T), block
-    with Progress("Finding axes", unit="pass") as task:
+    with Progress("PCA", unit="pass") as task:
         for _ in range(_MOST_PASSES):
             values, mixes = backend.moments.eigenpairs((small + small.T) / 2)
             lines = mixes[:block].dot(basis[:size])
@@ -123,7 +123,7 @@ def conjugate_gradients(
     direction = residual / diagonal
     energy = (residual * direction).sum(axis=0)
     goal = tolerance**2 * energy
-    with Progress("Solving", unit="pass") as task:
+    with Progress("ridge", unit="pass") as task:
         for passes in range(most_passes):
             is_open = energy > goal
             if not is_open.any():

@@ -27,7 +27,7 @@ class Moments(NamedTuple):
 
     seen: int
     """The rows, missing ones included."""
-    count: int
+    present: int
     """The rows that are not missing and have some weight."""
     weight: float
     mean: np.ndarray
@@ -43,10 +43,14 @@ def merged(parts: Sequence[Moments]) -> Moments:
 
 
 def _pair(first: Moments, second: Moments) -> Moments:
-    seen, count, weight = (first[at] + second[at] for at in range(3))
+    seen, count, weight = (
+        first.seen + second.seen,
+        first.present + second.present,
+        first.weight + second.weight,
+    )
     unusable = np.concatenate([first.unusable, second.unusable + first.seen])
-    if not first.count or not second.count:
-        return (first if first.count else second)._replace(seen=seen, unusable=unusable)
+    if not first.present or not second.present:
+        return (first if first.present else second)._replace(seen=seen, unusable=unusable)
     step, share = second.mean - first.mean, second.weight / weight
     with on_device_of(first.products):
         products = first.products + second.products + outer(step, first.weight * share, first.products)
@@ -113,8 +117,8 @@ def _typical_row(shard: Shard, weights: np.ndarray | None) -> np.ndarray:
     else:
         reached = np.cumsum(weights)
         positions = np.searchsorted(reached, shares * reached[-1])
-    rows = move(shard.rows.take(positions), "cpu")
-    sample = (rows if isinstance(rows, Dense) else rows.to_dense()).matrix.astype(np.float64)
+    rows = shard.rows.take(positions)
+    sample = move(rows if isinstance(rows, Dense) else rows.to_dense(), "cpu").matrix.astype(np.float64)
     if shard.targets is not None:
         sample = np.hstack([sample, to_host(Dense(shard.targets).take(positions).values)])
     return np.sort(sample, axis=0)[_ROWS_SAMPLED // 2].copy()
@@ -128,7 +132,7 @@ def _shifted_totals(
     step = max(columns, operations.PRODUCTS_AT_ONCE / columns**2)
     if diagonal or isinstance(shard.rows, Sparse):
         step = rows_at_once(backend, budget, 2 * columns, 0)
-    with Progress("Summing rows", len(shard.rows)) as task:
+    with Progress("summing", len(shard.rows)) as task:
         for piece in pieces(shard, weights, budget):
             for part in spans(len(piece.rows), step):
                 rows = piece.shifted(part, shift)

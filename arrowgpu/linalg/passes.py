@@ -38,7 +38,7 @@ def shard_products(shard: Shard, centre: np.ndarray, factors: Array | None, devi
         for few in spans(columns, columns if factors is None else budget.work_bytes // (24 * width)):
             here = None if factors is None else move_array(factors[:, few], backend.device)
             totals = zero_rows(shift, (width, few.stop - few.start), np.float64)
-            with Progress("Multiplying rows", len(shard.rows)) as task:
+            with Progress("multiplying", len(shard.rows)) as task:
                 for piece in pieces(shard, weights, budget):
                     add_piece = _add_sparse if isinstance(piece.rows, Sparse) else _add_dense
                     add_piece(backend, piece, shift, here, totals, budget, task)

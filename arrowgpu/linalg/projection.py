@@ -42,7 +42,7 @@ def project(rows: Dense | Sparse, affine: Affine, dtype: np.dtype) -> tuple[Arra
         added = None if offset is None else move_array(offset, backend.device)
         step = rows_at_once(backend, budget, 0 if is_sparse else rows.width, columns)
         unusable = [np.empty(0, np.int64)]
-        with Progress("Projecting rows", len(rows)) as task:
+        with Progress("projecting", len(rows)) as task:
             for piece in pieces(shard, None, budget):
                 for part in spans(len(piece.rows), step):
                     if isinstance(piece.rows, Sparse):

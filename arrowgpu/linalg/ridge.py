@@ -57,7 +57,7 @@ def ridge(source: Source, problem: Problem, check: Callable[[Moments], None]) ->
         return ridge_of(moments, width, problem)
     moments = merged(source.map(accumulate, "cpu", True))
     check(moments)
-    vectors = 4 * moments.count if has_few_rows else 8 * (len(moments.mean) - width)
+    vectors = 4 * moments.present if has_few_rows else 8 * (len(moments.mean) - width)
     backend = backend_for(solving_device(source, 8 * width * vectors, f"coefficients for {width:,} columns"))
     with backend.activate():
         return (_in_span_of_rows if has_few_rows else _by_passes)(backend, source, moments, problem)
@@ -79,7 +79,7 @@ def ridge_of(moments: Moments, width: int, problem: Problem) -> Fit:
 def _in_span_of_rows(backend: Backend, source: Source, moments: Moments, problem: Problem) -> Fit:
     centre = _centre(moments, problem)
     times = partial(products_times, source, centre)
-    basis = krylov.range_of(backend, times, (source.width, moments.count), np.random.default_rng(0))
+    basis = krylov.range_of(backend, times, (source.width, moments.present), np.random.default_rng(0))
     small, right = (
         basis.T.dot(times(basis)),
         basis.T.dot(products_with_targets(source, centre, backend.device)),
@@ -92,7 +92,7 @@ def _by_passes(backend: Backend, source: Source, moments: Moments, problem: Prob
     penalties = move_array(problem.penalties, backend.device)
     diagonal: Array = 1.0
     # Without a penalty, evening out the columns would lead to a solution other than the shortest.
-    if problem.penalties.all() and moments.count >= width:
+    if problem.penalties.all() and moments.present >= width:
         squares = moments.products + moments.weight * (moments.mean - centre) ** 2
         diagonal = move_array(np.maximum(squares[:width, None], 0) + problem.penalties, backend.device)
     found = krylov.conjugate_gradients(

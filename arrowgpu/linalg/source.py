@@ -52,11 +52,13 @@ class Shard(NamedTuple):
 class Source(Protocol):
     """Shards in row order. Results that are to be added up come back on the device that the caller names."""
 
-    count: int
     width: int
     is_sparse: bool
     device: str
     """Where results are best added up and solved."""
+
+    @property
+    def count(self) -> int: ...
 
     def map(self, function: Callable[..., T], *arguments: Any) -> list[T]:
         """`function(shard, *arguments)` for each shard. All of these can be pickled."""
