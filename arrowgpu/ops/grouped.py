@@ -7,7 +7,7 @@ import numpy as np
 
 from arrowgpu.backends import placement
 from arrowgpu.backends.block_sizes import Demand
-from arrowgpu.backends.budget import Budget
+from arrowgpu.backends.budget import Budget, within_memory
 from arrowgpu.backends.groups import Groups
 from arrowgpu.backends.program import carrier
 from arrowgpu.backends.protocol import Backend, Reduction
@@ -52,25 +52,24 @@ def reduce_down(
     `codes` must never change, since their grouping is kept while they live. A group with too few rows gives
     null, but an empty sum is 0.
     """
-    home, backend = rows.device, backend_for(streaming_device(rows.device))
-    streams = isinstance(rows, Dense) and not _fits(rows, backend.device)
-    rows = rows if streams else at_work(rows)
-    valid = rows.valid if rows.has_nulls else None
-    with backend.activate():
-        groups = _grouping("cpu" if streams else rows.device, len(rows), codes, count, valid)
-        fewest = max(min_count, 0 if how == "sum" else ddof + 1 if how in _SPREADS else 1)
+    backend, valid = backend_for(streaming_device(rows.device)), rows.valid if rows.has_nulls else None
+    fewest = max(min_count, 0 if how == "sum" else ddof + 1 if how in _SPREADS else 1)
+
+    def attempt(budget: Budget) -> Any:
+        streams = isinstance(rows, Dense) and not _fits(rows, budget)
+        near = rows if streams else at_work(rows)
+        groups = _grouping("cpu" if streams else near.device, len(rows), codes, count, valid)
         answered = groups.sizes >= fewest
         if valid is not None and not skip_nulls:
             spoiled = np.zeros(1, np.int64) if codes is None else codes[~valid]
             answered[spoiled[spoiled >= 0]] = False
-        reduced: Any = reduce_groups(rows, groups, how, answered, ddof, backend)
-    return placement.move(reduced, home)
+        return reduce_groups(near, groups, how, answered, ddof, backend)
+
+    return placement.move(within_memory(backend, attempt), rows.device)
 
 
-def _fits(rows: Dense, device: str) -> bool:
-    if rows.device == device:
-        return True
-    return Demand([rows], Budget.on(device), _GROUPING_BYTES + rows.width // 4).fits()
+def _fits(rows: Dense, budget: Budget) -> bool:
+    return rows.device == budget.device or Demand([rows], budget, _GROUPING_BYTES + rows.width // 4).fits()
 
 
 def reduce_groups(

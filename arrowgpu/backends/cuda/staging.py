@@ -17,8 +17,9 @@ from cupy.cuda import runtime
 
 from arrowgpu.errors import OutOfMemoryError
 
-_MOST_THREADS = 8
-_LARGEST_PIECE = 8 << 20
+_MOST_THREADS = 12
+# Buffers that stay in the processor's cache are filled half as fast again as those twice this size.
+_LARGEST_PIECE = 4 << 20
 _SMALLEST_PIECE = 1 << 20
 
 

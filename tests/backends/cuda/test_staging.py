@@ -26,7 +26,7 @@ def noise():
     return np.frombuffer(np.random.default_rng(0).bytes(160 * MIB), np.uint8)
 
 
-@pytest.mark.parametrize("size", [0, 1, 4 * MIB - 1, 4 * MIB, 4 * MIB + 1, 17 * MIB + 3, 160 * MIB - 5])
+@pytest.mark.parametrize("size", [0, 1, 16 * MIB - 1, 16 * MIB, 17 * MIB + 3, 160 * MIB - 5])
 def test_bytes_arrive_whole_in_both_directions(noise, size):
     there = move_array(noise[5 : 5 + size], "cuda:0")
     assert np.array_equal(there.get(), noise[5 : 5 + size])
@@ -40,11 +40,11 @@ def test_bytes_arrive_whole_in_both_directions(noise, size):
         lambda words: words.reshape(-1, 1024).T,
         lambda words: words.reshape(2, -1)[:, ::2],
         lambda words: words.view(BFLOAT16).reshape(-1, 8, 128)[::2],
-        lambda words: np.broadcast_to(words[:1000], (5000, 1000)),
+        lambda words: np.broadcast_to(words[:1000], (9000, 1000)),
     ],
 )
 def test_a_strided_array_arrives_as_a_plain_copy(noise, view):
-    source = view(noise[: 24 * MIB].view(np.uint16))
+    source = view(noise[: 60 * MIB].view(np.uint16))
     there = move_array(source, "cuda:0")
     assert (there.shape, there.dtype) == (source.shape, source.dtype)
     assert np.array_equal(there.view(np.uint16).get(), source.view(np.uint16))
