@@ -27,7 +27,7 @@ def centroids(rows: Dense, labels: np.ndarray, weights: np.ndarray) -> np.ndarra
 def medoids(rows: Dense, labels: np.ndarray, weights: np.ndarray, metric: Metric) -> np.ndarray:
     """Each cluster's row with the least weighted sum of distances to the others; the first, of several."""
     chosen = []
-    with Progress("medoids", np.count_nonzero(labels >= 0)) as task:
+    with Progress("medoids", int((labels >= 0).sum())) as task:
         for members in _members(labels):
             cluster, own_weights, sums = rows.take(members), move_array(weights[members], rows.device), []
             for part in _parts(members, len(members)):

@@ -162,12 +162,10 @@ def _is_a_run(ascending: np.ndarray) -> bool:
 
 
 def _searchable(rows: Dense | Sparse, metric: Metric, radius: float) -> Dense | Sparse:
-    if isinstance(rows, Dense):
-        # A storage of its own, so that all the searches share one screen.
-        return rows if rows.keeps_copies else Dense(rows.values)
-    if radius >= {Metric.COSINE: 1, Metric.DOT: 0}.get(metric, np.nan):
+    if isinstance(rows, Sparse) and radius >= {Metric.COSINE: 1, Metric.DOT: 0}.get(metric, np.nan):
         return _with_a_shared_term(rows)
-    return rows if rows.keeps_copies else rows.copy()
+    # A storage of its own, so that all the searches share their copies.
+    return rows if rows.keeps_copies else rows.apart()
 
 
 def _with_a_shared_term(rows: Sparse) -> Sparse:
@@ -178,4 +176,4 @@ def _with_a_shared_term(rows: Sparse) -> Sparse:
         np.insert(indices.astype(np.int64), offsets[1:], rows.dim),
         np.insert(values.astype(np.float64), offsets[1:], _SHARED_VALUE),
     )
-    return Sparse(sparse_csr.packed(shared, rows.dim + 1), rows.dim + 1)
+    return move(Sparse(sparse_csr.packed(shared, rows.dim + 1), rows.dim + 1), rows.device)

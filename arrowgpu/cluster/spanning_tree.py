@@ -109,6 +109,6 @@ class _Rounds:
         partners[proven] = earlier ^ later ^ proven
         groups, is_needed = contract(partners)
         self._components = groups.astype(np.int32).take(self._components)
-        self._count -= np.count_nonzero(is_needed)
+        self._count -= int(np.count_nonzero(is_needed))
         self._forest = self._forest._replace(components=self._search.here(self._components))
         return keys.compress(is_needed.take(proven), axis=0)

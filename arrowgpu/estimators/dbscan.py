@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClusterMixin
 
+from arrowgpu.backends.blocks import Budget
 from arrowgpu.backends.placement import move
 from arrowgpu.cluster.dbscan import Clusters, dbscan
 from arrowgpu.estimators.base import VectorEstimator
@@ -14,6 +15,7 @@ from arrowgpu.estimators.parameters import metric_among, one_of, real_number, wh
 from arrowgpu.estimators.samples import Samples
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.sparse import Sparse
 
 ALGORITHMS = "auto", "ball_tree", "brute", "kd_tree"
 
@@ -79,8 +81,7 @@ class DBSCAN(ClusterMixin, VectorEstimator):
         samples = self._training_samples(X)
         labels, is_core = self._clusters(samples, sample_weight)
         indices = np.flatnonzero(is_core)
-        cores = move(samples.rows.take(indices), "cpu")
-        self.components_ = cores.matrix if isinstance(cores, Dense) else cores.to_scipy().copy()
+        self.components_ = _copy_on_host(samples.rows, indices)
         self.labels_, self.core_sample_indices_ = labels, indices
         self._fitted_on(samples.rows.width, samples.feature_names)
         return self
@@ -109,3 +110,14 @@ class DBSCAN(ClusterMixin, VectorEstimator):
             weights = weights[samples.live]
         labels, is_core = dbscan(rows, eps, min_samples, metric, weights)
         return Clusters(samples.spread(labels, -1), samples.spread(is_core, False))
+
+
+def _copy_on_host(rows: Dense | Sparse, positions: np.ndarray) -> Any:
+    if isinstance(rows, Sparse):
+        return move(rows.take(positions), "cpu").to_scipy().copy()
+    # In pieces, so that the rows' device never holds a second copy of them all.
+    copy = np.empty((len(positions), rows.width), rows.dtype)
+    step = max(1, Budget.on(rows.device).work_bytes // (8 * rows.width * rows.dtype.itemsize))
+    for start in range(0, len(positions), step):
+        copy[start : start + step] = move(rows.take(positions[start : start + step]), "cpu").matrix
+    return copy

@@ -139,8 +139,8 @@ class HDBSCAN(ClusterMixin, VectorEstimator):
         self.minimum_spanning_tree_ = np.column_stack([*ends, tree.weights])
         self.labels_, self.probabilities_ = samples.spread(labels, -1), samples.spread(probabilities, 0)
         for name in ("centroids_", "medoids_"):
-            vars(self).pop(name, None)
-        vars(self).update(centres)
+            self.__dict__.pop(name, None)
+        self.__dict__.update(centres)
         self._fitted_on(rows.width, samples.feature_names)
         return self
 

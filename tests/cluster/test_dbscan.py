@@ -1,7 +1,5 @@
 """DBSCAN's labels and core rows, against a naive one."""
 
-import tracemalloc
-
 import numpy as np
 import pytest
 import scipy.sparse
@@ -11,6 +9,7 @@ import arrowgpu as ag
 from tests.cluster import density_reference as naive
 from tests.cluster.density_reference import all_distances, blobs, radius_for
 from tests.columns import dense, sparse
+from tests.peaks import peak_on
 from tests.reference import ABSOLUTE_METRICS, BIT_METRICS, METRICS, normal
 from tests.search.conftest import route  # noqa: F401
 
@@ -127,18 +126,13 @@ def test_crowds_are_settled_by_a_sample_and_the_rest_by_the_column(backend):
     np.testing.assert_array_equal(ag.DBSCAN(0.2345, min_samples=6).fit_predict(rows), labels[copies])
 
 
-def test_eps_covering_100_000_rows_is_one_cluster_within_the_memory_limit():
+def test_eps_covering_100_000_rows_is_one_cluster_within_the_memory_limit(backend):
     rows, limit = normal(100_000, 8), 64 << 20
     ag.DBSCAN(100).fit(rows[:100])
-    tracemalloc.start()
-    try:
-        with ag.option_context(memory_limit=limit):
-            model = ag.DBSCAN(100).fit(rows)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+    with ag.option_context(memory_limit=limit), peak_on(backend) as peak:
+        model = ag.DBSCAN(100).fit(rows)
     assert (model.labels_ == 0).all() and len(model.core_sample_indices_) == len(rows)
-    assert peak < limit
+    assert peak.nbytes <= limit
 
 
 def test_a_column_larger_than_the_memory_limit(backend):

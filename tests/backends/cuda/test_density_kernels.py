@@ -9,8 +9,8 @@ from arrowgpu.backends.protocol import Question
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
-from tests.backends.cuda.test_limits import pool  # noqa: F401
 from tests.cluster import density_reference as naive
+from tests.peaks import peak_on
 from tests.reference import assert_exact, normal
 
 pytestmark = pytest.mark.gpu
@@ -50,18 +50,18 @@ def test_small_fits_run_the_other_kernels():
     np.testing.assert_array_equal(labels, naive.dbscan(distances, 1.5, 20, weights)[0])
 
 
-@pytest.mark.parametrize("limit", [8 << 20, 64 << 20])
-def test_eps_covering_100_000_rows_is_one_cluster_within_the_memory_limit(pool, limit):  # noqa: F811
-    with ag.option_context(memory_limit=limit):
+def test_lists_that_would_pass_the_memory_limit_are_kept_on_the_host():
+    limit = 8 << 20
+    with ag.option_context(memory_limit=limit), peak_on("cuda") as peak:
         assert (ag.DBSCAN(100).fit_predict(normal(100_000, 32)) == 0).all()
-    assert pool.peak <= limit
+    assert peak.nbytes <= limit
 
 
-def test_the_spanning_tree_keeps_to_the_memory_limit(pool):  # noqa: F811
+def test_the_spanning_tree_keeps_to_the_memory_limit():
     rows, limit = naive.blobs(30_000, 16, centres=40), 24 << 20
-    with ag.option_context(memory_limit=limit):
+    with ag.option_context(memory_limit=limit), peak_on("cuda") as peak:
         limited = ag.HDBSCAN(25, 5).fit(rows)
-    assert pool.peak <= limit
+    assert peak.nbytes <= limit
     np.testing.assert_array_equal(
         limited.minimum_spanning_tree_, ag.HDBSCAN(25, 5).fit(rows).minimum_spanning_tree_
     )
