@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 from dask.dataframe.dispatch import concat
-from dask.task_spec import TaskRef
 
 from arrowgpu.accessor import gpuvec
 from arrowgpu.accessor.aggregation import group_codes
 from arrowgpu.dask import metadata
-from arrowgpu.dask.graph import Graph, holding, planned
+from arrowgpu.dask.graph import Graph, Refs, holding, planned
 from arrowgpu.dask.steps import Step
 from arrowgpu.frames.adapter import Adapter, Vectors, as_array
 from arrowgpu.frames.assembly import rows_at
@@ -55,10 +54,10 @@ def aggregate(data: Any, by: Any, how: Any, on: Any, dropna: bool) -> Any:
     return planned("aggregate", Step(_plan, steps=steps), result, holding(data, [name, *keys]))
 
 
-def _plan(graph: Graph, shards: list[TaskRef], *, steps: list[Step]) -> list[TaskRef]:
+def _plan(graph: Graph, shards: Refs, *, steps: list[Step]) -> None:
     reduce, combine, finish = steps
     groups = graph.combined(combine, [graph.task("scan", reduce, shard) for shard in shards])
-    return [graph.task("assemble", finish, groups)]
+    graph.result(finish, *groups)
 
 
 def _reduced(shard: Any, *, request: _Request) -> _Groups:
@@ -102,7 +101,8 @@ def _combined(*parts: _Groups, request: _Request) -> _Groups:
     return _Groups(keys, totals, as_array(means), variances)
 
 
-def _finished(groups: _Groups, *, request: _Request) -> Any:
+def _finished(*parts: _Groups, request: _Request) -> Any:
+    groups = _combined(*parts, request=request)
     rows, counts = groups.values.vectors, groups.counts
     if groups.variances is not None:
         factors = Dense(counts / np.maximum(counts - 1, 1), counts > 1)

@@ -1,4 +1,4 @@
-"""A Dask frame or series as the layers beneath see it: shards to fit a model to, and partitions to apply it."""
+"""A Dask frame or series as the layers beneath see it: shards to fit a model to, or to apply one to."""
 
 from collections.abc import Callable, Hashable
 from contextlib import nullcontext
@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from dask.task_spec import TaskRef
 
 from arrowgpu.dask import metadata
-from arrowgpu.dask.graph import Graph, computed, holding, is_persisted, planned
+from arrowgpu.dask.graph import Graph, Refs, computed, holding, is_persisted, planned
 from arrowgpu.dask.joining import join_local
 from arrowgpu.dask.rowwise import check_beside, mapped
 from arrowgpu.dask.steps import Step
@@ -97,13 +96,14 @@ class HeldShards:
         return computed("pass", plan, self._held if self._source is None else self._source, self._held)
 
 
-def _plan_holding(graph: Graph, *columns: list[TaskRef], hold: Step) -> list[TaskRef]:
+def _plan_holding(graph: Graph, *columns: Refs, hold: Step) -> None:
     if len(counts := set(map(len, columns))) > 1:
         raise InvalidValueError(
             f"Dask reads the vectors and y or sample_weight in different numbers of partitions, "
             f"{sorted(counts)}; persist their frame first"
         )
-    return [graph.task("fetch", hold, *partitions) for partitions in zip(*columns, strict=True)]
+    for partitions in zip(*columns, strict=True):
+        graph.result(hold, *partitions)
 
 
 def _kept(partition: Any, *beside: Any, on: Hashable, dtype: Any) -> _Held:
@@ -117,18 +117,18 @@ def _kept(partition: Any, *beside: Any, on: Hashable, dtype: Any) -> _Held:
 
 def _plan_pass(
     graph: Graph,
-    shards: list[TaskRef],
-    held: list[TaskRef],
+    shards: Refs,
+    held: Refs,
     *,
     visit: Step,
     combine: Step,
     arguments: tuple[Any, ...],
     starts: list[int],
-) -> list[TaskRef]:
+) -> None:
     # One task's result goes to each worker once, where a constant would go with every task.
     sent = graph.constant(arguments)
     results = [graph.task("scan", visit, *each, sent) for each in zip(shards, held, starts, strict=True)]
-    return [graph.combined(combine, results)]
+    graph.result(combine, *graph.combined(combine, results))
 
 
 def _visited(

@@ -3,16 +3,18 @@
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from importlib import import_module
+from itertools import count
 from typing import Any, TypeAlias
 
 from dask.dataframe.dask_expr import new_collection
 from dask.dataframe.dask_expr._expr import Expr, Projection
 from dask.dataframe.dask_expr.io import FromGraph
-from dask.task_spec import Alias, DataNode, Task, TaskRef
+from dask.task_spec import DataNode, Task, TaskRef
 
 from arrowgpu.dask.steps import Step
 
 Key: TypeAlias = Hashable
+Refs: TypeAlias = Sequence[TaskRef]
 
 _COMBINED_TOGETHER = 16
 
@@ -20,8 +22,8 @@ _COMBINED_TOGETHER = 16
 class Graph:
     """The tasks of one expression. A stage is a word, by which the dashboard groups them."""
 
-    def __init__(self, token: str) -> None:
-        self._token = token
+    def __init__(self, name: str, token: str) -> None:
+        self._name, self._token, self._partitions = name, token, count()
         self.tasks: dict[Key, Any] = {}
 
     def task(self, stage: str, function: Callable[..., Any], *inputs: Any) -> TaskRef:
@@ -35,19 +37,31 @@ class Graph:
         self.tasks[key] = DataNode(key, value)
         return TaskRef(key)
 
-    def combined(self, combine: Callable[..., Any], parts: Sequence[TaskRef]) -> TaskRef:
-        """One result from a tree of `combine(*neighbouring parts)`, which always has the same shape."""
-        while len(parts) > 1:
+    def combined(self, combine: Callable[..., Any], parts: Refs) -> Refs:
+        """Few enough parts for one task, by a tree of `combine(*neighbouring parts)` of a fixed shape."""
+        while len(parts) > _COMBINED_TOGETHER:
             starts = range(0, len(parts), _COMBINED_TOGETHER)
             parts = [self.task("combine", combine, *parts[at : at + _COMBINED_TOGETHER]) for at in starts]
-        return parts[0]
+        return parts
+
+    def result(self, function: Callable[..., Any], *inputs: Any) -> None:
+        """The task of the next partition."""
+        key = self._next_partition()
+        self.tasks[key] = Task(key, function, *inputs)
+
+    def constant_result(self, value: Any) -> None:
+        key = self._next_partition()
+        self.tasks[key] = DataNode(key, value)
+
+    def _next_partition(self) -> Key:
+        return self._name, next(self._partitions)
 
     def _next_key(self, stage: str) -> Key:
         return f"gpuvec-{stage}-{self._token}", len(self.tasks)
 
 
 class Planned(Expr):
-    """The tasks that `plan(graph, *partitions of each input)` adds. It returns those of the partitions.
+    """The tasks that `plan(graph, *partitions of each input)` adds.
 
     It is called last, because the optimiser may change how many partitions an input has. `like_first` gives
     the result the first input's divisions, and otherwise it has one partition.
@@ -75,10 +89,9 @@ class Planned(Expr):
         return [repr(self.operand("plan")), *map(repr, self.dependencies())]
 
     def _layer(self) -> dict[Key, Any]:
-        graph = Graph(self.deterministic_token)
-        results = self.operand("plan")(graph, *map(_partitions_of, self.dependencies()))
-        names = zip(self.__dask_keys__(), results, strict=True)
-        return graph.tasks | {key: Alias(key, result.key) for key, result in names}
+        graph = Graph(self._name, self.deterministic_token)
+        self.operand("plan")(graph, *map(_partitions_of, self.dependencies()))
+        return graph.tasks
 
 
 def planned(label: str, plan: Step, meta: Any, *inputs: Any, like_first: bool = False) -> Any:
@@ -87,7 +100,7 @@ def planned(label: str, plan: Step, meta: Any, *inputs: Any, like_first: bool = 
 
 
 def computed(label: str, plan: Step, *inputs: Any) -> Any:
-    """The result of the one task that `plan` returns, whatever its type."""
+    """The one result of `plan`, whatever its type."""
     return planned(label, plan, 0, *inputs).compute()
 
 
@@ -111,8 +124,8 @@ def holding(data: Any, names: Sequence[Hashable]) -> Any:
     return data if data.ndim == 1 else data[[name for name in data.columns if name in names]]
 
 
-def _constant(graph: Graph, *, value: Any) -> list[TaskRef]:
-    return [graph.constant(value)]
+def _constant(graph: Graph, *, value: Any) -> None:
+    graph.constant_result(value)
 
 
 def _unprojected(expr: Expr) -> Expr:
@@ -121,7 +134,7 @@ def _unprojected(expr: Expr) -> Expr:
     return expr
 
 
-def _partitions_of(expr: Expr) -> list[TaskRef]:
+def _partitions_of(expr: Expr) -> Refs:
     # A persisted partition is otherwise reached through one more task, which a worker could steal.
     keys = expr.operand("keys") if isinstance(expr, FromGraph) else expr.__dask_keys__()
     return [TaskRef(key) for key in keys]

@@ -1,19 +1,18 @@
 """`join_nearest` where either frame, or both, is a Dask frame."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from dask.task_spec import TaskRef
 
 from arrowgpu.accessor import gpuvec
 from arrowgpu.accessor.compared_rows import second_frame
 from arrowgpu.accessor.joining import columns_of, result_names, with_unmatched
 from arrowgpu.dask import metadata
-from arrowgpu.dask.graph import Graph, computed, holding, is_persisted, one_partition, planned
+from arrowgpu.dask.graph import Graph, Refs, computed, holding, is_persisted, one_partition, planned
 from arrowgpu.dask.hits import Question
-from arrowgpu.dask.matching import Matching, Winners, after_gathering, gathered, limits, no_winners
+from arrowgpu.dask.matching import Matching, Winners, limits, no_winners
 from arrowgpu.dask.searching import block_of, exact_metric
 from arrowgpu.dask.steps import Step
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
@@ -50,7 +49,7 @@ def join_dask(left: Any, right: Any, k: Any, **options: Any) -> Any:
         _plan_join,
         matching=Matching(join.question, join.right_columns),
         to_block=Step(block_of, on=join.left_on, by=join.question.by),
-        assemble=Step(after_gathering, then=_joined, skip=1, join=join, is_part=True),
+        assemble=Step(_assembled, join=join),
     )
     return planned("join", plan, meta, left, holding(shards, list(shards.columns)), like_first=True)
 
@@ -58,10 +57,10 @@ def join_dask(left: Any, right: Any, k: Any, **options: Any) -> Any:
 def join_local(left: Any, right: Any, k: Any, **options: Any) -> Any:
     """A frame of the library of the local frame `left`, computed at once."""
     join = _checked(left, right, k, **options)
-    block = one_partition(block_of(left, on=join.left_on, by=join.question.by))
+    block = block_of(left, on=join.left_on, by=join.question.by)
     matching = Matching(join.question, join.right_columns, trims=not is_persisted(right))
-    plan = Step(_plan_winners, matching=matching, gather=Step(gathered))
-    winners = computed("join", plan, holding(right, list(right.columns)), block)
+    plan = Step(_plan_winners, block=block, matching=matching)
+    winners = computed("winners", plan, holding(right, list(right.columns)))
     return wrap_like(left, _joined(left, winners, join=join, is_part=False))
 
 
@@ -135,23 +134,25 @@ def _in_library(frame: Adapter, library: str) -> Any:
 
 def _plan_join(
     graph: Graph,
-    lefts: list[TaskRef],
-    shards: list[TaskRef],
+    lefts: Refs,
+    shards: Refs,
     *,
     matching: Matching,
     to_block: Step,
     assemble: Step,
-) -> list[TaskRef]:
+) -> None:
     blocks = [graph.task("fetch", to_block, left) for left in lefts]
-    found = zip(lefts, matching.winners(graph, shards, blocks), strict=True)
-    return [graph.task("fetch", assemble, left, *parts) for left, parts in found]
+    for left, (gather, parts) in zip(lefts, matching.winners(graph, shards, blocks), strict=True):
+        graph.result(assemble, left, gather, *parts)
 
 
-def _plan_winners(
-    graph: Graph, shards: list[TaskRef], blocks: list[TaskRef], *, matching: Matching, gather: Step
-) -> list[TaskRef]:
-    (parts,) = matching.winners(graph, shards, blocks)
-    return [graph.task("assemble", gather, *parts)]
+def _plan_winners(graph: Graph, shards: Refs, *, block: Any, matching: Matching) -> None:
+    gather, parts = matching.local_winners(graph, shards, block)
+    graph.result(gather, *parts)
+
+
+def _assembled(left: Any, gather: Callable[..., Winners], *parts: Any, join: _Join) -> Any:
+    return _joined(left, gather(*parts), join=join, is_part=True)
 
 
 def _joined(left: Any, winners: Winners, *, join: _Join, is_part: bool) -> Any:

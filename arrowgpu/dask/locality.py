@@ -10,8 +10,8 @@ from weakref import WeakSet
 
 from distributed import SchedulerPlugin, default_client, stealing
 
-_PREFIXES = frozenset({"gpuvec-scan", "gpuvec-fetch"})
-"""The tasks whose first input is a shard."""
+_PREFIXES = frozenset(f"gpuvec-{stage}" for stage in ("scan", "fetch", "hold", "join"))
+"""The tasks whose first input is a partition."""
 
 _served: "WeakSet[Any]" = WeakSet()
 

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from dask.dataframe.dispatch import concat
-from dask.task_spec import TaskRef
 
-from arrowgpu.dask.graph import Graph
+from arrowgpu.dask.graph import Graph, Refs
 from arrowgpu.dask.hits import Hits, Question, merged, scan
 from arrowgpu.dask.steps import Step
 from arrowgpu.errors import InvalidValueError
@@ -19,6 +18,8 @@ from arrowgpu.frames.assembly import rows_at
 from arrowgpu.frames.columns import selected_columns
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.search.arguments import checked_k, checked_radius, warn_of_unusable
+
+_FEW_HITS = 4096
 
 
 class Winners(NamedTuple):
@@ -30,54 +31,61 @@ class Winners(NamedTuple):
     """Each hit's position in `rows`."""
 
 
+class Gathering(NamedTuple):
+    """`gather(*parts)` gives `Winners`. The task that uses them calls it, which spares a round."""
+
+    gather: Callable[..., Winners]
+    parts: Refs
+
+
 class Matching:
     """The steps are made on the client, whose options they keep, and laid out on the scheduler."""
 
     def __init__(self, question: Question, columns: Sequence[Hashable] = (), trims: bool = False) -> None:
         """`columns` are fetched. `trims` lets each shard go once it is scanned, keeping only its own hits."""
-        self._exclusive, self._trims = question.exclusive, trims
+        self._question, self._trims = question, trims
         self._scan = Step(scan, question=question)
         self._merge = Step(merged, k=question.kept)
         self._finish = Step(_finished, question=question)
-        self._trim = Step(_trimmed, columns=list(columns))
-        self._fetch = Step(_fetched, columns=list(columns))
+        self._trim = Step(_trimmed, columns=columns)
+        self._fetch = Step(_fetched, columns=columns)
+        self._scan_and_trim = Step(_scanned_and_trimmed, question=question, columns=columns)
+        self._choose = Step(_chosen, question=question, columns=columns)
 
-    def hits(
-        self, graph: Graph, shards: list[TaskRef], blocks: list[TaskRef], masks: list[TaskRef] | None = None
-    ) -> list[TaskRef]:
+    def hits(self, graph: Graph, shards: Refs, blocks: Refs, masks: Refs | None = None) -> Refs:
         """The `Hits` of each block of queries."""
         return [hits for hits, _ in self._scanned(graph, shards, blocks, masks)]
 
-    def winners(
-        self, graph: Graph, shards: list[TaskRef], blocks: list[TaskRef], masks: list[TaskRef] | None = None
-    ) -> list[list[TaskRef]]:
-        """For each block of queries, the arguments of `gathered`."""
+    def winners(self, graph: Graph, shards: Refs, blocks: Refs, masks: Refs | None = None) -> list[Gathering]:
+        """Of each block of queries."""
         results = []
         for hits, scans in self._scanned(graph, shards, blocks, masks):
             sources = shards
             if self._trims:
                 sources = [graph.task("fetch", self._trim, *pair) for pair in zip(shards, scans, strict=True)]
             rows = [graph.task("fetch", self._fetch, source, hits, at) for at, source in enumerate(sources)]
-            results.append([hits, *rows])
+            results.append(Gathering(_gathered, [hits, *rows]))
         return results
 
+    def local_winners(self, graph: Graph, shards: Refs, block: Any, masks: Refs | None = None) -> Gathering:
+        """Of a block that the client holds. Where the hits are few, their rows come with them."""
+        k = self._question.k
+        if k is None or self._question.exclusive or len(block) * k * len(shards) > _FEW_HITS:
+            return self.winners(graph, shards, [graph.constant(block)], masks)[0]
+        pairs = _with_masks(shards, masks)
+        scans = [graph.task("scan", self._scan_and_trim, shard, block, mask) for shard, mask in pairs]
+        return Gathering(self._choose, scans)
+
     def _scanned(
-        self, graph: Graph, shards: list[TaskRef], blocks: list[TaskRef], masks: list[TaskRef] | None
-    ) -> list[tuple[TaskRef, list[TaskRef]]]:
-        if masks is not None and len(masks) != len(shards):
-            raise InvalidValueError(
-                f"where: Dask reads the mask in {len(masks):,} partition(s) and the frame in {len(shards):,}; "
-                "assign the mask to a column, and give (column, '==', True)"
-            )
-        filtered = list(zip(shards, masks or [None] * len(shards), strict=True))
-        lengths = None
-        if self._exclusive:
+        self, graph: Graph, shards: Refs, blocks: Refs, masks: Refs | None
+    ) -> list[tuple[Any, Refs]]:
+        pairs, lengths, results = _with_masks(shards, masks), None, []
+        if self._question.exclusive:
             lengths = graph.task("lengths", _listed, *(graph.task("length", len, block) for block in blocks))
-        results = []
         for number, block in enumerate(blocks):
-            scans = [graph.task("scan", self._scan, shard, block, mask) for shard, mask in filtered]
-            hits = graph.task("finish", self._finish, graph.combined(self._merge, scans), number, lengths)
-            results.append((hits, scans))
+            scans = [graph.task("scan", self._scan, shard, block, mask) for shard, mask in pairs]
+            parts = graph.combined(self._merge, scans)
+            results.append((graph.task("merge", self._finish, number, lengths, *parts), scans))
         return results
 
 
@@ -88,7 +96,7 @@ def limits(k: Any, max_distance: Any, default: int) -> tuple[int | None, float]:
     return None if k is None else checked_k(k), checked_radius(max_distance)
 
 
-def gathered(hits: Hits, *rows: Any) -> Winners:
+def _gathered(hits: Hits, *rows: Any) -> Winners:
     filled = [part for part in rows if len(part)] or [rows[0]]
     together = filled[0] if len(filled) == 1 else concat(filled, uniform=True)
     return Winners(hits, together, np.unique(hits.positions, return_inverse=True)[1])
@@ -99,16 +107,21 @@ def no_winners(meta: Any) -> Winners:
     return Winners(Hits(none, none, np.empty(0), none, none, 0, 0), meta, none)
 
 
-def after_gathering(*parts: Any, then: Callable[..., Any], skip: int = 0, **keywords: Any) -> Any:
-    """`then` of the first `skip` parts and the `Winners` that the others make."""
-    return then(*parts[:skip], gathered(*parts[skip:]), **keywords)
+def _with_masks(shards: Refs, masks: Refs | None) -> list[tuple[Any, Any]]:
+    if masks is not None and len(masks) != len(shards):
+        raise InvalidValueError(
+            f"where: Dask reads the mask in {len(masks):,} partition(s) and the frame in {len(shards):,}; "
+            "assign the mask to a column, and give (column, '==', True)"
+        )
+    return list(zip(shards, masks or [None] * len(shards), strict=True))
 
 
 def _listed(*items: Any) -> list[Any]:
     return list(items)
 
 
-def _finished(hits: Hits, block: int, lengths: list[int] | None, *, question: Question) -> Hits:
+def _finished(block: int, lengths: list[int] | None, *parts: Hits, question: Question) -> Hits:
+    hits = merged(*parts, k=question.kept)
     # Every block meets the same rows.
     if not block:
         warn_of_unusable(hits.unusable, question.metric, question.name)
@@ -127,12 +140,12 @@ class _Trimmed(NamedTuple):
     positions: np.ndarray
 
 
-def _trimmed(shard: Any, hits: Hits, *, columns: list[Hashable]) -> _Trimmed:
+def _trimmed(shard: Any, hits: Hits, *, columns: Sequence[Hashable]) -> _Trimmed:
     positions = np.unique(hits.positions)
     return _Trimmed(_taken(shard, positions, columns), positions)
 
 
-def _fetched(shard: Any, hits: Hits, number: int, *, columns: list[Hashable]) -> Any:
+def _fetched(shard: Any, hits: Hits, number: int, *, columns: Sequence[Hashable]) -> Any:
     """The winning rows of one shard, in order and each once."""
     positions = hits.positions - hits.sizes[:number].sum()
     positions = np.unique(positions[(positions >= 0) & (positions < hits.sizes[number])])
@@ -141,6 +154,18 @@ def _fetched(shard: Any, hits: Hits, number: int, *, columns: list[Hashable]) ->
     return _taken(shard, positions, columns)
 
 
-def _taken(shard: Any, positions: np.ndarray, columns: list[Hashable]) -> Any:
+def _scanned_and_trimmed(
+    shard: Any, block: Any, mask: Any, *, question: Question, columns: Sequence[Hashable]
+) -> tuple[Hits, _Trimmed]:
+    hits = scan(shard, block, mask, question=question)
+    return hits, _trimmed(shard, hits, columns=columns)
+
+
+def _chosen(*parts: tuple[Hits, _Trimmed], question: Question, columns: Sequence[Hashable]) -> Winners:
+    hits = _finished(0, None, *(own for own, _ in parts), question=question)
+    return _gathered(hits, *(_fetched(rows, hits, at, columns=columns) for at, (_, rows) in enumerate(parts)))
+
+
+def _taken(shard: Any, positions: np.ndarray, columns: Sequence[Hashable]) -> Any:
     frame = adapt(shard)
-    return rows_at(frame, positions, selected_columns(frame, columns, "columns"))
+    return rows_at(frame, positions, selected_columns(frame, list(columns), "columns"))

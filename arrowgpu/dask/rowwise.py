@@ -63,8 +63,8 @@ def check_beside(data: Any, other: Any, argument: str) -> None:
     """Rows are paired by position, so the partitions must be the same."""
     if other.divisions != data.divisions:
         raise InvalidValueError(
-            f"{argument}: expected the {data.npartitions:,} partition(s) and the divisions of the vectors, and "
-            f"found {other.npartitions:,} with others; make both columns of one Dask frame"
+            f"{argument}: expected the {data.npartitions:,} partition(s) and the divisions of the vectors, "
+            f"and found {other.npartitions:,} with others; make both columns of one Dask frame"
         )
 
 

@@ -1,12 +1,11 @@
 """`search` and `kneighbors` over the partitions of a Dask frame."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from dask import is_dask_collection
-from dask.task_spec import TaskRef
 
 from arrowgpu.accessor.compared_rows import own_rows
 from arrowgpu.accessor.searching import kept_columns, with_queries
@@ -15,9 +14,9 @@ from arrowgpu.accessor.where import allowed_rows, plain_triples
 from arrowgpu.backends.placement import move, move_array
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.dask import metadata
-from arrowgpu.dask.graph import Graph, computed, holding, is_persisted, one_partition, planned
+from arrowgpu.dask.graph import Graph, Refs, computed, holding, is_persisted, one_partition, planned
 from arrowgpu.dask.hits import Hits, Question
-from arrowgpu.dask.matching import Matching, Winners, after_gathering, limits, no_winners
+from arrowgpu.dask.matching import Matching, Winners, limits, no_winners
 from arrowgpu.dask.metadata import position_of
 from arrowgpu.dask.rowwise import check_beside
 from arrowgpu.dask.steps import Step
@@ -41,14 +40,10 @@ def search(
     names, added = meta.names(), ("_query", "_rank", "_distance") if is_batch else ("_distance",)
     chosen = range(len(names)) if columns is None else kept_columns(meta, columns)
     kept = [names[at] for at in chosen if top_level(names[at]) not in added]
-    plan = Step(
-        _plan_search,
-        matching=Matching(question, kept, trims=not is_persisted(data)),
-        assemble=Step(after_gathering, then=_found_rows, added=added),
-    )
-    result = _found_rows(no_winners(data._meta[kept]), added=added)
-    shards = holding(data, [question.on, *kept, *filtered])
-    return planned("search", plan, result, shards, one_partition(block), *masks)
+    matching = Matching(question, kept, trims=not is_persisted(data))
+    plan = Step(_plan_search, block=block, matching=matching, assemble=Step(_assembled, added=added))
+    result = _found_rows(no_winners(data._meta[kept]), added)
+    return planned("search", plan, result, holding(data, [question.on, *kept, *filtered]), *masks)
 
 
 def kneighbors(data: Any, queries: Any, k: Any, *, on: Any, metric: Any, where: Any) -> Neighbours:
@@ -135,19 +130,17 @@ def _queries(data: Any, question: Question, query: Any) -> tuple[pd.DataFrame, b
 
 
 def _plan_search(
-    graph: Graph,
-    shards: list[TaskRef],
-    blocks: list[TaskRef],
-    masks: list[TaskRef] | None = None,
-    *,
-    matching: Matching,
-    assemble: Step,
-) -> list[TaskRef]:
-    (parts,) = matching.winners(graph, shards, blocks, masks)
-    return [graph.task("assemble", assemble, *parts)]
+    graph: Graph, shards: Refs, masks: Refs | None = None, *, block: Any, matching: Matching, assemble: Step
+) -> None:
+    gather, parts = matching.local_winners(graph, shards, block, masks)
+    graph.result(assemble, gather, *parts)
 
 
-def _found_rows(winners: Winners, *, added: Sequence[str]) -> Any:
+def _assembled(gather: Callable[..., Winners], *parts: Any, added: Sequence[str]) -> Any:
+    return _found_rows(gather(*parts), added)
+
+
+def _found_rows(winners: Winners, added: Sequence[str]) -> Any:
     frame, hits = adapt(winners.rows), winners.hits
     columns = {"_query": hits.queries, "_rank": hits.ranks, "_distance": hits.distances}
     return frame.take(
@@ -159,18 +152,18 @@ def _found_rows(winners: Winners, *, added: Sequence[str]) -> Any:
 
 def _plan_neighbours(
     graph: Graph,
-    shards: list[TaskRef],
-    blocks: list[TaskRef],
-    masks: list[TaskRef] | None = None,
+    shards: Refs,
+    blocks: Refs,
+    masks: Refs | None = None,
     *,
     matching: Matching,
     to_block: Step | None,
     assemble: Step,
-) -> list[TaskRef]:
+) -> None:
     if to_block is not None:
         blocks = [graph.task("fetch", to_block, block) for block in blocks]
     lengths = [graph.task("length", len, block) for block in blocks]
-    return [graph.task("assemble", assemble, *lengths, *matching.hits(graph, shards, blocks, masks))]
+    graph.result(assemble, *lengths, *matching.hits(graph, shards, blocks, masks))
 
 
 def _neighbours(*parts: Any, question: Question) -> Neighbours:

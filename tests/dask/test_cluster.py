@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import warnings
+from collections import Counter
 
 import dask.dataframe as dd
 import numpy as np
@@ -13,6 +14,7 @@ from distributed import Client, LocalCluster, WorkerPlugin, futures_of, wait
 
 import arrowgpu as ag
 from arrowgpu import options
+from arrowgpu.dask.steps import Step
 from tests.dask.spreading import assert_same, spread, with_copies
 from tests.libraries import Cudf, Pandas, PandasOnDevice
 from tests.reference import assert_exact, normal
@@ -96,7 +98,9 @@ def test_workers_that_have_not_imported_arrowgpu_read_vector_columns(first_job):
 def test_a_search_equals_the_single_process_result(client, library):
     frame = frame_of(library)
     data = persisted(client, frame)
-    assert_same(data.gpuvec.search(QUERIES, 20).compute(), frame.gpuvec.search(QUERIES, 20))
+    # Few hits come with their rows, and many are merged first.
+    for k in (20, 200):
+        assert_same(data.gpuvec.search(QUERIES, k).compute(), frame.gpuvec.search(QUERIES, k))
     found = data.gpuvec.kneighbors(QUERIES, 20, metric="cosine", where=data["id"] % 2 == 1)
     assert_exact(*found, ROWS, QUERIES, 20, "cosine", np.arange(300) % 2 == 1)
 
@@ -116,42 +120,6 @@ def test_models_match_within_rounding(client, library):
     assert_same(data.gpuvec.pca(2).compute(), frame.gpuvec.pca(2), 1e-4)
     found, expected = (ag.Ridge().fit(each["embedding"], each["target"]) for each in (data, frame))
     np.testing.assert_allclose(found.coef_, expected.coef_, atol=1e-9)
-
-
-class KillAtScan(WorkerPlugin):
-    """The worker at `address` dies, with no chance to tidy up, as it starts its scan number `count`."""
-
-    name = "kill-at-scan"
-
-    def __init__(self, address, count):
-        self.address, self.count = address, count
-
-    def setup(self, worker):
-        self.is_victim = worker.address == self.address
-
-    def transition(self, key, start, finish, **_):
-        if self.is_victim and finish == "executing" and "gpuvec-scan" in str(key):
-            self.count -= 1
-            if not self.count:
-                os.kill(os.getpid(), signal.SIGKILL)
-
-
-@pytest.mark.parametrize("job", ["search", "kmeans"])
-def test_killing_a_worker_in_the_middle_of_a_job_gives_the_same_answer(client, library, job):
-    frame = frame_of(library)
-    data = persisted(client, frame)
-    victim, shards = max(client.has_what().items(), key=lambda held: len(held[1]))
-    shards = set(shards) & {future.key for future in futures_of(data)}
-    # In a search its first shard has been scanned, and in k-means the seeding is over.
-    client.register_plugin(KillAtScan(victim, 2 if job == "search" else 7 * len(shards) + 1))
-
-    def run(rows):
-        return rows.gpuvec.search(QUERIES, 20) if job == "search" else rows.gpuvec.kmeans(5, random_state=0)
-
-    found = run(data).compute()
-    client.unregister_worker_plugin(KillAtScan.name)
-    assert victim not in client.nthreads()
-    assert_same(found, run(frame))
 
 
 def test_shards_stay_on_their_workers_and_only_queries_and_hits_move(client, library):
@@ -190,13 +158,11 @@ def test_a_warning_reaches_the_client(client):
 
 def test_an_error_in_a_partition_keeps_its_type(client):
     frame = pd.DataFrame({"vector": [[1.0, 2.0], [3.0, 4.0], [5.0, 6.0], [7.0]]})
-    with pytest.raises(ag.ArrowGpuError, match="column 'vector' in one partition.*row 1"):
+    with pytest.raises(ag.ArrowGpuError, match=r"column 'vector' in one partition.*row 1"):
         spread(frame, [2]).gpuvec.search([0, 0]).compute()
 
 
 def test_the_clients_options_hold_on_workers_unless_they_are_the_defaults(client):
-    from arrowgpu.dask.steps import Step
-
     def seen():
         return options.device(), options.memory_limit()
 
@@ -218,3 +184,37 @@ def test_types_and_nulls_survive_peer_to_peer_shuffles_and_merges(client):
     )
     for moved in (data.shuffle("id", shuffle_method="p2p"), merged):
         assert_same(moved.compute().sort_values("id").reset_index(drop=True), frame)
+
+
+class KillAtScan(WorkerPlugin):
+    """The worker process `pid` dies, with no chance to tidy up, as it starts its scan number `count`."""
+
+    name = "kill-at-scan"
+
+    def __init__(self, pid, count):
+        self.pid, self.count = pid, count
+
+    def transition(self, key, start, finish, **_):
+        if os.getpid() == self.pid and finish == "executing" and "gpuvec-scan" in str(key):
+            self.count -= 1
+            if not self.count:
+                os.kill(os.getpid(), signal.SIGKILL)
+
+
+@pytest.mark.parametrize("job", ["search", "kmeans"])
+def test_killing_a_worker_in_the_middle_of_a_job_gives_the_same_answer(client, library, job):
+    frame = frame_of(library)
+    data = persisted(client, frame)
+    held = Counter(workers[0] for workers in client.who_has(futures_of(data)).values())
+    ((victim, shards),) = held.most_common(1)
+    pid = client.run(os.getpid)[victim]
+    # In a search its first shard has been scanned, and in k-means four passes are over.
+    client.register_plugin(KillAtScan(pid, 2 if job == "search" else 4 * shards + 1))
+
+    def run(rows):
+        return rows.gpuvec.search(QUERIES, 20) if job == "search" else rows.gpuvec.kmeans(5, random_state=0)
+
+    found = run(data).compute()
+    client.unregister_worker_plugin(KillAtScan.name)
+    assert pid not in client.run(os.getpid).values()
+    assert_same(found, run(frame))

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import arrowgpu as ag
+from arrowgpu.dask import matching
 from arrowgpu.vectors.cache import Cache
 from tests.accessor.matching import mostly_zero
 from tests.dask.spreading import assert_same, checked, never_computed, spread, with_copies
@@ -21,7 +22,9 @@ def frame():
     return Pandas().numbered(ROWS, index=LABELS)
 
 
-def test_a_search_gives_the_local_rows_labels_and_types(indexed_library):
+@pytest.mark.parametrize("few_hits", [0, 4096], ids=["merged first", "with their rows"])
+def test_a_search_gives_the_local_rows_labels_and_types(indexed_library, few_hits, monkeypatch):
+    monkeypatch.setattr(matching, "_FEW_HITS", few_hits)
     # The second partition holds nothing but a null.
     frame = indexed_library.numbered(ROWS, nulls=[0, 20], index=LABELS)
     for query in (QUERIES[0], QUERIES):
@@ -35,9 +38,9 @@ def test_ties_go_to_the_earlier_row_across_partitions(frame, metric, backend):
 
 
 def test_more_partitions_than_are_merged_at_once(frame):
-    hits = spread(frame, range(1, 60, 3)).gpuvec.search(QUERIES, 9).compute()
+    hits = spread(frame, range(1, 60, 3)).gpuvec.search(ROWS, 9).compute()
     found = (hits[name].to_numpy().reshape(-1, 9) for name in ("_distance", "id"))
-    assert_exact(*found, ROWS, QUERIES, 9)
+    assert_exact(*found, ROWS, ROWS, 9)
 
 
 @pytest.mark.parametrize("persist", [False, True])
@@ -142,7 +145,7 @@ def test_a_result_is_a_dask_frame_like_any_other(frame):
     assert len(hits) == 20
     assert hits[hits["_rank"] == 0]["id"].compute().tolist() == expected["id"].tolist()[::5]
     assert_same(hits.gpuvec.search(QUERIES[3], 2).compute(), expected.gpuvec.search(QUERIES[3], 2))
-    assert "gpuvec-search" in repr(hits) or "Planned" in repr(hits)
+    assert "_distance" in repr(hits)
 
 
 def test_persisted_partitions_keep_their_caches(frame, backend, monkeypatch):
