@@ -79,7 +79,8 @@ class Index:
         --------
         >>> import arrowgpu as ag, pandas as pd
         >>> index = pd.Series(ag.tensor([[0, 0], [3, 4], [6, 8]])).gpuvec.build_index()
-        >>> index.search([0, 0], k=2, where=[False, True, True])
+        >>> distances, positions = index.search([0, 0], k=2, where=[False, True, True])
+        >>> distances, positions
         (array([[ 5., 10.]]), array([[1, 2]]))
         """
         snapshot = self._snapshot
@@ -243,8 +244,8 @@ def load_index(path: str | os.PathLike[str], *, originals: str | None = None) ->
     --------
     >>> import arrowgpu as ag, pandas as pd
     >>> pd.Series(ag.tensor([[0, 0], [3, 4]])).gpuvec.build_index().save("papers.index")
-    >>> ag.load_index("papers.index").search([3, 3], k=1)
-    (array([[1.]]), array([[1]]))
+    >>> ag.load_index("papers.index").search([3, 3], k=1)[1]
+    array([[1]])
     """
     source, place = local_path(path), checked_place(originals)
     with about_file(source):

@@ -36,7 +36,7 @@ def frozen(rows: Vectors, device: str) -> Vectors:
         return rows.copy() if rows.device == device else placement.move(rows, device)
     valid = rows.valid.copy() if rows.valid is not None and rows.has_nulls else None
     if rows.device != device:
-        rows = rows.already_derived(("on", device)) or placement.move(rows, device)
+        rows = placement.already_on(rows, device) or placement.move(rows, device)
     return Dense(rows.snapshot(), valid)
 
 
@@ -45,9 +45,7 @@ def moved(rows: Any, device: str) -> Vectors:
 
 
 def leaving_no_copies(rows: Vectors) -> Vectors:
-    if isinstance(rows, Sparse):
-        return Sparse(rows.csr, rows.dim, rows.valid, borrowed=True)
-    return Dense(rows.values, rows.valid, borrowed=True)
+    return rows.apart(borrowed=True)
 
 
 def find_unusable(rows: Vectors, metric: Metric, device: str) -> np.ndarray:
