@@ -28,7 +28,7 @@ Curves = dict[str, list[Point]]
 
 
 class _Task:
-    """A column and its queries, with the hits of exact search, which the other parts check against float64."""
+    """A column, its queries, and the hits of exact search, which other parts check against float64."""
 
     def __init__(self, rows: Any, queries: Any) -> None:
         from benchmarks.gpu_search import frame_of
@@ -122,7 +122,9 @@ def _built(report: Report, task: _Task, name: str, rivals: dict[str, float], **o
         built.append(task.frame.gpuvec.build_index("ivf", **options))
 
     cold, ms = once_ms(build), once_ms(build)
-    note = f"holds {built[0].nbytes / len(task.rows):.0f} bytes a row on the device; the column has {task.rows[0].nbytes:,}"
+    note = (
+        f"holds {built[0].nbytes / len(task.rows):,.0f} bytes a row on the device, of {task.rows[0].nbytes:,}"
+    )
     report.add(Measurement(f"Build {name}", ms, rivals, cold, None, note))
     return built[0]
 
@@ -130,7 +132,7 @@ def _built(report: Report, task: _Task, name: str, rivals: dict[str, float], **o
 def _at_recall(
     report: Report, task: _Task, index: Any, name: str, recall: float, rivals: dict[str, float]
 ) -> None:
-    """At the least effort that reaches `recall`. That is far below the effort at which exact search takes over."""
+    """At the least effort that reaches `recall`."""
     positions_at = task.positions_by(index)
 
     def suffices(effort: int) -> bool:

@@ -27,10 +27,16 @@ GROUP = 32
 SLAB_VALUES = 128
 LARGEST_FRAMED = 2.0**40
 
-STANDARD_ERRORS = {8: 2.5, 1: 1.25}
-"""By bits: how far each way a score may lie from its estimate before a row is wrongly passed over."""
 CODE_ERROR = {8: sqrt(1 / 12), 1: sqrt(1 - 2 / pi)}
 """By bits: the usual error of one value of a code."""
+
+
+def standard_errors(bits: int, share_visited: float) -> float:
+    """How far each way a score may lie from its estimate before a row is wrongly passed over.
+
+    With signs, more costs many more candidates, so it is kept in step with the recall that the effort buys.
+    """
+    return 2.5 if bits == 8 else 1.15 + sqrt(share_visited)
 
 
 class Frame(NamedTuple):

@@ -141,7 +141,7 @@ class Ivf:
 
 
 def _default_lists(count: int) -> int:
-    return max(1, min(round(4 * sqrt(count)), count // _FEWEST_ROWS_PER_LIST))
+    return max(1, min(round(40 * count ** (1 / 3)), count // _FEWEST_ROWS_PER_LIST))
 
 
 def _check_size(rows: Dense) -> None:

@@ -11,7 +11,7 @@ from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Backend
 from arrowgpu.cluster.kmeans import Lloyd
 from arrowgpu.cluster.kmeans_rows import Column
-from arrowgpu.index.originals import leaving_no_copies, present
+from arrowgpu.index.originals import present
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import Progress
 from arrowgpu.vectors.dense import Dense
@@ -27,17 +27,18 @@ _ON_CPU, _ON_GPU = (40, 6), (128, 10)
 
 def in_blocks(rows: Dense, budget: Budget, label: str, reserved: int = 0) -> Iterator[tuple[int, Dense]]:
     """Blocks on the work device, with room to frame and label them, of which no copy stays behind."""
-    budget = budget._replace(row_bytes=min(budget.row_bytes or np.inf, _MOST_BLOCK_BYTES + reserved))
+    most = _MOST_BLOCK_BYTES + reserved
+    budget = budget._replace(row_bytes=min(budget.row_bytes or most, most))
     extra = _BLOCK_BYTES_PER_VALUE * rows.width + _BLOCK_BYTES_PER_ROW
     with Progress(label, len(rows)) as task:
-        for start, block in Blocks(leaving_no_copies(rows), budget, extra, reserved=reserved):
+        for start, block in Blocks(rows.apart(borrowed=True), budget, extra, reserved=reserved):
             yield start, block
             task.advance(len(block))
             del block
 
 
 def frame_for(rows: Dense, metric: Metric, random: np.random.Generator) -> Frame:
-    """Medians, which a few wild rows cannot move, bring the usual row near the origin and to a size near 1."""
+    """Medians, which a few wild rows cannot move, bring the usual row to the origin and a size near 1."""
     sample = move_array(_sample(rows, _FRAME_SAMPLE, random).matrix, "cpu").astype(np.float64)
     if not len(sample):
         return Frame(metric, np.zeros(rows.width), 1.0)
@@ -69,7 +70,7 @@ def centres_for(
 
     sample = within_memory(backend, frame_sample)
     seeds = sample.take(np.sort(random.choice(len(sample), lists, replace=False)))
-    column = Column(leaving_no_copies(sample), Metric.EUCLIDEAN, lists)
+    column = Column(sample, Metric.EUCLIDEAN, lists)
     start = move_array(seeds.matrix, "cpu").astype(np.float64)
     return rounded(move_array(Lloyd(column, column.survey().sizes).run(start, rounds).centres, "cpu"))
 

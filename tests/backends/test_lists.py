@@ -129,7 +129,7 @@ def test_a_query_has_the_same_hits_in_any_batch(path, count):
         assert np.array_equal(alone, together[-count:])
 
 
-@pytest.mark.parametrize(("count", "effort"), [(127, 33), (129, 1), (1100, 257), (1100, 1100)])
+@pytest.mark.parametrize(("count", "effort"), [(127, 33), (129, 1), (1100, 257), (1100, 1100), (2400, 9)])
 def test_many_short_lists(path, count, effort):
     Lists(normal(2500, 8), count).check(normal(25, 8, 1), k=3, effort=effort)
 

@@ -88,7 +88,7 @@ class ListCodes:
                 stored = np.packbits(residuals > 0, axis=1)
                 codes = _SIGNS.take(stored, axis=0).reshape(residuals.shape)
             squared, along_code = np.vecdot(residuals, residuals), np.vecdot(residuals, codes)
-            # With this scale the code's error is at right angles to the residual, so estimates lean neither way.
+            # The code's error is then at right angles to the residual, so estimates lean neither way.
             scales = squared / np.where(along_code > 0, along_code, 1)
             biases = -scales * np.vecdot(turned_centres[labels], codes) - squared / 2
             places = slots[positions]

@@ -12,7 +12,7 @@ from arrowgpu.backends.cpu.distances import as_computed, pair_distances
 from arrowgpu.backends.cpu.lists_codes import ListCodes, framed
 from arrowgpu.backends.cpu.threads import for_each
 from arrowgpu.backends.cpu.usable import usable
-from arrowgpu.backends.lists import CODE_ERROR, STANDARD_ERRORS, Request
+from arrowgpu.backends.lists import CODE_ERROR, Request, standard_errors
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import Progress
@@ -92,7 +92,7 @@ class ListSearch:
 
 
 class _Batch:
-    """The visits of some usable queries: to the lists `chosen`, nearest first, whose centres score `bases`."""
+    """Some usable queries, and their visits to the lists `chosen`, whose centres score `bases`."""
 
     def __init__(self, codes: ListCodes, lists: _Open, exact: np.ndarray, request: Request) -> None:
         self._codes, self._lists, self._k = codes, lists, request.k
@@ -110,7 +110,8 @@ class _Batch:
         squared = np.vecdot(asked, asked)[:, None]
         bases = np.where(np.isfinite(self._bases), self._bases, 0)
         reach = np.sqrt(np.maximum(squared - (0 if is_dot else 2) * bases, 0))
-        self._doubts = STANDARD_ERRORS[layout.bits] * CODE_ERROR[layout.bits] * reach
+        errors = standard_errors(layout.bits, request.effort / len(layout.centres))
+        self._doubts = errors * CODE_ERROR[layout.bits] * reach
         lengths = layout.centre_lengths[self._chosen].astype(np.float32)
         self._roundings = _ROUNDING * (np.sqrt(squared) * lengths + np.abs(bases))
 
@@ -145,7 +146,7 @@ class _Batch:
         return chosen, bases
 
     def _visit(self, visits: np.ndarray, bars: np.ndarray, kept: _Kept) -> _Kept:
-        """`kept`, and the rows that reach their query's bar. `visits` are places in the flattened `chosen`."""
+        """`kept`, and the rows that reach their bars. `visits` are places in the flattened `chosen`."""
         if not len(visits):
             return kept
         lists = self._chosen.ravel()[visits]

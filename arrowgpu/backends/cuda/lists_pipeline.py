@@ -13,14 +13,19 @@ from arrowgpu.backends.cuda.launch import Launch, Variant, blocks_for, kernel, v
 from arrowgpu.backends.cuda.lists_codes import ListCodes, encoder
 from arrowgpu.backends.cuda.memory import scratch
 from arrowgpu.backends.cuda.scan import plan_scan
-from arrowgpu.backends.lists import CODE_ERROR, GROUP, SLAB_VALUES, STANDARD_ERRORS
+from arrowgpu.backends.lists import CODE_ERROR, GROUP, SLAB_VALUES, standard_errors
 
 CENTRE_SCAN = "CentreEpilogue", "lists_centres.cu"
+
+QUARTER = GROUP // 4
 
 _VISITS = variant("lists_visits.cu")
 _TILE_GROUPS = TILE // GROUP
 _MOST_ITEM_TILES = 16
 _ITEMS_PER_BLOCK = 8
+_LONG_LINE = 1 << 15
+_CENTRES_PER_THREAD = 16
+_CHOOSING_SHARED_BYTES = 4096
 # kernels/lists_scan.cu
 _RING = {"hopper": 3, "portable": 2, "plain": 1}
 _STAGE_BYTES = 2 * SLAB_BYTES + 8 * _TILE_GROUPS * (GROUP + 4)
@@ -43,13 +48,14 @@ class Plan(NamedTuple):
     line_groups: int
     """The most groups that one query can visit."""
     most_opened: int
+    """The quarters of groups that one query may open."""
     capacity: int
     """The candidates that one query may have."""
 
     def bytes_per_query(self, codes: ListCodes) -> int:
         scores = 4 * max(self.line_groups, codes.centre_tiles * TILE)
         encoded = 8 * codes.width + (codes.layout.slabs + codes.half_slabs) * LINE_BYTES + 24
-        return scores + encoded + 25 * self.effort + 8 * (GROUP * self.most_opened + self.capacity)
+        return scores + encoded + 25 * self.effort + (4 + 8 * QUARTER) * self.most_opened + 4 * self.capacity
 
 
 class Masks(NamedTuple):
@@ -139,13 +145,14 @@ class ListPipeline:
         self.candidates, self.counts = scratch((count, plan.capacity), np.int32), scratch(count, np.int32)
         shortlist = kernel(shortlist_source(codes.layout.bits), "shortlist").bind(
             count,
-            256,
+            # The groups that are opened first depend on this, so it must not depend on the batch.
+            128 if plan.k <= 32 and plan.line_groups <= _LONG_LINE else 256,
             positions=codes.positions,
             group_starts=codes.group_starts,
             centre_lengths=codes.centre_lengths,
             line_lengths=self._line_lengths,
-            groups=scratch((count, plan.capacity), np.int32),
-            opened=scratch((count, 2, plan.most_opened, GROUP), np.float32),
+            quarters=scratch((count, plan.most_opened), np.int32),
+            opened=scratch((count, 2, plan.most_opened, QUARTER), np.float32),
             candidates=self.candidates,
             counts=self.counts,
             most_opened=plan.most_opened,
@@ -210,9 +217,13 @@ class ListPipeline:
         )
         # One value of an int8 code is 127, and the others are usually a third to a half of that.
         code_length = 127 * sqrt(1 + codes.width / 6) if bits == 8 else sqrt(codes.layout.slabs * SLAB_VALUES)
+        stride = codes.centre_tiles * TILE
+        staged = 4 * stride + _CHOOSING_SHARED_BYTES <= self.plan.card.shared_bytes
         return kernel(_VISITS, "choose_lists").bind(
             self.count,
-            256,
+            min(1024, 128 * blocks_for(stride, 128 * _CENTRES_PER_THREAD)),
+            4 * stride * staged,
+            staged=staged,
             scores=self._scores,
             facts=self._facts,
             group_starts=codes.group_starts,
@@ -220,9 +231,9 @@ class ListPipeline:
             turns=self._turns,
             visitor_counts=self._visitor_counts,
             line_lengths=self._line_lengths,
-            stride=codes.centre_tiles * TILE,
-            query_doubt=STANDARD_ERRORS[8] * CODE_ERROR[8] * code_length,
-            row_doubt=STANDARD_ERRORS[bits] * CODE_ERROR[bits],
+            stride=stride,
+            query_doubt=standard_errors(8, effort / codes.lists) * CODE_ERROR[8] * code_length,
+            row_doubt=standard_errors(bits, effort / codes.lists) * CODE_ERROR[bits],
             lists=codes.lists,
             effort=effort,
             metric=codes.metric,

@@ -18,8 +18,8 @@ from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import put_rows, take_rows
 
-# By bits: room for so many candidates, and for so many more for each hit.
-_CAPACITY = {8: (256, 8), 1: (512, 32)}
+# By bits: room for so many candidates, and as many opened quarters, and for so many more for each hit.
+_CAPACITY = {8: (128, 8), 1: (512, 32)}
 _GROWTH = 8
 # Each batch reads the lists again. So where memory has not been limited or found short, more of it is taken.
 _AMPLE_WORK_BYTES, _AMPLE_FACTOR = 1 << 30, 4
@@ -81,6 +81,6 @@ class ListSearch:
         path = card.paths[0] if forced in (None, "direct") else forced
         groups = self._most_groups[request.effort - 1]
         fewest, per_hit = _CAPACITY[self._codes.layout.bits]
-        most_opened = min(groups, growth * (16 + 2 * k))
-        capacity = min(groups * GROUP, growth * (fewest + per_hit * k))
+        room = growth * (fewest + per_hit * k)
+        most_opened, capacity = min(4 * groups, room), min(groups * GROUP, room)
         return Plan(card, path, k, request.effort, groups, most_opened, capacity)

@@ -1,4 +1,4 @@
-// Multiplies each list by the queries that visit it, and keeps the highest upper score of each group of 32.
+// Multiplies each list by the queries that visit it, and keeps a GroupScore for each group of 32 rows.
 //
 // Blocks draw work items until none is left. An item's queries are gathered into shared memory, and its rows
 // pass through a ring of slabs. A warp takes 16 queries by 128 rows, as in the other scans. Two blocks share
@@ -22,7 +22,7 @@ struct ScanListsArgs {
   const int* visitors;
   const int* items;  // WorkItem
   int* tally;
-  float* scores;  // [query][stride]
+  float* scores;  // GroupScore [query][stride]
   long long stride;
   int effort;
   int slabs;
@@ -131,7 +131,7 @@ struct Visitors {
 
   __device__ void take(const int (&sums)[SUMS], const RowFactors& factors, int first_group, int groups) const {
     const int own = lane_id() & 3;
-    float top[2] = {-INF_F, -INF_F};
+    float tops[2][GROUP / QUARTER];
 #pragma unroll
     for (int first = 0; first < GROUP; first += 4) {
       const float4 s = *(const float4*)&factors.scales[own][first], b = *(const float4*)&factors.biases[own][first];
@@ -139,12 +139,14 @@ struct Visitors {
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         const int q = i & 1, row = i >> 1;
-        top[q] = fmaxf(top[q], upper_score(sums[sum_index(q, first + row)], step[q], doubt[q], scale[row], bias[row]));
+        const float upper = upper_score(sums[sum_index(q, first + row)], step[q], doubt[q], scale[row], bias[row]);
+        float& top = tops[q][first / QUARTER];
+        top = (first + row) % QUARTER ? fmaxf(top, upper) : upper;
       }
     }
 #pragma unroll
     for (int q = 0; q < 2; ++q)
-      if (scores[q] && first_group + own < groups) scores[q][first_group + own] = top[q] + base[q];
+      if (scores[q] && first_group + own < groups) scores[q][first_group + own] = GroupScore::of(tops[q], base[q]).value;
   }
 };
 

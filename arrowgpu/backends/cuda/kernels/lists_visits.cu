@@ -1,7 +1,6 @@
 // From the centres' scores to the work of the scan: each query chooses its lists, and a counting sort then
 // groups the visits by list. Which visitor of a list comes first is left to chance, and changes no result.
 #include "lists.cuh"
-#include "select.cuh"
 
 constexpr int ITEM_VISITORS = 128;
 
@@ -43,14 +42,21 @@ struct ChooseListsArgs {
   int lists;
   int effort;
   int metric;
+  int staged;  // whether shared memory has room for a query's scores
 };
 
 // One block a query; bound by the passes of the selection.
-extern "C" __global__ void __launch_bounds__(256) choose_lists(const ChooseListsArgs a) {
+extern "C" __global__ void __launch_bounds__(1024, 2) choose_lists(const ChooseListsArgs a) {
   const long long query = blockIdx.x;
   const QueryFacts facts = ((const QueryFacts*)a.facts)[query];
   const float* scores = a.scores + query * a.stride;
-  const auto score = [&](int list) { return __ldg(scores + list); };
+  extern __shared__ float4 staged_scores[];
+  if (a.staged) {
+#pragma unroll 4
+    for (int i = threadIdx.x; i < a.stride / 4; i += blockDim.x) staged_scores[i] = __ldg((const float4*)scores + i);
+    __syncthreads();
+  }
+  const auto score = [&](int list) { return a.staged ? ((const float*)staged_scores)[list] : __ldg(scores + list); };
   Visit* visits = (Visit*)a.visits + query * a.effort;
   const float least = facts.step < 0 ? INF_F : fmaxf(kth_largest(score, a.lists, a.effort), LOWEST_F);
 
@@ -75,10 +81,11 @@ extern "C" __global__ void __launch_bounds__(256) choose_lists(const ChooseLists
     Visit visit = {-1, 0, 0, 0};
     int groups = 0;
     if (place < chosen) {
-      visit.list = visits[place].list, visit.base = score(visit.list);
+      visit.list = visits[place].list;
+      visit.base = score(visit.list) - (a.metric == DOT ? 0 : facts.squared_length / 2);
       groups = a.group_starts[visit.list + 1] - a.group_starts[visit.list];
       a.turns[query * a.effort + place] = atomicAdd(a.visitor_counts + visit.list, 1);
-      const float reach = distance_to_centre(facts, a.metric == DOT ? 0 : visit.base);
+      const float reach = sqrtf(a.metric == DOT ? facts.squared_length : fmaxf(-2 * visit.base, 0));
       visit.doubt = hypotf(facts.step * a.query_doubt, reach * a.row_doubt);
     }
     visit.first = length + sum_before(groups, total);
