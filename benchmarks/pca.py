@@ -38,10 +38,11 @@ def _fit(report: Report, rows: cupy.ndarray, work: str) -> None:
     note = f"largest angle to the float64 subspace {angles.max():.0e}"
     if peers.installed("flashlib"):
         import torch
-        from flashlib import flash_pca
+        from flashlib import PCA, flash_pca
 
         tensor = torch.from_dlpack(rows)
-        times["flashlib"] = median_ms(lambda: flash_pca(tensor, _AXES), 9)
+        times["flashlib"] = median_ms(lambda: PCA(_AXES).fit(tensor), 9)
+        times["flashlib without centring"] = median_ms(lambda: flash_pca(tensor, _AXES), 9)
     exact = int((angles < _LARGEST_ANGLE).sum()), _AXES
     report.add(Measurement(work, median_ms(lambda: pca.fit(column), 9), times, cold, exact, note))
 

@@ -115,8 +115,11 @@ def _typical_row(shard: Shard, weights: np.ndarray | None) -> np.ndarray:
     if weights is None:
         positions = (shares * len(shard.rows)).astype(np.int64)
     else:
-        reached = np.cumsum(weights)
-        positions = np.searchsorted(reached, shares * reached[-1])
+        # The heaviest row of each run in which another share of the weight is reached.
+        run = max(1, len(weights) // 1024)
+        reached = np.cumsum(np.add.reduceat(weights, np.arange(0, len(weights), run)))
+        starts = np.searchsorted(reached, shares * reached[-1]) * run
+        positions = np.array([start + weights[start : start + run].argmax() for start in starts])
     rows = shard.rows.take(positions)
     sample = move(rows if isinstance(rows, Dense) else rows.to_dense(), "cpu").matrix.astype(np.float64)
     if shard.targets is not None:

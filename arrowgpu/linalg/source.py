@@ -99,15 +99,11 @@ def pieces(
     per_row = extra_per_row + 8 * (shard.columns - rows.width + 2)
     for start, block in Blocks(rows, budget, per_row, extra_per_entry=_BYTES_PER_ENTRY):
         part = slice(start, start + len(block))
-        beside = (
-            None if shard.targets is None else shard.targets[part],
-            None if weights is None else np.sqrt(weights[part]),
+        targets, here = (
+            None if whole is None else placement.move_array(whole[part], budget.device)
+            for whole in (shard.targets, weights)
         )
-        yield Piece(
-            start,
-            block,
-            *(None if host is None else placement.move_array(host, budget.device) for host in beside),
-        )
+        yield Piece(start, block, targets, None if here is None else namespace(here).sqrt(here))
 
 
 def spans(count: int, step: float) -> list[slice]:

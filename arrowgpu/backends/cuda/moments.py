@@ -6,7 +6,6 @@ from typing import Any
 import cupy
 import numpy as np
 
-from arrowgpu.backends.cpu import moments as on_host
 from arrowgpu.backends.cuda.card import Card, current_card
 from arrowgpu.backends.cuda.launch import Variant, blocks_for, kernel, variant
 from arrowgpu.backends.cuda.memory import scratch
@@ -25,8 +24,6 @@ _THREADS = 256
 # Several blocks for each multiprocessor even out the tiles that are partly empty.
 _WAVES = 4
 _FEWEST_SHARE_ROWS = 256
-# Below this, cuSOLVER's launches take longer than LAPACK's whole work.
-_NARROWEST_ON_DEVICE = 64
 
 
 def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
@@ -99,9 +96,6 @@ def _arguments(rows: ShiftedRows) -> dict[str, Any]:
 def eigenpairs(matrix: cupy.ndarray) -> tuple[np.ndarray, cupy.ndarray]:
     import cupyx
 
-    if len(matrix) < _NARROWEST_ON_DEVICE:
-        values, lines = on_host.eigenpairs(matrix.get())
-        return values, cupy.asarray(lines)
     with cupyx.errstate(linalg="raise"):
         values, vectors = cupy.linalg.eigh(matrix.T)
     return values.get()[::-1], cupy.ascontiguousarray(vectors.T[::-1])

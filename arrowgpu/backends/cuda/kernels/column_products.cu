@@ -49,22 +49,34 @@ struct ColumnLoader {
       if (i < rows) values[i] = *(const Value*)value;
   }
 
+  __device__ void store_scaled(double* slot, int i, double x) {
+    const double scale = __shfl_sync(ALL_LANES, lane_scale, i);
+    sum += scale * (slot[i * LINE] = shifted(x, shift, scale));
+  }
+
   // Store the rows that were fetched, and fetch the next.
   __device__ void fill(Panel& panel) {
+    // What is computed from columns past the last is never written out.
+    if (column - lane_id() >= a.columns) return;
     const bool is_target = column >= a.width && column < a.columns;
     double* slot = &panel[0][threadIdx.x % TILE];
-    if (!a.scales && first + STEP_ROWS <= end && !__any_sync(ALL_LANES, is_target)) {
+    if (__any_sync(ALL_LANES, is_target)) {
+      // Targets are too wide to wait in registers. Eight loads go out together, from rows that exist.
+      const double* targets = a.targets + (is_target ? column - a.width : 0);
 #pragma unroll
-      for (int i = 0; i < STEP_ROWS; ++i) sum += slot[i * LINE] = widen(values[i]) - shift;
+      for (int half = 0; half < STEP_ROWS; half += 8) {
+        double loaded[8];
+#pragma unroll
+        for (int i = 0; i < 8; ++i) loaded[i] = __ldg(targets + min(first + half + i, end - 1) * (a.columns - a.width));
+#pragma unroll
+        for (int i = 0; i < 8; ++i) store_scaled(slot, half + i, is_target ? loaded[i] : widen(values[half + i]));
+      }
+    } else if (a.scales || first + STEP_ROWS > end) {
+#pragma unroll
+      for (int i = 0; i < STEP_ROWS; ++i) store_scaled(slot, i, widen(values[i]));
     } else {
 #pragma unroll
-      for (int i = 0; i < STEP_ROWS; ++i)
-        slot[i * LINE] = is_target && first + i < end ? target_at(a, first + i, column) : widen(values[i]);
-#pragma unroll 4
-      for (int i = 0; i < STEP_ROWS; ++i) {
-        const double scale = __shfl_sync(ALL_LANES, lane_scale, i);
-        sum += scale * (slot[i * LINE] = shifted(slot[i * LINE], shift, scale));
-      }
+      for (int i = 0; i < STEP_ROWS; ++i) sum += slot[i * LINE] = widen(values[i]) - shift;
     }
     first += STEP_ROWS;
     if (first < end) fetch();
