@@ -99,7 +99,6 @@ class Actions:
 
     def _drop(self, command: Command) -> dict[str, Any]:
         self._catalog.drop(command.table)
-        memory.give_back(self._catalog.device)
         return {}
 
     def _build_index(self, command: Command) -> dict[str, Any]:

@@ -4,18 +4,18 @@ One thread scans. Whatever arrives during a scan goes into the next, so a lone q
 """
 
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from queue import SimpleQueue
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import pyarrow as pa
 from pyarrow import flight
 
-from arrowgpu.accessor.searching import with_queries
 from arrowgpu.backends.protocol import Matches
-from arrowgpu.errors import ArrowGpuError, InvalidValueError, about, collecting_warnings
-from arrowgpu.flight import answers, failures, messages
+from arrowgpu.errors import ArrowGpuError, InvalidValueError, collecting_warnings
+from arrowgpu.flight import failures, hits, messages
 from arrowgpu.flight.catalog import Catalog
 from arrowgpu.flight.commands import Command
 from arrowgpu.flight.tables import Table
@@ -24,7 +24,17 @@ from arrowgpu.frames.columns import vector_column
 from arrowgpu.search.matches import DEFAULT_K
 from arrowgpu.vectors.dense import Dense
 
+Item = TypeVar("Item")
+Key = TypeVar("Key")
+
 _FLOAT64 = np.dtype("<f8")
+
+
+class _Shape(NamedTuple):
+    """What may differ between the results of one scan."""
+
+    k: int | None
+    columns: tuple[int, ...]
 
 
 class _Asked:
@@ -65,12 +75,10 @@ class Batcher:
                 pass
 
     def _answer_those_waiting(self) -> bool:
-        waiting, groups = self._waiting, dict[Hashable, list[_Asked]]()
+        waiting = self._waiting
         arrived = [waiting.get()]
         arrived += [waiting.get() for _ in range(waiting.qsize())]
-        for asked in filter(None, arrived):
-            groups.setdefault(asked.command.scan_key, []).append(asked)
-        for group in groups.values():
+        for group in _grouped(filter(None, arrived), lambda asked: asked.command.scan_key).values():
             self.queries += len(group)
             self._answer(group)
             for asked in group:
@@ -80,7 +88,7 @@ class Batcher:
     def _answer(self, group: list[_Asked]) -> None:
         """If the group fails, its halves are tried, so that a bad query fails only itself."""
         try:
-            self._scan(self._catalog[group[0].command.table], group)
+            self._search(self._catalog[group[0].command.table], group)
             return
         except Exception as error:
             if len(group) == 1:
@@ -91,51 +99,52 @@ class Batcher:
         self._answer(group[: len(group) // 2])
         self._answer(group[len(group) // 2 :])
 
-    def _scan(self, table: Table, group: list[_Asked]) -> None:
+    def _search(self, table: Table, group: list[_Asked]) -> None:
         command = group[0].command
-        at, wanted = vector_column(table, command.on), {}
+        at, shapes = vector_column(table, command.on), {}
         for own in {asked.command for asked in group}:
-            wanted[own] = answers.hits_wanted(own, DEFAULT_K), answers.columns_kept(table, own, ["_distance"])
-            answers.check_hits(table, 1, *wanted[own])
-        if len(wanted) > 1 and _depends_on_k(table, at, command):
-            for k in {k for k, _ in wanted.values()} - {wanted[command][0]}:
-                self._scan(table, [asked for asked in group if wanted[asked.command][0] == k])
-            group = [asked for asked in group if wanted[asked.command][0] == wanted[command][0]]
-        with about(table.describe(at)):
-            rows, queries = _queries(table, at, group)
-        largest = max(wanted[asked.command][0] or 0 for asked in group) or None
-        with collecting_warnings() as warnings:
-            hits = answers.find_hits(table, at, command, rows, queries, largest, numbered=len(group) > 1)
-        self.scans += 1
-        if len(wanted) == 1:
-            _share_out(table, hits, wanted[command][1], group, range(len(group)), warnings)
-            return
-        places: dict[Hashable, list[int]] = {}
-        for place, asked in enumerate(group):
-            places.setdefault((wanted[asked.command][0], *wanted[asked.command][1]), []).append(place)
-        for (k, *columns), alike in places.items():
-            own_hits = hits if len(group) == 1 else _among(hits, alike, k)
-            _share_out(table, own_hits, columns, group, alike, warnings)
+            columns = tuple(hits.columns_kept(table, own, ["_distance"]))
+            shapes[own] = _Shape(hits.hits_wanted(own, DEFAULT_K), columns)
+            hits.check_hits(table, 1, *shapes[own])
+        index = hits.index_for(table, at, command)
+        if index is None or index.kind == "flat":
+            scans: Iterable[list[_Asked]] = [group]
+        elif index.kind == "ivf":
+            # It looks further for a larger k, so its first hits may differ.
+            scans = _grouped(group, lambda asked: shapes[asked.command].k).values()
+        else:
+            # Where a graph search starts depends on the query's place in its batch.
+            scans = ([asked] for asked in group)
+        for sharing in scans:
+            _scan(table, at, sharing, shapes)
+            self.scans += 1
 
 
-def _depends_on_k(table: Table, at: int, command: Command) -> bool:
-    """An approximate index looks further for a larger k, so its first hits may differ."""
-    return answers.index_for(table, at, command) is not None
+def _scan(table: Table, at: int, group: list[_Asked], shapes: dict[Command, _Shape]) -> None:
+    places = _grouped(range(len(group)), lambda place: shapes[group[place].command])
+    largest = max(shape.k or 0 for shape in places) or None
+    rows, queries = _queries(table, at, group)
+    with collecting_warnings() as warnings:
+        found = hits.find_hits(table, at, group[0].command, rows, queries, largest, numbered=len(group) > 1)
+    for shape, alike in places.items():
+        own = found if len(places) == 1 else _among(found, alike, shape.k)
+        taken = table.take(own.positions, shape.columns, {"_distance": own.distances})
+        starts = [0] if len(group) == 1 else np.searchsorted(own.queries, alike).tolist()
+        _share_out(messages.with_warnings(taken, warnings), starts, [group[place] for place in alike])
 
 
 def _queries(table: Table, at: int, group: list[_Asked]) -> tuple[Vectors, Vectors]:
     """The column's rows, and the group's queries in one batch."""
     held = table.columns[at].vectors
     if held is not None and isinstance(rows := held.rows, Dense):
-        size, given = rows.width * _FLOAT64.itemsize, [asked.values for asked in group]
-        if all(values is not None and len(values) == size for values in given):
-            return rows, Dense(
-                np.frombuffer(b"".join(given), _FLOAT64).reshape(len(group), -1), borrowed=True
-            )
-    parts = []
+        size, given = rows.width * _FLOAT64.itemsize, [asked.values or b"" for asked in group]
+        if set(map(len, given)) == {size}:
+            matrix = np.frombuffer(b"".join(given), _FLOAT64).reshape(len(group), -1)
+            return rows, Dense(matrix, borrowed=True)
+    parts: list[Any] = []
     for asked in group:
         query = asked.command.query if asked.values is None else np.frombuffer(asked.values, _FLOAT64)
-        rows, (part, is_batch) = with_queries(table, at, query)
+        rows, (part, is_batch) = hits.rows_and_queries(table, at, query)
         if is_batch:
             raise InvalidValueError("a ticket takes one query, and this is several or none; use do_exchange")
         parts.append(part.reshape((part.width,)) if isinstance(part, Dense) else part)
@@ -144,22 +153,23 @@ def _queries(table: Table, at: int, group: list[_Asked]) -> tuple[Vectors, Vecto
     return rows, parts[0] if len(parts) == 1 else type(parts[0]).concat(parts)
 
 
-def _among(hits: Matches, places: list[int], k: int | None) -> Matches:
-    chosen = np.isin(hits.queries, places) & (True if k is None else hits.ranks < k)
-    return Matches(*(column[chosen] for column in hits))
+def _among(found: Matches, places: list[int], k: int | None) -> Matches:
+    chosen = np.isin(found.queries, places) & (True if k is None else found.ranks < k)
+    return Matches(*(column[chosen] for column in found))
 
 
-def _share_out(
-    table: Table, hits: Matches, columns: list[int], group: list[_Asked], places: Any, warnings: list[str]
-) -> None:
-    """Take the rows of all these queries at once, and give each its slice."""
-    found = messages.with_warnings(
-        table.take(hits.positions, columns, {"_distance": hits.distances}), warnings
-    )
-    is_small = messages.is_small(found)
-    starts = [0] if len(group) == 1 else np.searchsorted(hits.queries, places).tolist()
-    for place, start, stop in zip(places, starts, [*starts[1:], len(found)], strict=True):
-        asked, own = group[place], found.slice(start, stop - start)
+def _share_out(taken: pa.Table, starts: list[int], askers: list[_Asked]) -> None:
+    """The rows of all these queries were taken at once. Give each its slice."""
+    is_small = messages.is_small(taken)
+    for asked, start, stop in zip(askers, starts, [*starts[1:], len(taken)], strict=True):
+        own = taken.slice(start, stop - start)
         asked.outcome = (
             flight.RecordBatchStream(own) if is_small else messages.table_stream(own, asked.command.fragments)
         )
+
+
+def _grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

@@ -9,13 +9,15 @@ import pyarrow as pa
 
 from arrowgpu.accessor.index import Index
 from arrowgpu.errors import InvalidValueError, about, collecting_warnings
-from arrowgpu.flight import limits
+from arrowgpu.flight import limits, memory
 from arrowgpu.flight.arrival import Arrived, gather
 from arrowgpu.flight.failures import LimitError, UnknownTableError
 from arrowgpu.flight.limits import Limits
 from arrowgpu.flight.store import Store
 from arrowgpu.flight.tables import Table
 from arrowgpu.frames.columns import vector_column
+
+_WORTH_GIVING_BACK = 256 << 20
 
 
 class Catalog:
@@ -62,11 +64,16 @@ class Catalog:
         with self._turn(name):
             self.size_check(name, appending)(arrived.table.nbytes)
             if appending and name in self._tables:
-                return self._append(name, arrived)
-            if self._store is not None:
-                self._store.replace(name, arrived.batches)
-            self._tables[name] = arrived.table
-            return len(arrived.table)
+                freed = arrived.table.nbytes
+                self._append(name, arrived)
+            else:
+                freed = self._tables[name].nbytes if name in self._tables else 0
+                self._replace(name, arrived)
+            rows = len(self._tables[name])
+        del arrived
+        if freed >= _WORTH_GIVING_BACK:
+            memory.give_back(self.device)
+        return rows
 
     def drop(self, name: str) -> None:
         with self._turn(name):
@@ -74,6 +81,7 @@ class Catalog:
             if self._store is not None:
                 self._store.drop(name)
             del self._tables[name]
+        memory.give_back(self.device)
 
     def set_index(self, name: str, on: str | None, build: Callable[[Table, int], Index] | None) -> None:
         """Searches go on meanwhile; puts to this table wait. With no `build`, the index is dropped."""
@@ -89,7 +97,12 @@ class Catalog:
                 self._store.set_index(name, table.data.schema.names[at], indexes.get(at))
             self._tables[name] = table.with_indexes(indexes)
 
-    def _append(self, name: str, arrived: Arrived) -> int:
+    def _replace(self, name: str, arrived: Arrived) -> None:
+        if self._store is not None:
+            self._store.replace(name, arrived.batches)
+        self._tables[name] = arrived.table
+
+    def _append(self, name: str, arrived: Arrived) -> None:
         table = self._tables[name]
         if not arrived.table.data.schema.equals(table.data.schema):
             # The table was made or replaced while the rows were arriving.
@@ -100,7 +113,6 @@ class Catalog:
             if self._store is not None:
                 self._store.append(name, arrived.batches)
             self._tables[name] = table
-        return len(table)
 
     def _schema_of(self, name: str) -> pa.Schema | None:
         table = self._tables.get(name)

@@ -80,8 +80,7 @@ class Client:
             raise InvalidValueError("expected one frame or more, to tell the table's columns, and found none")
         if outgoing.is_frame(frame):
             # They let the server set room aside, or refuse, before any row is sent.
-            own_bytes = sum(batch.nbytes - batch.slice(0, 0).nbytes for batch in first)
-            sizes = {"rows": sum(map(len, first)), "nbytes": own_bytes}
+            sizes = {"rows": sum(map(len, first)), "nbytes": sum(map(messages.own_bytes, first))}
         return self._connection.put(commands.encode("put", table=name, mode=mode, **sizes), first, units)[
             "rows"
         ]

@@ -5,7 +5,6 @@ import os
 import threading
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
-from numbers import Real
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -27,7 +26,7 @@ Unit = list[pa.RecordBatch]
 class Connection:
     def __init__(self, uri: Any, token: Any, certificate: Any, timeout: Any) -> None:
         host = _checked_host(uri)
-        if timeout is not None and (not isinstance(timeout, Real) or not 0 < timeout < 1e9):
+        if timeout is not None and (not isinstance(timeout, int | float) or not 0 < timeout < 1e9):
             raise InvalidValueError(f"timeout must be a positive number of seconds or None, not {timeout!r}")
         if certificate is not None and not uri.startswith("grpc+tls:"):
             raise InvalidValueError(

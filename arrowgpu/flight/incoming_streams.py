@@ -1,7 +1,8 @@
 """Where a put ends, and where each batch of an exchange does."""
 
 from collections.abc import Callable, Iterator
-from typing import Any
+from itertools import chain
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -9,6 +10,12 @@ from arrowgpu.errors import InvalidValueError
 from arrowgpu.flight import incoming, messages
 from arrowgpu.flight.limits import Limits
 from arrowgpu.flight.tables import Bounded
+
+
+class Piece(NamedTuple):
+    batch: pa.RecordBatch
+    is_last: bool
+    """True if it is known to be."""
 
 
 def until_committed(reader: Any, check_size: Callable[[int], None]) -> Iterator[pa.RecordBatch]:
@@ -27,21 +34,28 @@ def until_committed(reader: Any, check_size: Callable[[int], None]) -> Iterator[
     )
 
 
-def whole_batches(reader: Any, limits: Limits) -> Iterator[Bounded]:
-    """Each batch of an exchange, checked, once all its pieces are here."""
-    pieces: list[pa.RecordBatch] = []
+def batches(reader: Any, limits: Limits) -> Iterator[Iterator[Piece]]:
+    """The checked pieces of each batch of an exchange. Read one batch's to their end before the next's."""
+    received = messages.received(reader, limits.check_batch)
+    for first in received:
+        if first[0] is not None:
+            yield _pieces(chain([first], received), first[0].schema, limits)
+
+
+def whole(pieces: Iterator[Piece], limits: Limits) -> Bounded:
+    return Bounded(pa.Table.from_batches([piece.batch for piece in pieces]), limits)
+
+
+def _pieces(received: Iterator[Any], schema: pa.Schema, limits: Limits) -> Iterator[Piece]:
+    incoming.check_schema(schema)
     nbytes = 0
-    for piece, note in messages.received(reader, limits.check_batch):
-        if piece is not None:
-            if not pieces:
-                incoming.check_schema(piece.schema)
-            elif not piece.schema.equals(pieces[0].schema):
+    for batch, note in received:
+        if batch is not None:
+            if not batch.schema.equals(schema):
                 raise InvalidValueError("the pieces of a batch differ in their columns; send it again")
-            nbytes += incoming.size_of(piece)
+            nbytes += incoming.size_of(batch)
             limits.check_batch(nbytes)
-            pieces.append(piece)
-        if note is not None and pieces:
-            yield Bounded(pa.Table.from_batches(pieces), limits)
-            pieces, nbytes = [], 0
-    if pieces:
-        raise messages.cut_short()
+            yield Piece(batch, note is not None)
+        if note is not None:
+            return
+    raise messages.cut_short()

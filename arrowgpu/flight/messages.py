@@ -40,6 +40,11 @@ def as_one(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
 
 
+def own_bytes(rows: pa.RecordBatch | pa.Array) -> int:
+    """Without dictionaries, which other rows may share."""
+    return rows.nbytes - rows.slice(0, 0).nbytes
+
+
 def is_small(table: pa.Table) -> bool:
     """Whether any slice of a table with one chunk a column surely fits a message."""
     return table.get_total_buffer_size() + table.schema.serialize().size <= SCHEMA_BYTES

@@ -7,7 +7,6 @@ import numpy as np
 import pyarrow as pa
 
 from arrowgpu.accessor.queries import Queries, read_queries, read_sparse_queries
-from arrowgpu.backends.placement import move
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.flight import messages
 from arrowgpu.flight.arrow_types import without_views
@@ -16,6 +15,7 @@ from arrowgpu.frames import arrow_columns
 from arrowgpu.frames.adapter import Vectors
 from arrowgpu.frames.convert import to_arrow
 from arrowgpu.frames.libraries import try_adapt
+from arrowgpu.index.originals import moved
 from arrowgpu.vectors.dense import Dense
 
 _FLOAT64 = np.dtype("<f8")
@@ -66,10 +66,13 @@ def queries_for(query: Any, vectors: dict[str, Any], on: Any) -> Queries:
         rows, is_batch = read_sparse_queries(query, column["shape"][0])
     else:
         rows, is_batch = read_queries(query, None if column is None else tuple(column["shape"]))
-    return Queries(move(rows, "cpu"), is_batch)
+    return Queries(moved(rows, "cpu"), is_batch)
 
 
 def unit_of_queries(rows: Vectors) -> Unit:
+    if isinstance(rows, Dense):
+        # They are sent before the call returns, so the caller's own memory will do.
+        rows = Dense(rows.values, rows.valid)
     return [pa.record_batch([arrow_columns.write(rows)], ["query"])]
 
 

@@ -1,7 +1,7 @@
 """The Flight calls, each turned into a command and answered from the catalog."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from functools import wraps
 from pathlib import Path
@@ -14,14 +14,23 @@ from pyarrow import flight
 from arrowgpu import options
 from arrowgpu.backends.placement import work_device
 from arrowgpu.errors import InvalidValueError, collecting_warnings
-from arrowgpu.flight import access, answers, commands, failures, incoming_streams, limits, messages
+from arrowgpu.flight import (
+    access,
+    answers,
+    commands,
+    failures,
+    incoming_streams,
+    limits,
+    messages,
+    query_batches,
+)
 from arrowgpu.flight.actions import DESCRIPTIONS, Actions, Counters
 from arrowgpu.flight.batching import Batcher
 from arrowgpu.flight.catalog import Catalog
 from arrowgpu.flight.commands import NO_QUERY, Command
 from arrowgpu.flight.limits import Limits
 from arrowgpu.flight.store import Store
-from arrowgpu.flight.tables import Bounded, Table
+from arrowgpu.flight.tables import Table
 from arrowgpu.frames.columns import selected_columns
 from arrowgpu.io.paths import FileError
 from arrowgpu.ops.parsing import parse
@@ -122,12 +131,12 @@ class Server(flight.FlightServerBase):
         self._check_before_any_batch(command)
         sender = messages.Sender(writer, command.fragments)
         with self._counters.streaming():
-            for batch in incoming_streams.whole_batches(reader, self._catalog.limits):
+            for pieces in incoming_streams.batches(reader, self._catalog.limits):
                 with self._options(), collecting_warnings() as warnings:
-                    result = self._answer(command, batch)
+                    result = self._answer(command, pieces)
                 self._counters.count(_COUNTED_AS[command.name])
                 sender.send(messages.batches_of(result), _noted(warnings))
-                del batch, result
+                del result
 
     @_call
     def do_action(self, context: Any, action: flight.Action) -> list[bytes]:
@@ -175,11 +184,13 @@ class Server(flight.FlightServerBase):
         else:
             self._catalog[command.table].limits.check_k(command.k)
 
-    def _answer(self, command: Command, batch: Bounded) -> pa.Table:
+    def _answer(self, command: Command, pieces: Iterator[incoming_streams.Piece]) -> pa.Table:
+        if command.name == "search":
+            return query_batches.search(self._catalog[command.table], command, pieces)
+        batch = incoming_streams.whole(pieces, self._catalog.limits)
         if command.name == "eval":
             return answers.evaluate(command, batch)
-        answer = answers.search if command.name == "search" else answers.join
-        return answer(self._catalog[command.table], command, batch)
+        return answers.join(self._catalog[command.table], command, batch)
 
     def _options(self) -> AbstractContextManager[None]:
         return options.option_context(device=self._device, progress=False)
@@ -224,4 +235,4 @@ def _info(name: str, table: Table) -> flight.FlightInfo:
 
 
 def _noted(warnings: list[str]) -> dict[str, Any]:
-    return {"warnings": list(map(failures.shortened, warnings))} if warnings else {}
+    return {"warnings": list(map(failures.shortened, dict.fromkeys(warnings)))} if warnings else {}

@@ -15,6 +15,7 @@ from arrowgpu.errors import about
 from arrowgpu.flight import arrow_types, incoming
 from arrowgpu.flight.columns import Column
 from arrowgpu.flight.limits import Limits
+from arrowgpu.flight.messages import own_bytes
 from arrowgpu.frames.adapter import Shape, Vectors, as_array
 from arrowgpu.frames.arrow_adapter import ArrowAdapter
 from arrowgpu.vectors.arrays import Array
@@ -58,8 +59,7 @@ class Bounded(ArrowAdapter):
         for at in columns:
             step = max(1, self.limits.result_bytes // 16 // max(self.widest_row(at), 1))
             for start in range(0, len(positions), step):
-                part = self.taken(at, positions[start : start + step])
-                total += part.nbytes - part.slice(0, 0).nbytes
+                total += own_bytes(self.taken(at, positions[start : start + step]))
                 self.limits.check_result(total)
         self.limits.check_result(total)
 

@@ -7,7 +7,7 @@ from pyarrow import flight
 
 import arrowgpu as ag
 from arrowgpu.cli import main
-from arrowgpu.flight import access, answers
+from arrowgpu.flight import access, hits
 from arrowgpu.flight.server import Server
 from tests.flight.tables import command, descriptor, table_of
 from tests.reference import normal
@@ -21,7 +21,7 @@ TABLE = table_of(normal(5, 3))
 )
 def test_another_address_than_loopback_needs_a_token(host):
     """Only the text is judged: nothing here binds or resolves."""
-    with pytest.raises(ValueError, match="not a loopback address.*--token-file"):
+    with pytest.raises(ValueError, match=r"not a loopback address.*--token-file"):
         access.listening_host(host, has_token=False)
     assert access.listening_host(host, has_token=True).strip("[]") == host.strip("[]")
 
@@ -78,7 +78,7 @@ def test_the_calls_that_only_other_clients_make_need_it_too(serve):
             ):
                 with pytest.raises(flight.FlightUnauthenticatedError):
                     call(options)
-            with pytest.raises(OSError, match="unauthenticated|Bearer"):
+            with pytest.raises(OSError, match=r"unauthenticated|Bearer"):
                 plain.get_schema(descriptor("get", table="t"), options)
         assert plain.list_actions(flight.FlightCallOptions(headers=[("authorization", f"Bearer {TOKEN}")]))
 
@@ -185,7 +185,7 @@ def test_an_error_of_the_servers_own_goes_to_its_log_only(monkeypatch, caplog):
     def broken(*arguments, **options):
         raise RuntimeError("at /srv/private/file.py")
 
-    monkeypatch.setattr(answers, "find_matches", broken)
+    monkeypatch.setattr(hits, "find_matches", broken)
     with closing(Server()) as server, ag.connect(server.address) as client:
         client.put("t", TABLE)
         for query in ([0, 0, 0], [[0, 0, 0]]):

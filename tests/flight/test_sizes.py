@@ -85,6 +85,19 @@ def test_a_result_far_larger_than_its_batch_is_one_batch(backend, client):
     assert np.array_equal(ag.gpuvec(joined["v_right"]).to_numpy(), rows[hits["id"].to_numpy()])
 
 
+def test_queries_in_several_messages_are_numbered_as_one_batch_and_warn_once(backend, client):
+    rows, queries = normal(20, 2048), normal(1200, 2048, seed=1)
+    rows[3] = np.nan
+    client.put("t", table_of(rows))
+    with pytest.warns(ag.VectorWarning) as caught:
+        hits = client.search("t", queries, 2, columns="id")
+    assert len(caught) == 1
+    assert hits["_query"].to_pylist() == np.repeat(range(1200), 2).tolist()
+    assert_hits(hits.filter(np.repeat(np.arange(1200) % 25 == 24, 2)), rows, queries[24::25], 2)
+    with pytest.raises(ValueError, match="expected a query of 2048 values"):
+        client.search("t", queries[:, 1:])
+
+
 @pytest.mark.large
 def test_a_table_of_over_2_gib_and_2_to_the_31_values(backend, serve):
     rows = np.zeros((2**21 + 1000, 1024), np.uint8)

@@ -75,7 +75,7 @@ def test_names_never_become_paths(tmp_path):
         for at, name in enumerate(names):
             client.put(name, table_of(ROWS[:1], at))
         for name in ("", "a\0b", "a\nb", "x" * 256, "\ud800", 7, None):
-            with pytest.raises(ag.ArrowGpuError, match="name|'table'"):
+            with pytest.raises(ag.ArrowGpuError, match=r"name|'table'"):
                 client.put(name, table_of(ROWS[:1]))
     assert [path.name for path in tmp_path.iterdir()] == ["data"]
     assert all(len(path.name) == 16 for path in (tmp_path / "data" / "tables").iterdir())

@@ -125,7 +125,7 @@ def test_a_bad_batch_ends_the_stream_after_the_good_ones(backend, client):
     client.put("centres", table_of(CENTRES))
     stream = client.stream_join("centres", [table_of(ROWS), table_of(ROWS[:, :5])])
     assert len(next(stream)) == 100
-    with pytest.raises(ValueError, match="has 5 values in a row where .* has 6"):
+    with pytest.raises(ValueError, match=r"has 5 values in a row where .* has 6"):
         next(stream)
     assert client.tables() == ["centres"]
 

@@ -175,7 +175,7 @@ def test_plain_lists_are_vectors_once_they_have_values_and_tags_may_turn_ragged(
     ]
     with pytest.raises(ValueError, match=r"float64, 2\].*float64, 3\]"):
         client.put("t", pa.table({"tags": [[1]], "v": [[1.0, 2.0, 3.0]]}, schema), mode="append")
-    with pytest.raises(ValueError, match="column 'tags'.*row 2"):
+    with pytest.raises(ValueError, match=r"column 'tags'.*row 2"):
         client.search("t", [0], on="tags")
 
 
@@ -186,7 +186,7 @@ def test_a_put_whose_iterator_raises_changes_nothing(client, mode):
         raise OSError("the source broke")
 
     client.put("t", table_of(ROWS[:5]))
-    with pytest.raises(OSError, match="^the source broke$"):
+    with pytest.raises(OSError, match=r"^the source broke$"):
         client.put("t", batches(), mode)
     assert client.get("t").equals(table_of(ROWS[:5]))
 
