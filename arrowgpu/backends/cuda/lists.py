@@ -26,7 +26,7 @@ def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
     yield from map(shortlist_source, (8, 1))
     for path in card.paths[:-1]:
         yield scan_source(path, True, *CENTRE_SCAN)
-        yield from (list_scan_source(path, bits) for bits in (8, 1))
+        yield from (list_scan_source(path, bits, slabs) for bits, slabs in ((8, 3), (8, 12), (1, 3)))
     for value_type, bits in product(value_types, (8, 1)):
         yield encoder(value_type, bits)
         if bits == 8:

@@ -31,9 +31,9 @@ _RING = {"hopper": 3, "portable": 2, "plain": 1}
 _STAGE_BYTES = 2 * SLAB_BYTES + 8 * _TILE_GROUPS * (GROUP + 4)
 
 
-def list_scan_source(path: str, bits: int) -> Variant:
+def list_scan_source(path: str, bits: int, slabs: int) -> Variant:
     hopper, tensor_cores = int(path == "hopper"), int(path != "plain")
-    return variant("lists_scan.cu", HALF=0, HOPPER=hopper, TENSOR_CORES=tensor_cores, BITS=bits)
+    return variant("lists_scan.cu", HALF=0, HOPPER=hopper, TENSOR_CORES=tensor_cores, BITS=bits, SLABS=slabs)
 
 
 def shortlist_source(bits: int) -> Variant:
@@ -129,15 +129,15 @@ class ListPipeline:
             "scores": self._scores,
             "stride": plan.line_groups,
             "effort": plan.effort,
-            "slabs": codes.layout.slabs,
         }
-        scan = kernel(list_scan_source(plan.path, codes.layout.bits), "scan_lists").bind(
+        scan = kernel(list_scan_source(plan.path, codes.layout.bits, codes.layout.slabs), "scan_lists").bind(
             min(blocks, len(self._items)),
             256,
             _RING[plan.path] * _STAGE_BYTES + 16,
             visitors=self._visitors,
             items=self._items,
             tally=self._tally,
+            place_bits=plan.effort.bit_length(),
             **shared,
         )
         yield scan, ("biases",)
@@ -159,6 +159,7 @@ class ListPipeline:
             capacity=plan.capacity,
             metric=codes.metric,
             k=plan.k,
+            slabs=codes.layout.slabs,
             **shared,
         )
         yield shortlist, ("biases",)
@@ -266,6 +267,8 @@ class ListPipeline:
             visitors=self._visitors,
             items=self._items,
             count=visits,
+            effort=plan.effort,
+            place_bits=plan.effort.bit_length(),
             **shared,
         )
         yield place, ()

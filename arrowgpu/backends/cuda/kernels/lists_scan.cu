@@ -11,6 +11,8 @@
 
 constexpr int RING = HOPPER ? 3 : STAGES;
 constexpr int TILE_GROUPS = TILE / GROUP;
+constexpr int ROW_BYTES = SLABS * SLAB_VALUES * BITS / 8;
+constexpr bool QUERIES_STAY = HOPPER && SLABS <= RING;
 
 struct ScanListsArgs {
   const unsigned char* codes;
@@ -25,7 +27,7 @@ struct ScanListsArgs {
   float* scores;  // GroupScore [query][stride]
   long long stride;
   int effort;
-  int slabs;
+  int place_bits;
 };
 
 // Four floats of padding put the groups that a warp reads together in different banks.
@@ -38,12 +40,12 @@ struct ListMemory {
   int next_item[2];
 };
 
-__device__ inline void copy_chunk(void* target, const void* source) {
+__device__ inline void copy_chunk(unsigned char* target, const void* source, bool wanted) {
 #if TENSOR_CORES
-  const unsigned address = __cvta_generic_to_shared(target);
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(source) : "memory");
+  asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %2, 0; @wanted cp.async.cg.shared.global [%0], [%1], 16; }"
+               ::"r"((unsigned)__cvta_generic_to_shared(target)), "l"(source), "r"((int)wanted) : "memory");
 #else
-  *(uint4*)target = __ldg((const uint4*)source);
+  if (wanted) *(uint4*)target = __ldg((const uint4*)source);
 #endif
 }
 
@@ -51,28 +53,27 @@ __device__ inline void copy_chunk(void* target, const void* source) {
 // queries. Lines past the item's rows or queries keep what they held: their products are never looked at.
 struct Loader {
   const unsigned char* rows;
-  long long first_slot;
-  int queries[4], groups_left, slab = 0, stage = 0, factors = 0;
-  bool queries_stay, first_tile = true;
+  int queries[4], first_group, groups_left, slab = 0, stage = 0, factors = 0;
+  bool first_tile = true;
 
-  __device__ Loader(const ScanListsArgs& a, WorkItem item)
-      : first_slot((long long)item.first_group * GROUP), groups_left(item.groups), queries_stay(HOPPER && a.slabs <= RING) {
+  __device__ Loader(const ScanListsArgs& a, WorkItem item) : first_group(item.first_group), groups_left(item.groups) {
     const int line = threadIdx.x >> 3, chunk = threadIdx.x & 7;
-    rows = a.codes + (first_slot + line) * a.slabs * (16 * BITS) + (BITS == 8 ? 16 * chunk : 4 * (chunk >> 1));
+    rows = a.codes + ((long long)first_group * GROUP + line) * ROW_BYTES + (BITS == 8 ? 16 * chunk : 4 * (chunk >> 1));
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      queries[i] = line + 32 * i < item.visitors ? (unsigned)a.visitors[item.first_visitor + line + 32 * i] / a.effort : -1;
+      queries[i] = line + 32 * i < item.visitors ? a.visitors[item.first_visitor + line + 32 * i] >> a.place_bits : -1;
   }
 
   __device__ void load_next(const ScanListsArgs& a, ListMemory& memory) {
     if (groups_left > 0) {
-      load_rows(a, memory.stages[stage].rows);
-      if (first_tile || !queries_stay) load_queries(a, memory.stages[queries_stay ? slab : stage].queries);
-      if (slab == 0) load_factors(a, memory.factors[factors]);
+      load_rows(memory.stages[stage].rows);
+      if (first_tile || !QUERIES_STAY) load_queries(a, memory.stages[QUERIES_STAY ? slab : stage].queries);
+      if (slab == 0 && threadIdx.x < 64) load_factors(a, memory.factors[factors]);
       stage = stage + 1 == RING ? 0 : stage + 1;
-      if (++slab == a.slabs) {
-        slab = 0, first_tile = false, groups_left -= TILE_GROUPS, first_slot += TILE;
-        rows += (long long)a.slabs * (TILE * 16 * BITS);
+      rows += ROW_BYTES / SLABS;
+      if (++slab == SLABS) {
+        slab = 0, first_tile = false, groups_left -= TILE_GROUPS, first_group += TILE_GROUPS;
+        rows += (TILE - 1) * ROW_BYTES;
         factors = factors + 1 == RING ? 0 : factors + 1;
       }
     }
@@ -81,35 +82,38 @@ struct Loader {
 #endif
   }
 
-  __device__ void load_rows(const ScanListsArgs& a, unsigned char* target) const {
+  __device__ void load_rows(unsigned char* target) const {
     const int chunk = threadIdx.x & 7;
+    // The next group's row is two lines on, which changes two bits of the swizzle.
+    const int first = chunk_offset(line_of_slot(threadIdx.x >> 3), chunk);
+    const auto place = [&](int group) { return target + (first ^ group * (2 * LINE_BYTES + 2 * 16)); };
     unsigned bits[TILE_GROUPS];
 #pragma unroll
     for (int group = 0; group < TILE_GROUPS; ++group) {
-      const unsigned char* source = rows + (group * GROUP * a.slabs + slab) * (16 * BITS);
+      const unsigned char* source = rows + group * GROUP * ROW_BYTES;
       if (BITS == 1) bits[group] = group < groups_left ? __ldg((const unsigned*)source) >> 4 * (chunk & 1) : 0;
-      else if (group < groups_left) copy_chunk(target + chunk_offset(line_of_slot(group * GROUP + (threadIdx.x >> 3)), chunk), source);
+      else copy_chunk(place(group), source, group < groups_left);
     }
 #pragma unroll
     for (int group = 0; BITS == 1 && group < TILE_GROUPS; ++group)
-      *(uint4*)(target + chunk_offset(line_of_slot(group * GROUP + (threadIdx.x >> 3)), chunk)) = {
+      *(uint4*)place(group) = {
           signs_at(bits[group], 0), signs_at(bits[group], 1), signs_at(bits[group], 2), signs_at(bits[group], 3)};
   }
 
   __device__ void load_queries(const ScanListsArgs& a, unsigned char* target) const {
-    const int line = threadIdx.x >> 3, chunk = threadIdx.x & 7;
+    const unsigned char* source = a.query_codes + slab * SLAB_VALUES + 16 * (threadIdx.x & 7);
+    target += chunk_offset(threadIdx.x >> 3, threadIdx.x & 7);
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const unsigned char* source = a.query_codes + ((long long)queries[i] * a.slabs + slab) * SLAB_VALUES + 16 * chunk;
-      if (queries[i] >= 0) copy_chunk(target + chunk_offset(line + 32 * i, chunk), source);
-    }
+    for (int i = 0; i < 4; ++i)
+      copy_chunk(target + 32 * i * LINE_BYTES, source + (long long)queries[i] * (SLABS * SLAB_VALUES), queries[i] >= 0);
   }
 
+  // One warp brings the scales, and one the biases.
   __device__ void load_factors(const ScanListsArgs& a, RowFactors& target) const {
-    const int group = lane_id() >> 3, first = 4 * (lane_id() & 7);
-    if (threadIdx.x >= 64 || group >= groups_left) return;
+    const int group = lane_id() >> 3;
     const bool scales = threadIdx.x < 32;
-    copy_chunk((scales ? target.scales : target.biases)[group] + first, (scales ? a.scales : a.biases) + first_slot + 4 * lane_id());
+    const float* source = (scales ? a.scales : a.biases) + (long long)first_group * GROUP + 4 * lane_id();
+    copy_chunk((unsigned char*)((scales ? target.scales : target.biases)[group] + 4 * (lane_id() & 7)), source, group < groups_left);
   }
 };
 
@@ -122,8 +126,8 @@ struct Visitors {
 #pragma unroll
     for (int q = 0; q < 2; ++q) {
       const int line = 16 * warp + (lane_id() >> 2) + 8 * q;
-      const unsigned number = a.visitors[item.first_visitor + min(line, item.visitors - 1)], query = number / a.effort;
-      const Visit visit = ((const Visit*)a.visits)[number];
+      const int visitor = a.visitors[item.first_visitor + min(line, item.visitors - 1)], query = visitor >> a.place_bits;
+      const Visit visit = ((const Visit*)a.visits)[query * a.effort + visitor - (query << a.place_bits)];
       scores[q] = line < item.visitors ? a.scores + query * a.stride + visit.first + item.skipped : nullptr;
       step[q] = ((const QueryFacts*)a.facts)[query].step, doubt[q] = visit.doubt, base[q] = visit.base;
     }
@@ -163,10 +167,14 @@ __device__ inline void advance(const ScanListsArgs& a, Loader& loader, ListMemor
   if (RING == 1) __syncthreads();
 }
 
-__device__ inline void scan_item(const ScanListsArgs& a, WorkItem item, ListMemory& memory, int warp) {
+__device__ inline void scan_item(const ScanListsArgs& a, WorkItem item, ListMemory& memory, int warp, int& next_item) {
   Loader loader(a, item);
 #pragma unroll 1
   for (int ahead = 1; ahead < RING; ++ahead) loader.load_next(a, memory);
+  if (threadIdx.x == THREADS - 1) {
+    const int drawn = gridDim.x + atomicAdd(a.tally + 1, 1);
+    next_item = drawn < a.tally[0] ? drawn : -1;
+  }
   const Visitors visitors(a, item, warp);
   const bool has_queries = 16 * warp < item.visitors;
   int stage = 0, factors = 0;
@@ -177,11 +185,11 @@ __device__ inline void scan_item(const ScanListsArgs& a, WorkItem item, ListMemo
     int sums[SUMS] = {};
 #endif
 #pragma unroll 1
-    for (int slab = 0; slab < a.slabs; ++slab, stage = stage + 1 == RING ? 0 : stage + 1) {
+    for (int slab = 0; slab < SLABS; ++slab, stage = stage + 1 == RING ? 0 : stage + 1) {
       advance(a, loader, memory);
 #if HOPPER
       if (64 * (warp >> 2) >= item.visitors) continue;
-      const unsigned char* queries = memory.stages[loader.queries_stay ? slab : stage].queries + 64 * LINE_BYTES * (warp >> 2);
+      const unsigned char* queries = memory.stages[QUERIES_STAY ? slab : stage].queries + 64 * LINE_BYTES * (warp >> 2);
       const unsigned long long left = matrix_at(__cvta_generic_to_shared(queries));
       const unsigned long long right = matrix_at(__cvta_generic_to_shared(memory.stages[stage].rows));
       pin(sums);
@@ -204,11 +212,9 @@ extern "C" __global__ void SCAN_BOUNDS scan_lists(const ScanListsArgs a) {
   extern __shared__ __align__(1024) unsigned char list_memory[];
   ListMemory& memory = *(ListMemory*)list_memory;
   // Read from one lane, so that the compiler knows that it is the same for the whole warp.
-  const int warp = __shfl_sync(ALL_LANES, threadIdx.x >> 5, 0), items = a.tally[0];
-  for (int item = blockIdx.x, turn = 0; item < items; turn ^= 1) {
-    const int drawn = threadIdx.x ? 0 : atomicAdd(a.tally + 1, 1);
-    scan_item(a, ((const WorkItem*)a.items)[item], memory, warp);
-    if (threadIdx.x == 0) memory.next_item[turn] = gridDim.x + drawn;
+  const int warp = __shfl_sync(ALL_LANES, threadIdx.x >> 5, 0);
+  for (int item = blockIdx.x < a.tally[0] ? (int)blockIdx.x : -1, turn = 0; item >= 0; turn ^= 1) {
+    scan_item(a, ((const WorkItem*)a.items)[item], memory, warp, memory.next_item[turn]);
     __syncthreads();
     item = memory.next_item[turn];
   }

@@ -128,20 +128,22 @@ struct PlaceVisitsArgs {
   const int* group_starts;
   const int* visitor_counts;
   const int* starts;
-  int* visitors;  // the numbers of the visits, by list
+  int* visitors;  // by list: a query, and in the last `place_bits` which of its visits this is
   int* items;     // WorkItem
   int count;
+  int effort;
+  int place_bits;
   int item_groups;
 };
 
 // One thread a visit. Items over the same rows lie together, so that they meet in the L2 cache.
 extern "C" __global__ void place_visits(const PlaceVisitsArgs a) {
-  const long long visit = global_thread();
+  const int visit = global_thread();
   const int list = visit < a.count ? ((const Visit*)a.visits)[visit].list : -1;
   if (list < 0) return;
   const int2 start = ((const int2*)a.starts)[list];
   const int turn = a.turns[visit];
-  a.visitors[start.x + turn] = visit;
+  a.visitors[start.x + turn] = visit / a.effort << a.place_bits | visit % a.effort;
   if (turn % ITEM_VISITORS) return;
 
   const int visitors = a.visitor_counts[list], first_group = a.group_starts[list];
