@@ -16,7 +16,7 @@ from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 
-TRIALS = 8
+TRIALS = 16
 """The rows that greedy k-means++ tries for each centre. kernels/spread_seeds.cu has the same number."""
 
 

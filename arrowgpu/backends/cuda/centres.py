@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cache
+from math import ldexp
 
 import cupy
 import numpy as np
@@ -26,7 +27,7 @@ from arrowgpu.vectors.sparse import Sparse
 
 _MOVING = rows_source("move_centres.cu")
 # kernels/spread_seeds.cu
-_SPREAD_THREADS, _SPREAD_ROWS = 512, 64
+_SPREAD_ROWS = 64
 
 
 def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
@@ -93,21 +94,30 @@ def spread(rows: Dense | Sparse, metric: Metric, weights: np.ndarray, dice: np.n
         # A step reads only the few rows that share a term with its trials.
         with np.errstate(all="ignore"):
             return on_the_host.spread(placement.move(rows, "cpu"), metric, weights, dice)
-    sample, chosen = ClusterRows(rows, metric, weights), scratch(len(dice), np.int64)
-    block_rows = _SPREAD_ROWS * blocks_for(len(rows), _SPREAD_ROWS * sample.card.multiprocessors)
+    wide, packs = ClusterRows(rows, metric, weights), blocks_for(rows.width, 4)
+    sample, chosen = scratch((len(rows), 4 * packs), np.float32), scratch(len(dice), np.int64)
+    # The largest value comes to 2^45, which leaves most of float32's range to the squares of the others.
+    gain = ldexp(1.0, 45 - int(wide.sizes.exponents.max()))
+    wide.kernel("spread_seeds.cu", "narrow_sample")(
+        blocks_for(len(rows), 4), 128, sample=sample, gain=gain, packs=packs, **wide.arguments
+    )
+    block_rows = _SPREAD_ROWS * blocks_for(len(rows), _SPREAD_ROWS * wide.card.multiprocessors)
     blocks = blocks_for(len(rows), block_rows)
-    launch = sample.kernel("spread_seeds.cu").bind(
+    launch = wide.kernel("spread_seeds.cu").bind(
         blocks,
-        _SPREAD_THREADS,
+        32 * TRIALS,
+        sample=sample,
+        weights=wide.arguments["weights"],
         dice=transfer.upload(dice, rows.device),
         chosen=chosen,
-        nearest=scratch(2 * TRIALS * len(rows), np.float64),
+        nearest=scratch(2 * TRIALS * len(rows), np.float32),
         costs=scratch(2 * TRIALS * blocks, np.float64),
         tried=scratch(2 * TRIALS, np.int32),
+        count=len(rows),
+        packs=packs,
         block_rows=block_rows,
         step=0,
         clusters=len(dice),
-        **sample.arguments,
     )
     for step in tracked(range(-1, len(dice) + 1), "k-means++", "centre"):
         launch(step=step)

@@ -36,7 +36,7 @@ class DenseAssignment(ClusterRows):
         super().__init__(rows, metric, weights)
         self._rows, self._clusters = rows, 0
         self.tallies = scratch(3, np.int32)
-        """After `assign`, the first two count the close rows and the open ones."""
+        """The first two count the rows that the last scan left undecided, and the open ones among them."""
         self._launches: list[tuple[Launch, bool]] = []
 
     def assign(self, centres: cupy.ndarray) -> None:
@@ -78,11 +78,12 @@ class DenseAssignment(ClusterRows):
             width=self.width,
             slabs=copy.slabs,
         )
+        words, open_rows = copy.tiles * TILE // 16, scratch(self.count, np.int32)
         lists = {
             "tallies": self.tallies,
-            "close_rows": scratch(self.count, np.int32),
-            "candidates": scratch(self.count * _CANDIDATES, np.int32),
-            "open_rows": scratch(self.count, np.int32),
+            "positions": copy.positions,
+            "undecided": scratch(words, np.uint32),
+            "candidates": scratch(copy.tiles * TILE * _CANDIDATES, np.int32),
         }
         path = forced or self.card.paths[0]
         scan = kernel(scanning(path), "scan_centres").bind(
@@ -90,7 +91,6 @@ class DenseAssignment(ClusterRows):
             query_codes=copy.codes,
             tile_bounds=copy.tile_bounds,
             live=copy.live,
-            positions=copy.positions,
             row_codes=codes,
             centre_facts=facts,
             labels=self.labels,
@@ -101,9 +101,16 @@ class DenseAssignment(ClusterRows):
             **lists,
         )
         settle_close = self.kernel("assign_directly.cu", "settle_close").bind(
-            self.filling_blocks(128), 128, centres=None, **lists, **self.arguments
+            min(blocks_for(words, 4), 32 * self.card.multiprocessors),
+            128,
+            centres=None,
+            open_rows=open_rows,
+            words=words,
+            clusters=clusters,
+            **lists,
+            **self.arguments,
         )
-        settle_open = self._settle_open(clusters, lists["open_rows"])
+        settle_open = self._settle_open(clusters, open_rows)
         return [(encode, True), (scan, False), (settle_close, True), (settle_open, True)]
 
     @cached_property

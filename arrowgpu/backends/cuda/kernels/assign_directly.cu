@@ -4,36 +4,34 @@
 
 struct SettleCloseArgs : ClusterRowsArgs {
   const double* centres;
-  const int* close_rows;
+  const int* positions;
+  const unsigned* undecided;  // as the scan left these two
   const int* candidates;
   int* tallies;
   int* open_rows;
+  int words;
+  int clusters;
 };
 
-// One warp a row, two candidates at a time. Its order of summation is not the one that defines a label, so a row
-// that rounding could decide is left open. Bound by the latency of its loads.
-extern "C" __global__ void settle_close(const SettleCloseArgs a) {
-  const int count = a.tallies[CLOSE_ROWS];
-  for (long long at = global_warp(); at < count; at += all_warps()) {
-    const int position = a.close_rows[at];
-    const int candidate = lane_id() < CANDIDATES ? a.candidates[at * CANDIDATES + lane_id()] : -1;
-    const Value* row = a.values + position * a.width;
-    const double unit = a.units[position];
-    Nearest nearest;
-    double runner_up = INF_D;
-    const auto offer = [&](double distance, int centre) {
-      runner_up = fmin(runner_up, fmax(distance, nearest.distance));
-      nearest.offer(distance, centre);
-    };
-    for (unsigned left = __ballot_sync(ALL_LANES, candidate >= 0); left;) {
-      const int one = __shfl_sync(ALL_LANES, candidate, __ffs(left) - 1);
+// A warp's search among some centres for one row, two at a time.
+struct CloseCall {
+  const Value* row;
+  double unit, runner_up = INF_D;
+  Nearest nearest;
+
+  __device__ CloseCall(const SettleCloseArgs& a, int position) : row(a.values + position * a.width), unit(a.units[position]) {}
+
+  // Each lane names a centre, or a number that is none.
+  __device__ void measure(const SettleCloseArgs& a, int centre) {
+    for (unsigned left = __ballot_sync(ALL_LANES, centre >= 0 && centre < a.clusters); left;) {
+      const int one = __shfl_sync(ALL_LANES, centre, __ffs(left) - 1);
       left &= left - 1;
-      const int other = left ? __shfl_sync(ALL_LANES, candidate, __ffs(left) - 1) : one;
+      const int other = left ? __shfl_sync(ALL_LANES, centre, __ffs(left) - 1) : one;
       left &= left - 1;
-      const double *centres[2] = {a.centres + one * a.width, a.centres + other * a.width};
+      const double* centres[2] = {a.centres + one * a.width, a.centres + other * a.width};
       double sums[2] = {};
 #pragma unroll 6
-      for (long long i = lane_id(); i < a.width; i += 32) {
+      for (int i = lane_id(); i < (int)a.width; i += 32) {
 #pragma unroll
         for (int which = 0; which < 2; ++which) {
           const double difference = fma(widen(row[i]), unit, -centres[which][i]);
@@ -43,10 +41,45 @@ extern "C" __global__ void settle_close(const SettleCloseArgs a) {
       offer(warp_sum(sums[0]), one);
       if (other != one) offer(warp_sum(sums[1]), other);
     }
-    if (lane_id()) continue;
-    if (nearest.distance < runner_up * (1 - (a.width + 8) * 0x1p-50) - 0x1p-1000) a.labels[position] = nearest.centre;
-    else a.open_rows[atomicAdd(a.tallies + OPEN_ROWS, 1)] = position;
   }
+
+  __device__ void offer(double distance, int centre) {
+    runner_up = fmin(runner_up, fmax(distance, nearest.distance));
+    nearest.offer(distance, centre);
+  }
+};
+
+// This order of summation is not the one that defines a label, so a row that rounding could decide is left open.
+__device__ inline void settle_line(const SettleCloseArgs& a, int line) {
+  const int position = a.positions[slot_at(line)];
+  const int candidate = lane_id() < CANDIDATES ? a.candidates[(long long)line * CANDIDATES + lane_id()] : NO_CANDIDATE;
+  CloseCall call(a, position);
+  if (!__any_sync(ALL_LANES, candidate == ANY_CENTRE)) {
+    call.measure(a, candidate >= 0 && candidate < WHOLE_GROUP ? line_at(candidate) : -1);
+    const int group = warp_max(candidate) - WHOLE_GROUP;
+    if (group >= 0) call.measure(a, line_at((group & ~31) + lane_id()));
+  }
+  if (lane_id()) return;
+  const double clear = call.runner_up * (1 - (a.width + 8) * 0x1p-50) - 0x1p-1000;
+  if (call.nearest.distance < clear) a.labels[position] = call.nearest.centre;
+  else a.open_rows[atomicAdd(a.tallies + OPEN_ROWS, 1)] = position;
+}
+
+// One warp a row. Bound by the latency of its loads.
+extern "C" __global__ void __launch_bounds__(128, 8) settle_close(const SettleCloseArgs a) {
+  const int warps = all_warps();
+  int settled = 0;
+  for (int first = global_warp(); first < a.words; first += 32 * warps) {
+    const unsigned mine = first + lane_id() * warps < a.words ? a.undecided[first + lane_id() * warps] : 0;
+    for (unsigned lanes = __ballot_sync(ALL_LANES, mine); lanes; lanes &= lanes - 1) {
+      const int lane = __ffs(lanes) - 1;
+      for (unsigned bits = __shfl_sync(ALL_LANES, mine, lane); bits; bits &= bits - 1, ++settled) {
+        const int bit = __ffs(bits) - 1;
+        settle_line(a, 16 * (first + lane * warps) + (bit >> 2) + 8 * (bit & 1));
+      }
+    }
+  }
+  if (settled && lane_id() == 0) atomicAdd(a.tallies + UNDECIDED_ROWS, settled);
 }
 
 constexpr int BLOCK_ROWS = 32, BLOCK_CENTRES = 64, DEPTH = 16, THREADS = 128, MINE = 4;

@@ -12,10 +12,9 @@ struct ScanCentresArgs {
   const unsigned char* row_codes;  // of the centres
   const unsigned* centre_facts;
   int* labels;
-  int* tallies;
-  int* close_rows;
-  int* candidates;  // [close row][CANDIDATES], with gaps of -1
-  int* open_rows;
+  const int* tallies;
+  unsigned* undecided;  // a word for 16 lines: bit 4 i + j is for line i + 8 j
+  int* candidates;      // [line][CANDIDATES]
   float arithmetic;  // the share of the two lengths that the tensor cores may lose
   int queries;       // slots, a whole number of tiles
   int centre_tiles;
@@ -37,13 +36,15 @@ struct CentreFacts {
   }
 };
 
-// A thread's two best tiles for one row, and a bound on every other score it saw. A score's low bits are its slot.
+// A thread's two best tiles for one row, by their best scores, whose low bits are their slots. `rest` is the best
+// of any other tile, and `crowd` the highest score that was second within a tile.
 struct Leaders {
-  float first = -INF_F, second = -INF_F, rest = -INF_F;
+  float first = -INF_F, second = -INF_F, rest = -INF_F, crowd = -INF_F;
   int first_tile = 0, second_tile = 0;
 
   __device__ void offer(float best, float runner_up, int tile) {
-    rest = fmaxf(fmaxf(rest, runner_up), fminf(best, second));
+    crowd = fmaxf(crowd, runner_up);
+    rest = fmaxf(rest, fminf(best, second));
     second_tile = best > first ? first_tile : best > second ? tile : second_tile;
     second = fmaxf(second, fminf(best, first));
     first_tile = best > first ? tile : first_tile;
@@ -87,8 +88,25 @@ struct LabelEpilogue {
 
   __device__ void finish(const ScanCentresArgs& a) {
     if (first_line >= a.queries) return;
+    const int slot = slot_at(first_line);
+    const int positions[2] = {a.positions[slot], a.positions[slot + 2]};
+    const unsigned live = a.live[slot >> 5] >> (slot & 31);
+    unsigned undecided = 0;
 #pragma unroll
-    for (int row = 0; row < 2; ++row) decide(a, leaders[row], first_line + 8 * row);
+    for (int row = 0; row < 2; ++row) {
+      const bool left = decide(a, leaders[row], first_line + 8 * row, live >> 2 * row & 1 ? positions[row] : -1);
+      undecided |= (__ballot_sync(ALL_LANES, left) & 0x11111111) << row;
+    }
+    if (lane_id() == 0) a.undecided[first_line / 16] = undecided;
+  }
+
+  // What the constructor and `finish` will read.
+  __device__ static void prefetch(const ScanCentresArgs& a, int warp_line) {
+    const int tile = min(warp_line, a.queries - 1) / TILE;
+    const void* wanted = a.positions + tile * TILE + 4 * lane_id();
+    if (lane_id() == 1) wanted = a.tile_bounds + tile;
+    if (lane_id() == 3) wanted = a.live + 4 * tile;
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(wanted));
   }
 
   // One instruction; the compiler would make it two.
@@ -102,14 +120,9 @@ struct LabelEpilogue {
     return tile * TILE + 32 * (lane_id() & 3) + (__float_as_int(score) & 31);
   }
 
-  __device__ static int centre_at(int slot) { return slot / TILE * TILE + line_of_slot(slot % TILE); }
-
-  // For a whole warp; the four lanes of a quad share a row.
-  __device__ void decide(const ScanCentresArgs& a, const Leaders& mine, int line) const {
-    const int quad = lane_id() & 28, slot = line / TILE * TILE + slot_of_line(line % TILE);
-    const auto in_quad = [&](bool vote) { return __ballot_sync(ALL_LANES, vote) >> quad & 15; };
-    const int position = a.positions[slot];
-    const bool live = a.live[slot >> 5] >> (slot & 31) & 1;
+  // For a whole warp; the four lanes of a quad share a row. True if the row is there and gets no label.
+  __device__ bool decide(const ScanCentresArgs& a, const Leaders& mine, int line, int position) const {
+    const auto in_quad = [](bool vote) { return __popc(__ballot_sync(ALL_LANES, vote) >> (lane_id() & 28) & 15); };
 
     // The highest score that some centre is sure to reach, on the scale of the upper bounds.
     const int first = centre_slot(mine.first, mine.first_tile);
@@ -119,16 +132,18 @@ struct LabelEpilogue {
     least = fmaxf(least, __shfl_xor_sync(ALL_LANES, least, 2));
 
     const bool first_stands = mine.first >= least, second_stands = mine.second >= least;
-    const int standing = __popc(in_quad(first_stands)) + __popc(in_quad(second_stands));
-    const bool open = in_quad(mine.rest >= least || !(error < 0.25f)) || !standing;
-    const bool close = live && !open && standing > 1, leads = lane_id() == quad;
-    if (live && open && leads) a.open_rows[atomicAdd(a.tallies + OPEN_ROWS, 1)] = position;
-    if (live && !open && standing == 1 && first_stands) a.labels[position] = centre_at(first);
-    const int place = __shfl_sync(ALL_LANES, close && leads ? atomicAdd(a.tallies + CLOSE_ROWS, 1) : 0, quad);
-    if (!close) return;
-    if (leads) a.close_rows[place] = position;
-    ((int2*)a.candidates)[(long long)place * (CANDIDATES / 2) + (lane_id() & 3)] = {
-        first_stands ? centre_at(first) : -1,
-        second_stands ? centre_at(centre_slot(mine.second, mine.second_tile)) : -1};
+    const bool crowded = mine.crowd >= least;
+    const int standing = in_quad(first_stands) + in_quad(second_stands);
+    const int groups = in_quad(crowded) + in_quad(crowded && second_stands);
+    const bool open = in_quad(mine.rest >= least || !(error < 0.25f)) || !standing || groups > 1;
+    if (position < 0) return false;
+    if (!open && standing == 1 && !groups) {
+      if (first_stands) a.labels[position] = line_at(first);
+      return false;
+    }
+    ((int2*)a.candidates)[(long long)line * (CANDIDATES / 2) + (lane_id() & 3)] = {
+        open ? ANY_CENTRE : first_stands ? first + crowded * WHOLE_GROUP : NO_CANDIDATE,
+        second_stands ? centre_slot(mine.second, mine.second_tile) : NO_CANDIDATE};
+    return true;
   }
 };
