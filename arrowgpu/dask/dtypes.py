@@ -1,12 +1,13 @@
 """What Dask asks of an extension type: example rows, a token, and a way through Arrow."""
 
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from dask.dataframe.dispatch import to_pyarrow_table_dispatch
+from dask.dataframe.dispatch import pyarrow_schema_dispatch, to_pyarrow_table_dispatch
 from dask.dataframe.extensions import make_array_nonempty
 from dask.tokenize import normalize_token
 
@@ -14,23 +15,21 @@ from arrowgpu.backends.placement import move
 from arrowgpu.extensions.sparse_array import SparseVectorArray, SparseVectorDtype
 from arrowgpu.extensions.sparse_input import sparse
 from arrowgpu.extensions.tensor_array import TensorArray, TensorDtype
-from arrowgpu.extensions.tensor_arrow import PARQUET_KEEPS_NULL_TENSORS
+from arrowgpu.extensions.tensor_arrow import PARQUET_KEEPS_NULL_TENSORS, dense_to_lists
 from arrowgpu.extensions.tensor_type import tensor_type
 from arrowgpu.extensions.vector_array import VectorArray
 from arrowgpu.vectors.dense import Dense
 
 
 def register() -> None:
-    make_array_nonempty.register((TensorDtype, SparseVectorDtype), _two_rows)
+    make_array_nonempty.register((TensorDtype, SparseVectorDtype), lambda dtype: ones(dtype, 2))
     normalize_token.register((TensorArray, SparseVectorArray), _token)
     if (dask_cuda := sys.modules.get("dask_cuda.is_device_object")) is not None:
         # Its workers would otherwise count a device column against their host memory.
         dask_cuda.is_device_object.register((pd.DataFrame, pd.Series), _has_device_column)
     if not PARQUET_KEEPS_NULL_TENSORS:
-        to_table = to_pyarrow_table_dispatch.dispatch(pd.DataFrame)
-        to_pyarrow_table_dispatch.register(
-            pd.DataFrame, lambda frame, **options: _with_tensors(frame, to_table(frame, **options))
-        )
+        _follow(to_pyarrow_table_dispatch, _with_tensors)
+        _follow(pyarrow_schema_dispatch, _with_lists)
 
 
 def ones(dtype: Any, count: int) -> VectorArray:
@@ -38,12 +37,6 @@ def ones(dtype: Any, count: int) -> VectorArray:
     if isinstance(dtype, TensorDtype):
         return TensorArray(Dense(np.ones((count, *dtype.cell_shape), dtype.value_type)))
     return sparse([{0: 1}] * count, dim=dtype.dim, dtype=dtype.value_type)
-
-
-def _two_rows(dtype: Any) -> VectorArray:
-    # `to_parquet` takes its schema from these. A null makes it lists where Parquet would lose null tensors.
-    second = 0 if PARQUET_KEEPS_NULL_TENSORS else -1
-    return ones(dtype, 1).take([0, second], allow_fill=True)
 
 
 def _token(array: VectorArray) -> Any:
@@ -57,6 +50,19 @@ def _token(array: VectorArray) -> Any:
 def _has_device_column(data: pd.DataFrame | pd.Series) -> bool:
     arrays = [data._values] if data.ndim == 1 else data._iter_column_arrays()
     return any(isinstance(array, VectorArray) and array.device != "cpu" for array in arrays)
+
+
+def _follow(dispatch: Any, amend: Callable[[pd.DataFrame, Any], Any]) -> None:
+    dasks_own = dispatch.dispatch(pd.DataFrame)
+    dispatch.register(pd.DataFrame, lambda frame, **options: amend(frame, dasks_own(frame, **options)))
+
+
+def _with_lists(frame: pd.DataFrame, schema: pa.Schema) -> pa.Schema:
+    """`to_parquet` has one schema for all partitions, any of which may have null rows."""
+    for at, dtype in enumerate(frame.dtypes):
+        if isinstance(dtype, TensorDtype):
+            schema = schema.set(at, schema.field(at).with_type(dense_to_lists(ones(dtype, 1).vectors).type))
+    return schema
 
 
 def _with_tensors(frame: pd.DataFrame, table: pa.Table) -> pa.Table:
