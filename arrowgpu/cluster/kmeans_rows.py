@@ -17,20 +17,22 @@ from arrowgpu.backends.fixed_point import Grid, Sizes, no_sizes
 from arrowgpu.backends.placement import move, move_array, work_device
 from arrowgpu.backends.protocol import Backend
 from arrowgpu.backends.selection import backend_for
-from arrowgpu.errors import InvalidValueError
+from arrowgpu.errors import InvalidValueError, OutOfMemoryError
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.arrays import Array, namespace, on_device_of
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.host_memory import physical_memory
 from arrowgpu.vectors.row_moves import copy_into, new_rows_on, zero_rows
 from arrowgpu.vectors.sparse import Sparse
 
 T = TypeVar("T")
 
 LARGEST_EXPONENT = 333
-"""Values and weights stay below 2**333, about 1e100, so that no weighted squared distance overflows."""
+"""Values stay below 2**333, about 1e100, so that no sum of weighted squared distances overflows."""
 
+_HEAVIEST = 1e50
 # Centres and sums, the old and the new, at twice the clusters during seeding.
-_BYTES_PER_CENTRE_VALUE = 64
+_COPIES_OF_CENTRES = 8
 
 
 class Survey(NamedTuple):
@@ -78,13 +80,19 @@ class Column:
         weights: np.ndarray | None = None,
         start: int = 0,
     ) -> None:
-        if weights is not None and weights.max(initial=0) >= 2.0**LARGEST_EXPONENT:
+        if weights is not None and weights.max(initial=0) >= _HEAVIEST:
             raise InvalidValueError(
-                f"sample_weight: expected weights below 1e100 and found {weights.max():g}; scale them down"
+                f"sample_weight: expected weights below 1e50 and found {weights.max():g}; scale them down"
+            )
+        # More clusters than rows is an error of its own.
+        if (size := 8 * min(clusters, len(rows)) * rows.width) > physical_memory() // _COPIES_OF_CENTRES:
+            raise OutOfMemoryError(
+                f"{clusters:,} centres of {rows.width:,} values take {size:,} bytes, even for sparse rows, and the "
+                f"host has no room for {_COPIES_OF_CENTRES} copies; lower n_clusters, or drop unused dimensions"
             )
         self.backend, self.metric = backend_for(work_device(rows.device)), metric
         self._rows, self._weights, self._start = rows, weights, start
-        self._reserved = clusters * rows.width * _BYTES_PER_CENTRE_VALUE
+        self._reserved = 8 * clusters * rows.width * _COPIES_OF_CENTRES
         self._budget = Budget.on(self.backend.device)
         self._held: tuple[Assignment, Array | None] | None = None
 

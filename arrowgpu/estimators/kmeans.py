@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from copy import copy
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,13 +13,13 @@ from sklearn.exceptions import ConvergenceWarning
 from arrowgpu.backends.fixed_point import Sizes
 from arrowgpu.backends.placement import move_array
 from arrowgpu.cluster.kmeans import Clustering, Lloyd
-from arrowgpu.cluster.kmeans_rows import LARGEST_EXPONENT, Column, Dataset
+from arrowgpu.cluster.kmeans_rows import Column, Dataset
 from arrowgpu.cluster.kmeans_shards import Sharded
 from arrowgpu.errors import InvalidValueError, about
 from arrowgpu.estimators.base import VectorTransformer
-from arrowgpu.estimators.inputs import read_numbers, read_weights
+from arrowgpu.estimators.inputs import read_weights
+from arrowgpu.estimators.kmeans_centres import read_centres
 from arrowgpu.estimators.parameters import (
-    InvalidParameterError,
     flag,
     generator_from,
     metric_among,
@@ -32,8 +33,10 @@ from arrowgpu.frames.partitioned import Partitioned, is_partitioned, partitioned
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import tracked
 from arrowgpu.vectors.arrays import Array
+from arrowgpu.vectors.dense import Dense
 
 _RANDOM_STARTS = 10
+_LEAST_HEAVIEST = 1e-150
 
 
 class _Settings(NamedTuple):
@@ -149,11 +152,19 @@ class KMeans(ClusterMixin, VectorTransformer):
         >>> ag.KMeans(2, init=[[0], [4]]).fit([[0], [4]]).transform([[1]]).tolist()
         [[1.0, 3.0]]
         """
-        if (spread := partitioned(X)) is not None:
-            return spread.map(self._without_labels().transform)
-        samples, column, centres = self._against_centres(X)
-        dtype = np.dtype(np.float32 if samples.rows.dtype == np.float32 else np.float64)
-        return samples.result(column.distances(centres, dtype, samples.rows.device))
+        return self._distances(X)
+
+    def fit_transform(self, X: Any, y: Any = None, sample_weight: Any = None) -> Array:
+        """`fit` and `transform`, reading and moving the rows once.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag
+        >>> ag.KMeans(1).fit_transform([[0], [4]]).tolist()
+        [[2.0], [2.0]]
+        """
+        rows = X if is_partitioned(X) else self._samples(X)
+        return self.fit(rows, sample_weight=sample_weight)._distances(rows)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
         """Minus the inertia of `X` about the centres.
@@ -175,6 +186,14 @@ class KMeans(ClusterMixin, VectorTransformer):
     def __getstate__(self) -> dict[str, Any]:
         # Lazy labels are a graph on one cluster, which a pickle cannot take along.
         return {name: value for name, value in super().__getstate__().items() if not is_partitioned(value)}
+
+    def _distances(self, X: Any) -> Array:
+        """`transform`, without the wrapping that `set_output` asks for."""
+        if (spread := partitioned(X)) is not None:
+            return spread.map(self._without_labels()._distances)
+        samples, column, centres = self._against_centres(X)
+        dtype = np.dtype(np.float32 if samples.rows.dtype == np.float32 else np.float64)
+        return samples.result(column.distances(centres, dtype, samples.rows.device))
 
     def _fit_to_shards(self, spread: Partitioned, X: Any, sample_weight: Any) -> Self:
         settings, source = self._settings(), SpreadSource(spread, weights=sample_weight)
@@ -214,9 +233,10 @@ class KMeans(ClusterMixin, VectorTransformer):
     def _best_start(
         self, dataset: Dataset, sizes: Sizes, settings: _Settings, X: Any
     ) -> tuple[Clustering, float]:
-        if not sizes.heaviest:
+        if sizes.heaviest < _LEAST_HEAVIEST:
             raise InvalidValueError(
-                "sample_weight: every row that has a weight is missing; weigh some others"
+                f"sample_weight: expected a weight of at least {_LEAST_HEAVIEST:g} on some row that is not "
+                f"missing, and the largest is {sizes.heaviest:g}; weigh other rows, or scale the weights up"
             )
         lloyd = Lloyd(dataset, sizes)
         first_centres = self._first_centres(lloyd, settings, len(sizes.exponents), X)
@@ -238,10 +258,15 @@ class KMeans(ClusterMixin, VectorTransformer):
         init: Any = self.init
         if isinstance(init, str):
             return lambda: lloyd.seeds(init, settings.clusters, settings.random)
+        read = partial(
+            read_centres, name="init", clusters=settings.clusters, width=width, metric=settings.metric
+        )
         if not callable(init):
-            return lambda: _given_centres(init, settings, width)
+            return lambda: read(init)
+        if isinstance(X, Samples):
+            X = X.rows.matrix if isinstance(X.rows, Dense) else X.rows.to_scipy()
         state = np.random.RandomState(settings.random.integers(1 << 32))
-        return lambda: _given_centres(init(X, settings.clusters, random_state=state), settings, width)
+        return lambda: read(init(X, settings.clusters, random_state=state))
 
     def _keep(self, best: Clustering, inertia: float, metric: Metric, names: np.ndarray | None) -> None:
         centres, filled = move_array(best.centres, "cpu"), np.count_nonzero(best.weights)
@@ -264,8 +289,8 @@ class KMeans(ClusterMixin, VectorTransformer):
 
     def _own_centres(self) -> np.ndarray:
         self._require_fitted()
-        # Users reorder or replace the attribute, and the kernels trust its shape.
-        return _checked(self.cluster_centers_, "cluster_centers_", (None, self.n_features_in_))
+        metric = Metric(self._metric)
+        return read_centres(self.cluster_centers_, "cluster_centers_", None, self.n_features_in_, metric)
 
 
 def _surveyed(samples: Samples, metric: Metric, clusters: int, sample_weight: Any) -> tuple[Column, Sizes]:
@@ -287,31 +312,3 @@ def _surveyed_shards(source: SpreadSource, metric: Metric, clusters: int) -> tup
 def _inertia(dataset: Dataset, centres: Array) -> float:
     # Between unit vectors, 1 - cos is half the squared distance.
     return float(dataset.cost(centres)) / (2 if dataset.metric is Metric.COSINE else 1)
-
-
-def _given_centres(init: Any, settings: _Settings, width: int) -> np.ndarray:
-    centres = _checked(init, "init", (settings.clusters, width))
-    if settings.metric is not Metric.COSINE:
-        return centres
-    lengths = np.linalg.norm(centres, axis=1, keepdims=True)
-    if not lengths.all():
-        raise InvalidParameterError(
-            f"init: centre {lengths.argmin()} is zero, which has no cosine; give another"
-        )
-    return centres / lengths
-
-
-def _checked(given: Any, name: str, shape: tuple[int | None, int]) -> np.ndarray:
-    with about(name):
-        centres = move_array(read_numbers(given.toarray() if hasattr(given, "toarray") else given), "cpu")
-        if centres.ndim > 2 and centres.size:
-            centres = centres.reshape(len(centres), -1)
-        if centres.ndim < 2 or not len(centres) or centres.shape != (shape[0] or len(centres), shape[1]):
-            raise InvalidParameterError(
-                f"expected centres of shape ({shape[0] or 'n_clusters'}, {shape[1]}), one a row, "
-                f"and found shape {centres.shape}"
-            )
-        centres = np.array(centres, np.float64, order="C")
-        if not max(centres.max(), -centres.min()) < 2.0**LARGEST_EXPONENT:
-            raise InvalidParameterError("expected finite centres, below 1e100 in size; replace or scale them")
-    return centres

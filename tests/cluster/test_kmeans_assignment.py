@@ -77,6 +77,18 @@ class TestEveryRoute:
         twins = [centres + gap * random_values(centres.shape, seed=seed) for seed in range(3)]
         check_labels(random_values((500, 40)), np.concatenate(twins))
 
+    @pytest.mark.parametrize("width", [1, 2, 5, 64])
+    def test_rows_at_every_distance_from_a_boundary(self, width):
+        """In few dimensions, rounding errors often all point one way and come near the bound."""
+        random = np.random.default_rng(0)
+        middle, across = random.normal(size=(2, width))
+        rows = random.normal(size=(6000, width))
+        steps = random.choice([-1, 1], 6000) * np.logspace(-9, 0.5, 6000)
+        rows += middle + np.outer(steps - rows @ across / (across @ across), across)
+        # Other rows take the screen's origin away from the boundary.
+        rows = np.concatenate([rows, random.normal(size=(7000, width)) - middle])
+        check_labels(rows, [middle - across, middle + across])
+
     @pytest.mark.parametrize("far", [1e3, 1e12, 1e80])
     def test_centres_beyond_the_rows(self, far):
         centres = random_values((20, 8), "float64", seed=1)

@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pyarrow as pa
 import pytest
 
 import arrowgpu as ag
@@ -50,6 +51,17 @@ def test_a_column_larger_than_the_memory_limit(backend, device, values, column, 
     whole = fitted()
     with ag.option_context(memory_limit=1 << 20):
         assert fitted() == whole
+
+
+def test_a_mapped_file_of_many_batches(backend, values, tmp_path):
+    table = ag.to_arrow(dense(values, "cpu").to_frame("vector"))
+    with pa.ipc.new_file(tmp_path / "rows.arrow", table.schema) as file:
+        file.write_table(table, max_chunksize=700)
+    model = ag.KMeans(9, max_iter=2, random_state=0)
+    whole = results(model.fit(values), values)
+    with ag.option_context(memory_limit=1 << 20), pa.memory_map(str(tmp_path / "rows.arrow")) as mapped:
+        rows = pa.ipc.open_file(mapped).read_all()
+        assert results(model.fit(rows), rows) == whole
 
 
 def test_a_column_in_blocks_is_not_held(backend, values):

@@ -164,6 +164,7 @@ def test_centres_from_a_function_a_column_or_a_sparse_matrix():
     values = blobs(90, 4, 3)
     for init in (lambda X, k, random_state: X[:k], ag.tensor(values[:3]), scipy.sparse.csr_array(values[:3])):
         np.testing.assert_array_equal(ag.KMeans(3, init=init).fit(values).labels_, np.arange(90) % 3)
+        assert dense(values, "cpu").gpuvec.kmeans(3, init=init).tolist() == [0, 1, 2] * 30
 
 
 @pytest.mark.parametrize("column", [dense, sparse])
@@ -177,8 +178,9 @@ def test_missing_rows_are_left_out(device, column):
     assert len(caught) == 1
     np.testing.assert_allclose(model.cluster_centers_, whole.fit(values[live]).cluster_centers_, atol=1e-9)
     np.testing.assert_array_equal(model.labels_, np.where(live, np.arange(100) % 2, -1))
-    with pytest.warns(ag.VectorWarning):
-        np.testing.assert_array_equal(np.isnan(on_host(model.transform(rows))).any(axis=1), ~live)
+    with pytest.warns(ag.VectorWarning) as caught:
+        np.testing.assert_array_equal(np.isnan(on_host(model.fit_transform(rows))).any(axis=1), ~live)
+    assert len(caught) == 1
     assert model.predict(rows[:0]).shape == (0,)
     assert on_host(model.predict(rows[3:4])).tolist() == [-1]
 
@@ -200,6 +202,24 @@ def test_the_rows_are_not_changed_and_may_change():
     np.testing.assert_array_equal(values, before)
     values[0] = values[1]
     assert model.predict(rows)[:2].tolist() == [1, 1]
+
+
+def test_centres_too_wide_for_memory_are_refused():
+    with pytest.raises(MemoryError, match="2 centres of 1,000,000,000,000 values"):
+        ag.KMeans(2).fit(ag.sparse([{0: 1}, {5: 1}], dim=10**12))
+
+
+def test_replaced_centres_count_by_direction_under_cosine():
+    model = ag.KMeans(2, metric="cosine").fit(np.eye(2))
+    model.cluster_centers_ = np.array([[0, 100], [1, 0]], np.float32)
+    assert model.predict([[1, 2], [2, 1]]).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("scale", [1e-140, 1e40])
+def test_only_the_ratios_of_weights_matter(scale):
+    model = ag.KMeans(2, random_state=0).fit([[0], [4], [100]], sample_weight=np.array([3, 1, 2]) * scale)
+    np.testing.assert_allclose(np.sort(model.cluster_centers_.ravel()), [1, 100])
+    assert model.inertia_ == pytest.approx(12 * scale, abs=0, rel=1e-8)
 
 
 def test_in_a_pipeline(digits):
@@ -248,9 +268,9 @@ def test_bad_rows_and_weights():
     rows = dense(random_values((4, 3)), "cpu", nulls=[0, 1])
     with pytest.raises(ValueError, match=r"n_samples=2 \(2 more are missing\)"):
         ag.KMeans(3).fit(rows)
-    with pytest.raises(ValueError, match="every row that has a weight is missing"):
+    with pytest.raises(ValueError, match="not missing, and the largest is 0"):
         ag.KMeans(1).fit(rows, sample_weight=[1, 1, 0, 0])
-    with pytest.raises(ValueError, match="weights below 1e100"):
+    with pytest.raises(ValueError, match="weights below 1e50"):
         ag.KMeans(1).fit(rows, sample_weight=[1, 1, 1, 1e200])
     model = ag.KMeans(1).fit(rows)
     model.cluster_centers_ = np.zeros((1, 2))

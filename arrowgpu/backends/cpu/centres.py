@@ -8,7 +8,7 @@ import numpy as np
 from arrowgpu.backends.centres import Lottery, Move, Outcome, luck
 from arrowgpu.backends.cpu.centres_dense import DenseRows
 from arrowgpu.backends.cpu.centres_sparse import SparseRows
-from arrowgpu.backends.fixed_point import Grid, precision_of
+from arrowgpu.backends.fixed_point import Grid
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import tracked
 from arrowgpu.vectors.dense import Dense
@@ -29,7 +29,7 @@ class CpuAssignment:
     def __init__(self, rows: Dense | Sparse, metric: Metric, weights: np.ndarray | None) -> None:
         self._rows, self._metric = _rows_for(rows, metric), metric
         self.missing = np.flatnonzero(~self._rows.live)
-        self.sizes = self._rows.sizes(precision_of(rows.dtype))
+        self.sizes = self._rows.sizes
         self._weights = np.where(self._rows.live, 1.0 if weights is None else weights, 0.0)
         self.labels = np.full(len(rows), -1, np.int32)
         self._grid: Grid | None = None

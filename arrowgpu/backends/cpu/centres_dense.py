@@ -8,7 +8,7 @@ import numpy as np
 from arrowgpu.backends.cpu.centres_choice import Add, screen, settle, sizes_from
 from arrowgpu.backends.cpu.threads import for_each
 from arrowgpu.backends.cpu.usable import live_rows
-from arrowgpu.backends.fixed_point import Grid, Sizes
+from arrowgpu.backends.fixed_point import Grid, Sizes, precision_of
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
 
@@ -30,14 +30,15 @@ class DenseRows:
                 at = self._present[part]
                 units[at] = 1 / np.sqrt(np.square(self._wide(at)).sum(axis=1))
             self._units = units
+        self.sizes = self._survey(precision_of(rows.dtype))
+        # The screen's largest value is then under 2^20.
+        self._gain = np.ldexp(1.0, 19 - self.sizes.exponents.max())
 
-    def sizes(self, precision: int) -> Sizes:
+    def _survey(self, precision: int) -> Sizes:
         peaks, row_peaks = np.zeros(self.values_per_row), np.empty(len(self._present))
         for part in self._parts(len(self._present), self._step):
             values = np.abs(self._wide(self._present[part]))
             peaks, row_peaks[part] = np.maximum(peaks, values.max(axis=0)), values.max(axis=1)
-        # The screen's largest value is then under 2^20.
-        self._gain = np.ldexp(1.0, min(19 - np.frexp(peaks.max())[1], 500))
         return sizes_from(peaks, row_peaks, precision)
 
     def nearest(self, centres: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ import numpy as np
 
 from arrowgpu.backends.cpu.centres_choice import Add, screen, settle, sizes_from
 from arrowgpu.backends.cpu.threads import for_each
-from arrowgpu.backends.fixed_point import Grid, Sizes
+from arrowgpu.backends.fixed_point import Grid, Sizes, precision_of
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors import sparse_csr, sparse_scipy
 from arrowgpu.vectors.sparse import Sparse
@@ -45,8 +45,9 @@ class SparseRows:
         self._longest = int(np.diff(csr.offsets).max())
         self.values_per_row = 1 + len(values) // len(rows)
         self._squares: _Squares | None = None
+        self.sizes = self._survey(precision_of(rows.dtype))
 
-    def sizes(self, precision: int) -> Sizes:
+    def _survey(self, precision: int) -> Sizes:
         matrix, values = self._matrix, np.abs(self._matrix.data)
         peaks, row_peaks = np.zeros(matrix.shape[1]), np.zeros(matrix.shape[0])
         np.maximum.at(peaks, matrix.indices, values)
