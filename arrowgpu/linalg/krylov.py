@@ -94,14 +94,20 @@ def _with_border(small: Array, border: Array) -> Array:
 
 
 def _orthonormal(backend: Backend, lines: Array, basis: Array) -> Array:
-    """What lines of length 1 or 0 add to the basis. The second round removes the rounding of the first."""
-    for _ in range(2):
-        lines -= lines.dot(basis.T).dot(basis)
+    """What residuals of length 1 or 0 add to the basis, to which they are orthogonal but for rounding.
+
+    Making them orthogonal to each other magnifies that rounding, so it goes on until a round changes little.
+    """
+    for is_first in (True, False, False, False):
+        if not is_first:
+            lines -= lines.dot(basis.T).dot(basis)
         squares, mixes = backend.moments.eigenpairs(lines.dot(lines.T))
         count = int((squares > 1e-12).sum())
         if not count:
             return lines[:0]
         lines = (mixes[:count] / move_array(np.sqrt(squares[:count, None]), backend.device)).dot(lines)
+        if not is_first and squares[count - 1] > 0.5:
+            break
     return lines
 
 
