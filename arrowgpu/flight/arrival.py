@@ -11,6 +11,7 @@ from arrowgpu.errors import about
 from arrowgpu.flight import incoming
 from arrowgpu.flight.columns import ColumnBuilder
 from arrowgpu.flight.limits import Limits
+from arrowgpu.flight.messages import unwarned
 from arrowgpu.flight.tables import Table
 
 _MOST_WAITING = 8
@@ -32,7 +33,9 @@ def gather(
     """`batches`, of which there is one at least, as a table of `schema`, or else of the first one's."""
     remaining = iter(batches)
     first = next(remaining)
-    arrival = _Arrival(first.schema if schema is None else schema, device, limits, check_size, expected_rows)
+    arrival = _Arrival(
+        unwarned(first.schema) if schema is None else schema, device, limits, check_size, expected_rows
+    )
     arrival.add(first)
     with ThreadPoolExecutor(1, "arrowgpu upload") as uploader:
         waiting: deque[Future[None]] = deque()

@@ -92,9 +92,7 @@ class Batcher:
             return
         except Exception as error:
             if len(group) == 1:
-                ours = failures.as_ours(error)
-                # A new error, without the frames that hold the table.
-                group[0].outcome = type(ours)(str(ours))
+                group[0].outcome = failures.as_ours(error)
                 return
         self._answer(group[: len(group) // 2])
         self._answer(group[len(group) // 2 :])

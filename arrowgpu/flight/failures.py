@@ -4,6 +4,7 @@ import json
 import logging
 import os
 import re
+import traceback
 
 import pyarrow as pa
 from pyarrow import flight
@@ -63,6 +64,13 @@ _KINDS: dict[str, type[ArrowGpuError]] = {
 
 def as_ours(error: Exception) -> ArrowGpuError:
     """What a client may be told of `error`. Anything more is for the server's log."""
+    ours = _as_ours(error)
+    # The frames hold tables, and would keep them until the next collection of cycles.
+    traceback.clear_frames(error.__traceback__)
+    return type(ours)(str(ours))
+
+
+def _as_ours(error: Exception) -> ArrowGpuError:
     if isinstance(error, errors.MissingPackageError | errors.DeviceError):
         return type(error)(_PATH.sub("...", str(error)))
     if isinstance(error, OSError) and (error.errno or isinstance(error, FileError)):
@@ -77,6 +85,8 @@ def as_ours(error: Exception) -> ArrowGpuError:
         return InvalidValueError("the request holds a name or text that is not UTF-8; encode it again")
     if isinstance(error, pa.ArrowException | flight.FlightError):
         return InvalidValueError(f"Arrow cannot handle this data: {first_line(error)}")
+    if isinstance(error, NotImplementedError):
+        return errors.InvalidTypeError(f"a column's type cannot serve here ({first_line(error)}); cast it")
     log.error("a call failed", exc_info=error)
     return ServerError("the server met an error of its own; its log has the details")
 

@@ -24,7 +24,7 @@ _FAMILIES = (
 )
 
 
-def check_schema(schema: pa.Schema) -> None:
+def check_schema(schema: pa.Schema) -> pa.Schema:
     if not len(schema):
         raise InvalidValueError("expected a batch with one column or more, and found none")
     if len(schema) > limits.COLUMNS:
@@ -47,6 +47,7 @@ def check_schema(schema: pa.Schema) -> None:
     for field in schema:
         with about(f"column {field.name!r:.60}"):
             arrow_types.check_served(field.type)
+    return schema
 
 
 def size_of(batch: pa.RecordBatch) -> int:

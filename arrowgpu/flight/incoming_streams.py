@@ -27,7 +27,7 @@ def until_committed(reader: Any, check_size: Callable[[int], None]) -> Iterator[
             yield batch
         if note is not None and note.get("commit") is True:
             if not any_came:
-                raise InvalidValueError("a put needs one batch or more, even if it has no rows")
+                yield messages.empty_batch(incoming.check_schema(reader.schema))
             return
     raise InvalidValueError(
         'the put ended without the app_metadata {"commit": true}, so the table is as it was; send that last'

@@ -58,6 +58,12 @@ def with_warnings(table: pa.Table, warnings: list[str]) -> pa.Table:
     return table.replace_schema_metadata({**(table.schema.metadata or {}), _WARNINGS: noted})
 
 
+def unwarned(schema: pa.Schema) -> pa.Schema:
+    """A search's answer may be put as a table, and its warnings are not that table's."""
+    metadata = schema.metadata or {}
+    return schema if metadata.pop(_WARNINGS, None) is None else schema.with_metadata(metadata)
+
+
 def without_warnings(table: pa.Table) -> tuple[pa.Table, list[str]]:
     metadata = table.schema.metadata
     if not metadata or _WARNINGS not in metadata:

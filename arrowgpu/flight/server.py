@@ -48,11 +48,8 @@ def _call(method: Callable[..., Any]) -> Callable[..., Any]:
             return method(self, *arguments)
         except Exception as error:
             ours = failures.as_ours(error)
-            self._counters.count("internal_errors" if isinstance(ours, failures.ServerError) else "errors")
-            message, detail = failures.told(ours)
-            # Its frames would keep a put's rows until the next collection of cycles.
-            del ours
-        raise flight.FlightServerError(message, detail)
+        self._counters.count("internal_errors" if isinstance(ours, failures.ServerError) else "errors")
+        raise flight.FlightServerError(*failures.told(ours))
 
     return guarded
 

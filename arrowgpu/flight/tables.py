@@ -19,6 +19,7 @@ from arrowgpu.flight.messages import own_bytes
 from arrowgpu.frames.adapter import Shape, Vectors, as_array
 from arrowgpu.frames.arrow_adapter import ArrowAdapter
 from arrowgpu.vectors.arrays import Array
+from arrowgpu.vectors.dense import Dense
 
 _REMEMBERED = 16
 _ADDED_BYTES = 8
@@ -119,6 +120,10 @@ class Table(Bounded):
         """Both have the same schema."""
         columns, indexes = [], {}
         for at, (own, added) in enumerate(zip(self.columns, later.columns, strict=True)):
+            held = own.vectors or added.vectors
+            if held is not None and isinstance(rows := held.rows, Dense):
+                # Null lists take no room in Arrow, and a whole row each here.
+                self.limits.check_table((len(self) + len(later)) * rows.width * rows.dtype.itemsize)
             with about(self.describe(at)):
                 columns.append(own.followed_by(added, self.work_device, self._may_be_ragged(at)))
         table = Table(self.data.schema, columns, self.nbytes + later.nbytes, self.limits, self.work_device)

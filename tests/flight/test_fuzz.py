@@ -340,6 +340,12 @@ def test_damaged_bytes_of_a_batch(clients, data):
         send(clients[1], command("search", table="fuzzed", query=[1, 2, 3], on="v"))
 
 
+def test_a_key_of_a_type_that_pandas_lacks_is_a_type_error(clients):
+    table = pa.table({"v": columns()[0], "word": pa.array([(1, 2, 3)] * 3, pa.month_day_nano_interval())})
+    with pytest.raises(TypeError, match="month_day_nano_interval"):
+        list(clients[0].stream_join("t", table, by="word"))
+
+
 def test_offsets_and_indices_out_of_range_never_reach_a_search(clients):
     ours, _ = clients
     offsets = np.array([0, 3, 2, 3], np.int32)

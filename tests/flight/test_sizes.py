@@ -143,6 +143,10 @@ def test_null_lists_count_as_the_rows_that_they_become(bounded):
     for column in (lists, pa.chunked_array(lists.chunks[::-1])):
         with pytest.raises(ValueError, match="--max-table-bytes"):
             bounded.put("u", pa.table({"v": column}))
+    bounded.put("u", pa.table({"v": lists.chunk(0)}))
+    with pytest.raises(ValueError, match="--max-table-bytes"):
+        bounded.put("u", pa.table({"v": lists.chunk(1)}), mode="append")
+    bounded.drop("u")
     with pytest.raises(ValueError, match="limit"):
         list(bounded.stream_eval(pa.table({"v": lists.combine_chunks()}), "norm(v)", "n"))
 

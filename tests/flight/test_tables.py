@@ -1,4 +1,6 @@
+import gc
 import threading
+import weakref
 
 import numpy as np
 import pandas as pd
@@ -189,6 +191,44 @@ def test_a_put_whose_iterator_raises_changes_nothing(client, mode):
     with pytest.raises(OSError, match=r"^the source broke$"):
         client.put("t", batches(), mode)
     assert client.get("t").equals(table_of(ROWS[:5]))
+
+
+def test_failed_puts_and_replaced_tables_are_freed_at_once(backend, client, monkeypatch):
+    buffers, new_rows_on = [], growing.new_rows_on
+
+    def noting(*arguments):
+        buffers.append(weakref.ref(made := new_rows_on(*arguments)))
+        return made
+
+    def broken():
+        yield from [table_of(ROWS)] * 3
+        raise OSError
+
+    monkeypatch.setattr(growing, "new_rows_on", noting)
+    gc.disable()
+    try:
+        for frames in (broken(), [table_of(ROWS), table_of(ROWS), table_of(ROWS[:, :2])]):
+            with pytest.raises((OSError, ValueError)):
+                client.put("t", frames)
+        client.put("t", table_of(ROWS))
+        client.search("t", ROWS[0], where=[("id", ">", 3)])
+        client.search("t", ROWS)
+        with pytest.raises(ValueError):
+            client.search("t", [1.0])
+        list(client.stream_join("t", [table_of(ROWS)]))
+        client.put("t", pa.table({"id": [1]}))
+        assert len(buffers) > 3 and [buffer() for buffer in buffers if buffer() is not None] == []
+    finally:
+        gc.enable()
+
+
+def test_a_plain_client_may_put_no_rows_or_an_answer_with_warnings(client, plain):
+    schema = table_of(ROWS).schema.with_metadata({"arrowgpu:warnings": '["stale"]'})
+    writer, replies = plain.do_put(descriptor("put", table="t"), schema)
+    with writer:
+        writer.write_metadata(COMMIT)
+        assert replies.read().to_pybytes() == b'{"rows": 0}'
+    assert client.get("t").equals(table_of(ROWS[:0]))
 
 
 def test_a_put_needs_its_commit(client, plain):
