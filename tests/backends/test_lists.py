@@ -197,10 +197,13 @@ def test_hard_data_costs_no_recall(backend, bits, metric, case):
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "dot"])
-def test_unusable_queries_have_no_hits(backend, metric):
+@pytest.mark.parametrize("far", [False, True])
+def test_unusable_queries_have_no_hits(backend, metric, far):
     queries = normal(5, 6, 1)
     queries[1, 2], queries[2, 0], queries[4] = np.nan, np.inf, 0
-    distances, positions = Lists(normal(300, 6), 4, metric=metric).search(queries, effort=2)
+    lists = Lists(normal(300, 6), 4, metric=metric, far=far)
+    assert (lists.search(queries[1:3])[1] == -1).all()
+    distances, positions = lists.search(queries, effort=2)
     missing = [False, True, True, False, metric == "cosine"]
     assert ((positions < 0) == np.array(missing)[:, None]).all()
     assert (np.isnan(distances) == (positions < 0)).all()

@@ -13,7 +13,7 @@ from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.vectors.arrays import device_of
 from arrowgpu.vectors.dense import Dense
 
-_MOST_BYTES_SENT = 256 << 20
+_MOST_BYTES_SENT = 128 << 20
 _BYTES_PER_TASK = 1 << 20
 
 
@@ -28,7 +28,7 @@ class Ranker:
             ranking.threads,
             ranking.shared_bytes,
             rows=None,
-            starts=None,
+            held=None,
             queries=pipeline.exact,
             candidates=pipeline.candidates,
             counts=pipeline.counts,
@@ -36,8 +36,8 @@ class Ranker:
             distances=None,
             positions=None,
             any_short=self._any_short.on_device,
-            first_held=0,
-            held=0,
+            held_count=0,
+            resumes=False,
             capacity=plan.capacity,
             width=pipeline.exact.shape[1],
             metric=metric,
@@ -51,26 +51,31 @@ class Ranker:
         if originals.device == "cpu":
             self._from_host(originals, lines, min(work_bytes, _MOST_BYTES_SENT))
         else:
-            self._launch(rows=originals.matrix, starts=None, first_held=0, **lines)
+            self._launch(rows=originals.matrix, held=None, resumes=False, **lines)
         return not self._any_short.take()
 
     def _from_host(self, originals: Dense, lines: dict[str, cupy.ndarray], most_bytes: int) -> None:
-        """Only the candidates' rows travel, a piece at a time."""
-        pipeline, device = self._pipeline, device_of(self._pipeline.counts)
-        counts = download(pipeline.counts)
-        counts[counts > pipeline.plan.capacity] = 0
-        wanted = download(pipeline.candidates)[
-            np.arange(pipeline.plan.capacity, dtype=np.int32) < counts[:, None]
-        ]
-        starts = upload(np.cumsum(counts, dtype=np.int64) - counts, device)
-        step = max(1, most_bytes // (originals.width * originals.dtype.itemsize))
+        """Only the candidates' rows travel: each once, in the column's order, a piece at a time."""
+        wanted, device = self._distinct_candidates(), device_of(self._pipeline.counts)
+        if not len(wanted):
+            self._launch(rows=None, held=None, resumes=False, **lines)
+        step = max(1, most_bytes // (originals.width * originals.dtype.itemsize + wanted.itemsize))
         buffer = np.empty((min(step, len(wanted)), originals.width), originals.dtype)
-        for first in range(0, max(1, len(wanted)), step):
+        for first in range(0, len(wanted), step):
             piece = wanted[first : first + step]
             _gather(originals, piece, buffer)
-            rows = upload(buffer[: len(piece)], device) if len(piece) else None
-            self._launch(rows=rows, starts=starts, first_held=first, held=len(piece), **lines)
-            del rows
+            rows, held = upload(buffer[: len(piece)], device), upload(piece, device)
+            self._launch(rows=rows, held=held, held_count=len(piece), resumes=first > 0, **lines)
+            del rows, held
+
+    def _distinct_candidates(self) -> np.ndarray:
+        counts, capacity = download(self._pipeline.counts), self._pipeline.plan.capacity
+        counts[counts > capacity] = 0
+        # Where each candidate lies among the lines, found without a pass over their unused room.
+        shifts = np.arange(len(counts)) * capacity - (np.cumsum(counts) - counts)
+        places = np.repeat(shifts, counts) + np.arange(counts.sum())
+        wanted = np.sort(download(self._pipeline.candidates).ravel()[places])
+        return wanted[np.diff(wanted, prepend=-1) > 0]
 
 
 def _gather(originals: Dense, positions: np.ndarray, out: np.ndarray) -> None:

@@ -5,7 +5,7 @@
 
 struct RankCandidatesArgs {
   const Value* rows;
-  const long long* starts;  // null if `rows` are the column; else they are candidates, and each query's start here
+  const int* held;  // null if `rows` are the column; else their ascending positions, and others are left for later
   const double* queries;
   const int* candidates;
   const int* counts;
@@ -13,8 +13,8 @@ struct RankCandidatesArgs {
   double* distances;
   long long* positions;
   int* any_short;
-  long long first_held;  // the candidates that `rows` hold, which may be only some of a query's
-  long long held;
+  int held_count;
+  int resumes;  // whether the lines hold the hits among earlier rows
   int capacity;
   int width;
   int metric;
@@ -22,28 +22,43 @@ struct RankCandidatesArgs {
   int room;
 };
 
+__device__ inline long long row_of(const RankCandidatesArgs& a, int position) {
+  if (!a.held) return position;
+  int low = 0;
+  for (int high = a.held_count - 1; low < high;) {
+    const int middle = low + (high - low) / 2;
+    if (a.held[middle] < position) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
 extern "C" __global__ void __launch_bounds__(256, 3) rank_candidates(const RankCandidatesArgs a) {
-  const long long query = blockIdx.x, start = a.starts ? a.starts[query] - a.first_held : 0;
+  const long long query = blockIdx.x;
   const int count = a.counts[query] <= a.capacity ? a.counts[query] : 0;
-  const long long first = max(-start, 0LL), end = a.starts ? min((long long)count, a.held - start) : count;
-  // The first launch writes every line.
-  if (a.first_held && first >= end) return;
   if (threadIdx.x == 0 && count < a.k) *a.any_short = 1;
 
   double* distances = a.distances + query * a.k;
   long long* positions = a.positions + query * a.k;
   BestRows best(a.k, a.room, a.spill);
-  if (first) best.resume(distances, positions, min(first, (long long)a.k));
+  if (a.resumes) {
+    int hits = 0;
+    for (int first = 0; first < a.k; first += blockDim.x)
+      hits += __syncthreads_count(first + threadIdx.x < a.k && positions[first + threadIdx.x] >= 0);
+    best.resume(distances, positions, hits);
+  }
   best.offer(
-      max(end - first, 0LL),
-      [&](int i, double& distance, int& position) {
-        position = a.candidates[query * a.capacity + first + i];
-        const Value* row = a.rows + (a.starts ? start + first + i : position) * a.width;
+      count,
+      [&](int i, double&, int& position) {
+        position = a.candidates[query * a.capacity + i];
+        return !a.held || (position >= a.held[0] && position <= a.held[a.held_count - 1]);
+      },
+      [&](double& distance, int& position) {
+        const Value* row = a.rows + row_of(a, position) * a.width;
+        // A thread's loads follow one another, so ask for the start of its row all at once.
         for (int at = 0; at < min(a.width * (int)sizeof(Value), 4096); at += 128)
           asm volatile("prefetch.global.L2 [%0];" ::"l"((const char*)row + at));
         distance = to_distance(row_sums(row, a.queries + query * a.width, a.width, a.metric), a.metric);
-        return best.would_keep(distance, position);
-      },
-      [](double&, int&) {});
+      });
   best.write(distances, positions);
 }
