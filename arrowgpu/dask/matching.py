@@ -78,7 +78,7 @@ class Matching:
 
     def _scanned(
         self, graph: Graph, shards: Refs, blocks: Refs, masks: Refs | None
-    ) -> list[tuple[Any, Refs]]:
+    ) -> Sequence[tuple[Any, Refs]]:
         pairs, lengths, results = _with_masks(shards, masks), None, []
         if self._question.exclusive:
             lengths = graph.task("lengths", _listed, *(graph.task("length", len, block) for block in blocks))

@@ -4,10 +4,9 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from arrowgpu.accessor import moving
-from arrowgpu.backends.placement import move
 from arrowgpu.dask import metadata
 from arrowgpu.dask.steps import Step
-from arrowgpu.frames.adapter import Adapter
+from arrowgpu.frames.adapter import Adapter, as_array
 from arrowgpu.frames.columns import no_vector_column, selected_columns
 from arrowgpu.frames.convert import to_pandas
 from arrowgpu.frames.libraries import adapt
@@ -67,5 +66,6 @@ def _to_cpu(partition: Any, *, dtypes: dict[Hashable, Any]) -> Any:
 def _from_cudf(partition: Any, *, dtypes: dict[Hashable, Any]) -> Any:
     frame = adapt(partition)
     named = {at: dtypes[name] for at, name in enumerate(frame.names()) if name in dtypes}
-    vectors = {at: move(metadata.typed_rows(frame, at, dtype), "cpu") for at, dtype in named.items()}
+    columns = {at: as_array(metadata.typed_rows(frame, at, dtype)) for at, dtype in named.items()}
+    vectors = {at: column.to_device("cpu").vectors for at, column in columns.items()}
     return adapt(to_pandas(frame.without(named))).replace(vectors)

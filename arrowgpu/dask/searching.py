@@ -11,7 +11,7 @@ from arrowgpu.accessor.compared_rows import own_rows
 from arrowgpu.accessor.searching import kept_columns, with_queries
 from arrowgpu.accessor.using import metric_without_index
 from arrowgpu.accessor.where import allowed_rows, plain_triples
-from arrowgpu.backends.placement import move, move_array
+from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.dask import metadata
 from arrowgpu.dask.graph import Graph, Refs, computed, holding, is_persisted, one_partition, planned
@@ -125,8 +125,8 @@ def _queries(data: Any, question: Question, query: Any) -> tuple[pd.DataFrame, b
     with about(question.name):
         rows, queries = with_queries(sample, position_of(sample, question.on), query)
         comparable_queries(rows, queries.rows, question.metric)
-    on_host = move(queries.rows, "cpu").copy()
-    return pd.DataFrame({"query": as_array(on_host)}, copy=False), queries.is_batch
+    on_host = as_array(queries.rows).to_device("cpu").copy()
+    return pd.DataFrame({"query": on_host}, copy=False), queries.is_batch
 
 
 def _plan_search(
