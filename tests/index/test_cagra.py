@@ -56,7 +56,7 @@ def test_a_graph_that_does_not_fit_its_rows_is_refused(tmp_path, nodes, edge):
 @pytest.mark.parametrize(
     ("dtype", "metric"), [("float32", "cosine"), ("float16", "dot"), ("int8", "euclidean")]
 )
-def test_cuvs_reads_the_columns_own_memory(cupy, tmp_path, dtype, metric):
+def test_cuvs_reads_the_columns_own_memory(cupy, tmp_path, capfd, dtype, metric):
     rows, queries = ((10 * clustered(count, count, 32)).astype(dtype) for count in (20_000, 20))
     series = pd.Series(ag.tensor(rows).to_device("cuda:0"))
     index = series.gpuvec.build_index("cagra", metric=metric)
@@ -70,6 +70,12 @@ def test_cuvs_reads_the_columns_own_memory(cupy, tmp_path, dtype, metric):
     address = loaded._snapshot.body.rows.values.data.ptr
     assert graph_of(loaded).index.dataset.__cuda_array_interface__["data"][0] == address
     assert assert_sound(loaded.search(queries), rows, queries, 10, metric) >= 0.95
+
+    loaded.add(rows[:2000] // 2)
+    rows = np.concatenate([rows, rows[:2000] // 2])
+    assert len(graph_of(loaded).edges) == len(rows)
+    assert assert_sound(loaded.search(queries // 2), rows, queries // 2, 10, metric) >= 0.9
+    assert "does not match" not in "".join(capfd.readouterr())
 
 
 @pytest.mark.gpu

@@ -1,5 +1,6 @@
 """CAGRA graphs: every call that is made to cuVS."""
 
+import ctypes
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,8 @@ from arrowgpu.errors import DeviceError
 _SIGNS_OF_NO_MEMORY = "out_of_memory", "bad_alloc", "out of memory"
 _SIGN_OF_NO_GRAPH = "invalid or duplicated neighbor"
 _FEWEST_SPARE = 6
+_ERRORS_ONLY = 4
+_log_level = threading.Lock()
 
 
 class _PerThread(threading.local):
@@ -48,12 +51,29 @@ def _in_cuvs() -> Iterator[Any]:
         raise MemoryError(f"in cuVS: {said}") from None
 
 
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """cuVS prints warnings about its own empty index whenever it is given rows. Only C can turn them off."""
+    try:
+        library = ctypes.CDLL("libcuvs_c.so")
+    except OSError:
+        yield
+        return
+    with _log_level:
+        level = library.cuvsGetLogLevel()
+        library.cuvsSetLogLevel(max(level, _ERRORS_ONLY))
+        try:
+            yield
+        finally:
+            library.cuvsSetLogLevel(level)
+
+
 class Graph:
     """`edges` are uint32, a line for each of the `points`. cuVS reads both in place."""
 
     def __init__(self, edges: cupy.ndarray, points: Points) -> None:
         self.edges, self.points = edges, points
-        with _in_cuvs() as resources:
+        with _quietly(), _in_cuvs() as resources:
             self.index = cagra.from_graph(edges, points.matrix, points.compared_by, resources=resources)
 
     def search(self, queries: cupy.ndarray, k: int, effort: int, allowed: cupy.ndarray | None) -> Neighbours:
@@ -89,7 +109,7 @@ def built_edges(points: Points, degree: int) -> cupy.ndarray | None:
         build_algo="nn_descent",
     )
     try:
-        with _in_cuvs() as resources:
+        with _quietly(), _in_cuvs() as resources:
             index = cagra.build(settings, points.matrix, resources=resources)
     except DeviceError as error:
         if _SIGN_OF_NO_GRAPH in str(error):
@@ -100,7 +120,7 @@ def built_edges(points: Points, degree: int) -> cupy.ndarray | None:
 
 def extended_edges(edges: cupy.ndarray, points: Points) -> cupy.ndarray:
     """`edges` are those of the first points, and stay as they are."""
-    with _in_cuvs() as resources:
+    with _quietly(), _in_cuvs() as resources:
         index = cagra.from_graph(edges, points.matrix[: len(edges)], points.compared_by, resources=resources)
         cagra.extend(cagra.ExtendParams(), index, points.matrix, len(edges), resources=resources)
     return _edges_of(index)
