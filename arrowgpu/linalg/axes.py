@@ -52,6 +52,7 @@ def principal_axes(
     first = most if size is None else min(most, _FIRST_TRY if isinstance(size, float) else size)
     if _is_direct(source, wanted, first):
         return _directly(source, wanted, check)
+    _device_for_passes(source, first, most)
     moments = merged(source.map(accumulate, "cpu", True))
     check(moments)
     count, most = min(first, moments.present), min(moments.present, source.width)
@@ -99,6 +100,14 @@ def _directly(source: Source, wanted: Wanted, check: Callable[[Moments], None]) 
     return axes_of(moments, wanted)
 
 
+def _device_for_passes(source: Source, count: int, most: int) -> str:
+    """It refuses a basis that no memory would hold."""
+    block = krylov.block_size(count, most)
+    held = 6 if block == most else 2 * krylov.BLOCKS_HELD + 6
+    what = f"finding {count:,} axes of {source.width:,} values"
+    return solving_device(source, 8 * source.width * block * held, what)
+
+
 def _by_passes(
     source: Source, moments: Moments, wanted: Wanted, count: int, random: np.random.Generator
 ) -> Eigenpairs:
@@ -106,9 +115,7 @@ def _by_passes(
     block = krylov.block_size(count, most)
     if block == most and isinstance(wanted.size, float):
         count = most
-    held = 6 if block == most else 2 * krylov.BLOCKS_HELD + 6
-    what = f"finding {count:,} axes of {width:,} values (ask for fewer with n_components)"
-    backend = backend_for(solving_device(source, 8 * width * block * held, what))
+    backend = backend_for(_device_for_passes(source, count, most))
     centre = moments.mean if wanted.centred else np.zeros(width)
     offset = moments.weight * float(centre @ centre) if source.is_sparse else 0.0
     times = partial(products_times, source, centre)

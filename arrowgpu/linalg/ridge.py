@@ -19,6 +19,7 @@ from arrowgpu.vectors.arrays import Array, device_of, namespace, to_host
 _WIDEST_DIRECT = {"dense": 8192, "sparse": 512}
 _MOST_BASIS_VALUES = 1 << 25
 _COPIES_OF_PRODUCTS = 6
+_VECTORS_PER_TARGET = 10
 # With ones on the diagonal, a smaller squared pivot means that a column is a mix of others but for rounding.
 _LEAST_PIVOT = 1e-12
 
@@ -55,10 +56,12 @@ def ridge(source: Source, problem: Problem, check: Callable[[Moments], None]) ->
         )
         check(moments)
         return ridge_of(moments, width, problem)
+    what = f"finding coefficients for {width:,} columns"
+    solving_device(source, 8 * width * _VECTORS_PER_TARGET, what)
     moments = merged(source.map(accumulate, "cpu", True))
     check(moments)
-    vectors = 4 * moments.present if has_few_rows else 8 * (len(moments.mean) - width)
-    backend = backend_for(solving_device(source, 8 * width * vectors, f"coefficients for {width:,} columns"))
+    vectors = 4 * moments.present if has_few_rows else _VECTORS_PER_TARGET * (len(moments.mean) - width)
+    backend = backend_for(solving_device(source, 8 * width * vectors, what))
     with backend.activate():
         return (_in_span_of_rows if has_few_rows else _by_passes)(backend, source, moments, problem)
 

@@ -133,6 +133,9 @@ def finite_float64(rows: Sparse) -> Sparse:
 def solving_device(source: Source, nbytes: int, what: str) -> str:
     """Where to hold `nbytes` of matrices that do not grow with the rows: the host, past `memory_limit`."""
     if nbytes > physical_memory():
-        raise OutOfMemoryError(f"{what} would take {nbytes:,} bytes, more than this machine has")
+        raise OutOfMemoryError(
+            f"{what} would take {nbytes:,} bytes, more than this machine has; "
+            "ask for less, or make the rows narrower"
+        )
     limit = options.memory_limit()
     return source.device if limit is None or nbytes <= limit // 2 else "cpu"

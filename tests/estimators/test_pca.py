@@ -151,6 +151,9 @@ def test_sparse_rows_that_would_not_fit_if_dense(backend):
     assert_allclose(ag.PCA(2).fit(rows).singular_values_, top)
     with pytest.raises(MemoryError, match="more than this machine has"):
         ag.PCA().fit(scipy.sparse.eye_array(10**6))
+    for model in (ag.PCA(1), ag.Ridge()):
+        with pytest.raises(MemoryError, match="make the rows narrower"):
+            model.fit(ag.sparse([{0: 1.0}, {5: 1.0}], dim=1 << 40), [1, 2])
 
 
 @pytest.mark.parametrize("solver", ["auto", "arpack"])

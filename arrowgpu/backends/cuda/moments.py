@@ -6,13 +6,13 @@ from typing import Any
 import cupy
 import numpy as np
 
+from arrowgpu.backends.cuda import sparse_products
 from arrowgpu.backends.cuda.card import Card, current_card
 from arrowgpu.backends.cuda.launch import Variant, blocks_for, kernel, variant
 from arrowgpu.backends.cuda.memory import scratch
-from arrowgpu.backends.cuda.sparse_products import sparse_times, transposed_times
 from arrowgpu.backends.moments import ShiftedRows
 
-__all__ = ["sparse_times", "transposed_times"]
+sparse_times, transposed_times = sparse_products.sparse_times, sparse_products.transposed_times
 
 PRODUCTS_AT_ONCE = 1e12
 SHIFTED_BYTES = 256 << 20
