@@ -41,6 +41,7 @@ def compare(rows: cupy.ndarray) -> None:
         ("float32", "int64", 8),
         ("float16", "int32", 8),
         ("float16", "int32", 64),
+        ("float16", "int32", 192),
         ("float64", "int64", 64),
     ]:
         time_elements(rows.astype(value_type, copy=False), np.dtype(index_type), min(per_row, rows.shape[1]))

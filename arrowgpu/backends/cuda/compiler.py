@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 import tempfile
 from collections.abc import Mapping
 from contextlib import suppress
@@ -26,7 +27,13 @@ def sources() -> dict[str, str]:
 
 def cached_cubin(file: str, macros: Mapping[str, object], architecture: str, text: str = "") -> bytes:
     """The machine code of a kernel file, or of the generated `text` that goes by that name."""
-    recipe = file, sorted(macros.items()), architecture, nvrtc.getVersion(), sources(), text
+    recipe = (
+        file,
+        sorted(macros.items()),
+        architecture,
+        nvrtc.getVersion(),
+        _with_headers(text or sources()[file]),
+    )
     path = cache_folder() / f"{Path(file).stem}-{hashlib.sha256(repr(recipe).encode()).hexdigest()[:32]}"
     with suppress(OSError):
         stored = path.read_bytes()
@@ -40,6 +47,14 @@ def cached_cubin(file: str, macros: Mapping[str, object], architecture: str, tex
             partial.write(hashlib.sha256(cubin).digest() + cubin)
         os.replace(partial.name, path)
     return cubin
+
+
+def _with_headers(text: str) -> list[str]:
+    texts = [text]
+    for including in texts:
+        included = (sources().get(name, "") for name in re.findall(r'#include "(.+?)"', including))
+        texts += [header for header in included if header not in texts]
+    return texts
 
 
 def cache_folder() -> Path:

@@ -14,8 +14,6 @@ from arrowgpu.vectors.sparse_csr import Csr
 
 _THREADS = 256
 _BLOCK_WORDS = 1024
-# Entries this close share memory sectors, so more must be in flight. Farther ones go faster with fewer.
-_CLOSE_BYTES = 64
 _MOST_LOOPING_BLOCKS = 512
 _POSITIONS = variant("positions.cu")
 
@@ -72,11 +70,14 @@ def elements_source(dtype: np.dtype, index_type: np.dtype, entries_each: int) ->
     return variant("move_elements.cu", dtype, CARRIER=carrier(dtype), INDEX=index_type, ENTRIES=entries_each)
 
 
+def _entries_each(bytes_apart: float) -> int:
+    """Close entries share memory sectors, so more must be in flight. Far ones go faster with fewer."""
+    return 8 if bytes_apart <= 16 else 2 if bytes_apart <= 64 else 1
+
+
 def _move_elements(name: str, matrix: cupy.ndarray, entries: Csr) -> None:
     offsets, indices, values = entries
-    entries_each = (
-        2 if len(indices) * _CLOSE_BYTES >= (len(offsets) - 1) * matrix.shape[1] * matrix.itemsize else 1
-    )
+    entries_each = _entries_each((len(offsets) - 1) * matrix.shape[1] * matrix.itemsize / len(indices))
     kernel(elements_source(matrix.dtype, indices.dtype, entries_each), name)(
         blocks_for(len(indices), _THREADS * entries_each),
         _THREADS,
