@@ -47,7 +47,7 @@ def _dbscan(report: Report, rows: cupy.ndarray) -> None:
 
     cold, labels = once_ms(label), label().to_numpy()
     exact = int((labels == _labels_from_every_pair(frame, rows)).sum()), len(rows)
-    work = f"`dbscan`, cosine {_EPS}, 1M rows"
+    work = f"`dbscan`, cosine {_EPS}, {len(rows):,} rows"
     report.add(Measurement(work, median_ms(label, 1), {}, cold, exact, _summary(labels)))
 
 

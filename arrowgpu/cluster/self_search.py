@@ -134,17 +134,16 @@ class SelfSearch:
         leaves = np.full(components.max() + 2, len(asking))
         leaves[asking], leaves[-1] = np.arange(len(asking)), -1
         codes = leaves[components]
-        best = Neighbours(np.full((len(askers), k), np.nan), np.full((len(askers), k), -1))
+        # Complex numbers sort by distance and then by position, with the NaN that fills short lines last.
+        best = np.full((len(askers), k), complex(np.nan, -1))
         for level in range(int(codes.max()).bit_length()):
             search = search_of(self._rows, self._metric, None, codes >> level)
-            found = self._run(search, askers, k, codes[askers] >> level ^ 1)
-            distances, positions = (np.hstack([a, to_host(b)]) for a, b in zip(best, found, strict=True))
-            # The NaN that fills short lines sorts last.
-            order = np.lexsort((positions, distances))[:, :k]
-            best = Neighbours(
-                np.take_along_axis(distances, order, 1), np.take_along_axis(positions, order, 1)
-            )
-        return best
+            distances, positions = self._run(search, askers, k, codes[askers] >> level ^ 1)
+            both = np.hstack([best, to_host(distances) + 1j * to_host(positions)])
+            # The stable sort merges the two ordered runs in one pass.
+            both.sort(kind="stable")
+            best = both[:, :k]
+        return Neighbours(best.real.copy(), best.imag.astype(np.int64))
 
 
 def first_hits(lines: Lines, count: int, with_distances: bool = True) -> Lines:
