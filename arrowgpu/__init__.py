@@ -30,9 +30,18 @@ _HOMES = {
 }
 
 __all__ = [
+    "DBSCAN",
+    "HDBSCAN",
+    "PCA",
     "ArrowGpuError",
+    "Index",
+    "KMeans",
+    "NearestNeighbors",
+    "Ridge",
     "VectorWarning",
+    "connect",
     "gpuvec",
+    "load_index",
     "option_context",
     "read",
     "set_options",

@@ -4,9 +4,7 @@ import argparse
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
-import arrowgpu as ag
 from arrowgpu.backends.cuda import availability
 from benchmarks import chart, cpu_search, datasets, first_search
 from benchmarks.peers import installed
@@ -20,8 +18,13 @@ PARTS = (
     "matching",
     "sparse",
     "kernels",
-    "upload",
+    "streaming",
     "memory",
+    "kmeans",
+    "density",
+    "pca",
+    "indexes",
+    "flight",
     "first",
     "cpu",
     "cudf",
@@ -33,7 +36,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS, help="the parts to run")
     parser.add_argument("--data", type=Path, default=Path.home() / ".cache/arrowgpu-benchmarks")
     parser.add_argument("--fetch-only", action="store_true", help="fill the data folder and stop")
-    parser.add_argument("--chart", type=Path, help="draw the ratios to cuVS into this image")
+    parser.add_argument("--charts", type=Path, help="draw search.png and indexes.png into this folder")
     arguments = parser.parse_args()
 
     datasets.fetch(arguments.data)
@@ -47,25 +50,37 @@ def main() -> None:
         mirrored = rows.reshape(-1, 28, 28)[:, :, ::-1].reshape(rows.shape)
         cpu_search.compare(report, np.concatenate([rows, mirrored]), queries, "Fashion-MNIST")
     else:
-        _on_gpu(report, arguments.only, arguments.data)
-        if arguments.chart:
-            chart.draw(report.measurements, availability.describe("cuda"), arguments.chart)
+        _on_gpu(report, arguments.only, arguments.data, arguments.charts)
     if not report.all_exact:
         raise SystemExit("some hits were not exact")
 
 
-def _on_gpu(report: Report, parts: list[str], folder: Path) -> None:
+def _on_gpu(report: Report, parts: list[str], folder: Path, charts: Path | None) -> None:
     import cupy
 
-    from benchmarks import conversion, gpu_search, kernels, matching, sparse_search
+    from benchmarks import (
+        density,
+        flight,
+        gpu_search,
+        indexes,
+        kernels,
+        kmeans,
+        matching,
+        pca,
+        sparse_search,
+        streaming,
+    )
 
-    print(availability.describe("cuda"))
+    card = availability.describe("cuda")
+    print(card)
     on_host = datasets.glosses(folder)
     rows, queries = map(cupy.asarray, on_host)
     if "headline" in parts:
         gpu_search.headline(report, rows, queries)
     if "shapes" in parts:
         gpu_search.shapes(report, rows, queries, folder)
+        if charts:
+            chart.draw(report.measurements, card, charts / "search.png")
     if "awkward" in parts:
         gpu_search.awkward(report, rows, queries)
     if "scale" in parts:
@@ -76,10 +91,23 @@ def _on_gpu(report: Report, parts: list[str], folder: Path) -> None:
         sparse_search.compare(report, folder)
     if "kernels" in parts:
         kernels.compare(rows)
-    if "upload" in parts:
-        conversion.time_upload(pd.Series(ag.tensor(on_host[0])), on_host[0])
+    if "streaming" in parts:
+        streaming.compare(report, rows, queries)
     if "memory" in parts:
         gpu_search.working_memory(rows, queries)
+    if "kmeans" in parts:
+        kmeans.compare(report, rows, queries)
+    if "density" in parts:
+        density.compare(report, rows, queries)
+        density.agreement(report, rows, folder)
+    if "pca" in parts:
+        pca.compare(report, rows, queries, datasets.fashion_mnist(folder)[0])
+    if "indexes" in parts:
+        curves = indexes.compare(report, rows, queries)
+        if charts:
+            indexes.draw(curves, card, charts / "indexes.png")
+    if "flight" in parts:
+        flight.compare(report, rows, queries)
     if "first" in parts:
         first_search.compare()
     if "cpu" in parts:
