@@ -42,9 +42,9 @@ def _peers(rows: cupy.ndarray, model: ag.KMeans) -> tuple[dict[str, float], str]
         settings = kmeans.KMeansParams(
             n_clusters=len(first), init_method="Array", max_iter=_ROUNDS, tol=1e-30
         )
-        theirs = kmeans.fit(settings, rows, first.copy())
+        _, inertia, _ = kmeans.fit(settings, rows, first.copy())
         times["cuVS"] = once_ms(lambda: kmeans.fit(settings, rows, first.copy()))
-        note += f", {model.inertia_ / theirs.inertia - 1:+.4%} from cuVS's"
+        note += f", {model.inertia_ / inertia - 1:+.4%} from cuVS's"
     if peers.installed("flashlib"):
         import torch
         from flashlib import flash_kmeans
@@ -75,7 +75,8 @@ def _seeding(report: Report, rows: cupy.ndarray, model: ag.KMeans, rounds_ms: fl
 
     ms = median_ms(seed, 3)
     seeded = ag.KMeans(clusters, init=seed(), max_iter=_ROUNDS, tol=0).fit(rows)
-    note = f"costs {ms / rounds_ms * model.n_iter_:.1f} rounds; inertia {seeded.inertia_:,.0f} after {seeded.n_iter_}"
+    rounds = ms / rounds_ms * model.n_iter_
+    note = f"costs {rounds:.1f} rounds; inertia {seeded.inertia_:,.0f} after {seeded.n_iter_}"
     report.add(Measurement(f"k-means++, k={clusters:,}", ms, note=note))
 
 
@@ -90,7 +91,7 @@ def _streamed(report: Report, rows: cupy.ndarray) -> None:
 
 
 def _exact_labels(rows: cupy.ndarray, model: ag.KMeans) -> tuple[int, int]:
-    """The labels whose centre is the nearest by a float64 product, to its rounding; none if the inertia is off."""
+    """The labels that a float64 product confirms, to its rounding; none if the inertia is off."""
     centres, labels, exact, inertia = (
         cupy.asarray(model.cluster_centers_),
         cupy.asarray(model.labels_),

@@ -87,8 +87,9 @@ class Column:
         # More clusters than rows is an error of its own.
         if (size := 8 * min(clusters, len(rows)) * rows.width) > physical_memory() // _COPIES_OF_CENTRES:
             raise OutOfMemoryError(
-                f"{clusters:,} centres of {rows.width:,} values take {size:,} bytes, even for sparse rows, and the "
-                f"host has no room for {_COPIES_OF_CENTRES} copies; lower n_clusters, or drop unused dimensions"
+                f"{clusters:,} centres of {rows.width:,} values take {size:,} bytes, even for sparse rows, "
+                f"and the host has no room for {_COPIES_OF_CENTRES} copies; "
+                "lower n_clusters, or drop unused dimensions"
             )
         self.backend, self.metric = backend_for(work_device(rows.device)), metric
         self._rows, self._weights, self._start = rows, weights, start
@@ -123,10 +124,10 @@ class Column:
 
     def draw(self, centres: Array | None, lottery: Lottery) -> Draw:
         def enter(leaders: tuple[Array, Array], start: int, block: Assignment) -> tuple[Array, Array]:
-            tickets = block.draw(lottery, self._start + start)
+            tickets = np.sort(block.draw(lottery, self._start + start))[::-1]
             keys = np.append(leaders[0], (tickets >> 32 << 32).view(np.float64))
             at = np.append(leaders[1], start + (~tickets & 0xFFFFFFFF).astype(np.int64))
-            won = winners(keys, at, lottery.size)
+            won = winners(keys, lottery.size)
             return keys[won], at[won]
 
         keys, at = self._fold(centres, enter, (np.empty(0), np.empty(0, np.int64)))
@@ -206,5 +207,6 @@ class Column:
         return block
 
 
-def winners(keys: np.ndarray, positions: np.ndarray, size: int) -> np.ndarray:
-    return np.lexsort((positions, -keys))[: min(size, np.count_nonzero(keys))]
+def winners(keys: np.ndarray, size: int) -> np.ndarray:
+    """Where the largest keys are. They are draws in row order, so ties go to the earlier row."""
+    return np.argsort(-keys, kind="stable")[: min(size, np.count_nonzero(keys))]

@@ -47,7 +47,7 @@ class Sharded:
         found = self._ask("draw", centres, lottery)
         keys, positions, weights = (np.concatenate([draw[field] for draw in found]) for field in range(3))
         parts = [draw.rows for draw in found if len(draw.rows)] or [found[0].rows]
-        won = winners(keys, positions, lottery.size)
+        won = winners(keys, lottery.size)
         rows = _moved(type(parts[0]).concat(parts).take(won), self.backend.device)
         return Draw(keys[won], positions[won], weights[won], rows)
 

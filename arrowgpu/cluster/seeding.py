@@ -20,7 +20,7 @@ _FEWEST_LANDMARKS = 32
 
 def sample_size(clusters: int) -> int:
     """Picking the centres costs this many rows for each, so it grows slowly where they are many."""
-    return max(_SMALLEST_SAMPLE, min(16 * clusters, 16_384), 2 * clusters)
+    return max(_SMALLEST_SAMPLE, min(16 * clusters, 8192), min(8 * clusters, 16_384), 2 * clusters)
 
 
 def as_centres(rows: Dense | Sparse, metric: Metric) -> Array:

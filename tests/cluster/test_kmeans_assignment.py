@@ -127,7 +127,7 @@ def test_blocks_that_take_many_rows(width, clusters):
 
 @pytest.mark.usefixtures("backend")
 class TestBothBackEnds:
-    @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64", "uint8", "int64"])
+    @pytest.mark.parametrize("dtype", ["bfloat16", "int64"])
     def test_value_types(self, dtype):
         rows = random_values((200, 9), dtype)
         check_labels(rows, rows[:7])

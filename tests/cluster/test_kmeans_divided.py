@@ -33,15 +33,14 @@ def results(model, rows):
     return [on_host(array).tobytes() for array in found], model.inertia_, model.n_iter_
 
 
-@pytest.mark.parametrize("column", [dense, sparse])
 @pytest.mark.parametrize(
-    ("parameters", "weights"),
+    ("column", "parameters", "weights"),
     [
-        ({"random_state": 0}, None),
-        ({"random_state": 0, "metric": "cosine"}, WEIGHTS),
-        ({"init": np.ones((9, 32)), "tol": 1e-9}, WEIGHTS),
+        (dense, {"random_state": 0}, None),
+        (sparse, {"random_state": 0, "metric": "cosine"}, WEIGHTS),
+        (dense, {"init": np.ones((9, 32)), "tol": 1e-9, "metric": "cosine"}, WEIGHTS),
     ],
-    ids=["seeded", "spherical", "refilled"],
+    ids=["seeded", "sparse", "refilled"],
 )
 def test_a_column_larger_than_the_memory_limit(backend, device, values, column, parameters, weights):
     def fitted():

@@ -19,7 +19,8 @@ struct CloseCall {
   double unit, runner_up = INF_D;
   Nearest nearest;
 
-  __device__ CloseCall(const SettleCloseArgs& a, int position) : row(a.values + position * a.width), unit(a.units[position]) {}
+  __device__ CloseCall(const SettleCloseArgs& a, int position)
+      : row(a.values + position * a.width), unit(a.units[position]) {}
 
   // Each lane names a centre, or a number that is none.
   __device__ void measure(const SettleCloseArgs& a, int centre) {
@@ -82,7 +83,7 @@ extern "C" __global__ void __launch_bounds__(128, 8) settle_close(const SettleCl
   if (settled && lane_id() == 0) atomicAdd(a.tallies + UNDECIDED_ROWS, settled);
 }
 
-constexpr int BLOCK_ROWS = 32, BLOCK_CENTRES = 64, DEPTH = 16, THREADS = 128, MINE = 4;
+constexpr int BLOCK_ROWS = 32, BLOCK_CENTRES = 64, DEPTH = 16, THREADS = 128, MY_ROWS = 4;
 
 struct SettleOpenArgs : ClusterRowsArgs {
   const double* centres;
@@ -97,62 +98,65 @@ struct SettleOpenArgs : ClusterRowsArgs {
 // Rows, then centres, a dimension a line. The padding spreads a transposing store over the banks.
 using CentrePanel = double[DEPTH][BLOCK_ROWS + BLOCK_CENTRES + 1];
 
-__device__ inline int my_row(int i) { return MINE * (threadIdx.x >> 4) + i; }
+__device__ inline int my_row(int i) { return MY_ROWS * (threadIdx.x >> 4) + i; }
 __device__ inline int my_centre(int j) { return 16 * j + (threadIdx.x & 15); }
 
 // The distances that define a label: their terms are added one by one in the order of the dimensions.
+template <int MY_CENTRES>
 __device__ inline void offer_tile(
-    Nearest (&nearest)[MINE], const SettleOpenArgs& a, CentrePanel& panel, const int* positions, int first_centre) {
-  constexpr int LINES = THREADS / DEPTH;
+    Nearest (&nearest)[MY_ROWS], const SettleOpenArgs& a, CentrePanel& panel, const int* positions, int first_centre) {
+  constexpr int LINES = THREADS / DEPTH, CENTRES = 16 * MY_CENTRES;
   const int depth = threadIdx.x % DEPTH, line = threadIdx.x / DEPTH;
   // The next panel's values are on their way to these registers while this one is added up.
   Value rows[BLOCK_ROWS / LINES];
-  double centres[BLOCK_CENTRES / LINES], units[MINE], totals[MINE][MINE] = {};
+  double centres[CENTRES / LINES], units[MY_ROWS], totals[MY_ROWS][MY_CENTRES] = {};
   const auto load = [&](long long start) {
     const long long column = min(start + depth, a.width - 1);
 #pragma unroll
     for (int i = 0; i < BLOCK_ROWS / LINES; ++i) rows[i] = a.values[positions[line + i * LINES] * a.width + column];
 #pragma unroll
-    for (int j = 0; j < BLOCK_CENTRES / LINES; ++j)
+    for (int j = 0; j < CENTRES / LINES; ++j)
       centres[j] = a.centres[min(first_centre + line + j * LINES, a.clusters - 1) * a.width + column];
   };
   load(0);
 #pragma unroll
-  for (int i = 0; i < MINE; ++i) units[i] = a.units[positions[my_row(i)]];
+  for (int i = 0; i < MY_ROWS; ++i) units[i] = a.units[positions[my_row(i)]];
   for (long long start = 0; start < a.width; start += DEPTH) {
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < BLOCK_ROWS / LINES; ++i) panel[depth][line + i * LINES] = widen(rows[i]);
 #pragma unroll
-    for (int j = 0; j < BLOCK_CENTRES / LINES; ++j) panel[depth][BLOCK_ROWS + line + j * LINES] = centres[j];
+    for (int j = 0; j < CENTRES / LINES; ++j) panel[depth][BLOCK_ROWS + line + j * LINES] = centres[j];
     __syncthreads();
     if (start + DEPTH < a.width) load(start + DEPTH);
     const int filled = min(a.width - start, (long long)DEPTH);
 #pragma unroll 4
     for (int d = 0; d < filled; ++d) {
 #pragma unroll
-      for (int pair = 0; pair < MINE * MINE; ++pair) {
-        const int i = pair / MINE, j = pair % MINE;
+      for (int pair = 0; pair < MY_ROWS * MY_CENTRES; ++pair) {
+        const int i = pair / MY_CENTRES, j = pair % MY_CENTRES;
         const double difference = fma(panel[d][my_row(i)], units[i], -panel[d][BLOCK_ROWS + my_centre(j)]);
         totals[i][j] = fma(difference, difference, totals[i][j]);
       }
     }
   }
 #pragma unroll
-  for (int pair = 0; pair < MINE * MINE; ++pair) {
-    const int centre = first_centre + my_centre(pair % MINE);
-    if (centre < a.clusters) nearest[pair / MINE].offer(totals[pair / MINE][pair % MINE], centre);
+  for (int pair = 0; pair < MY_ROWS * MY_CENTRES; ++pair) {
+    const int i = pair / MY_CENTRES, j = pair % MY_CENTRES, centre = first_centre + my_centre(j);
+    if (centre < a.clusters) nearest[i].offer(totals[i][j], centre);
   }
 }
 
 // A block takes 32 rows by 64 centres at a time, a thread 4 by 4. Where the rows are too few to fill the card,
-// several blocks share their centres. Bound by the card's float64 arithmetic.
+// several blocks share their centres, 16 at a time if need be. Bound by the card's float64 arithmetic.
 extern "C" __global__ void __launch_bounds__(THREADS, 4) settle_open(const SettleOpenArgs a) {
   __shared__ CentrePanel panel;
   __shared__ int positions[BLOCK_ROWS];
   const int count = a.open_rows ? a.tallies[OPEN_ROWS] : a.count;
   const int row_tiles = (count + BLOCK_ROWS - 1) / BLOCK_ROWS;
-  const int parts = max(1, min((int)gridDim.x / max(1, row_tiles), (a.clusters - 1) / BLOCK_CENTRES + 1));
+  const int most_parts = max(1, (int)gridDim.x / max(1, row_tiles));
+  const int step = a.clusters <= 16 * most_parts ? 16 : BLOCK_CENTRES;
+  const int parts = min(most_parts, (a.clusters - 1) / step + 1);
   for (int item = blockIdx.x; item < row_tiles * parts; item += gridDim.x) {
     const int row_tile = item / parts, rows = min(BLOCK_ROWS, count - row_tile * BLOCK_ROWS);
     __syncthreads();
@@ -165,11 +169,13 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) settle_open(const Settl
       if (row < rows && a.units[positions[row]]) a.labels[positions[row]] = centre;
     };
 
-    Nearest nearest[MINE];
-    for (int first = item % parts * BLOCK_CENTRES; first < a.clusters; first += parts * BLOCK_CENTRES)
-      offer_tile(nearest, a, panel, positions, first);
+    Nearest nearest[MY_ROWS];
+    for (int first = item % parts * step; first < a.clusters; first += parts * step) {
+      if (step == 16) offer_tile<1>(nearest, a, panel, positions, first);
+      else offer_tile<BLOCK_CENTRES / 16>(nearest, a, panel, positions, first);
+    }
 #pragma unroll
-    for (int i = 0; i < MINE; ++i) {
+    for (int i = 0; i < MY_ROWS; ++i) {
       nearest[i].share_among(16);
       if (my_centre(0)) continue;
       if (parts == 1) {

@@ -1,7 +1,7 @@
 // Centres as the scan of rows reads them, and the rows that it leaves undecided (docs/clustering.md).
 //
 // Their codes are float16 tiles as in screen_layout.cuh, centre j on line j % 128. Each has one word of facts,
-// at that line's slot: half its squared length as a float, with the exponent of its codes' scale in the low byte.
+// at `facts_at` that line's slot: half its squared length as a float, with its codes' exponent in the low byte.
 #pragma once
 #include "screen_layout.cuh"
 
@@ -17,6 +17,11 @@ constexpr float RESIDUAL_FLOOR = 0x1p-60f;
 __device__ inline int line_at(int slot) { return slot / TILE * TILE + line_of_slot(slot % TILE); }
 __device__ inline int slot_at(int line) {
   return line / TILE * TILE + 32 * (line >> 1 & 3) + 2 * (line % TILE >> 3) + (line & 1);
+}
+
+// A quad's four lanes read neighbouring words: the tensor cores leave the cache little time to serve them.
+__device__ inline int facts_at(int slot) {
+  return slot / TILE * TILE + 4 * (slot & 28) + 4 * (slot >> 5 & 3) + (slot & 3);
 }
 
 __device__ inline float half_square_of(unsigned facts) { return __uint_as_float(facts); }

@@ -37,7 +37,7 @@ extern "C" __global__ void encode_centres(const EncodeCentresArgs a) {
   const bool in_range = coded && length < 0x1p30;
   // A line that holds no centre scores far below any that does.
   const float half_square = in_range ? length * length / 2 : 0x1p66;
-  a.facts[slot_at(at)] = __float_as_uint(half_square) & ~0xffu | 127 + exponent;
+  a.facts[facts_at(slot_at(at))] = __float_as_uint(half_square) & ~0xffu | 127 + exponent;
   const float share = !in_range ? INF_F : residual > RESIDUAL_FLOOR ? __double2float_ru(residual / length) : 0;
   if (at < a.count) atomicMax(a.tallies + RESIDUAL_SHARE, __float_as_int(share));
 }

@@ -21,13 +21,16 @@ struct ScanCentresArgs {
   int slabs;
 };
 
+// Up to this share of error, every score less the squared length of the tile's longest row is negative.
+constexpr float LARGEST_ERROR = 0.125f;
+
 struct CentreFacts {
   uint4 fours[8];
 
   __device__ CentreFacts(const ScanCentresArgs& a, int tile) {
-    const uint4* mine = (const uint4*)(a.centre_facts + (long long)tile * TILE) + 8 * (lane_id() & 3);
+    const uint4* mine = (const uint4*)(a.centre_facts + (long long)tile * TILE) + (lane_id() & 3);
 #pragma unroll
-    for (int four = 0; four < 8; ++four) fours[four] = __ldg(mine + four);
+    for (int four = 0; four < 8; ++four) fours[four] = __ldg(mine + 4 * four);
   }
 
   __device__ unsigned operator[](int slot) const {
@@ -52,6 +55,31 @@ struct Leaders {
   }
 };
 
+// Among negative floats, the highest has the lowest bits, and Hopper takes the lowest of three integers at once.
+__device__ inline unsigned lowest_of(unsigned one, unsigned other, unsigned third) {
+  unsigned lowest;
+  asm("{ .reg .u32 two; min.u32 two, %1, %2; min.u32 %0, two, %3; }" : "=r"(lowest) : "r"(one), "r"(other), "r"(third));
+  return lowest;
+}
+
+// The two lowest keys, each with its index times `STEP` in its low five bits.
+template <int STEP, int COUNT>
+__device__ inline uint2 two_lowest(const unsigned (&keys)[COUNT]) {
+  const auto tagged = [&](int i) {
+    // One instruction; the compiler would make it two.
+    unsigned bits;
+    asm("lop3.b32 %0, %1, 31, %2, 0xb8;" : "=r"(bits) : "r"(keys[i]), "r"(STEP * i));
+    return bits;
+  };
+  uint2 lowest;
+#pragma unroll
+  for (int i = 0; i < COUNT; i += 2) {
+    const unsigned one = tagged(i), other = tagged(i + 1), low = min(one, other), high = max(one, other);
+    lowest = i ? uint2{min(lowest.x, low), lowest_of(lowest.y, high, max(lowest.x, low))} : uint2{low, high};
+  }
+  return lowest;
+}
+
 struct LabelEpilogue {
   int first_line;  // among all the screen's
   float multiplier, length, error, square_weight;
@@ -71,19 +99,32 @@ struct LabelEpilogue {
   }
 
   __device__ void take(const float (&sums)[SUMS], const CentreFacts& centres, int tile) {
-    float best[2] = {-INF_F, -INF_F}, runner_up[2] = {-INF_F, -INF_F};
+    // Set out a row's scores as 8 by 4. The second best is in another line than the best, or another column.
+    unsigned lines[2][8], columns[2][4];
+    const float below_zero = -multiplier * fmaf(length, length, 0x1p-100f);
 #pragma unroll
-    for (int slot = 0; slot < 32; ++slot) {
-      const float scale = scale_of(centres[slot]), bias = square_weight * half_square_of(centres[slot]);
+    for (int line = 0; line < 8; line += 2) {
 #pragma unroll
       for (int row = 0; row < 2; ++row) {
-        const float score = with_slot(fmaf(sums[sum_index(row, slot)], scale, bias), slot);
-        runner_up[row] = fmaxf(runner_up[row], fminf(best[row], score));
-        best[row] = fmaxf(best[row], score);
+        unsigned keys[8];
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+          const unsigned facts = centres[4 * line + i];
+          const float bias = fmaf(square_weight, half_square_of(facts), below_zero);
+          keys[i] = __float_as_uint(fmaf(sums[sum_index(row, 4 * line + i)], scale_of(facts), bias));
+        }
+        lines[row][line] = min(lowest_of(keys[0], keys[1], keys[2]), keys[3]);
+        lines[row][line + 1] = min(lowest_of(keys[4], keys[5], keys[6]), keys[7]);
+#pragma unroll
+        for (int i = 0; i < 4; ++i)
+          columns[row][i] = line ? lowest_of(columns[row][i], keys[i], keys[4 + i]) : min(keys[i], keys[4 + i]);
       }
     }
 #pragma unroll
-    for (int row = 0; row < 2; ++row) leaders[row].offer(best[row], runner_up[row], tile);
+    for (int row = 0; row < 2; ++row) {
+      const uint2 line = two_lowest<4>(lines[row]), column = two_lowest<1>(columns[row]);
+      leaders[row].offer(__uint_as_float(line.x | column.x), __uint_as_float(min(line.y, column.y)), tile);
+    }
   }
 
   __device__ void finish(const ScanCentresArgs& a) {
@@ -109,13 +150,6 @@ struct LabelEpilogue {
     asm volatile("prefetch.global.L1 [%0];" ::"l"(wanted));
   }
 
-  // One instruction; the compiler would make it two.
-  __device__ static float with_slot(float score, int slot) {
-    unsigned bits;
-    asm("lop3.b32 %0, %1, 31, %2, 0xb8;" : "=r"(bits) : "r"(__float_as_uint(score)), "r"(slot));
-    return __uint_as_float(bits);
-  }
-
   __device__ static int centre_slot(float score, int tile) {
     return tile * TILE + 32 * (lane_id() & 3) + (__float_as_int(score) & 31);
   }
@@ -126,8 +160,10 @@ struct LabelEpilogue {
 
     // The highest score that some centre is sure to reach, on the scale of the upper bounds.
     const int first = centre_slot(mine.first, mine.first_tile);
-    const float squares = fmaf(length, length, 2.001f * half_square_of(a.centre_facts[first]));
+    const float squares = fmaf(length, length, 2.001f * half_square_of(a.centre_facts[facts_at(first)]));
     float least = mine.first - multiplier * (error * squares + (4 * RESIDUAL_FLOOR * length + 0x1p-100f));
+    // Of scores that tie but for their low bits, the line of one may have come with the column of another.
+    if ((__float_as_uint(mine.first) ^ __float_as_uint(mine.crowd)) < 32) least = -INF_F;
     least = fmaxf(least, __shfl_xor_sync(ALL_LANES, least, 1));
     least = fmaxf(least, __shfl_xor_sync(ALL_LANES, least, 2));
 
@@ -135,7 +171,7 @@ struct LabelEpilogue {
     const bool crowded = mine.crowd >= least;
     const int standing = in_quad(first_stands) + in_quad(second_stands);
     const int groups = in_quad(crowded) + in_quad(crowded && second_stands);
-    const bool open = in_quad(mine.rest >= least || !(error < 0.25f)) || !standing || groups > 1;
+    const bool open = in_quad(mine.rest >= least || !(error < LARGEST_ERROR)) || !standing || groups > 1;
     if (position < 0) return false;
     if (!open && standing == 1 && !groups) {
       if (first_stands) a.labels[position] = line_at(first);

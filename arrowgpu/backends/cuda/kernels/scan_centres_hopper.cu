@@ -1,7 +1,7 @@
 // Labels each row of a screen whose nearest centre the float16 products decide, and lists the others.
 //
 // The search's scan would start a block for every few tiles of work here, so these blocks persist.
-// Three warpgroups take 64 rows each. One thread feeds a ring of the centres'
+// Three warpgroups take 64 rows each and run free of one another. One thread feeds a ring of the centres'
 // slabs and a ring of the rows'; rows that fit theirs stay for all the centres, and are replaced slab by slab
 // during the last tile. Bound by the tensor cores, or with few centres by one read of the codes.
 #include "scan_centres.cuh"
@@ -57,18 +57,10 @@ __device__ inline void feed_rings(const ScanCentresArgs& a, Rings rings) {
   }
 }
 
-// Each warpgroup starts a tile this many slabs after the one before, so that their epilogues never coincide.
-constexpr int LEAD = 1;
-__device__ inline void await_turn(int group) { asm volatile("bar.sync %0, 256;" ::"r"(1 + group) : "memory"); }
-__device__ inline void pass_turn(int group) {
-  asm volatile("bar.arrive %0, 256;" ::"r"(1 + (group + 1) % ROW_GROUPS) : "memory");
-}
-
 __device__ inline void label_rows(const ScanCentresArgs& a, Rings rings, int warp) {
   const bool rows_stay = a.slabs <= ROW_STAGES;
   RingPlace rows, centres;
   float sums[SUMS];
-  if (warp / 4 == ROW_GROUPS - 1) pass_turn(warp / 4);
   for (int first = ROW_GROUPS * blockIdx.x; first < a.queries / GROUP_QUERIES; first += ROW_GROUPS * gridDim.x) {
     LabelEpilogue epilogue(a, GROUP_QUERIES * first + 16 * warp);
     LabelEpilogue::prefetch(a, GROUP_QUERIES * (first + ROW_GROUPS * gridDim.x) + 16 * warp);
@@ -82,7 +74,6 @@ __device__ inline void label_rows(const ScanCentresArgs& a, Rings rings, int war
         if (lane_id() == 0) barrier_arrive(centres_in_use);
         if (lane_id() == 0 && rows_leave) barrier_arrive(rows_in_use);
       };
-      await_turn(warp / 4);
       pin(sums);
 #pragma unroll 1
       for (int slab = 0; slab < a.slabs; ++slab, rows.advance(ROW_STAGES), centres.advance(CENTRE_STAGES)) {
@@ -96,7 +87,6 @@ __device__ inline void label_rows(const ScanCentresArgs& a, Rings rings, int war
         commit_products();
         await_products<1>();
         if (slab) release();
-        if (slab == min(LEAD, a.slabs - 1)) pass_turn(warp / 4);
         rows_in_use = rings.rows_empty(rows.stage), centres_in_use = rings.centres_empty(centres.stage);
       }
       await_products<0>();
@@ -106,7 +96,6 @@ __device__ inline void label_rows(const ScanCentresArgs& a, Rings rings, int war
     }
     epilogue.finish(a);
   }
-  if (warp / 4 == 0) await_turn(0);
 }
 
 extern "C" __global__ void __launch_bounds__(128 * (ROW_GROUPS + 1), 1) scan_centres(const ScanCentresArgs a) {

@@ -16,7 +16,9 @@ extern "C" __global__ void narrow_sample(const NarrowSampleArgs a) {
   const long long at = global_warp();
   if (at >= a.count) return;
   for (long long i = lane_id(); i < 4LL * a.packs; i += 32) {
-    const auto value = [&](long long row) { return i < a.width ? widen(a.values[row * a.width + i]) * a.units[row] : 0; };
+    const auto value = [&](long long row) {
+      return i < a.width ? widen(a.values[row * a.width + i]) * a.units[row] : 0;
+    };
     const double one = value(a.count / 4), other = value(a.count / 2), third = value(3 * a.count / 4);
     const double origin = fmax(fmin(one, other), fmin(fmax(one, other), third));
     a.sample[at * 4 * a.packs + i] = (value(at) - origin) * a.gain;
