@@ -15,6 +15,7 @@ from arrowgpu.frames.columns import column_named
 from arrowgpu.frames.cudf_proxies import unwrap
 from arrowgpu.frames.libraries import try_adapt
 from arrowgpu.frames.pandas_adapter import flags_of
+from arrowgpu.frames.partitioned import is_partitioned
 from arrowgpu.vectors.arrays import Array
 
 _EXPECTED = "where must be a boolean mask or (column, op, value) triples"
@@ -143,6 +144,8 @@ def _as_mask(frame: Adapter, where: Any) -> Array:
 
 
 def _array_as_mask(where: Any) -> Array:
+    if is_partitioned(where):
+        raise InvalidTypeError("where is a Dask series and the frame is local; call .compute() on it first")
     if type(where).__module__ == "cupy" or hasattr(where, "__cuda_array_interface__"):
         import cupy
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from dask.dataframe.dispatch import pyarrow_schema_dispatch, to_pyarrow_table_dispatch
+from dask.dataframe.dispatch import make_meta_dispatch, pyarrow_schema_dispatch, to_pyarrow_table_dispatch
 from dask.dataframe.extensions import make_array_nonempty
 from dask.tokenize import normalize_token
 
@@ -16,6 +16,7 @@ from arrowgpu.extensions.sparse_array import SparseVectorArray, SparseVectorDtyp
 from arrowgpu.extensions.sparse_input import sparse
 from arrowgpu.extensions.tensor_array import TensorArray, TensorDtype
 from arrowgpu.extensions.tensor_arrow import PARQUET_KEEPS_NULL_TENSORS, dense_to_lists
+from arrowgpu.extensions.tensor_row import TensorRow
 from arrowgpu.extensions.tensor_type import tensor_type
 from arrowgpu.extensions.vector_array import VectorArray
 from arrowgpu.vectors.dense import Dense
@@ -23,6 +24,8 @@ from arrowgpu.vectors.dense import Dense
 
 def register() -> None:
     make_array_nonempty.register((TensorDtype, SparseVectorDtype), lambda dtype: ones(dtype, 2))
+    # What `sum` and `mean` of a column give.
+    make_meta_dispatch.register(TensorRow, lambda row, index=None: row)
     normalize_token.register((TensorArray, SparseVectorArray), _token)
     if (dask_cuda := sys.modules.get("dask_cuda.is_device_object")) is not None:
         # Its workers would otherwise count a device column against their host memory.

@@ -4,6 +4,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
+from dask import is_dask_collection
+
 from arrowgpu.accessor import gpuvec
 from arrowgpu.dask import metadata
 from arrowgpu.dask.steps import Step
@@ -16,6 +18,10 @@ from arrowgpu.ops.parsing import parse
 def series_verb(series: Any, verb: str, *arguments: Any, out: Any = None) -> Any:
     _refuse_out(out)
     metadata.vector_name(series, None)
+    if verb == "matmul" and is_dask_collection(arguments[0]):
+        raise InvalidTypeError(
+            "matrix: every partition needs all of it, so it must be local; compute it first"
+        )
     return mapped(verb, _verb, series, verb, *arguments)
 
 
@@ -29,6 +35,8 @@ def evaluated(frame: Any, expression: Any, values: Any, out: Any) -> Any:
         leaf for leaf in leaves if isinstance(leaf, str)
     }:
         # The error for a mistyped name suggests one of all the others.
+        for value in given.values():
+            _check_operand(value)
         with metadata.rehearsal():
             samples = {name: _sample(value) for name, value in given.items()}
             everything = {**values, **samples} if isinstance(values, Mapping) else values
@@ -38,6 +46,8 @@ def evaluated(frame: Any, expression: Any, values: Any, out: Any) -> Any:
 
 def mapped(label: str, function: Callable[..., Any], data: Any, *arguments: Any) -> Any:
     """The series that `function(data, *arguments)` gives, with a partition in place of each Dask argument."""
+    for value in arguments:
+        _check_operand(value)
     inputs = [data, *filter(is_partitioned, arguments)]
     for other in inputs[1:]:
         check_beside(data, other, "an operand")
@@ -92,6 +102,14 @@ def _verb(series: Any, verb: str, *arguments: Any) -> Any:
 
 def _eval(frame: Any, expression: str, names: Sequence[str], *values: Any) -> Any:
     return gpuvec(frame).eval(expression, dict(zip(names, values, strict=True)))
+
+
+def _check_operand(value: Any) -> None:
+    if is_dask_collection(value) and not (is_partitioned(value) and value.ndim == 1):
+        raise InvalidTypeError(
+            f"an operand must be local or a Dask series, and found Dask's {type(value).__name__}; "
+            "compute it first, or select one column"
+        )
 
 
 def _sample(value: Any) -> Any:

@@ -86,3 +86,11 @@ def test_dasks_own_group_variance_is_refused_with_the_way_out():
     ):
         with pytest.raises(TypeError, match=r"gpuvec\.aggregate"):
             call()
+
+
+def test_dasks_own_sum_and_mean_of_a_whole_column():
+    data, present = spread(Pandas().series(ROWS, nulls=[0, 30])), np.delete(ROWS, [0, 30], axis=0)
+    np.testing.assert_allclose(np.asarray(data.sum().compute()), present.sum(axis=0, dtype=float), atol=1e-5)
+    np.testing.assert_allclose(
+        np.asarray(data.mean().compute()), present.mean(axis=0, dtype=float), atol=1e-6
+    )

@@ -144,12 +144,11 @@ def test_a_process_without_a_gpu_receives_device_columns_on_the_host(tmp_path):
     assert run_python(program, CUDA_VISIBLE_DEVICES="") == "cpu"
 
 
-@pytest.mark.parametrize(
-    "order", ["arrowgpu as ag, dask.dataframe as dd", "dask.dataframe as dd, arrowgpu as ag"]
-)
+# A worker that loads a task starts with a module of our Dask layer.
+@pytest.mark.parametrize("order", ["arrowgpu.dask.hits", "dask.dataframe"])
 def test_either_import_order(order):
     program = f"""
-import {order}, pandas as pd
+import {order}, arrowgpu as ag, dask.dataframe as dd, pandas as pd
 data = dd.from_pandas(pd.DataFrame({{"v": ag.tensor([[0, 1], [4, 5]])}}), npartitions=2)
 print(data.gpuvec.search([4, 5]).compute().index.tolist(), ag.gpuvec(data.v).row_sum().compute().tolist())
 """

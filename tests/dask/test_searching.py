@@ -1,3 +1,5 @@
+import weakref
+
 import dask
 import dask.dataframe as dd
 import numpy as np
@@ -146,6 +148,22 @@ def test_a_result_is_a_dask_frame_like_any_other(frame):
     assert hits[hits["_rank"] == 0]["id"].compute().tolist() == expected["id"].tolist()[::5]
     assert_same(hits.gpuvec.search(QUERIES[3], 2).compute(), expected.gpuvec.search(QUERIES[3], 2))
     assert "_distance" in repr(hits)
+
+
+@pytest.mark.parametrize("queries", [1, 60])
+def test_partitions_that_are_not_persisted_are_let_go_once_scanned(frame, queries):
+    made, most_alive = [], []
+
+    def read(partition):
+        copy = partition.copy()
+        made.append(weakref.ref(copy["embedding"].array.vectors.values))
+        most_alive.append(sum(values() is not None for values in made))
+        return copy
+
+    data = spread(frame, range(5, 60, 5)).map_partitions(read, meta=frame.iloc[:0])
+    assert len(data.gpuvec.search(ROWS[:queries]).compute()) == 10 * queries
+    assert len(most_alive) == 12
+    assert max(most_alive) <= 2
 
 
 def test_persisted_partitions_keep_their_caches(frame, backend, monkeypatch):
