@@ -14,6 +14,7 @@ from benchmarks.timing import median_ms, once_ms
 
 _K = 10
 _PEER = "cuVS CAGRA"
+# All are under half of the lists, from which on an index would answer by exact search.
 _LIST_EFFORTS = 8, 16, 32, 64, 128, 256, 512, 1024, 1536
 _GRAPH_EFFORTS = 16, 32, 64, 128, 256, 512
 _LARGE_ROWS = 10_000_000

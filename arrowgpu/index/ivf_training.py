@@ -5,15 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from arrowgpu.backends.blocks import Blocks, Budget, within_memory
-from arrowgpu.backends.cpu.lists_codes import framed
 from arrowgpu.backends.lists import Frame
-from arrowgpu.backends.placement import move_array
+from arrowgpu.backends.placement import move, move_array
 from arrowgpu.backends.protocol import Backend
 from arrowgpu.cluster.kmeans import Lloyd
 from arrowgpu.cluster.kmeans_rows import Column
-from arrowgpu.index.originals import present
 from arrowgpu.metrics import Metric
-from arrowgpu.progress import Progress
+from arrowgpu.progress import Progress, tracked
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import copy_into, new_rows_on
 
@@ -39,11 +37,11 @@ def in_blocks(rows: Dense, budget: Budget, label: str, reserved: int = 0) -> Ite
 
 def frame_for(rows: Dense, metric: Metric, random: np.random.Generator) -> Frame:
     """Medians, which a few wild rows cannot move, bring the usual row to the origin and a size near 1."""
-    sample = move_array(_sample(rows, _FRAME_SAMPLE, random).matrix, "cpu").astype(np.float64)
+    sample = move_array(rows.take(_sampled(rows, _FRAME_SAMPLE, random)).matrix, "cpu").astype(np.float64)
     if not len(sample):
         return Frame(metric, np.zeros(rows.width), 1.0)
     if metric is Metric.COSINE:
-        sample = framed(sample, Frame(metric, np.zeros(rows.width), 1.0)).astype(np.float64)
+        sample /= np.linalg.norm(sample, axis=1, keepdims=True)
     origin = np.partition(sample, len(sample) // 2, axis=0)[len(sample) // 2].copy()
     peaks = np.abs(sample / 2 - origin / 2).max(axis=1)
     peaks = np.sort(peaks[peaks > 0]) if peaks.any() else np.abs(origin).max(keepdims=True)
@@ -56,16 +54,18 @@ def centres_for(
 ) -> np.ndarray:
     """There are at least as many usable rows as lists."""
     per_list, rounds = _ON_CPU if backend.device == "cpu" else _ON_GPU
-    sample = _sample(rows, per_list * lists, random)
+    positions = _sampled(rows, per_list * lists, random)
 
     def frame_sample(budget: Budget) -> Dense:
         # k-means streams a sample that is too large to stay on the device.
-        fits = budget.row_bytes is None or 16 * len(sample) * rows.width <= budget.row_bytes
-        out = new_rows_on(backend.device if fits else "cpu", (len(sample), rows.width), np.float32)
-        for start, block in in_blocks(sample, budget, "sampling", out.nbytes if fits else 0):
-            part = backend.lists.framed(block.matrix, frame)
-            copy_into(out[start : start + len(block)], part if fits else move_array(part, "cpu"))
-            del block, part
+        fits = budget.row_bytes is None or 16 * len(positions) * rows.width <= budget.row_bytes
+        out = new_rows_on(backend.device if fits else "cpu", (len(positions), rows.width), np.float32)
+        step = max(1, budget.work_bytes // (rows.width * (rows.dtype.itemsize + 4) + 16))
+        for start in tracked(range(0, len(positions), step), "sampling"):
+            part = move(rows.take(positions[start : start + step]), backend.device).matrix
+            part = backend.lists.framed(part, frame)
+            copy_into(out[start : start + step], part if fits else move_array(part, "cpu"))
+            del part
         return Dense(out)
 
     sample = within_memory(backend, frame_sample)
@@ -95,7 +95,9 @@ def labels_for(rows: Dense, frame: Frame, centres: np.ndarray, backend: Backend)
     return labels
 
 
-def _sample(rows: Dense, size: int, random: np.random.Generator) -> Dense:
-    usable = len(rows) if rows.valid is None else np.flatnonzero(present(rows))
-    count = len(rows) if rows.valid is None else int(rows.valid.sum())
-    return rows.take(np.sort(random.choice(usable, min(size, count), replace=False, shuffle=False)))
+def _sampled(rows: Dense, size: int, random: np.random.Generator) -> np.ndarray:
+    """The ascending positions of up to `size` rows that are not null."""
+    usable = None if rows.valid is None else np.flatnonzero(rows.valid)
+    count = len(rows) if usable is None else len(usable)
+    drawn = np.sort(random.choice(count, min(size, count), replace=False, shuffle=False))
+    return drawn if usable is None else usable[drawn]

@@ -43,8 +43,9 @@ class Lists:
             self.centres = ivf_training.rounded(inside[:lists])
             labels = np.argmin([((inside - centre) ** 2).sum(axis=1) for centre in self.centres], axis=0)
         else:
-            means = [inside[labels == at].sum(axis=0) / max(1, (labels == at).sum()) for at in range(lists)]
-            self.centres = ivf_training.rounded(np.array(means))
+            sums, sizes = np.zeros((lists + 1, rows.shape[1])), np.bincount(labels + 1, minlength=lists + 1)
+            np.add.at(sums, labels + 1, inside)
+            self.centres = ivf_training.rounded((sums / np.maximum(sizes, 1)[:, None])[1:])
         self.labels = labels.astype(np.int32)
         near = move(Dense(rows), self.backend.device)
         self.originals = Dense(rows) if far else near
@@ -132,6 +133,13 @@ def test_a_query_has_the_same_hits_in_any_batch(path, count):
 @pytest.mark.parametrize(("count", "effort"), [(127, 33), (129, 1), (1100, 257), (1100, 1100), (2400, 9)])
 def test_many_short_lists(path, count, effort):
     Lists(normal(2500, 8), count).check(normal(25, 8, 1), k=3, effort=effort)
+
+
+@pytest.mark.gpu
+def test_more_centres_than_shared_memory_holds():
+    count = 60_000
+    rows = normal(count, 8)
+    Lists(rows, count, labels=np.arange(count)).check(normal(5, 8, 1), k=3, effort=300)
 
 
 @BITS

@@ -7,6 +7,7 @@ import pytest
 import arrowgpu as ag
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from tests.index.kinds import assert_same, assert_sound, clustered
+from tests.peaks import peak_on
 from tests.reference import METRICS, normal
 
 
@@ -74,10 +75,23 @@ def test_lists_are_trained_again_once_the_rows_have_outgrown_them(backend):
 
 @pytest.mark.parametrize("bits", [8, 1])
 def test_a_column_past_the_memory_limit_gives_the_same_index(backend, bits):
-    rows, queries = clustered(20_000, width=96), clustered(200, 1, width=96)
+    rows, queries = clustered(12_000, width=96), clustered(200, 1, width=96)
     expected = build(rows, n_lists=24, bits=bits).search(queries, effort=4)
     with ag.option_context(memory_limit=rows.nbytes * 3 // 4):
         assert_same(build(rows, n_lists=24, bits=bits).search(queries, effort=4), expected)
+
+
+@pytest.mark.parametrize("bits", [8, 1])
+@pytest.mark.parametrize("equal_rows", [False, True])
+def test_many_queries_stay_within_the_memory_limit(backend, bits, equal_rows):
+    rows, queries, limit = clustered(3000), clustered(450, 1), 4 << 20
+    if equal_rows:
+        rows[:1500] = queries[:40] = rows[0]
+    index = build(rows, bits=bits, n_lists=10)
+    with ag.option_context(memory_limit=limit), peak_on(backend) as peak:
+        distances, positions = index.search(queries, effort=4)
+    assert peak.nbytes <= limit
+    assert assert_sound((distances[::30], positions[::30]), rows, queries[::30], 10) > 0.9
 
 
 @pytest.mark.gpu

@@ -59,7 +59,7 @@ class ListSearch:
         per_query = (
             _BYTES_PER_VISIT * request.effort + 24 * queries.shape[1] + 8 * request.k * _BYTES_PER_KEPT
         )
-        done, step = 0, max(1, request.work_bytes // 2 // per_query)
+        done, step = 0, (most := max(1, request.work_bytes // 2 // per_query))
         with Progress("searching", len(asked), "query") as task:
             while done < len(asked):
                 lines = asked[done : done + step]
@@ -76,7 +76,7 @@ class ListSearch:
                 hits = order[ranks < request.k]
                 places = lines[kept.queries[hits]], ranks[ranks < request.k]
                 found.distances[places], found.positions[places] = distances[hits], positions[hits]
-                done += len(lines)
+                done, step = done + len(lines), min(most, step + step // 4 + 1)
                 task.advance(len(lines))
         return found, bool((found.positions[:, -1] >= 0).all())
 

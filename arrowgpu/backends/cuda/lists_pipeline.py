@@ -12,6 +12,7 @@ from arrowgpu.backends.cuda.codes import LINE_BYTES, SLAB_BYTES, TILE
 from arrowgpu.backends.cuda.launch import Launch, Variant, blocks_for, kernel, variant
 from arrowgpu.backends.cuda.lists_codes import ListCodes, encoder
 from arrowgpu.backends.cuda.memory import scratch
+from arrowgpu.backends.cuda.ranking import plan_ranking
 from arrowgpu.backends.cuda.scan import plan_scan
 from arrowgpu.backends.lists import CODE_ERROR, GROUP, SLAB_VALUES, standard_errors
 
@@ -55,7 +56,9 @@ class Plan(NamedTuple):
     def bytes_per_query(self, codes: ListCodes) -> int:
         scores = 4 * max(self.line_groups, codes.centre_tiles * TILE)
         encoded = 8 * codes.width + (codes.layout.slabs + codes.half_slabs) * LINE_BYTES + 24
-        return scores + encoded + 25 * self.effort + (4 + 8 * QUARTER) * self.most_opened + 4 * self.capacity
+        shortlisted = (4 + 8 * QUARTER) * self.most_opened + 4 * self.capacity
+        ranked = plan_ranking(self.card, self.k, 1).spill_bytes
+        return scores + encoded + 25 * self.effort + shortlisted + ranked
 
 
 class Masks(NamedTuple):

@@ -21,7 +21,7 @@ class Ranker:
     """The last launch of a pipeline that has run, for originals of one value type."""
 
     def __init__(self, pipeline: ListPipeline, value_type: np.dtype, metric: int) -> None:
-        plan, self._pipeline, self._any_short = pipeline.plan, pipeline, mailbox()
+        plan, self.pipeline, self._any_short = pipeline.plan, pipeline, mailbox()
         ranking = plan_ranking(plan.card, plan.k, pipeline.count)
         self._launch = kernel(variant("lists_rank.cu", value_type), "rank_candidates").bind(
             pipeline.count,
@@ -56,7 +56,7 @@ class Ranker:
 
     def _from_host(self, originals: Dense, lines: dict[str, cupy.ndarray], most_bytes: int) -> None:
         """Only the candidates' rows travel: each once, in the column's order, a piece at a time."""
-        wanted, device = self._distinct_candidates(), device_of(self._pipeline.counts)
+        wanted, device = self._distinct_candidates(), device_of(self.pipeline.counts)
         if not len(wanted):
             self._launch(rows=None, held=None, resumes=False, **lines)
         step = max(1, most_bytes // (originals.width * originals.dtype.itemsize + wanted.itemsize))
@@ -69,12 +69,12 @@ class Ranker:
             del rows, held
 
     def _distinct_candidates(self) -> np.ndarray:
-        counts, capacity = download(self._pipeline.counts), self._pipeline.plan.capacity
+        counts, capacity = download(self.pipeline.counts), self.pipeline.plan.capacity
         counts[counts > capacity] = 0
         # Where each candidate lies among the lines, found without a pass over their unused room.
         shifts = np.arange(len(counts)) * capacity - (np.cumsum(counts) - counts)
         places = np.repeat(shifts, counts) + np.arange(counts.sum())
-        wanted = np.sort(download(self._pipeline.candidates).ravel()[places])
+        wanted = np.sort(download(self.pipeline.candidates).ravel()[places])
         return wanted[np.diff(wanted, prepend=-1) > 0]
 
 

@@ -1,5 +1,7 @@
 """Searching inverted lists on a GPU: batches that fit the working memory, and more room for those in need."""
 
+from typing import NamedTuple
+
 import cupy
 import numpy as np
 
@@ -11,10 +13,10 @@ from arrowgpu.backends.cuda.lists_codes import ListCodes
 from arrowgpu.backends.cuda.lists_pipeline import ListPipeline, Masks, Plan
 from arrowgpu.backends.cuda.lists_rank import Ranker
 from arrowgpu.backends.cuda.memory import new_array
-from arrowgpu.backends.cuda.ranking import plan_ranking
 from arrowgpu.backends.cuda.transfer import download
 from arrowgpu.backends.lists import GROUP, Request
 from arrowgpu.backends.protocol import Neighbours
+from arrowgpu.progress import tracked
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import put_rows, take_rows
 
@@ -26,6 +28,14 @@ _AMPLE_WORK_BYTES, _AMPLE_FACTOR = 1 << 30, 4
 _FEWEST_IDLE_BYTES, _MOST_IDLE_BYTES = 1 << 18, 32 << 20
 
 
+class _Job(NamedTuple):
+    originals: Dense
+    k: int
+    effort: int
+    masks: Masks
+    work_bytes: int
+
+
 class ListSearch:
     def __init__(self, codes: ListCodes) -> None:
         self._codes, self.nbytes = codes, codes.nbytes
@@ -33,54 +43,59 @@ class ListSearch:
         self._idle = Idle(min(_MOST_IDLE_BYTES, max(_FEWEST_IDLE_BYTES, codes.nbytes // 8)))
 
     def search(self, originals: Dense, queries: cupy.ndarray, request: Request) -> tuple[Neighbours, bool]:
-        if request.work_bytes >= _AMPLE_WORK_BYTES and options.memory_limit() is None:
-            request = request._replace(work_bytes=_AMPLE_FACTOR * request.work_bytes)
-        return self._answer(originals, queries, request, Masks.of(self._codes, request.allowed), 1)
+        masks, work_bytes = Masks.of(self._codes, request.allowed), request.work_bytes
+        if work_bytes >= _AMPLE_WORK_BYTES and options.memory_limit() is None:
+            work_bytes *= _AMPLE_FACTOR
+        if request.allowed is not None:
+            work_bytes = max(work_bytes - masks.biases.nbytes, work_bytes // 2)
+        if originals.device == "cpu":
+            # The other half is for the rows that travel.
+            work_bytes //= 2
+        return self._answer(_Job(originals, request.k, request.effort, masks, work_bytes), queries, 1)
 
-    def _answer(
-        self, originals: Dense, queries: cupy.ndarray, request: Request, masks: Masks, growth: int
-    ) -> tuple[Neighbours, bool]:
-        count, k, plan = len(queries), request.k, self._plan(request, growth)
-        found = Neighbours(new_array((count, k), np.float64), new_array((count, k), np.int64))
-        per_query = plan.bytes_per_query(self._codes) + plan_ranking(plan.card, k, 1).spill_bytes
-        # Half is for the rows that travel, if any do.
-        room = request.work_bytes // 2 if originals.device == "cpu" else request.work_bytes
-        step = blocks_for(count, blocks_for(count, max(1, room // per_query)))
-        all_full = True
-        for start in range(0, count, step):
+    def _answer(self, job: _Job, queries: cupy.ndarray, growth: int) -> tuple[Neighbours, bool]:
+        count, plan = len(queries), self._plan(job, growth)
+        found = Neighbours(new_array((count, job.k), np.float64), new_array((count, job.k), np.int64))
+        most = max(1, job.work_bytes // plan.bytes_per_query(self._codes))
+        if count <= most:
+            return found, self._fill(job, plan, growth, queries, found)
+        step, all_full = blocks_for(count, blocks_for(count, most)), True
+        for start in tracked(range(0, count, step), "searching", "batch"):
             part = slice(start, start + step)
-            batch, lines = (
-                (queries, found) if step >= count else (queries[part], Neighbours(*(c[part] for c in found)))
-            )
-            key = Idle.key(plan, len(batch), batch.dtype, originals.dtype)
-            pipeline, ranker = self._idle.take(key) or (
-                ListPipeline(self._codes, plan, len(batch), batch.dtype),
-                None,
-            )
-            pipeline.run(batch, masks)
-            ranker = ranker or Ranker(pipeline, originals.dtype, self._codes.metric)
-            counts = None if ranker.run(originals, lines, room) else download(pipeline.counts)
-            self._idle.keep(key, (pipeline, ranker), len(batch) * per_query)
-            del pipeline, ranker
-            if counts is None:
-                continue
-            all_full &= bool((counts >= k).all())
-            if len(crowded := np.flatnonzero(counts > plan.capacity)):
-                again, full = self._answer(
-                    originals, take_rows(batch, crowded), request, masks, _GROWTH * growth
-                )
-                put_rows(lines.distances, crowded, again.distances)
-                put_rows(lines.positions, crowded, again.positions)
-                all_full &= full
+            all_full &= self._fill(job, plan, growth, queries[part], Neighbours(*(c[part] for c in found)))
         return found, all_full
 
-    def _plan(self, request: Request, growth: int) -> Plan:
+    def _fill(self, job: _Job, plan: Plan, growth: int, batch: cupy.ndarray, lines: Neighbours) -> bool:
+        """Whether every line is full."""
+        counts = self._run(job, plan, batch, lines)
+        if counts is None:
+            return True
+        all_full, crowded = bool((counts >= job.k).all()), np.flatnonzero(counts > plan.capacity)
+        if len(crowded):
+            again, full = self._answer(job, take_rows(batch, crowded), _GROWTH * growth)
+            put_rows(lines.distances, crowded, again.distances)
+            put_rows(lines.positions, crowded, again.positions)
+            all_full &= full
+        return all_full
+
+    def _run(self, job: _Job, plan: Plan, batch: cupy.ndarray, lines: Neighbours) -> np.ndarray | None:
+        """Each query's count of candidates, unless every line is full."""
+        key = Idle.key(plan, len(batch), batch.dtype, job.originals.dtype)
+        ranker = self._idle.take(key)
+        pipeline = ranker.pipeline if ranker else ListPipeline(self._codes, plan, len(batch), batch.dtype)
+        pipeline.run(batch, job.masks)
+        ranker = ranker or Ranker(pipeline, job.originals.dtype, self._codes.metric)
+        counts = None if ranker.run(job.originals, lines, job.work_bytes) else download(pipeline.counts)
+        self._idle.keep(key, ranker, len(batch) * plan.bytes_per_query(self._codes))
+        return counts
+
+    def _plan(self, job: _Job, growth: int) -> Plan:
         """The room grows until every row that a query can visit has a place."""
-        card, k = current_card(), request.k
+        card, k = current_card(), job.k
         forced = card.forced_path()
         path = card.paths[0] if forced in (None, "direct") else forced
-        groups = self._most_groups[request.effort - 1]
+        groups = self._most_groups[job.effort - 1]
         fewest, per_hit = _CAPACITY[self._codes.layout.bits]
         room = growth * (fewest + per_hit * k)
         most_opened, capacity = min(4 * groups, room), min(groups * GROUP, room)
-        return Plan(card, path, k, request.effort, groups, most_opened, capacity)
+        return Plan(card, path, k, job.effort, groups, most_opened, capacity)
