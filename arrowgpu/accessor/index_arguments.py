@@ -59,7 +59,7 @@ def mask(snapshot: Snapshot, where: Any) -> Array | None:
             "triples, use df.gpuvec.search(..., using=index)"
         ) from None
     except InvalidValueError:
-        if len(where) == snapshot.count:
+        if getattr(where, "ndim", 1) != 1:
             raise
         raise InvalidValueError(
             f"where has {len(where):,} values and the index has given out {snapshot.count:,} positions; "

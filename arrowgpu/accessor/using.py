@@ -104,8 +104,8 @@ def _compare(taken: Vectors, snapshot: Snapshot) -> bool:
     if not _are_same(taken, own):
         at = next(at for at in range(len(own)) if not _are_same(taken[at : at + 1], own[at : at + 1]))
         raise InvalidValueError(
-            f"row {positions[at]} is not the one that the index holds there, so the frame has been "
-            f"changed or reordered since; {_WAY_OUT}"
+            f"row {positions[at]} is not the one that the index holds there, so this is another "
+            f"column, or it has been changed or reordered; {_WAY_OUT}"
         )
     return True
 

@@ -4,9 +4,12 @@ from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
 
+import numpy as np
+
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.index.structure import Structure
 from arrowgpu.metrics import Metric
+from arrowgpu.search.arguments import comparable_queries
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 
@@ -34,6 +37,12 @@ def settled_place(kind: type[Structure], place: str | None) -> str | None:
             "a cagra index reads its rows on the device; to keep them on the host, use 'ivf' with bits=1"
         )
     return "device"
+
+
+def check_value_type(rows: Dense | Sparse, metric: Metric) -> None:
+    """By the type alone: a column with no values yet will be given some."""
+    typical = Dense(np.zeros((1, 1), rows.dtype)) if isinstance(rows, Dense) else rows[:0]
+    comparable_queries(typical, typical, metric)
 
 
 def check_suits(kind: type[Structure], rows: Dense | Sparse, metric: Metric) -> None:

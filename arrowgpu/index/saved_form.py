@@ -12,7 +12,6 @@ from arrowgpu.index.originals import Vectors, working_on
 from arrowgpu.index.snapshot import SHAPELESS, Snapshot
 from arrowgpu.index.stored import Stored, damaged
 from arrowgpu.metrics import Metric
-from arrowgpu.search.arguments import comparable_queries
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_csr import Csr, index_type
@@ -56,8 +55,7 @@ def put_together(stored: Stored, place: str | None) -> Snapshot:
     count, present = len(rows) + len(tail), originals.count_present(rows) + originals.count_present(tail)
     postponed = stored.parameters.get("postponed")
     if postponed is None:
-        comparable_queries(rows, rows[:0], metric)
-        comparable_queries(tail, tail[:0], metric)
+        kinds.check_value_type(rows, metric)
     elif not isinstance(postponed, dict) or present or rows.cell_shape != SHAPELESS:
         raise damaged("its building was postponed for want of rows, and it has some")
     removed = stored.bounded("removed", np.int64, (None,), 0, count - 1)

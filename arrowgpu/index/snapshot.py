@@ -12,7 +12,7 @@ from arrowgpu.index import kinds, originals
 from arrowgpu.index.body import Body
 from arrowgpu.index.originals import Vectors, working_on
 from arrowgpu.metrics import Metric
-from arrowgpu.search.arguments import comparable_queries, warn_of_unusable
+from arrowgpu.search.arguments import warn_of_unusable
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 
@@ -56,10 +56,15 @@ class Snapshot:
         kind = kinds.kind_named(kind_name)
         kinds.check_options(kind, asked)
         kinds.check_suits(kind, column, metric)
-        comparable_queries(column, column[:0], metric)
+        is_shapeless = (
+            isinstance(column, Dense)
+            and column.cell_shape == SHAPELESS
+            and not originals.count_present(column)
+        )
+        if not is_shapeless or column.dtype.kind == "c":
+            kinds.check_value_type(column, metric)
         body, unusable = Body.build(kind, column, metric, work_device(column.device), place, asked)
         warn_of_unusable(unusable, metric, name)
-        is_shapeless = isinstance(column, Dense) and column.cell_shape == SHAPELESS and not body.present
         return cls(body, column.device, len(column), body.present, postponed=asked if is_shapeless else None)
 
     def with_rows(self, rows: Vectors) -> Self:
