@@ -32,7 +32,9 @@ class Connection:
             raise InvalidValueError(
                 f"tls_cert is given and {uri} is not encrypted; start it with grpc+tls://"
             )
-        headers = [] if token is None else [("authorization", f"Bearer {access.checked_token(token)}")]
+        headers = (
+            [] if token is None else [(b"authorization", b"Bearer " + access.checked_token(token).encode())]
+        )
         self.address = uri
         self._options = flight.FlightCallOptions(timeout=timeout, headers=headers)
         self._stream_options = flight.FlightCallOptions(headers=headers)

@@ -106,7 +106,10 @@ def _beside(column: pa.Array | pa.ChunkedArray, values: list[Any]) -> pa.Array:
     array = pa.array(values, None if values else column.type)
     # Arrow infers microseconds, and drops the rest of a pandas value.
     if pa.types.is_timestamp(array.type) and any(getattr(value, "nanosecond", 0) for value in values):
-        return pa.array(values, pa.timestamp("ns", array.type.tz))
+        array = pa.array(values, pa.timestamp("ns", array.type.tz))
+    if getattr(array.type, "tz", None) and getattr(column.type, "tz", None):
+        # Older versions of Arrow compare instants only within one zone.
+        return array.cast(pa.timestamp(array.type.unit, column.type.tz))
     if pa.types.is_duration(array.type) and any(getattr(value, "nanoseconds", 0) for value in values):
         return pa.array(values, pa.duration("ns"))
     return array.cast(column.type) if pa.types.is_floating(column.type) and array.type == "double" else array

@@ -68,7 +68,11 @@ def test_every_call_needs_the_token(serve, token):
 
 def test_the_calls_that_only_other_clients_make_need_it_too(serve):
     with flight.connect(serve(token=TOKEN).address) as plain:
-        for headers in ([], [("authorization", TOKEN)], [("authorization", f"Basic {TOKEN}")]):
+        for headers in (
+            [],
+            [(b"authorization", TOKEN.encode())],
+            [(b"authorization", f"Basic {TOKEN}".encode())],
+        ):
             options = flight.FlightCallOptions(headers=headers)
             for call in (
                 lambda options: list(plain.list_flights(options=options)),
@@ -80,7 +84,9 @@ def test_the_calls_that_only_other_clients_make_need_it_too(serve):
                     call(options)
             with pytest.raises(OSError, match=r"unauthenticated|Bearer"):
                 plain.get_schema(descriptor("get", table="t"), options)
-        assert plain.list_actions(flight.FlightCallOptions(headers=[("authorization", f"Bearer {TOKEN}")]))
+        assert plain.list_actions(
+            flight.FlightCallOptions(headers=[(b"authorization", f"Bearer {TOKEN}".encode())])
+        )
 
 
 @pytest.mark.parametrize(
