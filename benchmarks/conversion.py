@@ -1,6 +1,7 @@
 """How fast rows become a tensor column, and reach the GPU: `python -m benchmarks.conversion`."""
 
 import argparse
+import time
 
 import numpy as np
 import pandas as pd
@@ -8,6 +9,9 @@ import pandas as pd
 import arrowgpu as ag
 from arrowgpu.backends.cuda import availability
 from benchmarks.timing import median_ms
+
+SETTLING_SECONDS = 0.5
+"""Copies need free cores, and BLAS's threads spin on all of them for a while after each call."""
 
 
 def time_object_column(matrix: np.ndarray) -> None:
@@ -25,6 +29,7 @@ def time_upload(series: pd.Series, matrix: np.ndarray) -> None:
     import cupy
 
     np.testing.assert_array_equal(series.gpuvec.to_gpu().array[::997].stacked(), matrix[::997])
+    time.sleep(SETTLING_SECONDS)
     ours = matrix.nbytes / 1e6 / median_ms(series.gpuvec.to_gpu)
     theirs = matrix.nbytes / 1e6 / median_ms(lambda: cupy.asarray(matrix))
     print(f"upload         to_gpu {ours:.1f} GB/s  cupy.asarray {theirs:.1f} GB/s  {ours / theirs:.2f}x")

@@ -1,6 +1,7 @@
 """A host column under a `memory_limit` of a quarter of its size, and plain copies to and from the GPU."""
 
 import tempfile
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ import pyarrow as pa
 
 import arrowgpu as ag
 from benchmarks.check import exact_hits
+from benchmarks.conversion import SETTLING_SECONDS
 from benchmarks.report import Measurement, Report
 from benchmarks.timing import median_ms, once_ms
 
@@ -22,6 +24,7 @@ _CHECKED_QUERIES = 100
 def compare(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
     report.section("Streaming glosses-1m from the host, with memory_limit a quarter of the column")
     frame = pd.DataFrame({"id": np.arange(len(rows)), "vector": ag.tensor(rows)}, copy=False).gpuvec.to_cpu()
+    time.sleep(SETTLING_SECONDS)
     _copies(report, frame, rows)
     for count in (1, 100, len(queries)):
         _search(report, f"{count:,} queries", frame, rows, queries[:count])

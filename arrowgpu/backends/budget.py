@@ -10,7 +10,7 @@ from arrowgpu.vectors import cache
 
 T = TypeVar("T")
 
-_WORK_BYTES = 1 << 30
+WORK_BYTES = 1 << 30
 _SMALLEST_WORK_BYTES = 1 << 20
 
 
@@ -27,8 +27,8 @@ class Budget(NamedTuple):
     def on(cls, device: str) -> "Budget":
         limit = options.memory_limit()
         if limit is None:
-            return cls(device, _WORK_BYTES, None)
-        work_bytes = min(_WORK_BYTES, int(limit * cache.WORK_SHARE))
+            return cls(device, WORK_BYTES, None)
+        work_bytes = min(WORK_BYTES, int(limit * cache.WORK_SHARE))
         return cls(device, work_bytes, int(limit * (1 - cache.WORK_SHARE)))
 
     def shrunk(self) -> "Budget":

@@ -61,6 +61,8 @@ class Allowance(NamedTuple):
     work_bytes: int
     keep_copies: bool
     """Whether copies derived from the rows will serve later calls, and so are worth building."""
+    beside_a_copy: bool = False
+    """Whether the next block is arriving meanwhile, so that work which is quicker than that costs nothing."""
 
 
 class Reduction(NamedTuple):

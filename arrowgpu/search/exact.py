@@ -4,10 +4,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from arrowgpu import options
 from arrowgpu.backends import placement
-from arrowgpu.backends.blocks import Blocks, Budget, within_memory
+from arrowgpu.backends.block_sizes import MOST_BLOCK_ROWS
+from arrowgpu.backends.blocks import Blocks
+from arrowgpu.backends.budget import WORK_BYTES, Budget, within_memory
 from arrowgpu.backends.protocol import Allowance, Backend, Neighbours, Question
 from arrowgpu.backends.selection import backend_for
+from arrowgpu.errors import OutOfMemoryError
 from arrowgpu.metrics import Metric
 from arrowgpu.search.grouped import knn_by_group
 from arrowgpu.search.outcome import Outcome, finished, merging_bytes, no_hits, with_block
@@ -16,6 +20,7 @@ from arrowgpu.vectors.dense import Dense
 
 # For each row: its code twice over, its place in the order, and what sorting takes.
 _GROUPING_BYTES = 48
+_UNLIMITED = {keeps: Allowance(WORK_BYTES, keeps) for keeps in (False, True)}
 
 
 class _Asked(NamedTuple):
@@ -35,14 +40,22 @@ class ExactSearch:
         self.backend: Backend = backend_for(placement.work_device(rows.device))
         # Held so that a column which caches nothing is uploaded and screened once a call and not once a run.
         self._whole: Blocks[Dense] | None = None
+        self._near = _ready_on(self.backend.device, rows)
 
     def run(
         self, queries: Dense, k: int, radius: float = np.inf, query_groups: np.ndarray | None = None
     ) -> Outcome:
         """Each query's neighbours, on the back end's device. Without groups, min(k, eligible rows) wide."""
-        asked = _Asked(
-            placement.move(queries, queries.device), query_groups, Question(k, self._metric, radius)
-        )
+        if queries.in_chunks:
+            queries = queries.copy()
+        asked = _Asked(queries, query_groups, Question(k, self._metric, radius))
+        if self._near is not None:
+            try:
+                with self.backend.activate():
+                    outcome = self._in_one(self._near, None, asked, _UNLIMITED[self._rows.keeps_copies])
+                    return finished(outcome, queries, self.backend.device)
+            except OutOfMemoryError:
+                self._near = None
         return within_memory(self.backend, lambda budget: self._in_blocks(asked, budget))
 
     def blocks(self, budget: Budget, hits: int = 0) -> Blocks[Dense]:
@@ -69,13 +82,13 @@ class ExactSearch:
             asked = asked._replace(queries=placement.move(queries, budget.device))
             allowance = allowance._replace(work_bytes=budget.work_bytes - queries.nbytes)
         for start, block in blocks:
-            outcome = with_block(outcome, self._in_one(block, start, asked, allowance), start, k)
-        return finished(outcome, len(queries), queries.valid, budget.device)
+            part = slice(start, start + len(block))
+            outcome = with_block(outcome, self._in_one(block, part, asked, allowance), start, k)
+        return finished(outcome, queries, budget.device)
 
-    def _in_one(self, rows: Dense, start: int, asked: _Asked, allowance: Allowance) -> Outcome:
+    def _in_one(self, rows: Dense, part: slice | None, asked: _Asked, allowance: Allowance) -> Outcome:
         backend, allowed, groups = self.backend, self._allowed, self._groups
-        if len(rows) < len(self._rows):
-            part = slice(start, start + len(rows))
+        if part is not None:
             allowed, groups = (None if whole is None else whole[part] for whole in (allowed, groups))
         allowed = None if allowed is None else placement.move_array(allowed, backend.device)
         eligible = backend.eligible(rows, allowed)
@@ -94,3 +107,11 @@ class ExactSearch:
         if matchable < question.k:
             found = Neighbours(*(column[:, :matchable].copy() for column in found))
         return Outcome(found, matchable, unusable)
+
+
+def _ready_on(device: str, rows: Dense) -> Dense | None:
+    """The column, if it can be searched with no planning: that would take as long as one query does."""
+    if options.memory_limit() is not None or not 0 < len(rows) <= MOST_BLOCK_ROWS:
+        return None
+    near = placement.already_on(rows, device)
+    return near if near is None or rows.keeps_copies else near.apart()

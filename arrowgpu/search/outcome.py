@@ -8,6 +8,8 @@ from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.search.merge import merge
+from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.sparse import Sparse
 
 HIT_BYTES = 16
 LINES_SHARE = 1 / 12
@@ -36,11 +38,11 @@ def with_block(so_far: Outcome | None, block: Outcome, start: int, k: int) -> Ou
     )
 
 
-def finished(outcome: Outcome | None, count: int, valid: np.ndarray | None, device: str) -> Outcome:
-    """The outcome of all blocks, if there were any, with no hits for the queries that are not `valid`."""
+def finished(outcome: Outcome | None, queries: Dense | Sparse, device: str) -> Outcome:
+    """The outcome of all blocks, if there were any, with no hits for the queries that are null."""
     if outcome is None:
-        return Outcome(no_hits(count, 0, device), 0, np.empty(0, np.int64))
-    if valid is not None and outcome.found.positions.size:
+        return Outcome(no_hits(len(queries), 0, device), 0, np.empty(0, np.int64))
+    if (valid := queries.valid) is not None and outcome.found.positions.size:
         null = move_array(np.flatnonzero(~valid), device)
         outcome.found.distances[null], outcome.found.positions[null] = np.nan, -1
     return outcome

@@ -28,33 +28,35 @@ def run_in_rounds(
     query_groups: np.ndarray | None = None,
 ) -> Outcome:
     """As `search.run`, for hits that belong on `home`. If it took several rounds, they are there already."""
-    step = queries_in_a_round(queries, k, search.backend.device, home)
-    if step >= len(queries):
+    count = len(queries)
+    if (
+        count * k <= _FEW_HITS
+        or (step := _queries_in_a_round(queries, k, search.backend.device, home)) >= count
+    ):
         return search.run(queries, k, radius, query_groups)
     whole = None
-    with Progress("search", len(queries), "query") as task:
-        for start in range(0, len(queries), step):
+    with Progress("search", count, "query") as task:
+        for start in range(0, count, step):
             part = slice(start, start + step)
             outcome = search.run(
                 queries[part], k, radius, None if query_groups is None else query_groups[part]
             )
-            whole = _with_lines(whole, len(queries), part, outcome.found, home)
+            whole = _with_lines(whole, count, part, outcome.found, home)
             outcome = outcome._replace(found=whole)
             task.advance(len(queries[part]))
     return outcome
 
 
-def queries_in_a_round(queries: Any, k: int, device: str, home: str) -> int:
+def _queries_in_a_round(queries: Any, k: int, device: str, home: str) -> int:
     step = len(queries)
     if isinstance(queries, Dense) and queries.in_chunks:
         # A round's queries are joined.
         step = min(step, _ROUND_BYTES // max(1, queries.width * queries.dtype.itemsize))
-    if step * k > _FEW_HITS:
-        row_bytes = Budget.on(device).row_bytes
-        if row_bytes is not None:
-            step = min(step, int(row_bytes * LINES_SHARE) // (k * HIT_BYTES))
-        elif home != device:
-            step = min(step, _ROUND_BYTES // (k * HIT_BYTES))
+    row_bytes = Budget.on(device).row_bytes
+    if row_bytes is not None:
+        step = min(step, int(row_bytes * LINES_SHARE) // (k * HIT_BYTES))
+    elif home != device:
+        step = min(step, _ROUND_BYTES // (k * HIT_BYTES))
     return max(1, step)
 
 

@@ -48,7 +48,7 @@ class SparseSearch:
                 outcome = with_block(outcome, block, start, k)
                 self._whole = postings if postings.count == len(self._rows) else None
                 del postings
-            return finished(outcome, len(queries), queries.valid, budget.device)
+            return finished(outcome, queries, budget.device)
 
         return within_memory(self.backend, attempt)
 

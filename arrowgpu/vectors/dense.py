@@ -24,7 +24,6 @@ class _Storage:
     valid: np.ndarray | None
     cache: Cache
     frozen: bool
-    device: str
 
 
 class Dense:
@@ -36,15 +35,22 @@ class Dense:
     Rows `in_chunks` lie in several host arrays, which only `values` and `matrix` join.
     """
 
-    __slots__ = ("_storage", "_window")
+    __slots__ = ("_storage", "_window", "cell_shape", "device", "dtype", "width")
 
     def __init__(
         self, values: Array, valid: np.ndarray | None = None, *, borrowed: bool = False, frozen: bool = False
     ) -> None:
-        frozen = frozen or (isinstance(values, np.ndarray) and not values.flags.writeable)
-        device = "cpu" if isinstance(values, Chunks) else device_of(values)
-        self._storage = _Storage(values, valid, Cache(borrowed=borrowed), frozen, device)
+        if isinstance(values, np.ndarray):
+            device, frozen = "cpu", frozen or not values.flags.writeable
+        else:
+            device = "cpu" if isinstance(values, Chunks) else device_of(values)
+        self._storage = _Storage(values, valid, Cache(borrowed=borrowed), frozen)
         self._window = range(len(values))
+        # Plain attributes, since a search for one query reads them a dozen times.
+        self.device: str = device
+        self.dtype: np.dtype = values.dtype
+        self.cell_shape: tuple[int, ...] = values.shape[1:]
+        self.width: int = prod(self.cell_shape)
 
     @classmethod
     def of_chunks(cls, parts: Sequence[Self]) -> Self:
@@ -58,19 +64,20 @@ class Dense:
     def __getitem__(self, rows: slice) -> Self:
         view = object.__new__(type(self))
         view._storage, view._window = self._storage, self._window[rows]
+        view.device, view.dtype = self.device, self.dtype
+        view.cell_shape, view.width = self.cell_shape, self.width
         return view
 
     @property
     def values(self) -> Array:
         """The rows, shaped (rows, *cell). Strided only where the view has a step."""
-        storage = self._storage
-        values = storage.values
+        values = self._storage.values
         if not isinstance(values, Chunks):
-            return self._in_window(values)
+            return values if self._window == range(len(values)) else values[self._slice()]
         if 2 * len(self) <= len(values) or len(self.runs()) == 1:
             return values[self._slice()]
         # Whoever asks for this much at once may well ask again.
-        storage.values = joined = values[:]
+        self._storage.values = joined = values[:]
         return self._in_window(joined)
 
     @property
@@ -101,22 +108,6 @@ class Dense:
         """False at null rows. None means that there are none."""
         valid = self._storage.valid
         return None if valid is None else self._in_window(valid)
-
-    @property
-    def cell_shape(self) -> tuple[int, ...]:
-        return self._storage.values.shape[1:]
-
-    @property
-    def width(self) -> int:
-        return prod(self.cell_shape)
-
-    @property
-    def dtype(self) -> np.dtype:
-        return self._storage.values.dtype
-
-    @property
-    def device(self) -> str:
-        return self._storage.device
 
     @property
     def nbytes(self) -> int:

@@ -185,3 +185,12 @@ def test_a_host_column_over_the_memory_limit_is_not_uploaded():
         pytest.raises(MemoryError, match="device='auto'"),
     ):
         column.gpuvec.gather([0])
+
+
+@pytest.mark.parametrize("count", [1 << 18, (1 << 18) + 1, 1_100_003])
+def test_many_host_positions(device, count):
+    values = random_values((1000, 3))
+    positions = np.random.default_rng(0).integers(0, len(values), count)
+    column = pd.Series(ag.tensor(values).to_device(device))
+    with ag.option_context(device=device):
+        assert np.array_equal(array_of(column.gpuvec.gather(positions)), values[positions])

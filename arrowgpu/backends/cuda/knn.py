@@ -20,6 +20,8 @@ from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 
 _BLOCK_QUERIES = 256
+# Terms added in under half the time that a byte takes to arrive. A screen's many calls would slow the copy.
+_HIDDEN_PER_BYTE = 64
 
 
 def precisions_for(width: int) -> tuple[bool, ...]:
@@ -91,6 +93,8 @@ class _Job:
         """Costs are in float64 terms added by a card with fast float64; reading a value costs about ten."""
         passes = 10 * queries if queries <= FEW_QUERIES else blocks_for(queries, TILE_QUERIES) * TILE_QUERIES
         direct = self.eligible.size * self.rows.width * max(passes, queries * self.card.float64_slowdown // 2)
+        if self.allowance.beside_a_copy and direct < self.rows.nbytes * _HIDDEN_PER_BYTE:
+            return True
         # A copy that will be kept is an investment, unless it is only for a few stragglers.
         invested = (first_try and self.allowance.keep_copies) or screen.is_built(
             self.rows, self.question.metric, half

@@ -14,6 +14,8 @@ from arrowgpu.vectors.sparse_csr import Csr
 
 _THREADS = 256
 _BLOCK_WORDS = 1024
+# The rows at one piece of positions are moved while the next piece is uploaded.
+_PIECE_POSITIONS, _MOST_PIECES = 1 << 18, 4
 _MOST_LOOPING_BLOCKS = 512
 _POSITIONS = variant("positions.cu")
 
@@ -49,12 +51,28 @@ def gather_rows(
     if on_host and count <= FEW_POSITIONS and otherwise is None:
         _gatherer(word, "gather_few_rows", device)(blocks, _THREADS, positions=positions.tobytes(), **given)
         return positions
-    if on_host:
-        positions = transfer.write_into(scratch(count, np.int64), positions)
-    _gatherer(word, "gather_rows", device)(
-        blocks, _THREADS, positions=positions, otherwise=otherwise, **given
+    gather = _gatherer(word, "gather_rows", device).bind(
+        blocks, _THREADS, positions=None, otherwise=otherwise, **given
     )
-    return positions
+    uploaded = scratch(count, np.int64) if on_host else positions
+    if not on_host or count <= _PIECE_POSITIONS:
+        gather(positions=transfer.write_into(uploaded, positions) if on_host else positions)
+        return uploaded
+    # The pool may hand out memory that work still queued on this stream uses.
+    cupy.cuda.get_current_stream().synchronize()
+    step = max(_PIECE_POSITIONS, blocks_for(count, _MOST_PIECES))
+    for part in (slice(start, start + step) for start in range(0, count, step)):
+        with _side_stream(device):
+            piece = transfer.write_into(uploaded[part], positions[part])
+        others = None if otherwise is None else otherwise[part]
+        changes = {"positions": piece, "out": out[part], "otherwise": others, "count": len(piece)}
+        gather(blocks_for(len(piece) * words, _BLOCK_WORDS), **changes)
+    return uploaded
+
+
+@cache
+def _side_stream(device: int) -> cupy.cuda.Stream:
+    return cupy.cuda.Stream(non_blocking=True)
 
 
 def gather_elements(matrix: cupy.ndarray, entries: Csr) -> None:

@@ -20,7 +20,7 @@ from arrowgpu.errors import OutOfMemoryError
 _MOST_THREADS = 12
 # Buffers that stay in the processor's cache are filled half as fast again as those twice this size.
 _LARGEST_PIECE = 4 << 20
-_SMALLEST_PIECE = 1 << 20
+_SMALLEST_PIECE = 2 << 20
 
 
 class _Piece(NamedTuple):
