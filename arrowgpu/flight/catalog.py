@@ -81,7 +81,8 @@ class Catalog:
             if self._store is not None:
                 self._store.drop(name)
             del self._tables[name]
-        memory.give_back(self.device)
+        for device in {self.device, "cpu"}:
+            memory.give_back(device)
 
     def set_index(self, name: str, on: str | None, build: Callable[[Table, int], Index] | None) -> None:
         """Searches go on meanwhile; puts to this table wait. With no `build`, the index is dropped."""

@@ -2,20 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 import pyarrow as pa
 
 from arrowgpu.errors import InvalidValueError
 from arrowgpu.flight import incoming, messages
 from arrowgpu.flight.limits import Limits
-from arrowgpu.flight.tables import Bounded
-
-
-class Piece(NamedTuple):
-    batch: pa.RecordBatch
-    is_last: bool
-    """True if it is known to be."""
 
 
 def until_committed(reader: Any, check_size: Callable[[int], None]) -> Iterator[pa.RecordBatch]:
@@ -34,7 +27,7 @@ def until_committed(reader: Any, check_size: Callable[[int], None]) -> Iterator[
     )
 
 
-def batches(reader: Any, limits: Limits) -> Iterator[Iterator[Piece]]:
+def batches(reader: Any, limits: Limits) -> Iterator[Iterator[pa.RecordBatch]]:
     """The checked pieces of each batch of an exchange. Read one batch's to their end before the next's."""
     received = messages.received(reader, limits.check_batch)
     for first in received:
@@ -42,11 +35,7 @@ def batches(reader: Any, limits: Limits) -> Iterator[Iterator[Piece]]:
             yield _pieces(chain([first], received), first[0].schema, limits)
 
 
-def whole(pieces: Iterator[Piece], limits: Limits) -> Bounded:
-    return Bounded(pa.Table.from_batches([piece.batch for piece in pieces]), limits)
-
-
-def _pieces(received: Iterator[Any], schema: pa.Schema, limits: Limits) -> Iterator[Piece]:
+def _pieces(received: Iterator[Any], schema: pa.Schema, limits: Limits) -> Iterator[pa.RecordBatch]:
     incoming.check_schema(schema)
     nbytes = 0
     for batch, note in received:
@@ -55,7 +44,7 @@ def _pieces(received: Iterator[Any], schema: pa.Schema, limits: Limits) -> Itera
                 raise InvalidValueError("the pieces of a batch differ in their columns; send it again")
             nbytes += incoming.size_of(batch)
             limits.check_batch(nbytes)
-            yield Piece(batch, note is not None)
+            yield batch
         if note is not None:
             return
     raise messages.cut_short()

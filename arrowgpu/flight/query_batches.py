@@ -1,8 +1,6 @@
 """A batch of queries, searched piece by piece while its later pieces are still arriving."""
 
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor
-from contextvars import copy_context
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +10,9 @@ from arrowgpu.backends.protocol import Matches
 from arrowgpu.errors import about
 from arrowgpu.flight import hits
 from arrowgpu.flight.commands import Command
-from arrowgpu.flight.incoming_streams import Piece
 from arrowgpu.flight.messages import own_bytes
 from arrowgpu.flight.tables import Bounded, Table
+from arrowgpu.flight.workers import Workers
 from arrowgpu.frames.adapter import as_array
 from arrowgpu.frames.columns import vector_column
 from arrowgpu.index.originals import count_present
@@ -24,36 +22,30 @@ _ADDED = "_query", "_rank", "_distance"
 _NO_HITS = Matches(*(np.empty(0, dtype) for dtype in ("i8", "i8", "i8", "f8")))
 
 
-def search(table: Table, command: Command, pieces: Iterable[Piece]) -> pa.Table:
+def search(table: Table, command: Command, pieces: Iterable[pa.RecordBatch], workers: Workers) -> pa.Table:
     """The hits of each query, numbered."""
-    found, asked, begun = _Found(table, command), 0, []
-    searcher = ThreadPoolExecutor(1, "arrowgpu search")
+    search, asked, begun = _Search(table, command), 0, []
     try:
-        for batch, is_last in pieces:
-            hits.check_hits(table, asked + len(batch), found.k, found.columns)
-            if is_last and not begun:
-                found.add(batch, asked)
-            else:
-                begun.append(searcher.submit(copy_context().run, found.add, batch, asked))
-            asked += len(batch)
-        while begun:
-            begun.pop(0).result()
+        for piece in pieces:
+            hits.check_hits(table, asked + len(piece), search.k, search.columns)
+            begun.append(workers.begin(search.run, piece, asked))
+            asked += len(piece)
+        return pa.concat_tables([future.result() for future in begun])
     finally:
-        searcher.shutdown(cancel_futures=True)
-    return pa.concat_tables(found.parts)
+        for future in begun:
+            future.cancel()
 
 
-class _Found:
+class _Search:
     def __init__(self, table: Table, command: Command) -> None:
         self._table, self._command, self._at = table, command, vector_column(table, command.on)
         self.k, self.columns = hits.hits_wanted(command, DEFAULT_K), hits.columns_kept(table, command, _ADDED)
-        self.parts: list[pa.Table] = []
-        self._nbytes = 0
+        self._sizes: list[int] = []
 
-    def add(self, piece: pa.RecordBatch, first: int) -> None:
+    def run(self, piece: pa.RecordBatch, first: int) -> pa.Table:
         """Search a piece whose first query has the number `first`."""
         table, at, found = self._table, self._at, _NO_HITS
-        table.limits.check_result(self._nbytes)
+        table.limits.check_result(sum(self._sizes))
         batch = Bounded(pa.Table.from_batches([piece]), table.limits)
         with about(f"counting from query {first:,}" if first else "query"):
             asking = vector_column(batch)
@@ -63,6 +55,7 @@ class _Found:
             rows, asked = hits.rows_and_queries(table, at, as_array(queries))
             found = hits.find_hits(table, at, self._command, rows, asked.rows, self.k)
         added = dict(zip(_ADDED, (found.queries + first, found.ranks, found.distances), strict=True))
-        self.parts.append(table.take(found.positions, self.columns, added))
-        self._nbytes += sum(map(own_bytes, self.parts[-1].to_batches()))
-        table.limits.check_result(self._nbytes)
+        taken = table.take(found.positions, self.columns, added)
+        self._sizes.append(sum(map(own_bytes, taken.to_batches())))
+        table.limits.check_result(sum(self._sizes))
+        return taken

@@ -30,7 +30,8 @@ from arrowgpu.flight.catalog import Catalog
 from arrowgpu.flight.commands import NO_QUERY, Command
 from arrowgpu.flight.limits import Limits
 from arrowgpu.flight.store import Store
-from arrowgpu.flight.tables import Table
+from arrowgpu.flight.tables import Bounded, Table
+from arrowgpu.flight.workers import Workers
 from arrowgpu.frames.columns import selected_columns
 from arrowgpu.io.paths import FileError
 from arrowgpu.ops.parsing import parse
@@ -69,7 +70,7 @@ class Server(flight.FlightServerBase):
         prepare: Callable[[Catalog], None] | None = None,
     ) -> None:
         host = access.listening_host(host, token is not None)
-        self._device, self._counters = work_device("cpu"), Counters()
+        self._device, self._counters, self._workers = work_device("cpu"), Counters(), Workers()
         self._store = None if data is None else Store(data)
         self._batcher: Batcher | None = None
         scheme = "grpc" if certificate is None else "grpc+tls"
@@ -181,13 +182,13 @@ class Server(flight.FlightServerBase):
         else:
             self._catalog[command.table].limits.check_k(command.k)
 
-    def _answer(self, command: Command, pieces: Iterator[incoming_streams.Piece]) -> pa.Table:
+    def _answer(self, command: Command, pieces: Iterator[pa.RecordBatch]) -> pa.Table:
         if command.name == "search":
-            return query_batches.search(self._catalog[command.table], command, pieces)
-        batch = incoming_streams.whole(pieces, self._catalog.limits)
+            return query_batches.search(self._catalog[command.table], command, pieces, self._workers)
+        batch = Bounded(pa.Table.from_batches(list(pieces)), self._catalog.limits)
         if command.name == "eval":
-            return answers.evaluate(command, batch)
-        return answers.join(self._catalog[command.table], command, batch)
+            return self._workers.begin(answers.evaluate, command, batch).result()
+        return self._workers.begin(answers.join, self._catalog[command.table], command, batch).result()
 
     def _options(self) -> AbstractContextManager[None]:
         return options.option_context(device=self._device, progress=False)
@@ -206,6 +207,7 @@ class Server(flight.FlightServerBase):
             ) from None
 
     def _release(self) -> None:
+        self._workers.close()
         if self._batcher is not None:
             self._batcher.close()
             self._batcher = None

@@ -11,7 +11,7 @@ import time
 from functools import partial
 
 from arrowgpu.errors import InvalidValueError, about
-from arrowgpu.flight import access, commands, messages
+from arrowgpu.flight import access, commands, memory, messages
 from arrowgpu.flight.arrow_types import without_views
 from arrowgpu.flight.catalog import Catalog
 from arrowgpu.flight.failures import log
@@ -37,6 +37,7 @@ def serve(given: argparse.Namespace) -> None:
     logging.basicConfig(format="arrowgpu: %(message)s")
     if certificate is None and not access.is_loopback(given.host):
         log.warning("without --tls-cert, the token and the tables cross the network unencrypted")
+    memory.keep_message_buffers()
     server = Server(
         given.host,
         given.port,

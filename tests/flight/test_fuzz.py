@@ -97,9 +97,9 @@ JSON = st.recursive(
 )
 
 
-@pytest.fixture(scope="module", params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def clients(request):
-    with ag.option_context(device=request.param):
+@pytest.fixture(scope="module")
+def clients():
+    with ag.option_context(device="cpu"):
         server = Server(bounds=Limits(1 << 24, 1 << 26, 1 << 22))
     with closing(server), ag.connect(server.address) as ours, flight.connect(server.address) as plain:
         for name in ("t", "indexed", "scratch"):

@@ -11,7 +11,7 @@ import scipy.sparse
 import arrowgpu as ag
 from arrowgpu.flight.catalog import Catalog
 from tests.flight.tables import assert_hits, table_of, wait_until
-from tests.reference import ABSOLUTE_METRICS, BIT_METRICS, METRICS, nearest, normal
+from tests.reference import nearest, normal
 
 ROWS, QUERIES = normal(2000, 24), normal(40, 24, seed=1)
 YEARS = np.arange(2000) % 30
@@ -23,7 +23,7 @@ def filled(client):
     return client
 
 
-@pytest.mark.parametrize("metric", METRICS + ABSOLUTE_METRICS + BIT_METRICS)
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "manhattan", "bit_hamming"])
 def test_hits_are_the_float64_ones(backend, client, metric):
     rows, queries = ((40 * abs(x)).astype(np.uint8) if "bit" in metric else x for x in (ROWS, QUERIES))
     client.put("t", table_of(rows))

@@ -56,10 +56,15 @@ def test_joins_are_the_local_ones(backend, client, options):
     ],
 )
 @pytest.mark.parametrize("into", ["v", "new"])
-def test_expressions_are_the_local_ones(backend, client, expression, values, into):
+def test_expressions_are_the_local_ones(client, expression, values, into):
     for found, batch in zip(client.stream_eval(batches(), expression, into, values), batches(), strict=True):
         assert found.column_names == ["id", "v", "new"][: 2 + (into == "new")]
         assert found[into].equals(ag.gpuvec(batch).eval(expression, values).combine_chunks())
+
+
+def test_an_expression_on_each_back_end(backend, client):
+    found = pa.Table.from_batches(client.stream_eval(batches(), "v * w", "v", {"w": ROWS[0]}))
+    assert found.equals(table_of(ROWS * ROWS[0]))
 
 
 def test_frames_of_every_library(client, library):

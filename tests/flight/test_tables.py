@@ -11,7 +11,7 @@ from pyarrow import flight
 
 import arrowgpu as ag
 from arrowgpu.flight import growing
-from arrowgpu.vectors.value_types import VALUE_TYPES
+from arrowgpu.vectors.value_types import BFLOAT16, VALUE_TYPES
 from tests.flight.tables import COMMIT, assert_hits, descriptor, table_of, wait_until
 from tests.reference import normal
 
@@ -36,7 +36,18 @@ def test_put_get_list_and_drop(backend, client):
 
 
 @pytest.mark.parametrize("value_type", VALUE_TYPES, ids=str)
-def test_tensor_and_sparse_types_survive_both_ways(backend, client, value_type):
+def test_tensor_and_sparse_types_survive_both_ways(client, value_type):
+    assert_types_survive(client, value_type)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("value_type", [BFLOAT16, np.dtype("complex128")], ids=str)
+def test_the_types_that_arrow_lacks_survive_a_gpu(client, value_type):
+    assert client.health()["device"].startswith("cuda")
+    assert_types_survive(client, value_type)
+
+
+def assert_types_survive(client, value_type):
     values = (np.arange(24).reshape(4, 2, 3) % 5).astype(value_type)
     frame = pd.DataFrame({"t": ag.tensor(values), "s": ag.sparse(values.reshape(4, 6))})
     frame.iloc[2] = None
@@ -131,7 +142,7 @@ def test_sparse_rows_grow_too(backend, client):
         (pa.table({"id": [1, 2], "v": [[1.0] * 8, [1.0]]}), ValueError, "row 1"),
     ],
 )
-def test_an_append_that_does_not_fit_changes_nothing(backend, client, appended, error, message):
+def test_an_append_that_does_not_fit_changes_nothing(client, appended, error, message):
     client.put("t", table_of(ROWS))
     with pytest.raises(error, match=message):
         client.put("t", appended, mode="append")
