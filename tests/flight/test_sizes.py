@@ -8,6 +8,7 @@ from pyarrow import flight
 
 import arrowgpu as ag
 from arrowgpu.flight.limits import Limits
+from arrowgpu.vectors.host_memory import physical_memory
 from tests.flight.tables import assert_hits, command, table_of
 from tests.reference import normal
 
@@ -99,6 +100,7 @@ def test_queries_in_several_messages_are_numbered_as_one_batch_and_warn_once(bac
 
 
 @pytest.mark.large
+@pytest.mark.skipif(physical_memory() < 16 << 30, reason="needs 16 GiB of memory")
 def test_a_table_of_over_2_gib_and_2_to_the_31_values(backend, serve):
     rows = np.zeros((2**21 + 1000, 1024), np.uint8)
     rows[:, 0], rows[-1] = np.arange(len(rows)) % 251, 7
