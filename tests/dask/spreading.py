@@ -1,5 +1,6 @@
 """Dask frames with partitions of the test's choosing, and their comparison with local frames."""
 
+import logging
 from itertools import pairwise
 
 import dask
@@ -13,6 +14,16 @@ from tests.reference import normal
 
 UNEVEN = (0, 1, 9, 9, 40)
 """The first partition is empty, the second has one row, and the fourth is empty."""
+
+PRIVATE = {
+    "threads_per_worker": 1,
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+    "scheduler_kwargs": {"dashboard": False},
+    "memory_limit": None,
+    "silence_logs": logging.CRITICAL,
+}
+"""A cluster's arguments."""
 
 
 def spread(frame, cuts=UNEVEN):

@@ -15,7 +15,7 @@ from distributed import Client, LocalCluster, WorkerPlugin, futures_of, wait
 import arrowgpu as ag
 from arrowgpu import options
 from arrowgpu.dask.steps import Step
-from tests.dask.spreading import assert_same, spread, with_copies
+from tests.dask.spreading import PRIVATE, assert_same, spread, with_copies
 from tests.libraries import Cudf, Pandas, PandasOnDevice
 from tests.reference import assert_exact, normal
 
@@ -32,16 +32,7 @@ def _in_this_thread():
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     with (
-        LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",
-            scheduler_kwargs={"dashboard": False},
-            local_directory=tmp_path_factory.mktemp("workers"),
-            memory_limit=None,
-            silence_logs=50,
-        ) as cluster,
+        LocalCluster(n_workers=2, local_directory=tmp_path_factory.mktemp("workers"), **PRIVATE) as cluster,
         Client(cluster) as client,
     ):
         yield client
@@ -201,9 +192,16 @@ class KillAtScan(WorkerPlugin):
                 os.kill(os.getpid(), signal.SIGKILL)
 
 
-@pytest.mark.parametrize("job", ["search", "kmeans"])
-def test_killing_a_worker_in_the_middle_of_a_job_gives_the_same_answer(client, library, job):
-    frame = frame_of(library)
+@pytest.mark.parametrize(
+    ("kind", "job"),
+    [
+        (Pandas, "search"),
+        pytest.param(PandasOnDevice, "kmeans", marks=pytest.mark.gpu),
+        pytest.param(Cudf, "search", marks=pytest.mark.gpu),
+    ],
+)
+def test_killing_a_worker_in_the_middle_of_a_job_gives_the_same_answer(client, kind, job):
+    frame = frame_of(kind())
     data = persisted(client, frame)
     held = Counter(workers[0] for workers in client.who_has(futures_of(data)).values())
     ((victim, shards),) = held.most_common(1)
