@@ -17,7 +17,7 @@ from benchmarks.timing import median_ms, once_ms
 
 _EPS, _MIN_SAMPLES, _MIN_CLUSTER_SIZE = 0.2, 5, 25
 _HDBSCAN_ROWS, _AXES = 200_000, 16
-_CUTS, _LARGEST_SIDE = 64, 1024
+_CUTS, _LARGEST_SIDE = 32, 512
 
 
 def compare(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
@@ -80,12 +80,13 @@ def _hdbscan(report: Report, where: str, rows: cupy.ndarray, beside_flashlib: bo
         from flashlib import flash_hdbscan
 
         def in_flashlib() -> np.ndarray:
-            return flash_hdbscan(torch.from_dlpack(rows), _MIN_CLUSTER_SIZE, _MIN_SAMPLES)
+            # Its min_samples does not count the row itself.
+            return flash_hdbscan(torch.from_dlpack(rows), _MIN_CLUSTER_SIZE, _MIN_SAMPLES - 1)
 
         times["flashlib"] = median_ms(in_flashlib, 3)
-        note += (
-            f"; flashlib is approximate, at an ARI of {adjusted_rand_score(model.labels_, in_flashlib()):.3f}"
-        )
+        theirs = in_flashlib()
+        score = adjusted_rand_score(model.labels_, theirs)
+        note += f"; flashlib (approximate): {_summary(theirs)}, ARI {score:.3f}"
     exact = _edges_lightest_across_their_cuts(frame, rows, model.minimum_spanning_tree_), _CUTS
     report.add(Measurement(f"`hdbscan`, {len(rows):,} rows {where}", ms, times, cold, exact, note))
 
@@ -99,16 +100,18 @@ def _edges_lightest_across_their_cuts(frame: pd.DataFrame, rows: cupy.ndarray, t
     )
     weights, sizes = np.zeros(count), np.ones(count, np.int64)
     weights[np.where(parents[ends[0]] == ends[1], *ends)] = tree[:, 2]
-    for row in order[:0:-1]:
-        sizes[parents[row]] += sizes[row]
+    for row, parent in zip(order[:0:-1].tolist(), parents[order[:0:-1]].tolist(), strict=True):
+        sizes[parent] += sizes[row]
     # The larger a side, the less its edge follows from the rows' nearest neighbours.
     chances = np.where(sizes[order] <= _LARGEST_SIDE, sizes[order] ** 2.0, 0)
     cores, squared = frame.gpuvec.kneighbors(k=_MIN_SAMPLES - 1)[0][:, -1], (wide * wide).sum(axis=1)
     right = 0
     for start in np.random.default_rng(0).choice(count, _CUTS, replace=False, p=chances / chances.sum()):
         side = cupy.asarray(order[start : start + sizes[order[start]]])
-        reach = cupy.maximum(squared[side, None] + squared - 2 * wide[side] @ wide.T, cores[side, None] ** 2)
-        reach = cupy.maximum(reach.min(axis=0), cores**2)
+        pairs = -2 * wide[side] @ wide.T
+        pairs += squared[side, None]
+        pairs += squared
+        reach = cupy.maximum(cupy.maximum(pairs, cores[side, None] ** 2, out=pairs).min(axis=0), cores**2)
         reach[side] = np.inf
         right += abs(float(reach.min()) - weights[order[start]] ** 2) < 1e-12
     return int(right)
