@@ -71,17 +71,16 @@ class Cagra:
         except MissingPackageError:
             return self
         points = graphs.Points(rows, self._metric)
-        # Rows joined to a graph later are linked less well than those it was built with.
-        if self._edges is None or nodes > 1.5 * len(self._edges):
-            edges = graphs.built_edges(points, self._degree)
-        else:
+        if self._edges is not None and len(self._edges) == nodes:
             edges = move_array(self._edges, self._device)
-            edges = edges if len(edges) == nodes else graphs.extended_edges(edges, points)
+        else:
+            # cuVS can extend a graph, but links the new rows so poorly to each other that recall falls.
+            edges = graphs.built_edges(points, self._degree)
         graph = None if edges is None else graphs.Graph(edges, points)
         return type(self)(self._metric, self._device, self._degree, edges, graph)
 
-    def bypassing(self, positions: np.ndarray, rows: Dense) -> Self:
-        """For tuning: the same graph, with no edge that leads to these rows."""
+    def for_tuning(self, positions: np.ndarray, rows: Dense) -> Self:
+        """The same graph at its least thorough, with no edge that leads to the rows at `positions`."""
         if self.graph is None:
             return self
         edges, xp = self.graph.edges, namespace(self.graph.edges)
@@ -91,7 +90,7 @@ class Cagra:
         edges = xp.where(
             leads_there, move_array(np.arange(len(edges), dtype=np.uint32)[:, None], self._device), edges
         )
-        graph = type(self.graph)(edges, self.graph.points)
+        graph = type(self.graph)(edges, self.graph.points, as_many=True)
         return type(self)(self._metric, self._device, self._degree, edges, graph)
 
     def search(self, originals: Dense, probe: Probe) -> Answer:

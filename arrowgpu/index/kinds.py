@@ -39,6 +39,11 @@ def settled_place(kind: type[Structure], place: str | None) -> str | None:
     return "device"
 
 
+def absorbed_share(structure: Structure) -> float:
+    """How many rows, for each that it covers, are worth extending it by. A graph has to be built anew."""
+    return 1 / 8 if structure.kind == "cagra" else 1 / 32
+
+
 def check_value_type(rows: Dense | Sparse, metric: Metric) -> None:
     """By the type alone: a column with no values yet will be given some."""
     typical = Dense(np.zeros((1, 1), rows.dtype)) if isinstance(rows, Dense) else rows[:0]

@@ -16,10 +16,9 @@ from arrowgpu.search.arguments import warn_of_unusable
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 
-# Added rows are searched exactly until they are this many, and this share of the rest. So each row is
+# Added rows are searched exactly until they are this many, and a share of the rest. So each row is
 # copied a bounded number of times on average, however small the adds.
 _FEWEST_ABSORBED = 1024
-_ABSORBED_SHARE = 1 / 32
 SHAPELESS = (1,)
 """The cell shape that stands in for that of a plain column with no values."""
 
@@ -79,7 +78,8 @@ class Snapshot:
             unusable = originals.find_unusable(rows, body.metric, body.device)
             rows = originals.with_nulls_at(rows, unusable)
             recent = [*self.recent, rows]
-            if count - len(body.rows) >= max(_FEWEST_ABSORBED, len(body.rows) * _ABSORBED_SHARE):
+            enough = max(_FEWEST_ABSORBED, len(body.rows) * kinds.absorbed_share(body.structure))
+            if count - len(body.rows) >= enough:
                 body, recent = body.extended(originals.joined(recent)), []
             while len(recent) > 1 and 2 * len(recent[-1]) > len(recent[-2]):
                 recent[-2:] = [originals.joined(recent[-2:])]

@@ -37,6 +37,7 @@ class Structure(Protocol):
     Any number of threads may search it at once. Every method is called inside the back end's `activate`,
     and the caller waits for the device before it shares a new structure with other threads.
     In the rows that it is given, `valid` is False wherever a row is null or unusable. Those never match.
+    One that tuning would flatter also offers `for_tuning(positions, rows)`, as `Cagra` does.
     """
 
     kind: ClassVar[str]

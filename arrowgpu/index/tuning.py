@@ -22,6 +22,7 @@ _STANDARD_ERRORS = 2.0
 _PRECISION = 1.04
 _ROUNDING = 1e-12
 _EXACT = 2**62
+_NONE = np.empty(0, np.int64)
 
 
 class _Fold(NamedTuple):
@@ -44,7 +45,7 @@ def effort_for(snapshot: Snapshot, recall: float, k: int, queries: Vectors | Non
     most = structure.most_effort
     if recall == 1 or most == 1 or k > structure.largest_k or snapshot.live_in_body <= k:
         return most
-    folds = _held_out(snapshot) if queries is None else [_Fold(snapshot, None, queries)]
+    folds = _held_out(snapshot) if queries is None else [_Fold(_for_tuning(snapshot, _NONE), None, queries)]
     truths = [_distances(fold, k, _EXACT) for fold in folds]
     if not any(np.isfinite(truth).any() for truth in truths):
         raise InvalidValueError(
@@ -79,18 +80,18 @@ def _held_out(snapshot: Snapshot) -> list[_Fold]:
     for held in np.sort(np.random.default_rng(0).choice(live, (count, size), replace=False)):
         allowed = np.ones(snapshot.count, bool)
         allowed[held] = False
-        folds.append(_Fold(_bypassing(snapshot, held), allowed, snapshot.take(held)))
+        folds.append(_Fold(_for_tuning(snapshot, held), allowed, snapshot.take(held)))
     return folds
 
 
-def _bypassing(snapshot: Snapshot, held: np.ndarray) -> Snapshot:
+def _for_tuning(snapshot: Snapshot, held: np.ndarray) -> Snapshot:
     """A filter is not enough for a graph: a row that is still a node leads straight to its neighbours."""
     body = snapshot.body.on(work_device(snapshot.body.device))
-    bypass = getattr(body.structure, "bypassing", None)
-    if bypass is None:
+    prepare = getattr(body.structure, "for_tuning", None)
+    if prepare is None:
         return snapshot
     with working_on(body.device):
-        structure = bypass(held[held < len(body.rows)], body.rows)
+        structure = prepare(held[held < len(body.rows)], body.rows)
     return replace(snapshot, body=replace(body, structure=structure))
 
 

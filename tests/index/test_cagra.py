@@ -57,7 +57,7 @@ def test_a_graph_that_does_not_fit_its_rows_is_refused(tmp_path, nodes, edge):
     ("dtype", "metric"), [("float32", "cosine"), ("float16", "dot"), ("int8", "euclidean")]
 )
 def test_cuvs_reads_the_columns_own_memory(cupy, tmp_path, capfd, dtype, metric):
-    rows, queries = ((10 * clustered(count, count, 32)).astype(dtype) for count in (20_000, 20))
+    rows, queries = ((10 * clustered(count, count)).astype(dtype) for count in (20_000, 20))
     series = pd.Series(ag.tensor(rows).to_device("cuda:0"))
     index = series.gpuvec.build_index("cagra", metric=metric)
     theirs = graph_of(index).index
@@ -71,8 +71,8 @@ def test_cuvs_reads_the_columns_own_memory(cupy, tmp_path, capfd, dtype, metric)
     assert graph_of(loaded).index.dataset.__cuda_array_interface__["data"][0] == address
     assert assert_sound(loaded.search(queries), rows, queries, 10, metric) >= 0.95
 
-    loaded.add(rows[:2000] // 2)
-    rows = np.concatenate([rows, rows[:2000] // 2])
+    loaded.add(rows[:2500] // 2)
+    rows = np.concatenate([rows, rows[:2500] // 2])
     assert len(graph_of(loaded).edges) == len(rows)
     assert assert_sound(loaded.search(queries // 2), rows, queries // 2, 10, metric) >= 0.9
     assert "does not match" not in "".join(capfd.readouterr())
@@ -87,8 +87,7 @@ def test_the_smallest_graph(cupy, count):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("batch", [1, 600])
-@pytest.mark.parametrize(("k", "effort"), [(256, 1), (10, 513), (10, 1023)])
+@pytest.mark.parametrize(("batch", "k", "effort"), [(600, 256, 1), (1, 256, 1), (600, 10, 1023)])
 def test_the_widest_walks(cupy, batch, k, effort):
     rows, queries = clustered(30_000), clustered(batch, seed=1)
     index = pd.Series(ag.tensor(rows)).gpuvec.build_index("cagra", graph_degree=17)

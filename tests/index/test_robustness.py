@@ -144,13 +144,11 @@ def test_an_add_that_fails_changes_nothing(kind, monkeypatch):
 def test_a_gpu_that_is_full_gives_an_answer_or_a_clear_error_and_recovers(name):
     import cupy
 
-    rows, pool = clustered(200_000, width=64), cupy.get_default_memory_pool()
+    rows, pool = clustered(200_000, width=64), cupy.cuda.MemoryPool()
     series, queries = pd.Series(ag.tensor(rows)), rows[:5]
     index = series.gpuvec.build_index(name)
-    cache.evict("cuda:0")
-    pool.free_all_blocks()
-    try:
-        pool.set_limit(pool.total_bytes() + rows.nbytes * 3 // 4)
+    pool.set_limit(rows.nbytes * 3 // 4)
+    with cupy.cuda.using_allocator(pool.malloc):
         assert_sound(index.search(queries), rows, queries, 10)
         if name == "flat":
             assert_exact(*series.gpuvec.build_index(name).search(queries), rows, queries, 10)
@@ -158,8 +156,6 @@ def test_a_gpu_that_is_full_gives_an_answer_or_a_clear_error_and_recovers(name):
             with pytest.raises(MemoryError) as raised:
                 attempt()
             assert isinstance(raised.value, ag.ArrowGpuError)
-    finally:
-        pool.set_limit(0)
     assert index.add(rows[:9000])[0] == len(rows)
     assert host(index.search(queries, 1)[1])[:, 0].tolist() == [0, 1, 2, 3, 4]
 

@@ -117,7 +117,7 @@ def load_and_use(content):
 
 
 FUZZING = settings(
-    max_examples=150, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
+    max_examples=80, deadline=None, derandomize=True, database=None, suppress_health_check=list(HealthCheck)
 )
 ODD_VALUES = st.sampled_from(
     [

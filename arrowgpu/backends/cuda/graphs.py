@@ -20,6 +20,7 @@ from arrowgpu.errors import DeviceError
 _SIGNS_OF_NO_MEMORY = "out_of_memory", "bad_alloc", "out of memory"
 _SIGN_OF_NO_GRAPH = "invalid or duplicated neighbor"
 _FEWEST_SPARE = 6
+_WIDEST_IN_ONE_BLOCK = 512
 _ERRORS_ONLY = 4
 _log_level = threading.Lock()
 
@@ -69,10 +70,13 @@ def _quietly() -> Iterator[None]:
 
 
 class Graph:
-    """`edges` are uint32, a line for each of the `points`. cuVS reads both in place."""
+    """`edges` are uint32, a line for each of the `points`. cuVS reads both in place.
 
-    def __init__(self, edges: cupy.ndarray, points: Points) -> None:
-        self.edges, self.points = edges, points
+    It walks more thoroughly for a few queries than for many, unless told to do all `as_many`.
+    """
+
+    def __init__(self, edges: cupy.ndarray, points: Points, as_many: bool = False) -> None:
+        self.edges, self.points, self._as_many = edges, points, as_many
         with _quietly(), _in_cuvs() as resources:
             self.index = cagra.from_graph(edges, points.matrix, points.compared_by, resources=resources)
 
@@ -84,9 +88,11 @@ class Graph:
             scratch(shape, np.uint32),
             scratch(shape, np.float32),
         )
+        width = max(effort, shape[1])
+        algorithm = "single_cta" if self._as_many and width <= _WIDEST_IN_ONE_BLOCK else "auto"
         passing = None if allowed is None else filters.from_bitset(self.points.bits_of(allowed))
         with _in_cuvs() as resources:
-            settings = cagra.SearchParams(itopk_size=max(effort, shape[1]))
+            settings = cagra.SearchParams(itopk_size=width, algo=algorithm)
             cagra.search(
                 settings,
                 self.index,
@@ -115,14 +121,6 @@ def built_edges(points: Points, degree: int) -> cupy.ndarray | None:
         if _SIGN_OF_NO_GRAPH in str(error):
             return None
         raise
-    return _edges_of(index)
-
-
-def extended_edges(edges: cupy.ndarray, points: Points) -> cupy.ndarray:
-    """`edges` are those of the first points, and stay as they are."""
-    with _quietly(), _in_cuvs() as resources:
-        index = cagra.from_graph(edges, points.matrix[: len(edges)], points.compared_by, resources=resources)
-        cagra.extend(cagra.ExtendParams(), index, points.matrix, len(edges), resources=resources)
     return _edges_of(index)
 
 
