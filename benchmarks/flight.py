@@ -39,6 +39,7 @@ def compare(report: Report, rows: Any, queries: Any) -> None:
     report.section("Flight on glosses-1m")
     frame = pd.DataFrame({"id": np.arange(len(rows)), "embedding": ag.tensor(rows, copy=True)})
     with started() as processes:
+        # This leaves the table on the server.
         transfers(report, processes, ag.to_arrow(frame))
         batch_search(report, processes, frame, to_host(queries))
         single_queries(report, processes, frame, to_host(queries))
@@ -63,8 +64,8 @@ def started() -> Iterator[Started]:
         yield Started(lines[0], lines[1], workers)
 
 
-def transfers(report: Report, processes: Started, table: pa.Table, repeats: int = 2) -> None:
-    """Both servers get batches of 4 MiB, at which Flight is fastest. Leaves the table on the server."""
+def transfers(report: Report, processes: Started, table: pa.Table) -> None:
+    """Both servers get batches of 4 MiB, at which Flight is fastest. Each is timed once, after a warm-up."""
     with ag.connect(processes.address) as ours, flight.connect(processes.bare_address) as bare:
 
         def bare_put() -> None:
@@ -72,13 +73,12 @@ def transfers(report: Report, processes: Started, table: pa.Table, repeats: int 
             with writer:
                 writer.write_table(table, max_chunksize=_MESSAGE_BYTES * len(table) // table.nbytes)
 
-        cold = once_ms(lambda: ours.put("glosses", table))
-        times = {"bare Flight": median_ms(bare_put, repeats)}
-        ms = median_ms(lambda: ours.put("glosses", table), repeats)
+        cold, _ = once_ms(lambda: ours.put("glosses", table)), bare_put()
+        ms, times = once_ms(lambda: ours.put("glosses", table)), {"bare Flight": once_ms(bare_put)}
         report.add(Measurement("`put`", ms, times, cold, None, f"{table.nbytes / ms / 1e6:.2f} GB/s"))
-        times = {"bare Flight": median_ms(lambda: bare.do_get(flight.Ticket(b"")).read_all(), repeats)}
-        ms = median_ms(lambda: ours.get("glosses"), repeats)
         same = int(_are_same(ours.get("glosses"), table)) * len(table), len(table)
+        times = {"bare Flight": once_ms(lambda: bare.do_get(flight.Ticket(b"")).read_all())}
+        ms = once_ms(lambda: ours.get("glosses"))
         report.add(Measurement("`get`", ms, times, None, same, f"{table.nbytes / ms / 1e6:.2f} GB/s"))
 
 

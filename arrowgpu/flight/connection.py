@@ -108,6 +108,10 @@ class Connection:
             for unit in units:
                 self._open()
                 self._send(sender, writer, unit)
+                if not is_stream:
+                    # The server can then end the call with its answer, which spares a round trip.
+                    with suppress(*_FAILURES):
+                        writer.done_writing()
                 yield self._next_unit(replies, writer)
             with self._translated:
                 writer.close()
