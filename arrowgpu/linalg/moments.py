@@ -19,6 +19,7 @@ from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 
 _ROWS_SAMPLED = 15
+_LINES_HELD = 10
 _NONE = np.empty(0, np.int64)
 
 
@@ -95,8 +96,8 @@ def _accumulated(
 
     def attempt(budget: Budget) -> Moments | None:
         if diagonal and isinstance(shard.rows, Sparse):
-            blocks = (_of_sparse(backend, piece, weights) for piece in pieces(shard, weights, budget, 32))
-            whole = merged(list(blocks))
+            blocks = pieces(shard, weights, budget, 8 * _LINES_HELD * shard.columns)
+            whole = merged([_of_sparse(backend, piece, weights) for piece in blocks])
             return whole._replace(unusable=unusable) if np.isfinite(whole.products).all() else None
         shift = _typical_row(shard, weights)
         totals = _shifted_totals(backend, shard, weights, move_array(shift, backend.device), budget, diagonal)
@@ -135,8 +136,9 @@ def _shifted_totals(
     step = max(columns, operations.PRODUCTS_AT_ONCE / columns**2)
     if diagonal or isinstance(shard.rows, Sparse):
         step = rows_at_once(backend, budget, 2 * columns, 0)
+    held = 8 * columns * (_LINES_HELD if diagonal else _LINES_HELD + 3 * columns)
     with Progress("summing", len(shard.rows)) as task:
-        for piece in pieces(shard, weights, budget):
+        for piece in pieces(shard, weights, budget, held):
             for part in spans(len(piece.rows), step):
                 rows = piece.shifted(part, shift)
                 if diagonal:
@@ -145,7 +147,7 @@ def _shifted_totals(
                     shifted *= shifted
                     found = xp.stack([shifted.sum(axis=0), sums])
                 else:
-                    found = operations.products(rows, budget.work_bytes)
+                    found = operations.products(rows, budget.work_bytes // 2)
                 totals = found if totals is None else xp.add(totals, found, out=totals)
                 if not np.isfinite(to_host(totals[0] if diagonal else totals.diagonal()).sum()):
                     return None

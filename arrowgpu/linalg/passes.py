@@ -16,6 +16,9 @@ from arrowgpu.vectors.arrays import Array, device_of, namespace
 from arrowgpu.vectors.row_moves import zero_rows
 from arrowgpu.vectors.sparse import Sparse
 
+# The totals, the factors, and what each product makes on its way.
+_COPIES_OF_TOTALS = 5
+
 
 def products_times(source: Source, centre: np.ndarray, factors: Array) -> Array:
     """`X.T @ W @ X @ factors`, on the device of `factors`. X is the rows less `centre`, and W the weights."""
@@ -32,17 +35,22 @@ def shard_products(shard: Shard, centre: np.ndarray, factors: Array | None, devi
     weights = shard.live_weights(unusable_rows(shard.rows, Metric.EUCLIDEAN))
     columns = len(centre) - width if factors is None else factors.shape[1]
 
+    def one_pass(few: slice, budget: Budget) -> Array:
+        shift = move_array(centre, backend.device)
+        here = None if factors is None else move_array(factors[:, few], backend.device)
+        totals = zero_rows(shift, (width, few.stop - few.start), np.float64)
+        # A solver on this device holds up to a share of the limit as large as the working memory.
+        held = _COPIES_OF_TOTALS * totals.nbytes + (budget.work_bytes if device == backend.device else 0)
+        with Progress("multiplying", len(shard.rows)) as task:
+            for piece in pieces(shard, weights, budget, held):
+                add_piece = _add_sparse if isinstance(piece.rows, Sparse) else _add_dense
+                add_piece(backend, piece, shift, here, totals, budget, task)
+        return move_array(totals, device)
+
     def attempt(budget: Budget) -> Array:
-        shift, found = move_array(centre, backend.device), []
         # Under a memory limit the factors go a few at a time, at a pass for each few.
-        for few in spans(columns, columns if factors is None else budget.work_bytes // (24 * width)):
-            here = None if factors is None else move_array(factors[:, few], backend.device)
-            totals = zero_rows(shift, (width, few.stop - few.start), np.float64)
-            with Progress("multiplying", len(shard.rows)) as task:
-                for piece in pieces(shard, weights, budget):
-                    add_piece = _add_sparse if isinstance(piece.rows, Sparse) else _add_dense
-                    add_piece(backend, piece, shift, here, totals, budget, task)
-            found.append(move_array(totals, device))
+        step = columns if factors is None else budget.work_bytes // (8 * width * _COPIES_OF_TOTALS)
+        found = [one_pass(few, budget) for few in spans(columns, step)]
         return found[0] if len(found) == 1 else namespace(found[0]).concatenate(found, axis=1)
 
     return within_memory(backend, attempt)

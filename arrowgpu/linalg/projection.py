@@ -43,7 +43,7 @@ def project(rows: Dense | Sparse, affine: Affine, dtype: np.dtype) -> tuple[Arra
         step = rows_at_once(backend, budget, 0 if is_sparse else rows.width, columns)
         unusable = [np.empty(0, np.int64)]
         with Progress("projecting", len(rows)) as task:
-            for piece in pieces(shard, None, budget):
+            for piece in pieces(shard, None, budget, factors.nbytes + centre.nbytes):
                 for part in spans(len(piece.rows), step):
                     if isinstance(piece.rows, Sparse):
                         images = backend.moments.sparse_times(finite_float64(piece.rows)[part], factors)

@@ -13,6 +13,7 @@ from arrowgpu.backends.protocol import Backend
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import OutOfMemoryError
 from arrowgpu.vectors.arrays import Array, namespace
+from arrowgpu.vectors.cache import WORK_SHARE
 from arrowgpu.vectors.casting import widened
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.host_memory import physical_memory
@@ -22,6 +23,8 @@ T = TypeVar("T")
 
 # A sparse block's float64 values, their transpose, and the sort that makes it.
 _BYTES_PER_ENTRY = 64
+# What cuSOLVER takes for even a small matrix.
+_WORKSPACE_BYTES = 8 << 20
 
 
 class Shard(NamedTuple):
@@ -92,12 +95,12 @@ class Piece(NamedTuple):
         return ShiftedRows(matrix, shift, scales, targets)
 
 
-def pieces(
-    shard: Shard, weights: np.ndarray | None, budget: Budget, extra_per_row: int = 0
-) -> Iterator[Piece]:
+def pieces(shard: Shard, weights: np.ndarray | None, budget: Budget, reserved: int) -> Iterator[Piece]:
+    """`reserved` is the bytes that the caller holds beside its working memory."""
     rows: Any = shard.rows
-    per_row = extra_per_row + 8 * (shard.columns - rows.width + 2)
-    for start, block in Blocks(rows, budget, per_row, extra_per_entry=_BYTES_PER_ENTRY):
+    # One piece's targets and weights are still held while the next one's arrive.
+    per_row = 16 * (shard.columns - rows.width + 2)
+    for start, block in Blocks(rows, budget, per_row, extra_per_entry=_BYTES_PER_ENTRY, reserved=reserved):
         part = slice(start, start + len(block))
         targets, here = (
             None if whole is None else placement.move_array(whole[part], budget.device)
@@ -131,11 +134,11 @@ def finite_float64(rows: Sparse) -> Sparse:
 
 
 def solving_device(source: Source, nbytes: int, what: str) -> str:
-    """Where to hold `nbytes` of matrices that do not grow with the rows: the host, past `memory_limit`."""
+    """Where to hold `nbytes` of matrices that do not grow with the rows: the host, if `memory_limit` is tight."""
     if nbytes > physical_memory():
         raise OutOfMemoryError(
             f"{what} would take {nbytes:,} bytes, more than this machine has; "
             "ask for less, or make the rows narrower"
         )
     limit = options.memory_limit()
-    return source.device if limit is None or nbytes <= limit // 2 else "cpu"
+    return source.device if limit is None or nbytes + _WORKSPACE_BYTES <= limit * WORK_SHARE else "cpu"

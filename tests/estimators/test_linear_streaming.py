@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import arrowgpu as ag
-from tests.estimators.linear_cases import graded
+from tests.estimators.linear_cases import graded, terms
 from tests.libraries import tensors_of
 from tests.peaks import peak_on
 
@@ -40,6 +40,17 @@ def test_a_mapped_file_of_many_batches_stays_inside_the_limit(backend, rows, map
         found = FITS[fit](mapped, y)
     assert_allclose(found, expected, atol=1e-6 if fit == "coordinates" else 1e-9)
     assert 0 < peak.nbytes <= LIMIT
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("make", [lambda: graded(200_000, 128, decay=0.7), lambda: terms(200_000, 1000)])
+def test_solving_on_the_device_stays_inside_the_limit(make):
+    rows, limit = make(), 48 << 20
+    for fit in ("axes", "axes by passes"):
+        with ag.option_context(device="cuda", memory_limit=limit), peak_on("cuda") as peak:
+            found = FITS[fit](rows, None)
+        assert_allclose(found, FITS[fit](rows, None), atol=1e-7)
+        assert 0 < peak.nbytes <= limit
 
 
 @pytest.mark.gpu
