@@ -1,6 +1,7 @@
 """k-means on a GPU: against its peers, against one read of the column, and its seeding against its rounds."""
 
 from functools import partial
+from typing import Any
 
 import cupy
 import numpy as np
@@ -26,7 +27,7 @@ def compare(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
         model = ag.KMeans(clusters, init=rows[:clusters].get(), max_iter=_ROUNDS, tol=0)
         fit = partial(model.fit, frame.embedding)
         cold, ms = once_ms(fit), median_ms(fit)
-        times, note = _peers(rows, model) if clusters > 16 else _reads(rows, ms / model.n_iter_)
+        times, note = _peers(rows, model) if clusters > 16 else _reads(frame.embedding, rows, model, ms)
         work = f"k={clusters:,}, {model.n_iter_} rounds from the first rows"
         report.add(Measurement(work, ms, times, cold, _exact_labels(rows, model), note))
         _seeding(report, rows, model, ms)
@@ -59,10 +60,13 @@ def _peers(rows: cupy.ndarray, model: ag.KMeans) -> tuple[dict[str, float], str]
     return times, note
 
 
-def _reads(rows: cupy.ndarray, round_ms: float) -> tuple[dict[str, float], str]:
+def _reads(column: Any, rows: cupy.ndarray, model: ag.KMeans, ms: float) -> tuple[dict[str, float], str]:
     target = cupy.empty_like(rows)
     read_ms = median_ms(lambda: target.data.copy_from_device_async(rows.data, rows.nbytes)) / 2
-    return {}, f"a round, with its share of the whole fit, takes {round_ms / read_ms:.2f} reads of the column"
+    one_round = ag.KMeans(model.n_clusters, init=model.init, max_iter=1)
+    each = (ms - median_ms(partial(one_round.fit, column))) / (model.n_iter_ - 1) / read_ms
+    whole = ms / model.n_iter_ / read_ms
+    return {}, f"a further round takes {each:.2f} reads of the column; the whole fit, {whole:.2f} a round"
 
 
 def _seeding(report: Report, rows: cupy.ndarray, model: ag.KMeans, rounds_ms: float) -> None:

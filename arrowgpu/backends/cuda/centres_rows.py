@@ -182,7 +182,7 @@ class ClusterRows:
             shapes = {
                 "count_moves": (min(blocks_for(self.count, 1024), 2 * self.card.multiprocessors), 1024),
                 "place_moves": (blocks_for(self.count, 256), 256),
-                "add_moves": (self.filling_blocks(128), 128),
+                "add_moves": (min(blocks_for(self.count, 4), 20 * self.card.multiprocessors), 128),
             }
         return [
             self.kernel("cluster_sums.cu", name).bind(*shape, **arguments) for name, shape in shapes.items()

@@ -98,45 +98,56 @@ extern "C" __global__ void place_moves(const ClusterSumsArgs a) {
 
 constexpr int PER_LANE = 4, AT_ONCE = 8;
 
-// A warp takes one limb of 128 dimensions of 32 moves. The weight is one more dimension.
-extern "C" __global__ void __launch_bounds__(128) add_moves(const ClusterSumsArgs a) {
-  const long long moves = a.places[a.clusters * a.copies], pieces = a.width / (32 * PER_LANE) + 1;
+// A warp takes one limb of 128 dimensions of 32 moves, and with the first dimensions their weights.
+extern "C" __global__ void __launch_bounds__(128, 5) add_moves(const ClusterSumsArgs a) {
+  const long long moves = a.places[a.clusters * a.copies], pieces = (a.width - 1) / (32 * PER_LANE) + 1;
   for (long long item = global_warp(); item < (moves + 31) / 32 * pieces * a.limbs; item += all_warps()) {
     const long long first = item / (pieces * a.limbs) * 32, start = item % pieces * 32 * PER_LANE + lane_id();
     const int limb = item / pieces % a.limbs, count = min(moves - first, 32LL);
+    const bool weighs = item % pieces == 0;
     const int2 move = ((const int2*)a.moves)[first + min(lane_id(), count - 1)];
     const int my_row = move.x < 0 ? ~move.x : move.x;
     const double my_weight = lane_id() >= count ? 0 : move.x < 0 ? -weight_of(a, my_row) : weight_of(a, my_row);
-    const double my_unit = a.units[my_row];
+    const double my_scale = my_weight * a.units[my_row];
+    double weight_term = my_weight * a.factors[a.width];
+    for (int above = 0; above < limb; ++above) weight_term = for_next_limb(weight_term, a.radix);
+    const long long my_weight_digit = __double2ll_rn(weight_term);
 
+    // Past the last dimension a lane reads some other again, and adds nothing.
     double factors[PER_LANE];
-    long long sums[PER_LANE] = {};
+    int steps[PER_LANE];
+    long long sums[PER_LANE] = {}, weight_sum = 0;
+    const Value* values = a.values + min(start, a.width - 1);
 #pragma unroll
-    for (int i = 0; i < PER_LANE; ++i) factors[i] = start + 32 * i <= a.width ? a.factors[start + 32 * i] : 0;
+    for (int i = 0; i < PER_LANE; ++i) {
+      const bool inside = start + 32 * i < a.width;
+      factors[i] = inside ? a.factors[start + 32 * i] : 0, steps[i] = inside ? 32 * i : 0;
+    }
     int cluster = __shfl_sync(ALL_LANES, move.y, 0);
     const auto flush = [&] {
 #pragma unroll
       for (int i = 0; i < PER_LANE; ++i) add_digits(a, limb, cluster, start + 32 * i, sums[i]), sums[i] = 0;
+      if (lane_id() == 0) add_digits(a, limb, cluster, a.width, weight_sum);
+      weight_sum = 0;
     };
 #pragma unroll 1
     for (int turn = 0; turn < count; turn += AT_ONCE) {
-      Value values[AT_ONCE][PER_LANE];
+      Value loaded[AT_ONCE][PER_LANE];
 #pragma unroll
       for (int m = 0; m < AT_ONCE; ++m) {
-        const Value* row = a.values + __shfl_sync(ALL_LANES, my_row, turn + m) * a.width;
+        const Value* row = values + __shfl_sync(ALL_LANES, my_row, turn + m) * a.width;
 #pragma unroll
-        for (int i = 0; i < PER_LANE; ++i) values[m][i] = row[min(start + 32 * i, a.width - 1)];
+        for (int i = 0; i < PER_LANE; ++i) loaded[m][i] = row[steps[i]];
       }
 #pragma unroll
       for (int m = 0; m < AT_ONCE; ++m) {
         const int next = __shfl_sync(ALL_LANES, move.y, turn + m);
         if (next != cluster) flush(), cluster = next;
-        const double weight = __shfl_sync(ALL_LANES, my_weight, turn + m);
-        const double unit = __shfl_sync(ALL_LANES, my_unit, turn + m);
+        if (weighs) weight_sum += __shfl_sync(ALL_LANES, my_weight_digit, turn + m);
+        const double scale = __shfl_sync(ALL_LANES, my_scale, turn + m);
         double terms[PER_LANE];
 #pragma unroll
-        for (int i = 0; i < PER_LANE; ++i)
-          terms[i] = (start + 32 * i < a.width ? widen(values[m][i]) * unit : 1) * weight * factors[i];
+        for (int i = 0; i < PER_LANE; ++i) terms[i] = widen(loaded[m][i]) * scale * factors[i];
 #pragma unroll 1
         for (int above = 0; above < limb; ++above) {
 #pragma unroll

@@ -66,7 +66,6 @@ __device__ inline void label_rows(const ScanCentresArgs& a, Rings rings, int war
     LabelEpilogue::prefetch(a, GROUP_QUERIES * (first + ROW_GROUPS * gridDim.x) + 16 * warp);
     const RingPlace first_slab = rows;
     for (int tile = 0; tile < a.centre_tiles; ++tile) {
-      const CentreFacts facts(a, tile);
       const bool rows_arrive = !rows_stay || !tile, rows_leave = !rows_stay || tile + 1 == a.centre_tiles;
       if (rows_stay) rows = first_slab;
       unsigned rows_in_use = 0, centres_in_use = 0;
@@ -92,7 +91,7 @@ __device__ inline void label_rows(const ScanCentresArgs& a, Rings rings, int war
       await_products<0>();
       pin(sums);
       release();
-      epilogue.take(sums, facts, tile);
+      epilogue.take(sums, CentreFacts(a, tile), tile);
     }
     epilogue.finish(a);
   }
