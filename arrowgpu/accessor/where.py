@@ -24,6 +24,8 @@ _EXPECTED = "where must be a boolean mask or (column, op, value) triples"
 def allowed_rows(frame: Adapter, where: Any) -> Array | None:
     if where is None:
         return None
+    if type(where).__name__ == "ndarray" and where.dtype == bool and where.shape == (len(frame),):
+        return where
     alternatives = _as_alternatives(where)
     if alternatives is not None:
         return reduce(

@@ -7,12 +7,13 @@ from arrowgpu.backends.cuda.card import Card
 from arrowgpu.backends.cuda.codes import METRIC_CODES
 from arrowgpu.backends.cuda.idle import Idle
 from arrowgpu.backends.cuda.launch import blocks_for, kernel, variant
+from arrowgpu.backends.cuda.lines import Lines
 from arrowgpu.backends.cuda.memory import scratch
 from arrowgpu.backends.cuda.ranking import plan_ranking
 from arrowgpu.backends.cuda.terms import as_terms, for_metric
 from arrowgpu.backends.cuda.transfer import first_int32
 from arrowgpu.backends.cuda.usable import device_rows, note_all_usable, usability_is_known
-from arrowgpu.backends.protocol import Eligible, Neighbours, Question
+from arrowgpu.backends.protocol import Eligible, Question
 from arrowgpu.vectors.dense import Dense
 
 FEW_QUERIES = 6
@@ -40,7 +41,7 @@ class DirectSearch:
         self._fixed_bytes = 8 * rows.width + plan_ranking(card, question.k, 1).spill_bytes
         self.bytes_per_query = self._fixed_bytes + _LISTED_BYTES * min(eligible.size, _USUAL_RANGE)
 
-    def run(self, queries: cupy.ndarray, found: Neighbours) -> np.ndarray:
+    def run(self, queries: cupy.ndarray, found: Lines) -> np.ndarray:
         """Fill `found`. Every line is exact, so no query is returned to be run again."""
         rows, eligible, count = self._rows, self._eligible, len(queries)
         longest, metric = self._longest_range(count, eligible.size), self._question.metric
@@ -54,7 +55,7 @@ class DirectSearch:
         _idle.keep(key, pipeline, count * (self._fixed_bytes + _LISTED_BYTES * longest))
         return _NO_QUERIES
 
-    def run_in_groups(self, queries: cupy.ndarray, spans: np.ndarray, found: Neighbours) -> np.ndarray:
+    def run_in_groups(self, queries: cupy.ndarray, spans: np.ndarray, found: Lines) -> np.ndarray:
         """As `run`, each query over its span of the eligible positions. Equal spans lie together."""
         members = self._eligible._replace(size=int(np.diff(spans).max()))
         matrix, queries = as_terms(device_rows(self._rows).matrix, queries, self._question.metric)
@@ -163,7 +164,7 @@ class _Pipeline:
             **lists,
         )
 
-    def run(self, matrix: cupy.ndarray, queries: cupy.ndarray, eligible: Eligible, found: Neighbours) -> None:
+    def run(self, matrix: cupy.ndarray, queries: cupy.ndarray, eligible: Eligible, found: Lines) -> None:
         self._widen(queries=queries)
         first = 0
         while first < eligible.size:

@@ -3,14 +3,13 @@
 from dataclasses import dataclass
 
 import cupy
-import numpy as np
 
 from arrowgpu.backends.cuda import screen
 from arrowgpu.backends.cuda.card import Card, current_card
 from arrowgpu.backends.cuda.codes import LINE_BYTES
 from arrowgpu.backends.cuda.direct import FEW_QUERIES, TILE_QUERIES, DirectSearch
 from arrowgpu.backends.cuda.launch import blocks_for
-from arrowgpu.backends.cuda.memory import new_array
+from arrowgpu.backends.cuda.lines import Pending
 from arrowgpu.backends.cuda.screened import ScreenedSearch
 from arrowgpu.backends.cuda.usable import contiguous, device_rows
 from arrowgpu.backends.placement import move_array
@@ -56,17 +55,13 @@ class _Job:
             search = DirectSearch(
                 self.card, self.rows, self.question, self.eligible, self.allowance.work_bytes
             )
-        found = Neighbours(
-            new_array((count, self.question.k), np.float64), new_array((count, self.question.k), np.int64)
-        )
+        found = Pending(count, self.question.k)
         step = self._batch_size(count, search.bytes_per_query + queries.itemsize * queries.shape[1])
         starts = range(0, count, step)
         for start in starts if step >= count else tracked(starts, "search", "batch"):
             part = slice(start, start + step)
-            batch, lines = (
-                (queries, found) if step >= count else (queries[part], Neighbours(*(c[part] for c in found)))
-            )
-            batch = contiguous(move_array(batch, self.rows.device))
+            lines = found if step >= count else Neighbours(found.distances[part], found.positions[part])
+            batch = contiguous(move_array(queries if step >= count else queries[part], self.rows.device))
             deferred = search.run(batch, lines)
             if len(deferred) == len(batch):
                 lines.distances[:], lines.positions[:] = self.answer(batch, precisions[1:], first_try=False)
@@ -76,7 +71,7 @@ class _Job:
                 lines.distances[which], lines.positions[which] = self.answer(
                     again, precisions[1:], first_try=False
                 )
-        return found
+        return found.allocated()
 
     def _screened(self, queries: int, half: bool, first_try: bool) -> ScreenedSearch | None:
         forced = self.card.forced_path()

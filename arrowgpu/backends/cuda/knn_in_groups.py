@@ -10,7 +10,7 @@ from arrowgpu.backends.cuda import screen, small_groups, transfer
 from arrowgpu.backends.cuda.card import Card, current_card
 from arrowgpu.backends.cuda.direct import DirectSearch
 from arrowgpu.backends.cuda.knn import precisions_for
-from arrowgpu.backends.cuda.memory import new_array
+from arrowgpu.backends.cuda.lines import unwritten
 from arrowgpu.backends.cuda.screened import ScreenedSearch
 from arrowgpu.backends.cuda.usable import contiguous, device_rows
 from arrowgpu.backends.groups import Groups
@@ -104,7 +104,7 @@ class _LargeGroups:
             # As integers, since CuPy has no kernels for some value types.
             bits = queries.view(f"u{queries.itemsize}")[on_device if device_of(queries) == device else part]
             batch = contiguous(move_array(bits, device)).view(queries.dtype)
-            hits = Neighbours(new_array((len(part), k), np.float64), new_array((len(part), k), np.int64))
+            hits = unwritten(len(part), k)
             unproven.append(part[stage(batch, self.spans[part], hits)])
             self.found.distances[on_device], self.found.positions[on_device] = hits
         return np.concatenate(unproven)

@@ -88,14 +88,15 @@ def elements_source(dtype: np.dtype, index_type: np.dtype, entries_each: int) ->
     return variant("move_elements.cu", dtype, CARRIER=carrier(dtype), INDEX=index_type, ENTRIES=entries_each)
 
 
-def _entries_each(bytes_apart: float) -> int:
+def _entries_each(name: str, bytes_apart: float) -> int:
     """Close entries share memory sectors, so more must be in flight. Far ones go faster with fewer."""
-    return 8 if bytes_apart <= 16 else 2 if bytes_apart <= 64 else 1
+    steps = ((16, 8), (32, 4), (64, 2)) if name == "gather_elements" else ((8, 8), (64, 2))
+    return next((entries for farthest, entries in steps if bytes_apart <= farthest), 1)
 
 
 def _move_elements(name: str, matrix: cupy.ndarray, entries: Csr) -> None:
     offsets, indices, values = entries
-    entries_each = _entries_each((len(offsets) - 1) * matrix.shape[1] * matrix.itemsize / len(indices))
+    entries_each = _entries_each(name, (len(offsets) - 1) * matrix.shape[1] * matrix.itemsize / len(indices))
     kernel(elements_source(matrix.dtype, indices.dtype, entries_each), name)(
         blocks_for(len(indices), _THREADS * entries_each),
         _THREADS,

@@ -9,12 +9,12 @@ import numpy as np
 from arrowgpu.backends.cuda.card import Card
 from arrowgpu.backends.cuda.codes import DEFERRED, METRIC_CODES, SLAB_BYTES, TILE
 from arrowgpu.backends.cuda.launch import Launch, blocks_for, kernel, variant
+from arrowgpu.backends.cuda.lines import Lines
 from arrowgpu.backends.cuda.mailbox import mailbox
 from arrowgpu.backends.cuda.memory import scratch
 from arrowgpu.backends.cuda.ranking import plan_ranking
 from arrowgpu.backends.cuda.scan import plan_scan
 from arrowgpu.backends.cuda.screen import Screen
-from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.metrics import Metric
 
 # From here on, waiting for the sample's forecast costs little beside a scan that may be in vain.
@@ -134,7 +134,7 @@ class Pipeline:
             too_many = settings.capacity / screen.sample_stride * (1 if screen.half else 0.5)
             self._hopeless_from = seeds_per_query * min(0.99, 1 - exp(-too_many / seeds_per_query))
 
-    def run(self, queries: cupy.ndarray, live: cupy.ndarray, found: Neighbours) -> np.ndarray:
+    def run(self, queries: cupy.ndarray, live: cupy.ndarray, found: Lines) -> np.ndarray:
         """Fill `found`, wait for the GPU, and return the queries whose lines are not proven."""
         self.encode(queries=queries)
         self._scan_sample(live=live)

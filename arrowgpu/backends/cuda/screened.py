@@ -10,11 +10,12 @@ from arrowgpu.backends.cuda.card import Card
 from arrowgpu.backends.cuda.codes import LINE_BYTES, TILE
 from arrowgpu.backends.cuda.idle import Idle
 from arrowgpu.backends.cuda.launch import kernel, variant
+from arrowgpu.backends.cuda.lines import Lines
 from arrowgpu.backends.cuda.memory import scratch
 from arrowgpu.backends.cuda.pipeline import Pipeline, Settings
 from arrowgpu.backends.cuda.ranking import plan_ranking
 from arrowgpu.backends.cuda.screen import Screen
-from arrowgpu.backends.protocol import Neighbours, Question
+from arrowgpu.backends.protocol import Question
 
 # The chance that a query's threshold is guessed too high, so that it must be run again.
 _RISK = 1e-5
@@ -48,7 +49,7 @@ class ScreenedSearch:
     def pipeline(self, queries: cupy.ndarray) -> Pipeline:
         return Pipeline(self._settings, self._screen, self._matrix, len(queries), queries.dtype)
 
-    def run(self, queries: cupy.ndarray, found: Neighbours) -> np.ndarray:
+    def run(self, queries: cupy.ndarray, found: Lines) -> np.ndarray:
         """Fill `found`, and return the queries whose lines are not proven and must be run another way."""
         idle, key = self._screen.idle, Idle.key(self._settings, len(queries), queries.dtype)
         pipeline = idle.take(key) or self.pipeline(queries)
@@ -56,14 +57,12 @@ class ScreenedSearch:
         idle.keep(key, pipeline, len(queries) * self.bytes_per_query)
         return deferred
 
-    def run_in_groups(self, queries: cupy.ndarray, spans: np.ndarray, found: Neighbours) -> np.ndarray:
+    def run_in_groups(self, queries: cupy.ndarray, spans: np.ndarray, found: Lines) -> np.ndarray:
         """As `run`. The screen and the queries lie in the order of their groups."""
         pipeline = Pipeline(self._settings, self._screen, self._matrix, len(queries), queries.dtype, spans)
         return pipeline.run(queries, self._live, found)
 
-    def run_apart(
-        self, queries: cupy.ndarray, apart: dict[str, cupy.ndarray], found: Neighbours
-    ) -> np.ndarray:
+    def run_apart(self, queries: cupy.ndarray, apart: dict[str, cupy.ndarray], found: Lines) -> np.ndarray:
         """As `run`, with each query's own component hidden from it."""
         pipeline = Pipeline(
             self._settings, self._screen, self._matrix, len(queries), queries.dtype, apart=apart

@@ -6,7 +6,8 @@ from arrowgpu.backends.cuda import transfer
 from arrowgpu.backends.cuda.card import current_card
 from arrowgpu.backends.cuda.codes import METRIC_CODES
 from arrowgpu.backends.cuda.launch import blocks_for, kernel
-from arrowgpu.backends.cuda.memory import new_array, scratch
+from arrowgpu.backends.cuda.lines import unwritten
+from arrowgpu.backends.cuda.memory import scratch
 from arrowgpu.backends.cuda.ranking import plan_ranking
 from arrowgpu.backends.cuda.terms import as_terms, for_metric
 from arrowgpu.backends.cuda.usable import contiguous, device_rows
@@ -26,7 +27,7 @@ def search(
     allowance: Allowance,
 ) -> Neighbours:
     k, metric, radius = question
-    found = Neighbours(new_array((len(queries), k), np.float64), new_array((len(queries), k), np.int64))
+    found = unwritten(len(queries), k)
     plan = plan_ranking(current_card(), k, len(queries))
     step = max(1, allowance.work_bytes // (16 * rows.width + plan.spill_bytes + 32))
     for start in range(0, len(queries), step):

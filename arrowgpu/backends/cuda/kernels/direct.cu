@@ -81,7 +81,7 @@ __device__ __forceinline__ void compare_tile(const DirectArgs& a, int first_quer
       for (int j = 0; j < MY_QUERIES; ++j)
         if (known == i) *(volatile double*)(mine + j * THREADS) = totals[known][j];
     }
-#pragma unroll 1
+#pragma unroll(ALONE ? MY_QUERIES : 1)
     for (int j = 0; j < MY_QUERIES; ++j) {
       if (first_row + my_row(i) >= row_end || first_query + my_query(j) >= query_end) continue;
       const Sums sums = {mine[j * THREADS], squared_lengths[my_row(i)], squared_lengths[TILE_ROWS + my_query(j)]};
