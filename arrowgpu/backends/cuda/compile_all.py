@@ -52,7 +52,7 @@ def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
         yield from family.variants(card, value_types)
     for file in _WITHOUT_MACROS:
         yield variant(file)
-    yield variant("direct.cu", np.dtype("float32"), ALONE=1)
+    yield from (variant("direct.cu", np.dtype("float32"), **{macro: 1}) for macro in ("ALONE", "IN_GROUPS"))
     for word_bytes in (1, 16):
         yield variant("gather_rows.cu", WORD_BYTES=word_bytes)
     for path, half, epilogue in product(card.paths[:-1], (False, True), ("SeedEpilogue", "CollectEpilogue")):

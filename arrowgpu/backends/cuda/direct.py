@@ -127,11 +127,11 @@ class _Pipeline:
             name, self._blocks_per_tile = "direct_few", count
         else:
             name, self._blocks_per_tile = "direct_many", blocks_for(count, TILE_QUERIES)
-        source = for_metric("direct.cu", row_type, metric)
+        macros = {"IN_GROUPS": 1} if grouping else {}
         most_blocks = self._blocks_per_tile * blocks_for(longest, _TILE_ROWS)
         if name == "direct_many" and metric.is_product and most_blocks <= card.multiprocessors:
-            source = variant("direct.cu", row_type, ALONE=1)
-        self._compare = kernel(source, name).bind(
+            macros = {"ALONE": 1}
+        self._compare = kernel(for_metric("direct.cu", row_type, metric, **macros), name).bind(
             0,
             128 if name == "direct_few" else 256,
             rows=None,

@@ -9,11 +9,11 @@ from arrowgpu.metrics import Metric
 _WORD = np.dtype(np.uint64)
 
 
-def for_metric(file: str, value_type: np.dtype, metric: Metric) -> Variant:
+def for_metric(file: str, value_type: np.dtype, metric: Metric, **macros: object) -> Variant:
     """Each family of metrics is compiled apart, so that none pays for another's registers."""
     if metric.is_product:
-        return variant(file, value_type)
-    return variant(file, value_type, FAMILY="BIT_TERMS" if metric.reads_bits else "ABSOLUTE_TERMS")
+        return variant(file, value_type, **macros)
+    return variant(file, value_type, FAMILY="BIT_TERMS" if metric.reads_bits else "ABSOLUTE_TERMS", **macros)
 
 
 def as_terms(rows: cupy.ndarray, queries: cupy.ndarray, metric: Metric) -> tuple[cupy.ndarray, cupy.ndarray]:

@@ -44,6 +44,8 @@ __device__ inline void list_if_near(const DirectArgs& a, int query, int in_range
   a.listed_positions[place] = position;
 }
 
+// Each variant compiles only the kernels that it is for, which shortens a first search.
+#if !ALONE && !defined(IN_GROUPS)
 // One thread a pair. Bound by reading the rows, once for each query.
 extern "C" __global__ void __launch_bounds__(128, 6) direct_few(const DirectArgs a) {
   const int query = blockIdx.x % a.query_count, in_range = blockIdx.x / a.query_count * blockDim.x + threadIdx.x;
@@ -53,6 +55,7 @@ extern "C" __global__ void __launch_bounds__(128, 6) direct_few(const DirectArgs
   const Sums sums = warp_row_sums(stages[threadIdx.x >> 5], a.rows, position, asked, a.width, a.metric);
   if (in_range < a.count) list_if_near(a, query, in_range, position, sums);
 }
+#endif
 
 // One block takes 128 rows by 64 queries, one thread 8 by 4. Bound by the card's float64 arithmetic.
 // The range counts from item `skipped` of `eligible`.
@@ -90,11 +93,12 @@ __device__ __forceinline__ void compare_tile(const DirectArgs& a, int first_quer
   }
 }
 
+#ifndef IN_GROUPS
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE) direct_many(const DirectArgs a) {
   const int query_tiles = (a.query_count + TILE_QUERIES - 1) / TILE_QUERIES;
   compare_tile(a, blockIdx.x % query_tiles * TILE_QUERIES, a.query_count, blockIdx.x / query_tiles * TILE_ROWS, a.count, 0);
 }
-
+#else
 // `eligible` holds the rows group after group, and the range counts from each group's start.
 struct GroupDirectArgs : DirectArgs {
   const int* tiles;  // for up to 64 queries of one group: their start and end, and the group's
@@ -106,3 +110,4 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS_AT_ONCE) direct_in_
   const int first_row = blockIdx.x / a.tile_count * TILE_ROWS, row_end = min(a.count, tile.w - tile.z - a.first);
   if (first_row < row_end) compare_tile(a, tile.x, tile.y, first_row, row_end, tile.z);
 }
+#endif
