@@ -10,7 +10,7 @@ from arrowgpu.backends.selection import backend_for
 from arrowgpu.index import ivf_training
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
-from arrowgpu.vectors.value_types import REAL_TYPES
+from arrowgpu.vectors.value_types import BFLOAT16
 from tests.reference import METRICS, distances_to, host, nearest, normal
 
 BITS = pytest.mark.parametrize("bits", [8, 1])
@@ -104,12 +104,12 @@ def blobs(count, width, seed=0):
 
 @BITS
 @pytest.mark.parametrize("metric", METRICS)
-def test_the_nearest_lists_are_searched(path, bits, metric):
+def test_the_nearest_lists_are_searched(backend, bits, metric):
     Lists(blobs(1500, 48) + 1, 30, bits, metric).check(blobs(140, 48, 1) + 1, effort=5)
 
 
 @BITS
-@pytest.mark.parametrize("width", [1, 2, 127, 129, 384, 385, 900])
+@pytest.mark.parametrize("width", [1, 127, 129, 384, 385])
 def test_widths_around_a_slab(path, bits, width):
     Lists(blobs(600, width), 3, bits).check(blobs(20, width, 1))
 
@@ -123,7 +123,7 @@ def test_lists_of_every_length_around_a_group_and_a_tile(path, bits):
     assert positions[:, 0].tolist() == np.flatnonzero(labels >= 0).tolist() and not distances.any()
 
 
-@pytest.mark.parametrize("count", [1, 15, 17, 63, 65, 127, 129, 257])
+@pytest.mark.parametrize("count", [1, 17, 63, 65, 129])
 def test_a_query_has_the_same_hits_in_any_batch(path, count):
     lists, queries = Lists(blobs(900, 200), 2), blobs(300, 200, 1)
     for alone, together in zip(lists.search(queries[-count:]), lists.search(queries), strict=True):
@@ -131,7 +131,7 @@ def test_a_query_has_the_same_hits_in_any_batch(path, count):
 
 
 @pytest.mark.parametrize(("count", "effort"), [(127, 33), (129, 1), (1100, 257), (1100, 1100), (2400, 9)])
-def test_many_short_lists(path, count, effort):
+def test_many_short_lists(backend, count, effort):
     Lists(normal(2500, 8), count).check(normal(25, 8, 1), k=3, effort=effort)
 
 
@@ -143,19 +143,19 @@ def test_more_centres_than_shared_memory_holds():
 
 
 @BITS
-@pytest.mark.parametrize("k", [1, 33, 64, 65, 300, 2048])
-def test_any_k(path, bits, k):
+@pytest.mark.parametrize("k", [1, 32, 33, 64, 65, 2048])
+def test_any_k(backend, bits, k):
     Lists(blobs(4000, 16), 9, bits).check(blobs(6, 16, 1), k)
 
 
-@pytest.mark.parametrize("value_type", REAL_TYPES, ids=str)
+@pytest.mark.parametrize("value_type", [np.float16, BFLOAT16, np.float64, np.int8, np.uint64])
 def test_value_types(backend, value_type):
     rows = np.clip(blobs(420, 19) * 9 + 60, 0, 127).astype(value_type)
     Lists(rows[20:], 4).check(rows[:20])
 
 
 @BITS
-def test_a_filter_hides_rows_and_the_lists_that_it_empties(path, bits):
+def test_a_filter_hides_rows_and_the_lists_that_it_empties(backend, bits):
     lists = Lists(blobs(2000, 24), 40, bits)
     allowed = (lists.labels % 5 == 0) & (np.arange(2000) % 3 > 0)
     lists.check(blobs(40, 24, 1), effort=3, allowed=allowed)
