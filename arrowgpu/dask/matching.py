@@ -111,7 +111,7 @@ def _with_masks(shards: Refs, masks: Refs | None) -> list[tuple[Any, Any]]:
     if masks is not None and len(masks) != len(shards):
         raise InvalidValueError(
             f"where: Dask reads the mask in {len(masks):,} partition(s) and the frame in {len(shards):,}; "
-            "assign the mask to a column, and give (column, '==', True)"
+            "make the mask from this frame's own columns, or give triples"
         )
     return list(zip(shards, masks or [None] * len(shards), strict=True))
 

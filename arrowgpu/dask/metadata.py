@@ -10,13 +10,14 @@ import pandas as pd
 from arrowgpu import errors, options
 from arrowgpu.accessor.operands import vectors_in
 from arrowgpu.dask.dtypes import ones
-from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
+from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, about
 from arrowgpu.extensions.vector_array import VectorDtype
 from arrowgpu.frames.adapter import Adapter, Vectors, as_array
 from arrowgpu.frames.assembly import assembler_for
 from arrowgpu.frames.columns import column_named, vector_column, vector_columns
 from arrowgpu.frames.libraries import adapt
 
+_ROWS_SAMPLED = 1024
 _AS_TEXT = (
     "Dask turns a column of objects into text, which loses digits; give it ag.tensor(column) instead, or set "
     "Dask's 'dataframe.convert-string' to False. If it was text all along, read it with "
@@ -49,14 +50,12 @@ def vector_name(data: Any, on: Any, argument: str = "on") -> Hashable:
         raise InvalidValueError(
             f"the frame has no vector column among {list(meta.names())!r:.400}. {_AS_TEXT}"
         )
-    sample = adapt(sample_of(data, [meta.names()[at] for at in candidates]))
-    return meta.names()[vector_column(sample)]
+    return meta.names()[vector_column(_among_others(data, candidates))]
 
 
 def vector_names(data: Any) -> list[Hashable]:
     meta = adapt(data._meta)
-    sample = adapt(sample_of(data, meta.names()))
-    return [meta.names()[at] for at in vector_columns(sample)]
+    return [meta.names()[at] for at in vector_columns(_among_others(data, plain_columns(meta)))]
 
 
 def possible_vectors(meta: Adapter) -> list[int]:
@@ -131,6 +130,15 @@ def is_blank(frame: Adapter, at: int) -> bool:
     return not column.iloc[:1].count() and not column.count()
 
 
+def _among_others(data: Any, candidates: list[int]) -> Adapter:
+    """A sample in which lists that gave no vector do not count, if another column did give one."""
+    names = adapt(data._meta).names()
+    sample = adapt(sample_of(data, [names[at] for at in candidates]))
+    found = sample.vector_columns()
+    blank = [at for at in found if is_blank(sample, at)]
+    return adapt(sample.without(blank)) if 0 < len(blank) < len(found) else sample
+
+
 def _null_columns(meta: Adapter, count: int) -> list[Any]:
     assembler = assembler_for(adapt(_as_frame(meta.data)))
     return [assembler.spread(column, np.full(count, -1)) for column in assembler.columns()]
@@ -148,8 +156,18 @@ def _first_value(data: Any, name: Hashable) -> Any:
 
 
 def _first_in(column: Any) -> Any:
-    first = column.iloc[:1]
-    return (first if first.count() else column.dropna().iloc[:1]).copy()
+    head = column.iloc[:_ROWS_SAMPLED]
+    head = head.dropna() if head.count() else column.dropna().iloc[:_ROWS_SAMPLED]
+    frame, first = adapt(head), head.iloc[:1].copy()
+    if not len(head) or not frame.vector_columns():
+        return first
+    try:
+        rows = frame.vectors(0)
+    except ArrowGpuError:
+        # One row of tags or tokens would pass for a vector. If the column is used, its partition will object.
+        return null_series(head.iloc[:0], first)
+    # Python's lists have no value type, and the first may happen to hold only whole numbers.
+    return frame.replace({0: rows}).iloc[:1].copy() if head.dtype == np.dtype(object) else first
 
 
 def _as_frame(data: Any) -> Any:

@@ -36,6 +36,14 @@ def test_partitions_that_are_empty_or_all_null_have_the_types_of_the_rest(indexe
     assert_same(checked(lazy), expected, 1e-6)
 
 
+def test_lists_that_start_with_whole_numbers():
+    data = spread(
+        pd.DataFrame({"tags": [[1], [1, 2], [3], [4]], "vector": [[0, 0], [0.5, 1], [2, 2], None]}), [2]
+    )
+    assert checked(data["vector"].gpuvec.row_sum()).tolist()[:3] == [0, 1.5, 4]
+    assert data.gpuvec.search([2, 2], 1).compute().index.tolist() == [2]
+
+
 def test_typed_columns_are_not_read_for_their_metadata():
     data = never_computed(Pandas().numbered(ROWS))
     assert data["embedding"].gpuvec.matmul(np.ones((6, 2))).dtype == "tensor[float64, 2]"

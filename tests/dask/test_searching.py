@@ -4,6 +4,7 @@ import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import arrowgpu as ag
@@ -105,6 +106,16 @@ def test_sparse_rows(metric, backend):
     frame = pd.DataFrame({"terms": ag.sparse(rows)})
     found = checked(spread(frame).gpuvec.search(rows[:3], 40, metric=metric))
     assert_same(found, frame.gpuvec.search(rows[:3], 40, metric=metric))
+
+
+def test_lists_of_uneven_length_are_not_taken_for_the_vectors(indexed_library):
+    frame = indexed_library.numbered(ROWS)
+    tags = pa.array([[1], [2, 3]] * 30)
+    frame["tags"] = (
+        pd.arrays.ArrowExtensionArray(tags) if isinstance(frame, pd.DataFrame) else type(frame["id"])(tags)
+    )
+    found = spread(frame, [30]).gpuvec.kneighbors(QUERIES, 3)
+    assert_exact(*found, ROWS, QUERIES, 3)
 
 
 def test_a_cell_with_axes_is_one_query():
