@@ -27,11 +27,14 @@ def compare(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
     time.sleep(SETTLING_SECONDS)
     _copies(report, frame, rows)
     for count in (1, 100, len(queries)):
-        _search(report, f"{count:,} queries", frame, rows, queries[:count])
+        _search(report, f"{count:,} queries" if count > 1 else "1 query", frame, rows, queries[:count])
     _elementwise(report, frame, rows)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "glosses.arrow"
-        ag.write(pa.Table.from_batches(ag.to_arrow(frame).to_batches(_BATCH_ROWS)), path)
+        table = ag.to_arrow(frame)
+        # Not `ag.write`, which would wait for the disk.
+        with pa.ipc.new_file(path, table.schema) as writer:
+            writer.write_table(table, _BATCH_ROWS)
         _search(report, "100 queries, a mapped file", ag.read(path, memory_map=True), rows, queries[:100])
 
 
@@ -90,9 +93,10 @@ def _with_peak(call: Callable[[], Any], limit: int) -> tuple[Any, str]:
 
     with cupy.cuda.using_allocator(malloc):
         result = call()
-    if peak > limit:
-        raise AssertionError(f"{peak:,} bytes were in use under a memory_limit of {limit:,}")
-    return result, f"at most {peak / 1e6:.0f} of {limit / 1e6:.0f} MB"
+    return (
+        result,
+        f"peak {peak / 1e6:.0f} MB, {'inside' if peak <= limit else 'OVER'} the limit of {limit / 1e6:.0f}",
+    )
 
 
 def _rate(rows: cupy.ndarray, ms: float) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,8 @@ _LARGEST_STREAMED_BYTES = 3 << 30
 class Demand:
     """What working on the same rows of several columns takes, beside the columns' own copies."""
 
-    columns: Sequence[Dense | Sparse]
+    columns: Sequence[Any]
+    """Each is `Dense` or `Sparse`."""
     budget: Budget
     extra_per_row: int = 0
     extra_per_entry: int = 0
@@ -37,7 +39,7 @@ class Demand:
         device, room = self.budget.device, self._room()
         if len(self.columns[0]) > MOST_BLOCK_ROWS:
             return False
-        found = [placement.already_on(rows, device) for rows in self.columns]
+        found: list[Any] = [placement.already_on(rows, device) for rows in self.columns]
         all_there = all(rows is not None for rows in found)
         if room is None and all_there:
             return True

@@ -64,10 +64,7 @@ class Blocks(Generic[Rows]):
 
     @property
     def allowance(self) -> Allowance:
-        device, work_bytes, _ = self.budget
-        if self.whole:
-            return Allowance(work_bytes, self._rows.keeps_copies)
-        return Allowance(work_bytes, keep_copies=False, beside_a_copy=self._rows.device != device)
+        return Allowance(self.budget.work_bytes, self.whole and self._rows.keeps_copies)
 
     def __iter__(self) -> Iterator[tuple[int, Rows]]:
         if not self.whole:

@@ -61,8 +61,8 @@ class Allowance(NamedTuple):
     work_bytes: int
     keep_copies: bool
     """Whether copies derived from the rows will serve later calls, and so are worth building."""
-    beside_a_copy: bool = False
-    """Whether the next block is arriving meanwhile, so that work which is quicker than that costs nothing."""
+    may_screen: bool = True
+    """False where no room has been left for screens."""
 
 
 class Reduction(NamedTuple):
@@ -93,6 +93,9 @@ class Backend(Protocol):
 
     def copy_bytes_per_row(self, rows: Dense) -> int:
         """The most that `knn` adds for each row: its transfer, if it lives elsewhere, and its screens."""
+
+    def scans_as_rows_arrive(self, rows: Dense, queries: int, metric: Metric) -> bool:
+        """Whether `knn` needs no screen to keep up with these rows while they are copied to this device."""
 
     def eligible(self, rows: Dense, allowed: Array | None) -> Eligible:
         """`rows` and the mask `allowed` are on this device."""

@@ -30,4 +30,4 @@ def read_bigann(path: Path, request: Request, dtype: np.dtype) -> dict[str, Any]
                 "check that its suffix names its value type, or export it again"
             )
         rows = next_array(file, (count, width), dtype.newbyteorder("<"), request.memory_map)
-    return {MATRIX_COLUMN: as_rows(rows, request.memory_map)}
+    return {MATRIX_COLUMN: as_rows(rows, mapped=request.memory_map)}

@@ -23,7 +23,7 @@ _READ_BYTES = 16 << 20
 def read_npy(path: Path, request: Request) -> dict[str, Any]:
     with path.open("rb") as file:
         array = read_array(file, path.stat().st_size, request.memory_map)
-    return {MATRIX_COLUMN: as_rows(array, request.memory_map)}
+    return {MATRIX_COLUMN: as_rows(array, mapped=request.memory_map)}
 
 
 def read_array(file: IO[bytes], size: int, mapped: bool = False) -> np.ndarray:
@@ -62,8 +62,8 @@ def read_array(file: IO[bytes], size: int, mapped: bool = False) -> np.ndarray:
 
 def next_array(file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype, mapped: bool) -> np.ndarray:
     """The values that `file` is known to hold from here on."""
-    if mapped and prod(shape):
-        return np.asarray(np.memmap(file, dtype, "r", file.tell(), shape))  # type: ignore[call-overload]
+    if mapped and all(shape):
+        return np.asarray(np.memmap(file, dtype, "r", file.tell(), shape))
     array = aligned_empty(shape, dtype)
     fill(array, file)
     return array
@@ -78,7 +78,7 @@ def fill(array: np.ndarray, file: Any) -> None:
             raise cut_short(f"{array.size:,} values", len(raw), start + got)
 
 
-def as_rows(array: np.ndarray, mapped: bool = False) -> Dense:
+def as_rows(array: np.ndarray, *, mapped: bool = False) -> Dense:
     if array.ndim < 2 or not prod(array.shape[1:]):
         raise InvalidValueError(
             f"expected an array of shape (rows, values), found shape {array.shape}; "

@@ -77,7 +77,7 @@ def _of(groups: np.ndarray | None, part: slice) -> np.ndarray | None:
 
 
 def _unmatched(outcome: Outcome) -> np.ndarray:
-    return (to_host(outcome.found.positions) < 0).all(axis=1)
+    return np.asarray((to_host(outcome.found.positions) < 0).all(axis=1))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from arrowgpu import options
 from arrowgpu.backends import placement
-from arrowgpu.backends.block_sizes import MOST_BLOCK_ROWS
+from arrowgpu.backends.block_sizes import MOST_BLOCK_ROWS, Demand
 from arrowgpu.backends.blocks import Blocks
 from arrowgpu.backends.budget import WORK_BYTES, Budget, within_memory
 from arrowgpu.backends.protocol import Allowance, Backend, Neighbours, Question
@@ -18,6 +18,8 @@ from arrowgpu.search.outcome import Outcome, finished, merging_bytes, no_hits, w
 from arrowgpu.vectors.arrays import Array, to_host
 from arrowgpu.vectors.dense import Dense
 
+# For each row: its flags, and its place among the eligible ones.
+_LISTING_BYTES = 12
 # For each row: its code twice over, its place in the order, and what sorting takes.
 _GROUPING_BYTES = 48
 _UNLIMITED = {keeps: Allowance(WORK_BYTES, keeps) for keeps in (False, True)}
@@ -59,25 +61,38 @@ class ExactSearch:
         return within_memory(self.backend, lambda budget: self._in_blocks(asked, budget))
 
     def blocks(self, budget: Budget, hits: int = 0) -> Blocks[Dense]:
-        """The column as it is searched when lines of so many hits are held beside it."""
-        if self._whole is not None and self._whole.budget == budget:
-            return self._whole
-        rows = self._rows
-        transfer = 0 if rows.device == budget.device else rows.width * rows.dtype.itemsize
-        extra = self.backend.copy_bytes_per_row(rows) - transfer
+        """The column as it is screened when lines of so many hits are held beside it."""
+        return Blocks(self._rows, budget, self._extra_per_row(budget), reserved=merging_bytes(hits, budget))
+
+    def _extra_per_row(self, budget: Budget, screened: bool = True) -> int:
+        rows, extra = self._rows, _LISTING_BYTES
+        if screened:
+            transfer = 0 if rows.device == budget.device else rows.width * rows.dtype.itemsize
+            extra = self.backend.copy_bytes_per_row(rows) - transfer
         if budget.row_bytes is None:
             # The first screen is usually the only one, and running out of memory is the way to learn better.
             extra //= 3
-        extra += 0 if self._groups is None else _GROUPING_BYTES
-        self._whole = None
-        blocks = Blocks(rows, budget, extra, reserved=merging_bytes(hits, budget))
+        return extra + (0 if self._groups is None else _GROUPING_BYTES)
+
+    def _plan(self, budget: Budget, queries: int, k: int) -> tuple[Blocks[Dense], Allowance]:
+        if self._whole is not None and self._whole.budget == budget:
+            return self._whole, self._whole.allowance
+        self._whole, rows, reserved = None, self._rows, merging_bytes(queries * k, budget)
+        if (
+            rows.device != budget.device
+            and self.backend.scans_as_rows_arrive(rows, queries, self._metric)
+            and not Demand([rows], budget, self._extra_per_row(budget), reserved=reserved).fits()
+        ):
+            # The room that screens would take makes for fewer blocks.
+            blocks = Blocks(rows, budget, self._extra_per_row(budget, screened=False), reserved=reserved)
+            return blocks, blocks.allowance._replace(may_screen=False)
+        blocks = self.blocks(budget, queries * k)
         self._whole = blocks if blocks.whole else None
-        return blocks
+        return blocks, blocks.allowance
 
     def _in_blocks(self, asked: _Asked, budget: Budget) -> Outcome:
-        queries, k = asked.queries, asked.question.k
-        blocks, outcome = self.blocks(budget, len(queries) * k), None
-        allowance = blocks.allowance
+        queries, k, outcome = asked.queries, asked.question.k, None
+        blocks, allowance = self._plan(budget, len(queries), k)
         if len(blocks) > 1 and queries.device != budget.device and queries.nbytes <= budget.work_bytes // 4:
             asked = asked._replace(queries=placement.move(queries, budget.device))
             allowance = allowance._replace(work_bytes=budget.work_bytes - queries.nbytes)

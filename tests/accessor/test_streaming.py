@@ -18,6 +18,12 @@ QUERIES = ROWS[::1000] + 0.1
 GROUPS = np.arange(len(ROWS)) % 3
 
 
+@pytest.fixture(autouse=True)
+def _paths_are_chosen_freely(monkeypatch):
+    """A forced path would screen blocks of a few hundred rows, which search itself never does."""
+    monkeypatch.delenv("ARROWGPU_CUDA_PATH", raising=False)
+
+
 def batches_of(values, size=1500):
     tensors = pa.array(ag.tensor(values))
     return pa.chunked_array([tensors[start : start + size] for start in range(0, len(values), size)])
@@ -169,6 +175,15 @@ def test_sparse_work(backend):
     np.testing.assert_allclose(product.array.stacked(), matrix @ ROWS[:500, :3], atol=1e-4)
     hits = limited(backend, lambda: column.gpuvec.kneighbors(matrix[:5], 3), 2 << 20)
     assert_same(hits, column.gpuvec.kneighbors(matrix[:5], 3))
+
+
+@pytest.mark.gpu
+def test_a_column_that_fits_without_its_screens_is_uploaded_once(transfers):
+    frame = frame_of(ROWS)
+    for _ in range(2):
+        found = limited("cuda", lambda: frame.gpuvec.kneighbors(QUERIES, 10), 24 << 20)
+    assert ROWS.nbytes <= sum(transfers["upload"]) < 1.01 * ROWS.nbytes
+    assert_exact(*(part[:3] for part in found), ROWS, QUERIES[:3], 10)
 
 
 @pytest.mark.gpu

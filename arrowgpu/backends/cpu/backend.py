@@ -16,6 +16,7 @@ from arrowgpu.backends.density import DensityOperations
 from arrowgpu.backends.lists import ListOperations
 from arrowgpu.backends.moments import MomentOperations
 from arrowgpu.errors import OutOfMemoryError
+from arrowgpu.metrics import Metric
 from arrowgpu.vectors.arrays import aligned_empty
 from arrowgpu.vectors.dense import Dense
 
@@ -54,6 +55,9 @@ class CpuBackend:
             raise
         except MemoryError as error:
             raise OutOfMemoryError(f"the host is out of memory ({error}); ask for fewer hits") from None
+
+    def scans_as_rows_arrive(self, rows: Dense, queries: int, metric: Metric) -> bool:
+        return False
 
     def copy_bytes_per_row(self, rows: Dense) -> int:
         download = 0 if rows.device == "cpu" else rows.dtype.itemsize * rows.width

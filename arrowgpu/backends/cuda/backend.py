@@ -6,7 +6,7 @@ from arrowgpu.backends.centres import CentreOperations
 from arrowgpu.backends.cuda import centres, density, evaluation, grouped, lists, moments, moves, products
 from arrowgpu.backends.cuda.codes import LINE_BYTES
 from arrowgpu.backends.cuda.hits import place_hits
-from arrowgpu.backends.cuda.knn import knn, precisions_for
+from arrowgpu.backends.cuda.knn import knn, precisions_for, scans_as_rows_arrive
 from arrowgpu.backends.cuda.knn_in_groups import knn_in_groups
 from arrowgpu.backends.cuda.memory import allocating_on, new_array
 from arrowgpu.backends.cuda.postings import postings, sparse_knn
@@ -28,6 +28,7 @@ class CudaBackend:
     moments: MomentOperations = moments
     eligible = staticmethod(eligible)
     knn = staticmethod(knn)
+    scans_as_rows_arrive = staticmethod(scans_as_rows_arrive)
     knn_in_groups = staticmethod(knn_in_groups)
     place_hits = staticmethod(place_hits)
     postings = staticmethod(postings)

@@ -14,6 +14,7 @@ from arrowgpu.backends.cuda.screened import ScreenedSearch
 from arrowgpu.backends.cuda.usable import contiguous, device_rows
 from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Allowance, Eligible, Neighbours, Question
+from arrowgpu.metrics import Metric
 from arrowgpu.progress import tracked
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
@@ -35,8 +36,22 @@ def knn(
 ) -> Neighbours:
     job = _Job(current_card(), rows, question, eligible, allowance)
     return job.answer(
-        queries, precisions_for(rows.width) if question.metric.is_product else (), first_try=True
+        queries,
+        precisions_for(rows.width) if question.metric.is_product and allowance.may_screen else (),
+        first_try=True,
     )
+
+
+def scans_as_rows_arrive(rows: Dense, queries: int, metric: Metric) -> bool:
+    card = current_card()
+    is_hidden = _direct_terms(card, queries) <= _HIDDEN_PER_BYTE * rows.dtype.itemsize
+    return not metric.is_product or (is_hidden and card.forced_path() in (None, "direct"))
+
+
+def _direct_terms(card: Card, queries: int) -> int:
+    """What the direct scan costs for each value."""
+    passes = 10 * queries if queries <= FEW_QUERIES else blocks_for(queries, TILE_QUERIES) * TILE_QUERIES
+    return max(passes, queries * card.float64_slowdown // 2)
 
 
 @dataclass(slots=True)
@@ -86,10 +101,7 @@ class _Job:
 
     def _direct_is_sooner(self, queries: int, half: bool, first_try: bool) -> bool:
         """Costs are in float64 terms added by a card with fast float64; reading a value costs about ten."""
-        passes = 10 * queries if queries <= FEW_QUERIES else blocks_for(queries, TILE_QUERIES) * TILE_QUERIES
-        direct = self.eligible.size * self.rows.width * max(passes, queries * self.card.float64_slowdown // 2)
-        if self.allowance.beside_a_copy and direct < self.rows.nbytes * _HIDDEN_PER_BYTE:
-            return True
+        direct = self.eligible.size * self.rows.width * _direct_terms(self.card, queries)
         # A copy that will be kept is an investment, unless it is only for a few stragglers.
         invested = (first_try and self.allowance.keep_copies) or screen.is_built(
             self.rows, self.question.metric, half

@@ -18,7 +18,7 @@ from cupy.cuda import runtime
 from arrowgpu.errors import OutOfMemoryError
 
 _MOST_THREADS = 12
-# Buffers that stay in the processor's cache are filled half as fast again as those twice this size.
+# With one buffer of this size a thread, they all stay in the processor's cache and are filled sooner.
 _LARGEST_PIECE = 4 << 20
 _SMALLEST_PIECE = 2 << 20
 
@@ -43,7 +43,7 @@ class Copy:
         if pieces:
             _crew(on_device[0].data.device_id).take_on(self, pieces)
         else:
-            self.end()
+            self._end()
 
     def wait(self) -> None:
         try:
@@ -59,13 +59,14 @@ class Copy:
         self.abandoned = True
         self._ended.wait()
 
-    def count_piece(self) -> bool:
-        """Whether that was the last."""
+    def count_piece(self) -> None:
         with self._lock:
             self._left -= 1
-            return not self._left
+            if self._left:
+                return
+        self._end()
 
-    def end(self) -> None:
+    def _end(self) -> None:
         self._on_device = ()
         self._ended.set()
 
@@ -113,51 +114,43 @@ def _cut(array: np.ndarray, most: int) -> Iterator[np.ndarray]:
         yield from (part for row in array for part in _cut(row, most))
 
 
-class _Slot:
-    """A pinned buffer, and the event that ends its last use."""
+class _Lane:
+    """One thread's pinned buffer and stream. Each piece has arrived when its method returns."""
 
-    def __init__(self) -> None:
+    def __init__(self, index: int) -> None:
+        runtime.setDevice(index)
         try:
             memory = cupy.cuda.alloc_pinned_memory(_LARGEST_PIECE)
         except runtime.CUDARuntimeError as error:
             raise OutOfMemoryError(f"the host has no memory to pin for a copy ({error}); free some") from None
         self._bytes, self._address = np.frombuffer(memory, np.uint8, _LARGEST_PIECE), memory.ptr
-        self._free = cupy.cuda.Event(disable_timing=True)
+        self._stream = cupy.cuda.Stream(non_blocking=True)
 
-    def send(self, piece: _Piece, stream: cupy.cuda.Stream) -> None:
-        self._free.synchronize()
-        for array, staged in self._places(piece):
-            staged[...] = array
-        runtime.memcpyAsync(
-            piece.address, self._address, piece.nbytes, runtime.memcpyHostToDevice, stream.ptr
-        )
-        self._free.record(stream)
-
-    def fetch(self, piece: _Piece, stream: cupy.cuda.Stream) -> None:
-        self._free.synchronize()
-        runtime.memcpyAsync(
-            self._address, piece.address, piece.nbytes, runtime.memcpyDeviceToHost, stream.ptr
-        )
-        self._free.record(stream)
-        self._free.synchronize()
-        for array, staged in self._places(piece):
-            array[...] = staged
-
-    def _places(self, piece: _Piece) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def send(self, piece: _Piece) -> None:
         offset = 0
         for array in piece.arrays:
-            yield array, np.ndarray(array.shape, array.dtype, self._bytes, offset)
+            np.ndarray(array.shape, array.dtype, self._bytes, offset)[...] = array
             offset += array.nbytes
+        self._move(piece.address, self._address, piece.nbytes, runtime.memcpyHostToDevice)
+
+    def fetch(self, piece: _Piece) -> None:
+        self._move(self._address, piece.address, piece.nbytes, runtime.memcpyDeviceToHost)
+        (target,) = piece.arrays
+        target[...] = self._bytes[: piece.nbytes]
+
+    def _move(self, target: int, source: int, nbytes: int, direction: int) -> None:
+        stream = self._stream.ptr
+        runtime.memcpyAsync(target, source, nbytes, direction, stream)
+        runtime.streamSynchronize(stream)
 
 
 class _Crew:
-    """One device's threads, and a stream for each direction."""
+    """One device's threads."""
 
     def __init__(self, index: int) -> None:
         self._index = index
+        self._lanes: list[_Lane] = []
         self._waiting: SimpleQueue[tuple[Copy, _Piece]] = SimpleQueue()
-        with cupy.cuda.Device(index):
-            self._up, self._down = (cupy.cuda.Stream(non_blocking=True) for _ in range(2))
         for _ in range(min(_MOST_THREADS, _usable_cores())):
             threading.Thread(target=self._serve, name="arrowgpu copies", daemon=True).start()
 
@@ -166,29 +159,20 @@ class _Crew:
             self._waiting.put((copy, piece))
 
     def _serve(self) -> None:
-        slots: list[_Slot] = []
+        lane = None
         while True:
-            self._carry(*self._waiting.get(), slots)
-
-    def _carry(self, copy: Copy, piece: _Piece, slots: list[_Slot]) -> None:
-        stream = self._up if copy.is_upload else self._down
-        try:
-            if not copy.abandoned:
-                # One of a thread's two slots is filled while the other is in flight.
-                if len(slots) < 2:
-                    runtime.setDevice(self._index)
-                    slots.insert(0, _Slot())
-                (slots[0].send if copy.is_upload else slots[0].fetch)(piece, stream)
-                slots.reverse()
-        except Exception as error:
-            copy.error, copy.abandoned = error, True
-        if copy.count_piece():
+            copy, piece = self._waiting.get()
             try:
-                with cupy.cuda.Device(self._index):
-                    stream.record(cupy.cuda.Event(disable_timing=True)).synchronize()
+                if not copy.abandoned:
+                    if lane is None:
+                        self._lanes.append(lane := _Lane(self._index))
+                    (lane.send if copy.is_upload else lane.fetch)(piece)
             except Exception as error:
-                copy.error = error
-            copy.end()
+                copy.error, copy.abandoned = error, True
+            # Neither may keep an array alive while this thread waits.
+            del piece
+            copy.count_piece()
+            del copy
 
 
 def _usable_cores() -> int:
@@ -215,7 +199,7 @@ def _forget_threads() -> None:
     _crews.clear()
 
 
-# Never freed: that would call CUDA, which the child cannot.
+# Their lanes are never freed: that would call CUDA, which the child cannot.
 _inherited: list[_Crew] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_forget_threads)

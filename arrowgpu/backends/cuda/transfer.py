@@ -13,7 +13,7 @@ from arrowgpu.vectors.arrays import device_of, on_device_of
 from arrowgpu.vectors.row_moves import new_rows_on
 
 # Below this, the driver has finished before our threads are awake.
-_STAGED_FROM = 16 << 20
+_STAGED_FROM = 8 << 20
 
 
 def upload(array: np.ndarray, device: str) -> cupy.ndarray:

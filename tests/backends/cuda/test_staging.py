@@ -1,5 +1,6 @@
 """Copies through pinned buffers, and what a full device or a fork does to them."""
 
+import gc
 import multiprocessing
 import signal
 from concurrent.futures import ThreadPoolExecutor
@@ -12,6 +13,7 @@ import arrowgpu as ag
 from arrowgpu.backends import block_sizes
 from arrowgpu.backends.blocks import Blocks, Budget
 from arrowgpu.backends.placement import move_array
+from arrowgpu.vectors import cache
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.value_types import BFLOAT16
 from tests.reference import assert_exact, normal
@@ -26,7 +28,7 @@ def noise():
     return np.frombuffer(np.random.default_rng(0).bytes(160 * MIB), np.uint8)
 
 
-@pytest.mark.parametrize("size", [0, 1, 16 * MIB - 1, 16 * MIB, 17 * MIB + 3, 160 * MIB - 5])
+@pytest.mark.parametrize("size", [0, 1, 8 * MIB - 1, 8 * MIB, 17 * MIB + 3, 160 * MIB - 5])
 def test_bytes_arrive_whole_in_both_directions(noise, size):
     there = move_array(noise[5 : 5 + size], "cuda:0")
     assert np.array_equal(there.get(), noise[5 : 5 + size])
@@ -80,6 +82,8 @@ def test_a_column_larger_than_the_free_memory_is_streamed_with_no_limit_set(monk
     rows, queries, pool = normal(300_000, 96), normal(20, 96, 1), cupy.get_default_memory_pool()
     column = pd.Series(ag.tensor(rows))
     with cupy.cuda.using_allocator(pool.malloc):
+        cache.evict("cuda:0")
+        gc.collect()
         pool.free_all_blocks()
         pool.set_limit(pool.total_bytes() + 64 * MIB)
         try:
