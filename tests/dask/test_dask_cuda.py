@@ -19,7 +19,7 @@ def test_a_worker_counts_device_columns_as_device_memory_and_can_spill_them(tmp_
         buffer = dask_worker.data.device_buffer
         while len(buffer.fast):
             buffer.fast.evict()
-        return len(buffer.slow)
+        return list(buffer.slow)
 
     arguments = {"n_workers": 1, "local_directory": tmp_path, "device_memory_limit": "1GB", **PRIVATE}
     with dask_cuda.LocalCUDACluster(**arguments) as cluster, Client(cluster) as client:
@@ -27,6 +27,7 @@ def test_a_worker_counts_device_columns_as_device_memory_and_can_spill_them(tmp_
         wait(data)
         (keys,) = client.run(in_device_memory).values()
         assert set(keys) == {future.key for future in futures_of(data)}
-        assert list(client.run(spill).values()) == [2]
+        (spilled,) = client.run(spill).values()
+        assert set(keys) <= set(spilled)
         assert_exact(*data.gpuvec.kneighbors(ROWS[:3], 5), ROWS, ROWS[:3], 5)
         assert data.gpuvec.search(ROWS[0]).compute()["embedding"].gpuvec.device == "cuda:0"
