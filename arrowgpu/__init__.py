@@ -64,4 +64,5 @@ def __getattr__(name: str) -> _Any:
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *_HOMES})
+    """The subpackages are no part of the public surface."""
+    return sorted({*__all__, *(name for name in globals() if name.startswith("__"))})

@@ -8,7 +8,17 @@ from os.path import dirname
 
 
 class ArrowGpuError(Exception):
-    """The base of every error that arrowgpu raises."""
+    """The base of every error that arrowgpu raises.
+
+    Examples
+    --------
+    >>> import arrowgpu as ag
+    >>> try:
+    ...     ag.tensor([[1, 2], [3]])
+    ... except ag.ArrowGpuError as error:
+    ...     print(isinstance(error, ValueError))
+    True
+    """
 
 
 class InvalidValueError(ArrowGpuError, ValueError):
@@ -43,7 +53,16 @@ class MissingPackageError(ArrowGpuError, ImportError):
 
 
 class VectorWarning(UserWarning):
-    """Some rows hold no usable vector and were treated as missing."""
+    """Some rows hold no usable vector and were treated as missing.
+
+    Examples
+    --------
+    >>> import arrowgpu as ag, pandas as pd, warnings
+    >>> s = pd.Series(ag.tensor([[float("nan")], [1.0]]))
+    >>> with warnings.catch_warnings(action="ignore", category=ag.VectorWarning):
+    ...     s.gpuvec.kneighbors([0])[1]
+    array([[1]])
+    """
 
 
 class about:

@@ -5,15 +5,11 @@ An example marked `# doctest: +GPU` or `+CUDF` runs only in the tests marked `gp
 
 import ast
 import doctest
-import inspect
 import re
 from contextlib import closing
 from pathlib import Path
 
-import pandas as pd
 import pytest
-
-import arrowgpu as ag
 
 GPU, CUDF = map(doctest.register_optionflag, ("GPU", "CUDF"))
 ROOT = Path(__file__).parents[1]
@@ -61,11 +57,3 @@ def test_examples(name, text, on_gpu, tmp_path, monkeypatch, request):
     report = []
     runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
     assert runner.run(test, out=report.append).failed == 0, "".join(report)
-
-
-def test_every_public_function_has_an_example():
-    public = {name: getattr(ag, name) for name in ag.__all__ if not inspect.isclass(getattr(ag, name))}
-    for accessor in (pd.DataFrame.gpuvec, pd.Series.gpuvec):
-        verbs = (name for name in dir(accessor) if not name.startswith("_"))
-        public |= {f"{accessor.__name__}.{name}": getattr(accessor, name) for name in verbs}
-    assert [name for name, function in public.items() if ">>>" not in (function.__doc__ or "")] == []

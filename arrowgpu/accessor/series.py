@@ -134,7 +134,7 @@ class SeriesAccessor(RowVerbs, GatherVerbs, ModelVerbs, IndexVerbs):
         """
         series = adapt(self._data)
         with about(series.describe(0)):
-            return _tensor(series).to_cupy(copy, na_value)
+            return _tensor(series).to_cupy(copy, na_value=na_value)
 
     def to_scipy(self, *, na_value: Any = no_default) -> Any:
         """The rows as a CSR matrix: SciPy's on the host, cupyx's on the GPU. A sparse column is not copied.

@@ -26,22 +26,51 @@ class SparseRow:
 
     @property
     def indices(self) -> np.ndarray:
+        """Those of the stored entries, rising.
+
+        >>> import arrowgpu as ag
+        >>> ag.sparse([{7: 0.5, 2: 1.0}], dim=10)[0].indices.tolist()
+        [2, 7]
+        """
         return self._indices
 
     @property
     def values(self) -> np.ndarray:
+        """Those of the stored entries, in the order of `indices`.
+
+        >>> import arrowgpu as ag
+        >>> ag.sparse([{7: 0.5, 2: 1.0}], dim=10)[0].values.tolist()
+        [1.0, 0.5]
+        """
         return self._values
 
     @property
     def dim(self) -> int:
+        """The width, zeros included.
+
+        >>> import arrowgpu as ag
+        >>> ag.sparse([{7: 0.5, 2: 1.0}], dim=10)[0].dim
+        10
+        """
         return self._dim
 
     @property
     def shape(self) -> tuple[int]:
+        """That of the dense row.
+
+        >>> import arrowgpu as ag
+        >>> ag.sparse([{7: 0.5, 2: 1.0}], dim=10)[0].shape
+        (10,)
+        """
         return (self._dim,)
 
     def to_dict(self) -> dict[str, Any]:
-        """`{"dim": …, "indices": […], "values": […]}` in Python numbers, which `ag.sparse` reads."""
+        """`{"dim": …, "indices": […], "values": […]}` in Python numbers, which `ag.sparse` reads.
+
+        >>> import arrowgpu as ag
+        >>> ag.sparse([{7: 0.5, 2: 1.0}], dim=10)[0].to_dict()
+        {'dim': 10, 'indices': [2, 7], 'values': [1.0, 0.5]}
+        """
         return {"dim": self._dim, "indices": self._indices.tolist(), "values": widened(self._values).tolist()}
 
     # Before pandas 3.1, `Series.to_json` asks an object for this name.

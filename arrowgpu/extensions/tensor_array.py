@@ -91,13 +91,26 @@ class TensorArray(VectorArray):
         """The rows as one NumPy array: a read-only view of a host column, else a copy.
 
         Null rows need `na_value`, a number or a row.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag
+        >>> ag.tensor([[3, 4], None]).stacked(na_value=0)
+        array([[3, 4],
+               [0, 0]])
         """
         return tensor_export.to_numpy(self.vectors, na_value)
 
-    def to_cupy(self, copy: bool = True, na_value: Any = no_default) -> Array:
+    def to_cupy(self, copy: bool = True, *, na_value: Any = no_default) -> Array:
         """The rows as one CuPy array. Null rows need `na_value`.
 
         With `copy=False` a device column lends its memory, and caches nothing until the loan is dropped.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag
+        >>> ag.tensor([[3, 4]]).to_cupy().shape  # doctest: +GPU
+        (1, 2)
         """
         return tensor_export.to_cupy(self.vectors, copy, na_value)
 

@@ -45,9 +45,21 @@ class TensorRow:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The cell's shape.
+
+        >>> import arrowgpu as ag
+        >>> ag.tensor([[3, 4]])[0].shape
+        (2,)
+        """
         return self._values.shape
 
     def tolist(self) -> list[Any]:
+        """The values as Python numbers, nested once an axis.
+
+        >>> import arrowgpu as ag
+        >>> ag.tensor([[3, 4]])[0].tolist()
+        [3, 4]
+        """
         return widened(self._values).tolist()
 
     def toDict(self) -> dict[str, Any]:

@@ -89,11 +89,25 @@ class VectorArray(Arithmetic, ExtensionArray):
 
     @property
     def device(self) -> str:
-        """Where the rows live: "cpu" or "cuda:N"."""
+        """Where the rows live: "cpu" or "cuda:N".
+
+        Examples
+        --------
+        >>> import arrowgpu as ag
+        >>> ag.tensor([[3, 4]]).device
+        'cpu'
+        """
         return self.vectors.device
 
     def to_device(self, device: str) -> Self:
-        """This column if it is on `device` ("cpu" or "cuda:N"), else a copy there."""
+        """This column if it is on `device` ("cpu" or "cuda:N"), else a copy there.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag
+        >>> ag.tensor([[3, 4]]).to_device("cuda:0").device  # doctest: +GPU
+        'cuda:0'
+        """
         return self if device == self.device else type(self)(self._move(self.vectors, device))
 
     @property

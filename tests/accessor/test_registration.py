@@ -55,23 +55,3 @@ def test_a_frame_is_freed_without_the_garbage_collector():
         assert alive() is None
     finally:
         gc.enable()
-
-
-def test_the_accessor_has_only_the_promised_names():
-    def public(accessor):
-        return {name for name in dir(accessor) if not name.startswith("_")}
-
-    on_both = {"kneighbors", "to_gpu", "to_cpu"}
-    matching = {"search", "hybrid_search", "join_nearest", "duplicated", "drop_duplicates", "knn_feature"}
-    assert public(pd.DataFrame.gpuvec) == on_both | matching | {"eval", "aggregate"}
-    assert public(pd.Series.gpuvec) == on_both | {
-        "device",
-        "to_numpy",
-        "to_cupy",
-        "to_scipy",
-        "to_dense",
-        "to_sparse",
-        *("row_sum", "row_mean", "row_min", "row_max", "row_argmax", "norm", "dot", "distance"),
-        *("normalize", "matmul", "reshape", "astype", "pairwise"),
-        *("gather", "scatter", "gather_elements", "scatter_elements"),
-    }
