@@ -134,7 +134,7 @@ def finite_float64(rows: Sparse) -> Sparse:
 
 
 def solving_device(source: Source, nbytes: int, what: str) -> str:
-    """Where to hold `nbytes` of matrices that do not grow with the rows: the host, if `memory_limit` is tight."""
+    """Where to hold `nbytes` of matrices that do not grow with the rows: the host, if the limit is tight."""
     if nbytes > physical_memory():
         raise OutOfMemoryError(
             f"{what} would take {nbytes:,} bytes, more than this machine has; "

@@ -30,21 +30,6 @@ __device__ inline void multiply(double (&sums)[4], double2 left, double right) {
 #endif
 }
 
-// A warp's first 16 * STRIPS lines of its 32 columns, over the rows of one step.
-template <int STRIPS>
-__device__ inline void multiply_step(double (&sums)[4][4][4], const double2* lefts, const double2* rights) {
-#pragma unroll
-  for (int k = 0; k < STEP_ROWS; k += 4) {
-    const double2 near = rights[k * LINE / 2], far = rights[k * LINE / 2 + 8];
-#pragma unroll
-    for (int i = 0; i < STRIPS; ++i) {
-      const double2 pair = lefts[k * LINE / 2 + 8 * i];
-      multiply(sums[i][0], pair, near.x), multiply(sums[i][1], pair, near.y);
-      multiply(sums[i][2], pair, far.x), multiply(sums[i][3], pair, far.y);
-    }
-  }
-}
-
 // One thread's column: 16 rows are fetched into registers a whole step before they are needed.
 struct ColumnLoader {
   const ColumnProductsArgs& a;
@@ -106,27 +91,35 @@ extern "C" __global__ void __launch_bounds__(2 * TILE, 1) column_products(const 
   int left_tile = blockIdx.x, right_tile = 0;
   while (left_tile > right_tile) left_tile -= ++right_tile;
   const int side = threadIdx.x / TILE, warp = threadIdx.x / 32, group = lane_id() / 4, member = lane_id() % 4;
-  // Warps w and w + 4 share a tensor core. Taking columns in opposite orders evens out a tile on the diagonal.
-  const int left_at = side * 64, right_at = (side ? 3 - warp % 4 : warp % 4) * 32;
+  const int left_at = side * 64, right_at = warp % 4 * 32;
   const long long left = (long long)left_tile * TILE + left_at, right = (long long)right_tile * TILE + right_at;
-  const long long lines_needed = right < a.columns ? right + 32 - left : 0;
-  // On the diagonal, one panel serves both sides.
-  const int right_panel = left_tile != right_tile;
-  const bool fills = side <= right_panel;
+  const bool is_needed = right < a.columns && left < right + 32;
 
   const long long first = blockIdx.y * a.share_rows, end = min(first + a.share_rows, a.count);
   ColumnLoader loader{a, (long long)(side ? right_tile : left_tile) * TILE + threadIdx.x % TILE, end, first};
-  if (fills) loader.fetch(), loader.fill(stages[0][side]);
+  loader.fetch();
+  loader.fill(stages[0][side]);
   __syncthreads();
 
   double sums[4][4][4] = {};
   int stage = 0;
   for (long long row = first; row < end; row += STEP_ROWS, stage ^= 1) {
-    const double2* lefts = (const double2*)&stages[stage][0][member][left_at] + group;
-    const double2* rights = (const double2*)&stages[stage][right_panel][member][right_at] + group;
-    if (lines_needed > 32) multiply_step<4>(sums, lefts, rights);
-    else if (lines_needed > 0) multiply_step<2>(sums, lefts, rights);
-    if (fills && row + STEP_ROWS < end) loader.fill(stages[stage ^ 1][side]);
+    const bool has_next = row + STEP_ROWS < end;
+    if (is_needed) {
+#pragma unroll
+      for (int k = 0; k < STEP_ROWS; k += 4) {
+        const double2* lefts = (const double2*)&stages[stage][0][k + member][left_at] + group;
+        const double2* rights = (const double2*)&stages[stage][1][k + member][right_at] + group;
+        const double2 near = rights[0], far = rights[8];
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          const double2 pair = lefts[8 * i];
+          multiply(sums[i][0], pair, near.x), multiply(sums[i][1], pair, near.y);
+          multiply(sums[i][2], pair, far.x), multiply(sums[i][3], pair, far.y);
+        }
+      }
+    }
+    if (has_next) loader.fill(stages[stage ^ 1][side]);
     __syncthreads();
   }
 
