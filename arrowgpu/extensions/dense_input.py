@@ -71,13 +71,13 @@ class _Reader:
         if isinstance(rows, Dense):
             return rows
         if isinstance(data, pd.DataFrame):
-            return wide_frames.from_pandas_frame(data)
+            return wide_frames.from_pandas_frame(data, self.dtype is not None)
         if isinstance(data, pd.arrays.ArrowExtensionArray):
             return self._arrow(data.__arrow_array__())
         if isinstance(data, pd.api.extensions.ExtensionArray):
             return self._array(np.asarray(data))
         if isinstance(data, pa.Table | pa.RecordBatch):
-            return wide_frames.from_arrow_table(data)
+            return wide_frames.from_arrow_table(data, self.dtype is not None)
         if isinstance(data, pa.Array | pa.ChunkedArray):
             return self._arrow(data)
         if isinstance(data, list | tuple):
@@ -88,7 +88,7 @@ class _Reader:
         library = type(data).__module__.partition(".")[0]
         if library == "cudf":
             if data.ndim == 2:
-                return wide_frames.from_cudf_frame(data)
+                return wide_frames.from_cudf_frame(data, self.dtype is not None)
             data = data.to_pylibcudf()[0]
         elif library == "polars":
             return self.read(data.to_arrow())
@@ -127,7 +127,7 @@ class _Reader:
 
             return parse_dense(array.cast(pa.large_string()), self.dtype or np.dtype("float32"))
         if pa.types.is_struct(kind) and kind.num_fields and all(pa.types.is_primitive(f.type) for f in kind):
-            return wide_frames.from_arrow_table(pa.table({"": array}).flatten().rename_columns(kind.names))
+            return self.read(pa.table({"": array}).flatten().rename_columns(kind.names))
         return dense_from_arrow(array, field or self.field, borrowed=True, fallback_shape=self.fallback_shape)
 
     def _sequence(self, rows: list[Any]) -> Dense:

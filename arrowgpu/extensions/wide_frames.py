@@ -1,4 +1,4 @@
-"""Frames with one column a dimension, as dense rows."""
+"""Frames with one column a dimension, as dense rows. With `takes_booleans`, those count as 0 and 1."""
 
 from typing import Any
 
@@ -17,11 +17,13 @@ from arrowgpu.vectors.row_moves import copy_rows, new_rows
 _BLOCK_VALUES = 1 << 20
 
 
-def from_pandas_frame(frame: pd.DataFrame) -> Dense:
+def from_pandas_frame(frame: pd.DataFrame, takes_booleans: bool) -> Dense:
     """A row that is missing in every column is null. A NaN among numbers stays a NaN."""
     columns, nulls = [], []
     for name, series in frame.items():
         stored = getattr(series.dtype, "numpy_dtype", series.dtype)
+        if takes_booleans and stored.kind == "b":
+            series, stored = series.astype("UInt8"), np.dtype(np.uint8)
         _require_numbers(
             name, series.dtype, stored.kind in "iuf" or stored.name == "bfloat16" or stored.kind == "c"
         )
@@ -31,10 +33,12 @@ def from_pandas_frame(frame: pd.DataFrame) -> Dense:
     return _interleave(columns, nulls, ~frame.isna().to_numpy().all(axis=1))
 
 
-def from_arrow_table(table: pa.Table | pa.RecordBatch) -> Dense:
+def from_arrow_table(table: pa.Table | pa.RecordBatch, takes_booleans: bool) -> Dense:
     columns, nulls = [], []
     valid = np.zeros(table.num_rows, bool)
     for field, column in zip(table.schema, table.columns, strict=True):
+        if takes_booleans and pa.types.is_boolean(field.type):
+            field, column = field.with_type(pa.uint8()), column.cast(pa.uint8())
         _require_numbers(
             field.name, field.type, pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
         )
@@ -46,8 +50,11 @@ def from_arrow_table(table: pa.Table | pa.RecordBatch) -> Dense:
     return _interleave(columns, list(nulls), valid)
 
 
-def from_cudf_frame(frame: Any) -> Dense:
+def from_cudf_frame(frame: Any, takes_booleans: bool) -> Dense:
     """The values stay on the GPU; only the count of nulls in each row comes to the host."""
+    booleans = [name for name, dtype in frame.dtypes.items() if getattr(dtype, "kind", "O") == "b"]
+    if takes_booleans and booleans:
+        frame = frame.astype(dict.fromkeys(booleans, "uint8"))
     for name, dtype in frame.dtypes.items():
         _require_numbers(name, dtype, getattr(dtype, "kind", "O") in "iuf")
     if not frame.shape[1]:
@@ -81,7 +88,9 @@ def _refuse_partly_null(faulty: np.ndarray) -> None:
 
 def _require_numbers(name: Any, found: Any, numeric: bool) -> None:
     if not numeric:
+        is_boolean = str(found).startswith("bool")
+        advice = "give ag.tensor a dtype= to count booleans as 0 and 1, " if is_boolean else ""
         raise InvalidTypeError(
             f"each column of a frame is one dimension and must hold numbers, but {name!r} holds {found}; "
-            "select the numeric columns, or pass the one column that holds whole vectors"
+            f"{advice}select the numeric columns, or pass the one column that holds whole vectors"
         )

@@ -98,6 +98,15 @@ def test_integers_past_int64_keep_every_bit():
         assert ag.tensor([[1, 2**64 - 1], [2, 3]], dtype=dtype).stacked().tolist() == [[1, 2**64 - 1], [2, 3]]
 
 
+@pytest.mark.parametrize("convert", [pd.DataFrame, pd.DataFrame.convert_dtypes, pa.table])
+def test_a_frame_of_booleans_needs_a_dtype(convert):
+    one_hot = convert(pd.get_dummies(["b", "a", "b"]).assign(weight=[2, 3, 4]))
+    rows = pd.Series(ag.tensor(one_hot, dtype="float32")).gpuvec.to_numpy()
+    assert (rows.dtype, rows.tolist()) == (np.float32, [[0, 1, 2], [1, 0, 3], [0, 1, 4]])
+    with pytest.raises(TypeError, match=r"'a' holds bool.*dtype="):
+        ag.tensor(one_hot)
+
+
 def test_booleans_become_numbers_when_a_dtype_says_so():
     for data in ([[True, False]], np.array([[True, False]])):
         assert ag.tensor(data, dtype="float16").stacked().tolist() == [[1, 0]]
