@@ -7,7 +7,8 @@ from pandas.api.types import infer_dtype
 
 from arrowgpu.accessor.compared_rows import own_rows, rows_and_queries, second_frame
 from arrowgpu.accessor.keys import factorized, key_codes, key_columns
-from arrowgpu.errors import InvalidValueError, about
+from arrowgpu.backends.placement import move
+from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.assembly import looked_up
 from arrowgpu.frames.columns import column_named, vector_column
@@ -66,8 +67,11 @@ def knn_feature(
             frame, source, target_at, neighbour_targets.vote(found, targets, weights), result_name
         )
     means = neighbour_targets.mean(found, targets, weights)
-    has_mean = ~np.isnan(means)
-    return series_like(frame, Dense(means, None if has_mean.all() else has_mean), result_name)
+    has_mean = _without_nan(means)
+    if means.ndim > 1:
+        means[~has_mean] = 0
+    result = Dense(means, None if has_mean.all() else has_mean)
+    return series_like(frame, move(result, queries.device) if result.cell_shape else result, result_name)
 
 
 def _group_codes(frame: Adapter, groups: Any, vectors_at: int) -> np.ndarray | None:
@@ -79,6 +83,8 @@ def _group_codes(frame: Adapter, groups: Any, vectors_at: int) -> np.ndarray | N
 
 def _targets(frame: Adapter, at: int) -> tuple[np.ndarray, np.ndarray]:
     """float64 values to average or int64 classes to vote on, and where they are neither null nor NaN."""
+    if at in frame.vector_columns():
+        return _vector_targets(frame, at)
     numbers = frame.numbers(at)
     if numbers is not None:
         values = np.ma.filled(to_host(numbers).astype(np.float64), np.nan)
@@ -88,3 +94,19 @@ def _targets(frame: Adapter, at: int) -> tuple[np.ndarray, np.ndarray]:
     if may_be_numbers and infer_dtype(distinct.tolist()) in _NUMBERS:
         return np.array([*distinct.tolist(), np.nan], np.float64)[codes], codes >= 0
     return codes, codes >= 0
+
+
+def _vector_targets(frame: Adapter, at: int) -> tuple[np.ndarray, np.ndarray]:
+    with about("target"):
+        rows = frame.read(at)
+    if not isinstance(rows, Dense) or rows.dtype.kind == "c":
+        raise InvalidTypeError(
+            f"target: expected dense vectors of real numbers in {frame.describe(at)}, and found "
+            f"{frame.type_name(at)}; convert it with to_dense(), or real() in eval"
+        )
+    values = to_host(rows.values).astype(np.float64)
+    return values, _without_nan(values) if rows.valid is None else _without_nan(values) & rows.valid
+
+
+def _without_nan(values: np.ndarray) -> np.ndarray:
+    return ~np.isnan(values).any(axis=tuple(range(1, values.ndim)))

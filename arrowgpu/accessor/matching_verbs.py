@@ -167,8 +167,9 @@ class MatchingVerbs(Verbs):
         Parameters
         ----------
         target
-            The name of a column. Numbers are averaged. Categories, text, booleans and dates are voted on,
-            and a tie goes to the class with the nearest neighbour. A row with a null target is no neighbour.
+            The name of a column. Numbers and dense vectors are averaged, so a one-hot target gives each
+            class's share. Categories, text, booleans and dates are voted on, and a tie goes to the class with
+            the nearest neighbour. A row with a null target is no neighbour.
         k : int
             The most neighbours of each row.
         on : optional

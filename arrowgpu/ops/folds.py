@@ -1,6 +1,7 @@
 """Cross-validation folds: which rows are asked about, and which may answer."""
 
 from collections.abc import Iterable, Iterator
+from math import prod
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -50,6 +51,9 @@ def _shuffled_folds(count: int, rows: int, groups: np.ndarray | None) -> np.ndar
 
 
 def _splits(cv: Any, targets: np.ndarray, known: np.ndarray, groups: np.ndarray | None) -> Iterator[Any]:
+    if targets.ndim > 1:
+        # The class of a one-hot target.
+        targets = targets.reshape(len(targets), prod(targets.shape[1:])).argmax(axis=1)
     # A stratifying splitter refuses NaN, so unknown targets make a class of their own.
     labels = np.where(known, targets, targets[known].min(initial=0) - 1)
     try:

@@ -49,11 +49,16 @@ def neighbours_by_fold(
 
 
 def mean(found: Neighbours, targets: np.ndarray, weights: str) -> np.ndarray:
-    """The weighted mean of each line's targets; NaN where it has no neighbour."""
-    shares = _shares(found, weights)
-    values = np.append(targets, 0.0)[found.positions]
+    """The weighted mean of each line's targets, which are numbers or cells; NaN where it has no neighbour."""
+    cell_shape = targets.shape[1:]
+    shares = _shares(found, weights).reshape(found.positions.shape + (1,) * len(cell_shape))
+    targets = np.concatenate([targets, np.zeros((1, *cell_shape))])
+    totals = np.zeros((len(shares), *cell_shape))
     with np.errstate(invalid="ignore"):
-        return np.where(shares > 0, shares * values, 0).sum(axis=1) / shares.sum(axis=1)
+        # A rank at a time, since k cells for each row could be far larger than the result.
+        for positions, share in zip(found.positions.T, shares.swapaxes(0, 1), strict=True):
+            totals += np.where(share > 0, share * targets[positions], 0)
+        return totals / shares.sum(axis=1)
 
 
 def vote(found: Neighbours, classes: np.ndarray, weights: str) -> np.ndarray:

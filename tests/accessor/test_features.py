@@ -57,6 +57,27 @@ def test_a_splitter_or_its_splits_give_the_folds(library, cv, groups):
         assert library.values(feature) == naive(ROWS, WORDS, splits, 3, metric="cosine")
 
 
+@pytest.mark.parametrize(("cv", "weights"), [(SHUFFLED, "distance"), (StratifiedKFold(3), "uniform")])
+def test_a_one_hot_target_gives_each_class_its_share(library, cv, weights):
+    one_hot = (WORDS[:, None] == np.unique(WORDS)).astype(np.float32)
+    accessor = ag.gpuvec(library.frame({"classes": one_hot, "embedding": ROWS}))
+    shares = library.matrix(accessor.knn_feature("classes", 4, on="embedding", cv=cv, weights=weights))
+    for found, is_member in zip(shares.T, one_hot.T, strict=True):
+        assert found.tolist() == naive(ROWS, is_member.astype(float), cv.split(ROWS, WORDS), 4, weights)
+
+
+def test_vector_targets_keep_their_shape_and_missing_ones_are_no_neighbours():
+    cells = ag.tensor([[[1.0], [2.0]], None, [[np.nan], [0.0]], [[5.0], [8.0]]])
+    train = pd.DataFrame({"cells": cells, "embedding": ag.tensor(line(0, 1, 2, 9))})
+    asking = pd.DataFrame({"embedding": ag.tensor([[1.0, 0.0], None])})
+    feature = asking.gpuvec.knn_feature("cells", 2, reference=train)
+    assert (str(feature.dtype), feature.isna().tolist()) == ("tensor[float64, 2x1]", [False, True])
+    assert np.asarray(feature[0]).tolist() == [[3], [5]]
+    assert asking.gpuvec.knn_feature("cells", reference=train[:0]).isna().all()
+    with pytest.raises(TypeError, match=r"target: .*sparse_vector.*to_dense"):
+        train.assign(terms=ag.sparse(np.eye(4))).gpuvec.knn_feature("terms", on="embedding", cv=2)
+
+
 def test_labels_shared_by_near_duplicates_do_not_leak_across_groups(library, backend):
     groups = np.arange(1000) // 5
     labels = np.random.default_rng(0).integers(2, size=200).astype(bool)[groups]
@@ -139,7 +160,6 @@ def test_sparse_rows(library, backend):
     ("options", "kind", "message"),
     [
         ({"target": "cost"}, KeyError, "target: there is no column 'cost'"),
-        ({"target": "embedding"}, TypeError, "target: expected one number"),
         ({"cv": 1}, ValueError, "at least 2"),
         ({"cv": "5"}, TypeError, "a number of folds"),
         ({"cv": 20, "groups": "group"}, ValueError, "at least 20 groups and the frame has 12"),
