@@ -39,7 +39,6 @@ def _peers(rows: cupy.ndarray, model: ag.KMeans) -> tuple[dict[str, float], str]
     if peers.installed("cuvs"):
         from cuvs.cluster import kmeans
 
-        # It refuses a tolerance of 0.
         settings = kmeans.KMeansParams(
             n_clusters=len(first), init_method="Array", max_iter=_ROUNDS, tol=1e-30
         )

@@ -15,6 +15,7 @@ from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 from tests.cluster.kmeans_reference import blobs
 from tests.columns import dense, on_host, sparse
+from tests.peaks import peak_on
 
 COUNT = 9000
 WEIGHTS = np.random.default_rng(0).random(COUNT) * (np.arange(COUNT) % 11 > 0)
@@ -89,22 +90,13 @@ def test_running_out_of_memory_means_smaller_blocks(backend, values, monkeypatch
     assert refused
 
 
-@pytest.mark.gpu
-def test_streaming_stays_within_the_memory_limit():
-    import cupy
-
-    rows, limit = dense(blobs(200_000, 128, 50), "cpu"), 24 << 20
-    pool, peak = cupy.get_default_memory_pool(), [0]
-    before = pool.used_bytes()
-
-    class Watch(cupy.cuda.MemoryHook):
-        def malloc_postprocess(self, **_):
-            peak[0] = max(peak[0], pool.used_bytes() - before)
-
-    with ag.option_context(memory_limit=limit), Watch():
-        model = ag.KMeans(50, max_iter=2, random_state=0).fit(rows)
-    assert limit / 4 < peak[0] <= limit
-    assert model.inertia_ == ag.KMeans(50, max_iter=2, random_state=0).fit(rows).inertia_
+def test_streaming_stays_within_the_memory_limit(backend):
+    rows, limit = dense(blobs(100_000, 128, 50), "cpu"), 24 << 20
+    model = ag.KMeans(50, max_iter=2, random_state=0)
+    with ag.option_context(memory_limit=limit), peak_on(backend) as peak:
+        inertia = model.fit(rows).inertia_
+    assert limit / 4 < peak.nbytes <= limit
+    assert inertia == model.fit(rows).inertia_
 
 
 @pytest.mark.parametrize("layout", [Dense, lambda values: Sparse.from_dense(Dense(values))])

@@ -6,6 +6,7 @@ from fractions import Fraction
 import numpy as np
 
 from arrowgpu.backends.centres import Lottery, Move, Outcome, luck
+from arrowgpu.backends.cpu.centres_choice import at_once
 from arrowgpu.backends.cpu.centres_dense import DenseRows
 from arrowgpu.backends.cpu.centres_sparse import SparseRows
 from arrowgpu.backends.fixed_point import Grid
@@ -48,7 +49,7 @@ class CpuAssignment:
         for limb, digits in zip(self._sums, _digits(weights * grid.factors[-1], grid), strict=True):
             np.add.at(limb[:, -1], joined, digits)
             np.subtract.at(limb[:, -1], left[left >= 0], digits[left >= 0])
-        step = max(1, _TERMS_AT_ONCE // self._rows.values_per_row)
+        step = max(1, at_once(_TERMS_AT_ONCE) // self._rows.values_per_row)
         for start in range(0, len(moved), step):
             part = slice(start, start + step)
             terms, add = self._rows.terms(moved[part], weights[part], grid, joined[part], left[part])

@@ -4,10 +4,17 @@ from collections.abc import Callable
 
 import numpy as np
 
+from arrowgpu.backends.budget import Budget
+from arrowgpu.backends.cpu.threads import thread_count
 from arrowgpu.backends.fixed_point import LEAST_EXPONENT, Sizes
 
 Add = Callable[[np.ndarray, np.ndarray], None]
 """Adds the digits of some terms to one limb of the sums, and takes them from the clusters that they left."""
+
+
+def at_once(most: int) -> int:
+    """How many values one thread may work on, with room for eight float64 temporaries for each."""
+    return min(most, Budget.on("cpu").work_bytes // (64 * thread_count()))
 
 
 def screen(

@@ -5,7 +5,7 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from arrowgpu.backends.cpu.centres_choice import Add, screen, settle, sizes_from
+from arrowgpu.backends.cpu.centres_choice import Add, at_once, screen, settle, sizes_from
 from arrowgpu.backends.cpu.threads import for_each
 from arrowgpu.backends.cpu.usable import live_rows
 from arrowgpu.backends.fixed_point import Grid, Sizes, precision_of
@@ -22,7 +22,7 @@ class DenseRows:
         self._matrix, self.values_per_row = rows.matrix, rows.width
         self.live = live_rows(rows, metric)
         self._present = np.flatnonzero(self.live)
-        self._step = max(1, _VALUES_AT_ONCE // rows.width)
+        self._step = max(1, at_once(_VALUES_AT_ONCE) // rows.width)
         self._units: np.ndarray | None = None
         if metric is Metric.COSINE:
             units = np.zeros(len(rows))
@@ -72,7 +72,7 @@ class DenseRows:
                 found[close] = in_float64(at[close])
             labels[at] = found
 
-        step = max(32, _SCORES_AT_ONCE // max(len(centres), self.values_per_row // 4))
+        step = max(32, at_once(_SCORES_AT_ONCE) // max(len(centres), self.values_per_row // 4))
         for_each(choose, self._parts(len(self._present), step), narrow_rows.size * len(centres))
         return labels
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrowgpu.backends.cpu.centres_choice import Add, screen, settle, sizes_from
+from arrowgpu.backends.cpu.centres_choice import Add, at_once, screen, settle, sizes_from
 from arrowgpu.backends.cpu.threads import for_each
 from arrowgpu.backends.fixed_point import Grid, Sizes, precision_of
 from arrowgpu.metrics import Metric
@@ -57,7 +57,7 @@ class SparseRows:
     def nearest(self, centres: np.ndarray) -> np.ndarray:
         labels, squares = np.empty(len(self.live), np.int32), self._squares_of(centres)
         by_term, squared = np.ascontiguousarray(centres.T), squares.high + squares.low
-        step, error = max(1, _AT_ONCE // len(centres)), (self._longest + 8) * 2.0**-50
+        step, error = max(1, at_once(_AT_ONCE) // len(centres)), (self._longest + 8) * 2.0**-50
 
         def choose(start: int) -> None:
             part = slice(start, start + step)
@@ -75,7 +75,7 @@ class SparseRows:
 
     def distances(self, at: np.ndarray, centres: np.ndarray, labels: np.ndarray) -> np.ndarray:
         found, squares = np.empty(len(at)), self._squares_of(centres)
-        step = max(1, _AT_ONCE // self.values_per_row)
+        step = max(1, at_once(_AT_ONCE) // self.values_per_row)
         for start in range(0, len(at), step):
             rows, to = self._matrix[at[start : start + step]], labels[start : start + step]
             owners = _owners(rows)
@@ -115,7 +115,7 @@ class SparseRows:
     def _squares_of(self, centres: np.ndarray) -> _Squares:
         if self._squares is None or self._squares.centres is not centres:
             ceilings = np.ldexp(2.0, np.frexp(np.einsum("ij,ij->i", centres, centres))[1])
-            step, sums = max(1, _AT_ONCE // centres.shape[1]), np.empty((2, len(centres)))
+            step, sums = max(1, at_once(_AT_ONCE) // centres.shape[1]), np.empty((2, len(centres)))
             for start in range(0, len(centres), step):
                 part = slice(start, start + step)
                 sums[:, part] = [
