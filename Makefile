@@ -7,8 +7,8 @@ OLDEST_VENV ?= .venv-oldest
 PYTEST_ARGS ?= --numprocesses auto --maxprocesses 8 --dist loadfile
 
 INSTALL = -m pip install --quiet --disable-pip-version-check --no-compile
-# Workers must collect the tests in one order, and not each start a thread a core.
-PYTEST = PYTHONHASHSEED=0 OMP_NUM_THREADS=1
+# Many tests start a Python, which needs bytecode. Workers must collect in one order, and share the cores.
+PYTEST = PYTHONDONTWRITEBYTECODE= PYTHONHASHSEED=0 OMP_NUM_THREADS=1
 # Prints "[cu12]" or "[cu13]" where there is a driver for one, else nothing.
 FITTING_EXTRA = from arrowgpu.backends.cuda.availability import driver_version; \
 	major = (driver_version() or (0,))[0]; print(f"[cu{min(major, 13)}]" if major >= 12 else "")
