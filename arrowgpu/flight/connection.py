@@ -25,6 +25,8 @@ Unit = list[pa.RecordBatch]
 
 class Connection:
     def __init__(self, uri: Any, token: Any, certificate: Any, timeout: Any) -> None:
+        # The line that the server prints may come with its end.
+        uri = uri.strip() if isinstance(uri, str) else uri
         host = _checked_host(uri)
         if timeout is not None and (not isinstance(timeout, int | float) or not 0 < timeout < 1e9):
             raise InvalidValueError(f"timeout must be a positive number of seconds or None, not {timeout!r}")
@@ -180,7 +182,9 @@ def _checked_host(uri: Any) -> str:
         raise InvalidValueError("an address takes no user, password or query; pass the secret as token=")
     with suppress(ValueError):
         parts = urlsplit(uri)
-        if parts.scheme in _SCHEMES and parts.hostname and parts.port and parts.path in ("", "/"):
+        # urlsplit passes over white space, where Flight does not.
+        is_bare = parts.path in ("", "/") and len(uri.split()) == 1
+        if parts.scheme in _SCHEMES and parts.hostname and parts.port and is_bare:
             return parts.hostname
     raise InvalidValueError(
         f"expected an address such as 'grpc://HOST:PORT' or 'grpc+tls://HOST:PORT', and found {uri!r:.80}"

@@ -110,6 +110,13 @@ def test_bad_arguments_are_refused_and_no_secret_is_shown(server, arguments):
     assert "hunter" not in repr(raised.value)
 
 
+def test_white_space_is_ignored_around_an_address_and_refused_inside_it(server):
+    with ag.connect(f" {server.address}\r\n") as client:
+        assert client.tables() == []
+    with pytest.raises(ValueError, match="expected an address"):
+        ag.connect(server.address.replace("1:", "1\n:"))
+
+
 @pytest.fixture(scope="module")
 def certificate(tmp_path_factory):
     if shutil.which("openssl") is None:
