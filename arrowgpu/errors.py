@@ -65,6 +65,13 @@ class VectorWarning(UserWarning):
     """
 
 
+LESS_MEMORY = "free other arrays, or work on fewer rows at a time"
+
+
+def is_foreign_lack_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) and not isinstance(error, ArrowGpuError)
+
+
 class about:
     """A context that names `subject` (a column, a file) in errors from layers that do not know it."""
 
@@ -77,8 +84,12 @@ class about:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if error is None:
+            return
         if isinstance(error, ArrowGpuError):
             error.args = (f"{self._subject}: {error}",)
+        elif is_foreign_lack_of_memory(error):
+            raise OutOfMemoryError(f"{self._subject}: out of memory ({error}); {LESS_MEMORY}") from None
 
 
 _collected: ContextVar[list[str] | None] = ContextVar("arrowgpu_warnings", default=None)

@@ -9,12 +9,13 @@ from arrowgpu.backends import placement
 from arrowgpu.backends.program import carrier
 from arrowgpu.backends.protocol import Backend
 from arrowgpu.backends.selection import backend_for
-from arrowgpu.errors import InvalidTypeError, InvalidValueError
+from arrowgpu.errors import InvalidValueError
 from arrowgpu.metrics import Metric
 from arrowgpu.ops import promotion, streaming
 from arrowgpu.ops.evaluation import evaluate
 from arrowgpu.ops.operands import Cell, Vectors, streaming_device, valid_in_all
 from arrowgpu.ops.promotion import FLOAT16, FLOAT64
+from arrowgpu.search.sparse_pairs import fill_distances
 from arrowgpu.vectors.arrays import Array, namespace
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.packed_bits import as_packed_bits
@@ -24,20 +25,24 @@ from arrowgpu.vectors.sparse import Sparse
 
 def pairwise(rows: Vectors, others: Vectors, metric: Metric) -> Array:
     """Every float64 distance, where `rows` live. Those to or from a missing row are NaN."""
-    if isinstance(rows, Sparse) or isinstance(others, Sparse):
-        raise InvalidTypeError(
-            "expected dense vectors and found sparse ones; convert them with .gpuvec.to_dense()"
-        )
     for side in (rows, others):
         promotion.require_real(side.dtype, "a distance")
     if rows.width != others.width:
         raise InvalidValueError(
             f"expected other vectors of {rows.width} values, as each row has, and found {others.width}"
         )
-    others = as_packed_bits(rows, others, metric) if metric.reads_bits else others
     out = new_rows_on(rows.device, (len(rows), len(others)), FLOAT64)
+    if not isinstance(rows, Sparse):
+        _fill_dense(rows, others.to_dense() if isinstance(others, Sparse) else others, metric, out)
+    elif out.size:
+        fill_distances(rows, others if isinstance(others, Sparse) else Sparse.from_dense(others), metric, out)
+    return out
+
+
+def _fill_dense(rows: Dense, others: Dense, metric: Metric, out: Array) -> None:
+    others = as_packed_bits(rows, others, metric) if metric.reads_bits else others
     if not out.size:
-        return out
+        return
     backend = backend_for(placement.work_device(rows.device))
     with backend.activate():
         others = placement.move(others, backend.device)
@@ -54,7 +59,6 @@ def pairwise(rows: Vectors, others: Vectors, metric: Metric) -> Array:
         # The CPU widens rows to float64, and under cosine scales them.
         widens = backend.device == "cpu" and options.memory_limit() is not None
         streaming.fill_by_blocks(backend, [rows], out, work, widens * 32 * rows.width)
-    return out
 
 
 def matmul(rows: Vectors, matrix: Array) -> Dense:

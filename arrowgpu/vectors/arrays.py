@@ -1,10 +1,11 @@
 """NumPy and CuPy arrays under one name, without importing CuPy for host data."""
 
-from contextlib import AbstractContextManager, nullcontext
 from math import prod
 from typing import Any, TypeAlias
 
 import numpy as np
+
+from arrowgpu.errors import LESS_MEMORY, OutOfMemoryError, is_foreign_lack_of_memory
 
 Array: TypeAlias = Any
 """A NumPy or a CuPy array."""
@@ -25,9 +26,24 @@ def device_of(array: Array) -> str:
     return "cpu" if isinstance(array, np.ndarray) else f"cuda:{array.data.device_id}"
 
 
-def on_device_of(array: Array) -> AbstractContextManager[Any]:
-    """Make the GPU that holds `array` the current one."""
-    return nullcontext() if isinstance(array, np.ndarray) else namespace(array).cuda.Device(array.device.id)
+class on_device_of:
+    """A context that makes the GPU that holds `array` current, and turns a lack of memory into our error."""
+
+    __slots__ = ("_gpu",)
+
+    def __init__(self, array: Array) -> None:
+        self._gpu = None if isinstance(array, np.ndarray) else array.device
+
+    def __enter__(self) -> None:
+        if self._gpu is not None:
+            self._gpu.__enter__()
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if self._gpu is not None:
+            self._gpu.__exit__(kind, error, traceback)
+        if error is not None and is_foreign_lack_of_memory(error):
+            place = "the host" if self._gpu is None else f"cuda:{self._gpu.id}"
+            raise OutOfMemoryError(f"{place} is out of memory ({error}); {LESS_MEMORY}") from None
 
 
 def to_host(array: Array) -> np.ndarray:

@@ -7,7 +7,17 @@ import pytest
 import arrowgpu as ag
 from arrowgpu.backends.placement import move_array
 from arrowgpu.vectors.arrays import device_of
-from tests.columns import array_of, assert_close, assert_column, dense, exact, on_host, random_values
+from tests.columns import (
+    array_of,
+    assert_close,
+    assert_column,
+    dense,
+    exact,
+    mostly_zero,
+    on_host,
+    random_values,
+    sparse,
+)
 
 METRICS = ["euclidean", "sqeuclidean", "cosine", "dot"]
 
@@ -127,6 +137,27 @@ def test_pairwise_marks_missing_rows(device):
     np.testing.assert_allclose(
         found[~missing][:, ~missing], distances(kept[:, None], kept, "cosine"), atol=1e-14
     )
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "sqeuclidean", "dot", "cosine"])
+def test_pairwise_of_sparse_rows(device, metric, monkeypatch):
+    monkeypatch.setattr("arrowgpu.search.sparse_pairs._HITS_AT_ONCE", 120)
+    values = mostly_zero((20, 6))
+    values[4, 1] = np.inf
+    missing = np.isin(np.arange(20), [4, 6]) | ((metric == "cosine") & ~values.any(axis=1))
+    with np.errstate(all="ignore"):
+        expected = np.where(missing[:, None] | missing, np.nan, distances(values[:, None], values, metric))
+    for kind, other in [(sparse, sparse), (sparse, dense), (dense, sparse)]:
+        found = kind(values, device, [6]).gpuvec.pairwise(other(values[:9], "cpu", [6]), metric=metric)
+        assert device_of(found) == device
+        np.testing.assert_allclose(on_host(found), expected[:, :9], 1e-12, 1e-14)
+
+
+def test_pairwise_of_sparse_rows_never_makes_them_dense():
+    column = pd.Series(ag.sparse([{0: 3.0}, {2**40: 4.0}], dim=2**41))
+    assert column.gpuvec.pairwise().tolist() == [[0, 5], [5, 0]]
+    with pytest.raises(ag.ArrowGpuError, match="manhattan needs dense vectors"):
+        column.gpuvec.pairwise(metric="manhattan")
 
 
 def test_pairwise_of_a_host_column_in_blocks(backend):

@@ -1,0 +1,80 @@
+"""Many mixed calls, on columns that last and columns that do not, leave no memory behind."""
+
+import gc
+import tracemalloc
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+from tests.catalogue.calls import CALLS, NEED_A_GPU, NEED_DENSE_ROWS, VERBS
+from tests.catalogue.inputs import Inputs
+
+QUICK = [
+    "frame.search",
+    "frame.eval",
+    "series.kneighbors",
+    "series.pairwise",
+    "series.gather",
+    "series.norm",
+    "series.dot",
+    "series.normalize",
+    "series.matmul",
+    "series.row_max",
+    "series.astype",
+    "Index.search",
+]
+
+
+class Mix:
+    """A round makes each of `names` once on new columns, then `repeats` quick calls on an old one."""
+
+    def __init__(self, names, device, repeats):
+        self._names, self._device, self._repeats = names, device, repeats
+        lasting = Inputs(device=device, count=400)
+        self._quick = [CALLS[name](lasting) for name in QUICK]
+        self._order = np.random.default_rng(0)
+
+    def round(self):
+        for kind in ("tensor", "sparse"):
+            fresh = Inputs(kind=kind, device=self._device, count=400)
+            for name in self._names:
+                if kind == "tensor" or (name in VERBS and name not in NEED_DENSE_ROWS):
+                    CALLS[name](fresh)()
+        for at in self._order.integers(len(self._quick), size=self._repeats):
+            self._quick[at]()
+        # A column keeps the working memory of its latest search, so each round ends alike.
+        for call in self._quick:
+            call()
+
+
+@pytest.mark.gpu
+def test_ten_thousand_calls_leak_no_device_memory():
+    import cupy
+
+    pool, used = cupy.cuda.MemoryPool(), []
+    with cupy.cuda.using_allocator(pool.malloc):
+        mix = Mix([name for name in CALLS if not name.endswith(".plot")], "cuda:0", repeats=2500)
+        for _ in range(4):
+            mix.round()
+            gc.collect()
+            used.append(pool.used_bytes())
+    assert 0 < max(used[1:]) <= used[0]
+
+
+def test_many_calls_leak_no_host_memory():
+    slow = "plot", "dbscan", "build_index"
+    names = [name for name in VERBS if name not in NEED_A_GPU and not name.endswith(slow)]
+    mix = Mix(names, "cpu", repeats=150)
+    mix.round()
+    used = []
+    tracemalloc.start()
+    try:
+        for _ in range(2):
+            mix.round()
+            gc.collect()
+            used.append(tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes())
+    finally:
+        tracemalloc.stop()
+    # Less than the column's 25,600 bytes.
+    assert used[1] - used[0] < 20_000
