@@ -4,7 +4,7 @@ from typing import Any
 
 from arrowgpu.backends.placement import target_gpu
 from arrowgpu.errors import about
-from arrowgpu.frames import mirrors
+from arrowgpu.frames import mirrors, sparse_mirrors
 from arrowgpu.frames.adapter import Adapter, Vectors, as_array
 from arrowgpu.frames.columns import no_vector_column, selected_columns, vector_columns
 from arrowgpu.frames.convert import to_pandas
@@ -22,7 +22,11 @@ def to_gpu(frame: Adapter, on: Any = None) -> Any:
             rows = frame.vectors(at)
             device = target_gpu(rows.device)
             if "cuda" not in frame.holds:
-                moved[at] = mirrors.mirrored(rows, device) if isinstance(rows, Dense) else rows
+                moved[at] = (
+                    mirrors.mirrored(rows, device)
+                    if isinstance(rows, Dense)
+                    else sparse_mirrors.mirrored(rows)
+                )
             elif rows.device != device or not frame.is_typed(at):
                 moved[at] = as_array(rows).to_device(device).vectors
     return frame.replace(moved)

@@ -17,6 +17,7 @@ from arrowgpu.extensions.sparse_arrow import (
     sparse_to_arrow,
 )
 from arrowgpu.extensions.tensor_arrow import dense_to_arrow
+from arrowgpu.frames import sparse_mirrors
 from arrowgpu.frames.adapter import Shape, Vectors
 from arrowgpu.vectors.dense import Dense
 
@@ -47,6 +48,8 @@ def read(column: pa.Array | pa.ChunkedArray, field: pa.Field | None, fallback_sh
     if is_number(column.type) or pa.types.is_boolean(column.type) or pa.types.is_temporal(column.type):
         raise not_vectors(column.type)
     if is_sparse_layout(column.type) and not _is_all_dense_spark(column):
+        if (known := sparse_mirrors.rows_in(column)) is not None:
+            return known
         with about("read as by ag.sparse"):
             return sparse_from_arrow(column, borrowed=True)
     return as_dense(column, field=field, fallback_shape=fallback_shape)

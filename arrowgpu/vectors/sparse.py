@@ -1,7 +1,7 @@
 """Sparse rows of one width and value type, on the host or a GPU."""
 
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -157,6 +157,12 @@ class Sparse:
     def apart(self, *, borrowed: bool = False) -> Self:
         """The same rows, for reading only, in a storage of their own whose copies go when it does."""
         return type(self)(self.csr, self.dim, self.valid, borrowed=borrowed)
+
+    def twin(self) -> Self:
+        """The same rows and copies, in a storage of their own: a write to either leaves the other alone."""
+        other = self[:]
+        other._storage = replace(self._storage)
+        return other
 
     def derived(self, name: Hashable, device: str, build: Callable[[], T]) -> T:
         """A copy of these rows on `device` in some other form, built once until the next write."""

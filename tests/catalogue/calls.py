@@ -20,7 +20,7 @@ def _shared_verbs(name, verbs):
     return {
         f"{name}.build_index": lambda x: partial(verbs(x).build_index, **_index_options(x)),
         f"{name}.dbscan": lambda x: partial(verbs(x).dbscan, WITHIN_A_BLOB),
-        f"{name}.hdbscan": lambda x: partial(verbs(x).hdbscan, x.count // 6),
+        f"{name}.hdbscan": lambda x: partial(verbs(x).hdbscan, x.count // 6, min_samples=5),
         f"{name}.kmeans": lambda x: partial(verbs(x).kmeans, BLOBS, init=x.centres),
         f"{name}.kneighbors": lambda x: partial(verbs(x).kneighbors, x.queries, 3),
         f"{name}.pca": lambda x: partial(verbs(x).pca, 2, center=True),
