@@ -15,7 +15,7 @@ FITTING_EXTRA = from arrowgpu.backends.cuda.availability import driver_version; 
 # The other tests use neither pandas nor pyarrow.
 FRAME_TESTS = tests/accessor tests/extensions tests/flight tests/frames tests/io tests/index/test_saved_form.py
 
-.PHONY: demo test test-oldest test-installs lint kernels kernels-cu12 clean
+.PHONY: demo test test-oldest test-installs notebooks lint kernels kernels-cu12 clean
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/python -m arrowgpu demo
@@ -28,6 +28,10 @@ test-oldest: $(OLDEST_VENV)/.installed
 
 test-installs:
 	PYTHON=$(PYTHON) .ci/installs
+
+# This leaves the files as they are.
+notebooks: $(VENV)/.installed-notebooks
+	PYTHONDONTWRITEBYTECODE= $(VENV)/bin/jupyter execute --timeout 900 notebooks/*.ipynb
 
 lint: $(LINT_VENV)/.installed
 	$(LINT_VENV)/bin/ruff check .
@@ -53,6 +57,10 @@ $(VENV)/.installed: pyproject.toml
 
 $(VENV)/.installed-test: $(VENV)/.installed
 	$(VENV)/bin/python $(INSTALL) -e '.[test]'
+	touch $@
+
+$(VENV)/.installed-notebooks: $(VENV)/.installed
+	$(VENV)/bin/python $(INSTALL) -e '.[notebooks]'
 	touch $@
 
 $(LINT_VENV)/.installed: pyproject.toml
