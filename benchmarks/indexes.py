@@ -9,14 +9,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks import peers
-from benchmarks.report import Measurement, Report
+from benchmarks.report import Measurement, Report, figure
 from benchmarks.timing import median_ms, once_ms
 
 _K = 10
 _PEER = "cuVS CAGRA"
 # All are under half of the lists, from which on an index would answer by exact search.
 _LIST_EFFORTS = 8, 16, 32, 64, 128, 256, 512, 1024, 1536
-_GRAPH_EFFORTS = 16, 32, 64, 128, 256, 512
+_FAR_EFFORTS = 16, 128, 1024
+_GRAPH_EFFORTS = 16, 32, 64, 128, 256
 _LARGE_ROWS = 10_000_000
 
 
@@ -54,6 +55,17 @@ class _Task:
     def positions_by(self, index: Any) -> Callable[[int], Any]:
         return lambda effort: index.search(self.queries, _K, effort=effort)[1]
 
+    def effort_for(self, index: Any, recall: float) -> int:
+        """The least that reaches `recall` on these queries."""
+
+        def suffices(effort: int) -> bool:
+            return self.recall(self.positions_by(index)(effort)) >= recall
+
+        enough = index.effort
+        while not suffices(enough):
+            enough *= 2
+        return bisect_left(range(enough), True, lo=1, key=suffices)
+
     def true_distances(self, distances: Any, positions: Any) -> tuple[int, int]:
         rows, queries = self.rows[positions.ravel()].get(), self.queries.get().astype(np.float64)
         true = np.linalg.norm(rows.reshape(*positions.shape, -1) - queries[: len(positions), None], axis=2)
@@ -70,16 +82,18 @@ def compare(report: Report, rows: Any, queries: Any) -> Curves:
     lists = _built(report, task, "`ivf`", peer_builds)
     for recall in (0.95, 0.99):
         rivals = {name: _ms_at(curve, recall) for name, curve in curves.items()}
-        _at_recall(report, task, lists, "`ivf`", recall, rivals)
+        _at_effort(report, task, lists, f"`ivf`, recall {recall}", task.effort_for(lists, recall), rivals)
     curves["ivf"] = task.curve(task.positions_by(lists), _LIST_EFFORTS)
     _tuned(report, task, lists)
 
     signs = _built(report, task, "`ivf`, `bits=1`", {}, bits=1)
-    _at_recall(report, task, signs, "`ivf`, `bits=1`, originals on the host", 0.95, {})
-    curves["ivf, bits=1, originals on the host"] = task.curve(task.positions_by(signs), _LIST_EFFORTS[::2], 1)
-    signs = task.frame.gpuvec.build_index("ivf", bits=1, originals="device")
-    curves["ivf, bits=1, originals on the device"] = task.curve(task.positions_by(signs), _LIST_EFFORTS)
-    del lists, signs
+    # The same seed gives the same hits, and this one finds the effort much sooner.
+    near = task.frame.gpuvec.build_index("ivf", bits=1, originals="device")
+    effort = task.effort_for(near, 0.95)
+    _at_effort(report, task, signs, "`ivf`, `bits=1`, originals on the host, recall 0.95", effort, {}, 1)
+    curves["ivf, bits=1, originals on the host"] = task.curve(task.positions_by(signs), _FAR_EFFORTS, 1)
+    curves["ivf, bits=1, originals on the device"] = task.curve(task.positions_by(near), _LIST_EFFORTS)
+    del lists, signs, near
 
     curves["flat"] = task.curve(task.positions_by(task.frame.gpuvec.build_index("flat")), [1])
     if peers.installed("cuvs"):
@@ -89,7 +103,11 @@ def compare(report: Report, rows: Any, queries: Any) -> Curves:
     del task
 
     task = _Task(_mixtures(rows), queries)
-    _at_recall(report, task, _built(report, task, "`ivf`, 10M rows", {}), "`ivf`, 10M rows", 0.95, {})
+    lists = _built(report, task, "`ivf`, 10M rows", {}, again=False)
+    _at_effort(report, task, lists, "`ivf`, 10M rows, recall 0.95", task.effort_for(lists, 0.95), {})
+    print("\n| Kind | ms at recall |\n|---|---|")
+    for name, curve in curves.items():
+        print(f"| {name} | {'; '.join(f'{figure(ms)} at {recall:.4f}' for recall, ms in curve)} |")
     return curves
 
 
@@ -115,14 +133,16 @@ def draw(curves: Curves, card: str, path: Path) -> None:
     chart.savefig(path, dpi=110)
 
 
-def _built(report: Report, task: _Task, name: str, rivals: dict[str, float], **options: Any) -> Any:
+def _built(report: Report, task: _Task, name: str, rivals: dict[str, float], again: bool = True, **options: Any) -> Any:
     built = []
 
     def build() -> None:
         built.clear()
         built.append(task.frame.gpuvec.build_index("ivf", **options))
 
-    cold, ms = once_ms(build), once_ms(build)
+    ms, cold = once_ms(build), None
+    if again:
+        ms, cold = once_ms(build), ms
     note = (
         f"holds {built[0].nbytes / len(task.rows):,.0f} bytes a row on the device, of {task.rows[0].nbytes:,}"
     )
@@ -130,26 +150,15 @@ def _built(report: Report, task: _Task, name: str, rivals: dict[str, float], **o
     return built[0]
 
 
-def _at_recall(
-    report: Report, task: _Task, index: Any, name: str, recall: float, rivals: dict[str, float]
+def _at_effort(
+    report: Report, task: _Task, index: Any, work: str, effort: int, rivals: dict[str, float], repeats: int = 9
 ) -> None:
-    """At the least effort that reaches `recall`."""
-    positions_at = task.positions_by(index)
-
-    def suffices(effort: int) -> bool:
-        return task.recall(positions_at(effort)) >= recall
-
-    enough = index.effort
-    while not suffices(enough):
-        enough *= 2
-    effort = bisect_left(range(enough), True, lo=1, key=suffices)
-    distances, positions = index.search(task.queries, _K, effort=effort)
-    ms = median_ms(partial(positions_at, effort), 9)
+    search = partial(index.search, task.queries, _K, effort=effort)
+    distances, positions = search()
     note = f"effort {effort}, recall {task.recall(positions):.4f}; the hits' distances are checked"
     checked = task.true_distances(distances[:1000], positions[:1000])
-    report.add(
-        Measurement(f"{name}, recall {recall}", ms, rivals | {"exact": task.exact_ms}, None, checked, note)
-    )
+    times = rivals | {"exact": task.exact_ms}
+    report.add(Measurement(work, median_ms(search, repeats), times, None, checked, note))
 
 
 def _tuned(report: Report, task: _Task, index: Any) -> None:

@@ -79,6 +79,15 @@ class Layout:
         biases = 0.0 if self.frame.metric is Metric.DOT else -(self.centre_lengths**2) / 2
         return np.where(self.sizes > 0, biases, -np.inf).astype(np.float32)
 
+    def slots(self, starts: np.ndarray) -> np.ndarray:
+        """Where each row goes, if each list fills the slots from its start in row order. 0 for no list."""
+        keys = (self.labels + 1).astype(np.uint16 if len(self.centres) < 1 << 16 else np.int32)
+        order = np.argsort(keys, kind="stable")[len(keys) - self.sizes.sum() :]
+        shifts = (starts - (np.cumsum(self.sizes) - self.sizes)).astype(np.int32)
+        slots = np.zeros(len(keys), np.int32)
+        slots[order] = np.repeat(shifts, self.sizes) + np.arange(len(order), dtype=np.int32)
+        return slots
+
 
 class Request(NamedTuple):
     k: int
@@ -106,4 +115,4 @@ class ListOperations(Protocol):
         """The rows of a contiguous matrix in the frame, as float32. Those that are unusable mean nothing."""
 
     def coded(self, layout: Layout, blocks: Iterable[tuple[int, Dense]]) -> CodedLists:
-        """`blocks` give every row in order, on this device, each block after the position of its first."""
+        """`blocks` give every row once, on this device, each block after the position of its first."""

@@ -18,6 +18,7 @@ from arrowgpu.vectors.row_moves import copy_into, new_rows_on
 _FRAME_SAMPLE = 1024
 _MOST_BLOCK_BYTES = 2 << 30
 _BLOCK_BYTES_PER_VALUE, _BLOCK_BYTES_PER_ROW = 8, 256
+_CENTRE_BITS = 11
 # Sampled rows for each list, and rounds. A CPU would take minutes over what a GPU does unnoticed.
 _ON_CPU, _ON_GPU = (40, 6), (128, 10)
 
@@ -75,8 +76,8 @@ def centres_for(
 
 
 def rounded(centres: np.ndarray) -> np.ndarray:
-    """To 11 significant bits, of float32's 24."""
-    return ((centres.astype(np.float32).view(np.uint32) + (1 << 12)) >> 13 << 13).view(np.float32)
+    fractions, exponents = np.frexp(centres.astype(np.float32))
+    return np.ldexp(np.rint(fractions * 2**_CENTRE_BITS), exponents - _CENTRE_BITS)
 
 
 def labels_for(rows: Dense, frame: Frame, centres: np.ndarray, backend: Backend) -> np.ndarray:
@@ -95,10 +96,8 @@ def labels_for(rows: Dense, frame: Frame, centres: np.ndarray, backend: Backend)
 
 
 def _sampled(rows: Dense, size: int, random: np.random.Generator) -> np.ndarray:
-    """The ascending positions of up to `size` rows that are not null: one from each of as many runs."""
+    """The ascending positions of up to `size` rows that are not null."""
     usable = None if rows.valid is None else np.flatnonzero(rows.valid)
     count = len(rows) if usable is None else len(usable)
-    size = min(size, count)
-    edges = np.arange(size + 1) * count // max(1, size)
-    drawn = edges[:-1] + (random.random(size) * np.diff(edges)).astype(np.int64)
+    drawn = np.sort(random.choice(count, min(size, count), replace=False, shuffle=False))
     return drawn if usable is None else usable[drawn]

@@ -1,5 +1,7 @@
 """What inverted lists promise beyond the contract of every kind."""
 
+import gc
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -99,8 +101,10 @@ def test_sign_codes_keep_a_sixteenth_of_the_bytes_on_the_device():
     import cupy
 
     rows, queries = clustered(40_000, width=384), clustered(20, 1, width=384)
-    column, pool = pd.Series(ag.tensor(rows)), cupy.get_default_memory_pool()
-    before = pool.used_bytes()
-    index = column.gpuvec.build_index("ivf", bits=1)
-    assert assert_sound(index.search(queries), rows, queries, 10) > 0.95
-    assert index.nbytes <= pool.used_bytes() - before <= rows.nbytes / 16
+    column, pool = pd.Series(ag.tensor(rows)), cupy.cuda.MemoryPool()
+    # A pool of its own does not see what other tests let go of meanwhile.
+    with cupy.cuda.using_allocator(pool.malloc):
+        index = column.gpuvec.build_index("ivf", bits=1)
+        assert assert_sound(index.search(queries), rows, queries, 10) > 0.95
+    gc.collect()
+    assert index.nbytes <= pool.used_bytes() <= rows.nbytes / 16

@@ -51,9 +51,7 @@ class ListCodes:
         self.positions = np.empty(count, np.int32)
         held = self._codes, self.scales, self.biases, self.positions, layout.centres
         self.nbytes = sum(array.nbytes for array in held)
-        slots, turned_centres = np.empty(len(layout.labels), np.int32), self.turned(layout.centres)
-        # The rows of no list come first.
-        slots[np.argsort(layout.labels, kind="stable")] = np.arange(count - len(slots), count)
+        slots, turned_centres = layout.slots(self.starts[:-1]), self.turned(layout.centres)
         for start, block in blocks:
             self._fill(start, block.matrix, slots, turned_centres)
 

@@ -49,29 +49,22 @@ class ListCodes:
         self._code_centres(centres)
 
         group_starts = np.append(0, np.cumsum(layout.groups))
-        self.groups, slot_count = int(group_starts[-1]), int(group_starts[-1]) * GROUP
-        # The lines that fill the last tile of centres are empty lists.
-        padded = np.pad(group_starts, (0, len(self.centre_biases) - self.lists), "edge")
-        self.group_starts = upload(padded.astype(np.int32), self.device)
+        slot_count = int(group_starts[-1]) * GROUP
+        self.group_starts = upload(group_starts.astype(np.int32), self.device)
         self.codes = zeroed_scratch((slot_count, layout.slabs * SLAB_VALUES * layout.bits // 8), np.uint8)
         self.scales = zeroed_scratch(slot_count, np.float32)
         self.positions = zeroed_scratch(slot_count, np.int32)
         self.biases = scratch(slot_count, np.float32)
         self.biases.fill(-np.inf)
-        next_slots = group_starts[:-1] * GROUP
+        slots = layout.slots(group_starts[:-1] * GROUP)
         for start, block in blocks:
-            labels = layout.labels[start : start + len(block)]
-            # The rows of no list come first.
-            counts, labels = np.bincount(labels + 1, minlength=self.lists + 1), upload(labels, self.device)
-            shifts = next_slots - np.cumsum(counts)[:-1]
-            next_slots += counts[1:]
+            part = slice(start, start + len(block))
             kernel(encoder(block.dtype, layout.bits), "code_rows")(
                 blocks_for(len(block), 8),
                 256,
                 rows=contiguous(block.matrix),
-                labels=labels,
-                order=cupy.argsort(labels, kind="stable"),
-                shifts=upload(shifts, self.device),
+                labels=upload(layout.labels[part], self.device),
+                slots=upload(slots[part], self.device),
                 origin=self.origin,
                 centres=centres,
                 codes=self.codes,
@@ -85,7 +78,7 @@ class ListCodes:
                 slabs=layout.slabs,
                 metric=self.metric,
             )
-            del block, labels
+            del block
         self.nbytes = sum(held.nbytes for held in vars(self).values() if isinstance(held, cupy.ndarray))
 
     def _code_centres(self, centres: cupy.ndarray) -> None:
@@ -96,8 +89,7 @@ class ListCodes:
         lines = self.centre_tiles * TILE
         self.centre_codes = scratch(self.centre_tiles * self.half_slabs * SLAB_BYTES, np.uint8)
         self.centre_steps = scratch(lines, np.float32)
-        biases = np.pad(self.layout.centre_biases, (0, lines - self.lists), constant_values=-np.inf)
-        self.centre_biases = upload(biases, self.device)
+        self.centre_biases = upload(np.pad(self.layout.centre_biases, (0, lines - self.lists)), self.device)
         self.centre_lengths = upload(self.layout.centre_lengths.astype(np.float32), self.device)
         # The scan is handed bounds and live rows for each tile, which the centres' epilogue has no use for.
         self.unused = zeroed_scratch((self.centre_tiles, 4), np.float32)

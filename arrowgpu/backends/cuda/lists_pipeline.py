@@ -7,23 +7,29 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
-from arrowgpu.backends.cuda.codes import SLAB_BYTES, TILE
+from arrowgpu.backends.cuda.card import Card
+from arrowgpu.backends.cuda.codes import LINE_BYTES, SLAB_BYTES, TILE
 from arrowgpu.backends.cuda.launch import Launch, Variant, blocks_for, kernel, variant
 from arrowgpu.backends.cuda.lists_codes import ListCodes, encoder
-from arrowgpu.backends.cuda.lists_plan import TILE_GROUPS, Plan, Workspace
 from arrowgpu.backends.cuda.memory import scratch
+from arrowgpu.backends.cuda.ranking import plan_ranking
 from arrowgpu.backends.cuda.scan import plan_scan
 from arrowgpu.backends.lists import CODE_ERROR, GROUP, SLAB_VALUES, standard_errors
 
 CENTRE_SCAN = "CentreEpilogue", "lists_centres.cu"
 
+QUARTER = GROUP // 4
+
 _VISITS = variant("lists_visits.cu")
+_TILE_GROUPS = TILE // GROUP
+_MOST_ITEM_TILES = 16
+_ITEMS_PER_BLOCK = 8
 _LONG_LINE = 1 << 15
-_CENTRES_PER_THREAD = 32
+_CENTRES_PER_THREAD = 16
 _CHOOSING_SHARED_BYTES = 4096
 # kernels/lists_scan.cu
 _RING = {"hopper": 3, "portable": 2, "plain": 1}
-_STAGE_BYTES = 2 * SLAB_BYTES + 8 * TILE_GROUPS * (GROUP + 4)
+_STAGE_BYTES = 2 * SLAB_BYTES + 8 * _TILE_GROUPS * (GROUP + 4)
 
 
 def list_scan_source(path: str, bits: int, slabs: int) -> Variant:
@@ -33,6 +39,26 @@ def list_scan_source(path: str, bits: int, slabs: int) -> Variant:
 
 def shortlist_source(bits: int) -> Variant:
     return variant("lists_shortlist.cu", HALF=0, TENSOR_CORES=0, BITS=bits)
+
+
+class Plan(NamedTuple):
+    card: Card
+    path: str
+    k: int
+    effort: int
+    line_groups: int
+    """The most groups that one query can visit."""
+    most_opened: int
+    """The quarters of groups that one query may open."""
+    capacity: int
+    """The candidates that one query may have."""
+
+    def bytes_per_query(self, codes: ListCodes) -> int:
+        scores = 4 * max(self.line_groups, codes.centre_tiles * TILE)
+        encoded = 8 * codes.width + (codes.layout.slabs + codes.half_slabs) * LINE_BYTES + 24
+        shortlisted = (4 + 8 * QUARTER) * self.most_opened + 4 * self.capacity
+        ranked = plan_ranking(self.card, self.k, 1).spill_bytes
+        return scores + encoded + 25 * self.effort + shortlisted + ranked
 
 
 class Masks(NamedTuple):
@@ -47,7 +73,7 @@ class Masks(NamedTuple):
             return cls(codes.biases, codes.centre_biases)
         masks = cls(scratch(codes.biases.shape, np.float32), scratch(codes.centre_biases.shape, np.float32))
         kernel(_VISITS, "restrict_lists")(
-            len(codes.centre_biases),
+            codes.lists,
             256,
             group_starts=codes.group_starts,
             positions=codes.positions,
@@ -67,13 +93,12 @@ Step = tuple[Launch, tuple[str, ...]]
 class ListPipeline:
     """Working memory and packed launches for a number of queries of one value type.
 
-    After `run`, the workspace's `exact` holds the queries in float64, and each has `counts` of `candidates`.
+    After `run`, `exact` holds the queries in float64, and each has `counts` of `candidates`, in any order.
     A count past the capacity means that there was no room for them.
     """
 
     def __init__(self, codes: ListCodes, plan: Plan, count: int, dtype: np.dtype) -> None:
         self._codes, self.plan, self.count, self._dtype = codes, plan, count, dtype
-        self.workspace = Workspace(plan.shapes(codes, count))
         self._steps: list[Step] = []
 
     def run(self, queries: cupy.ndarray, masks: Masks) -> None:
@@ -91,114 +116,162 @@ class ListPipeline:
         self._steps = steps
 
     def _packed(self) -> Iterator[Step]:
-        yield self._code_queries(), ("queries",)
-        yield self._score_centres(), ("centre_biases",)
+        codes, plan, count = self._codes, self.plan, self.count
+        yield from self._score_centres()
         yield self._choose_lists(), ()
-        yield from self._group_visits()
-        yield from self._scan_and_shortlist()
+        blocks = plan.card.multiprocessors * (1 if plan.path == "plain" else 2)
+        yield from self._group_visits(blocks)
 
-    def _code_queries(self) -> Launch:
-        codes, layout = self._codes, self._codes.layout
-        return kernel(encoder(self._dtype, layout.bits), "code_queries").bind(
-            len(self.workspace["half_codes"]) // 4,
+        shared = {
+            "codes": codes.codes,
+            "scales": codes.scales,
+            "biases": None,
+            "query_codes": self._query_codes,
+            "facts": self._facts,
+            "visits": self._visits,
+            "scores": self._scores,
+            "stride": plan.line_groups,
+            "effort": plan.effort,
+        }
+        scan = kernel(list_scan_source(plan.path, codes.layout.bits, codes.layout.slabs), "scan_lists").bind(
+            min(blocks, len(self._items)),
+            256,
+            _RING[plan.path] * _STAGE_BYTES + 16,
+            visitors=self._visitors,
+            items=self._items,
+            tally=self._tally,
+            place_bits=plan.effort.bit_length(),
+            **shared,
+        )
+        yield scan, ("biases",)
+
+        self.candidates, self.counts = scratch((count, plan.capacity), np.int32), scratch(count, np.int32)
+        shortlist = kernel(shortlist_source(codes.layout.bits), "shortlist").bind(
+            count,
+            # The groups that are opened first depend on this, so it must not depend on the batch.
+            128 if plan.k <= 32 and plan.line_groups <= _LONG_LINE else 256,
+            positions=codes.positions,
+            group_starts=codes.group_starts,
+            centre_lengths=codes.centre_lengths,
+            line_lengths=self._line_lengths,
+            quarters=scratch((count, plan.most_opened), np.int32),
+            opened=scratch((count, 2, plan.most_opened, QUARTER), np.float32),
+            candidates=self.candidates,
+            counts=self.counts,
+            most_opened=plan.most_opened,
+            capacity=plan.capacity,
+            metric=codes.metric,
+            k=plan.k,
+            slabs=codes.layout.slabs,
+            **shared,
+        )
+        yield shortlist, ("biases",)
+
+    def _score_centres(self) -> Iterator[Step]:
+        codes, plan, count, layout = self._codes, self.plan, self.count, self._codes.layout
+        lines = blocks_for(count, TILE) * TILE
+        half_codes = scratch(lines * codes.half_slabs * LINE_BYTES, np.uint8)
+        self.exact = scratch((count, codes.width), np.float64)
+        self._query_codes = scratch((count, layout.slabs * SLAB_VALUES), np.uint8)
+        self._facts, self._visitor_counts = scratch((count, 4), np.float32), scratch(codes.lists, np.int32)
+        encode = kernel(encoder(self._dtype, layout.bits), "code_queries").bind(
+            lines // 4,
             128,
             queries=None,
             origin=codes.origin,
-            codes=self.workspace["query_codes"],
-            **self.workspace.named("exact", "half_codes", "facts", "visitor_counts"),
+            exact=self.exact,
+            half_codes=half_codes,
+            codes=self._query_codes,
+            facts=self._facts,
+            visitor_counts=self._visitor_counts,
             gain=layout.frame.gain,
-            count=self.count,
+            count=count,
             lists=codes.lists,
             width=codes.width,
             slabs=layout.slabs,
             half_slabs=codes.half_slabs,
             metric=codes.metric,
         )
+        yield encode, ("queries",)
 
-    def _score_centres(self) -> Launch:
-        codes, plan, (epilogue, file) = self._codes, self.plan, CENTRE_SCAN
-        sizes = codes.half_slabs, codes.centre_tiles, self.count
-        return plan_scan(plan.card, plan.path, epilogue, True, *sizes, file=file).bind(
+        # The centres' scores are done with before the groups' are written, so they share their memory.
+        self._scores = scratch(count * max(plan.line_groups, codes.centre_tiles * TILE), np.float32)
+        epilogue, file = CENTRE_SCAN
+        scan = plan_scan(
+            plan.card, plan.path, epilogue, True, codes.half_slabs, codes.centre_tiles, count, file=file
+        )
+        score = scan.bind(
             row_codes=codes.centre_codes,
             tile_bounds=codes.unused,
             live=codes.unused.view(np.uint32),
-            query_codes=self.workspace["half_codes"],
+            query_codes=half_codes,
             steps=codes.centre_steps,
             centre_biases=None,
-            **self.workspace.named("facts", "scores"),
+            facts=self._facts,
+            scores=self._scores,
         )
+        yield score, ("centre_biases",)
 
     def _choose_lists(self) -> Launch:
-        codes, effort, layout = self._codes, self.plan.effort, self._codes.layout
+        codes, effort, bits = self._codes, self.plan.effort, self._codes.layout.bits
+        self._visits = scratch((self.count, effort, 4), np.int32)
+        self._turns, self._line_lengths = (
+            scratch((self.count, effort), np.int32),
+            scratch(self.count, np.int32),
+        )
         # One value of an int8 code is 127, and the others are usually a third to a half of that.
-        length = 127 * sqrt(1 + codes.width / 6) if layout.bits == 8 else sqrt(layout.slabs * SLAB_VALUES)
-        stride, share = codes.centre_tiles * TILE, effort / codes.lists
+        code_length = 127 * sqrt(1 + codes.width / 6) if bits == 8 else sqrt(codes.layout.slabs * SLAB_VALUES)
+        stride = codes.centre_tiles * TILE
         staged = 4 * stride + _CHOOSING_SHARED_BYTES <= self.plan.card.shared_bytes
         return kernel(_VISITS, "choose_lists").bind(
             self.count,
             min(1024, 128 * blocks_for(stride, 128 * _CENTRES_PER_THREAD)),
             4 * stride * staged,
-            **self.workspace.named("scores", "facts", "visits", "turns", "visitor_counts", "line_lengths"),
+            staged=staged,
+            scores=self._scores,
+            facts=self._facts,
             group_starts=codes.group_starts,
+            visits=self._visits,
+            turns=self._turns,
+            visitor_counts=self._visitor_counts,
+            line_lengths=self._line_lengths,
             stride=stride,
-            query_doubt=standard_errors(8, share) * CODE_ERROR[8] * length,
-            row_doubt=standard_errors(layout.bits, share) * CODE_ERROR[layout.bits],
+            query_doubt=standard_errors(8, effort / codes.lists) * CODE_ERROR[8] * code_length,
+            row_doubt=standard_errors(bits, effort / codes.lists) * CODE_ERROR[bits],
+            lists=codes.lists,
             effort=effort,
             metric=codes.metric,
-            staged=staged,
         )
 
-    def _group_visits(self) -> Iterator[Step]:
-        codes, plan, named = self._codes, self.plan, self.workspace.named
+    def _group_visits(self, blocks: int) -> Iterator[Step]:
+        codes, plan, count = self._codes, self.plan, self.count
+        groups, visits = len(codes.scales) // GROUP, count * plan.effort
+        # Long items gather their queries less often; short ones spread a little work over the whole card.
+        tiles = max(count * plan.line_groups // TILE, min(count * plan.line_groups, groups)) // _TILE_GROUPS
+        item_groups = _TILE_GROUPS * max(1, min(_MOST_ITEM_TILES, tiles // (blocks * _ITEMS_PER_BLOCK)))
+        # Each run of a list has an item for every 128 of its visitors, and one for those left over.
+        runs_visited = count * (plan.line_groups // item_groups + plan.effort)
+        most_items = min(runs_visited, runs_visited // TILE + groups // item_groups + codes.lists)
+
+        starts, self._tally = scratch((codes.lists, 2), np.int32), scratch(2, np.int32)
         shared = {
             "group_starts": codes.group_starts,
-            "item_groups": plan.item_groups(codes, self.count),
-            **named("visitor_counts", "starts"),
+            "visitor_counts": self._visitor_counts,
+            "starts": starts,
+            "item_groups": item_groups,
         }
-        yield kernel(_VISITS, "count_work").bind(1, 1024, **named("tally"), lists=codes.lists, **shared), ()
+        yield kernel(_VISITS, "count_work").bind(1, 1024, tally=self._tally, lists=codes.lists, **shared), ()
+        self._visitors, self._items = scratch(visits, np.int32), scratch((most_items, 4), np.int32)
         place = kernel(_VISITS, "place_visits").bind(
-            blocks_for(self.count * plan.effort, 256),
+            blocks_for(visits, 256),
             256,
-            **named("visits", "turns", "visitors", "items"),
-            count=self.count * plan.effort,
+            visits=self._visits,
+            turns=self._turns,
+            visitors=self._visitors,
+            items=self._items,
+            count=visits,
             effort=plan.effort,
             place_bits=plan.effort.bit_length(),
             **shared,
         )
         yield place, ()
-
-    def _scan_and_shortlist(self) -> Iterator[Step]:
-        codes, plan, layout, named = self._codes, self.plan, self._codes.layout, self.workspace.named
-        shared = {
-            "codes": codes.codes,
-            "scales": codes.scales,
-            "biases": None,
-            **named("query_codes", "facts", "visits", "scores"),
-            "stride": plan.line_groups,
-            "effort": plan.effort,
-        }
-        scan = kernel(list_scan_source(plan.path, layout.bits, layout.slabs), "scan_lists").bind(
-            min(plan.scan_blocks, len(self.workspace["items"])),
-            256,
-            _RING[plan.path] * _STAGE_BYTES + 16,
-            **named("visitors", "items", "tally"),
-            place_bits=plan.effort.bit_length(),
-            **shared,
-        )
-        yield scan, ("biases",)
-        shortlist = kernel(shortlist_source(layout.bits), "shortlist").bind(
-            self.count,
-            # The groups that are opened first depend on this, so it must not depend on the batch.
-            128 if plan.k <= 32 and plan.line_groups <= _LONG_LINE else 256,
-            positions=codes.positions,
-            group_starts=codes.group_starts,
-            centre_lengths=codes.centre_lengths,
-            **named("line_lengths", "quarters", "opened", "candidates", "counts"),
-            most_opened=plan.most_opened,
-            capacity=plan.capacity,
-            slabs=layout.slabs,
-            metric=codes.metric,
-            k=plan.k,
-            **shared,
-        )
-        yield shortlist, ("biases",)

@@ -7,15 +7,13 @@ from arrowgpu.backends.cpu.threads import for_each
 from arrowgpu.backends.cuda.launch import kernel, variant
 from arrowgpu.backends.cuda.lists_pipeline import ListPipeline
 from arrowgpu.backends.cuda.mailbox import mailbox
-from arrowgpu.backends.cuda.memory import scratch
 from arrowgpu.backends.cuda.ranking import plan_ranking
 from arrowgpu.backends.cuda.transfer import download, upload
 from arrowgpu.backends.protocol import Neighbours
-from arrowgpu.errors import OutOfMemoryError
 from arrowgpu.vectors.arrays import device_of
 from arrowgpu.vectors.dense import Dense
 
-_MOST_BYTES_SENT = 64 << 20
+_MOST_BYTES_SENT = 128 << 20
 _BYTES_PER_TASK = 1 << 20
 
 
@@ -24,23 +22,24 @@ class Ranker:
 
     def __init__(self, pipeline: ListPipeline, value_type: np.dtype, metric: int) -> None:
         plan, self.pipeline, self._any_short = pipeline.plan, pipeline, mailbox()
-        ranking, workspace = plan_ranking(plan.card, plan.k, pipeline.count), pipeline.workspace
+        ranking = plan_ranking(plan.card, plan.k, pipeline.count)
         self._launch = kernel(variant("lists_rank.cu", value_type), "rank_candidates").bind(
             pipeline.count,
             ranking.threads,
             ranking.shared_bytes,
             rows=None,
             held=None,
-            queries=workspace["exact"],
-            **workspace.named("candidates", "counts"),
-            spill=workspace["spill"] if ranking.spill_bytes else None,
+            queries=pipeline.exact,
+            candidates=pipeline.candidates,
+            counts=pipeline.counts,
+            spill=ranking.spill(pipeline.count),
             distances=None,
             positions=None,
             any_short=self._any_short.on_device,
             held_count=0,
             resumes=False,
             capacity=plan.capacity,
-            width=workspace["exact"].shape[1],
+            width=pipeline.exact.shape[1],
             metric=metric,
             k=plan.k,
             room=ranking.room,
@@ -57,39 +56,26 @@ class Ranker:
 
     def _from_host(self, originals: Dense, lines: dict[str, cupy.ndarray], most_bytes: int) -> None:
         """Only the candidates' rows travel: each once, in the column's order, a piece at a time."""
-        wanted, device = self._distinct_candidates(), device_of(self.pipeline.workspace["counts"])
+        wanted, device = self._distinct_candidates(), device_of(self.pipeline.counts)
         if not len(wanted):
             self._launch(rows=None, held=None, resumes=False, **lines)
         step = max(1, most_bytes // (originals.width * originals.dtype.itemsize + wanted.itemsize))
-        buffer = _pinned((max(1, min(step, len(wanted))), originals.width), originals.dtype)
+        buffer = np.empty((min(step, len(wanted)), originals.width), originals.dtype)
         for first in range(0, len(wanted), step):
             piece = wanted[first : first + step]
             _gather(originals, piece, buffer)
-            rows = scratch((len(piece), originals.width), originals.dtype)
-            rows.data.copy_from_host_async(buffer.ctypes.data, rows.nbytes, cupy.cuda.get_current_stream())
-            # This waits for the stream, after which the buffer is free again.
-            held = upload(piece, device)
+            rows, held = upload(buffer[: len(piece)], device), upload(piece, device)
             self._launch(rows=rows, held=held, held_count=len(piece), resumes=first > 0, **lines)
             del rows, held
 
     def _distinct_candidates(self) -> np.ndarray:
-        counts, capacity = download(self.pipeline.workspace["counts"]), self.pipeline.plan.capacity
+        counts, capacity = download(self.pipeline.counts), self.pipeline.plan.capacity
         counts[counts > capacity] = 0
         # Where each candidate lies among the lines, found without a pass over their unused room.
         shifts = np.arange(len(counts)) * capacity - (np.cumsum(counts) - counts)
         places = np.repeat(shifts, counts) + np.arange(counts.sum())
-        wanted = np.sort(download(self.pipeline.workspace["candidates"]).ravel()[places])
+        wanted = np.sort(download(self.pipeline.candidates).ravel()[places])
         return wanted[np.diff(wanted, prepend=-1) > 0]
-
-
-def _pinned(shape: tuple[int, int], dtype: np.dtype) -> np.ndarray:
-    """From CuPy's pool: filling fresh memory would spend most of its time on page faults."""
-    nbytes = shape[0] * shape[1] * dtype.itemsize
-    try:
-        memory = cupy.cuda.alloc_pinned_memory(nbytes)
-    except cupy.cuda.runtime.CUDARuntimeError as error:
-        raise OutOfMemoryError(f"the host has no memory to pin for a search ({error}); free some") from None
-    return np.frombuffer(memory, np.uint8, nbytes).view(dtype).reshape(shape)
 
 
 def _gather(originals: Dense, positions: np.ndarray, out: np.ndarray) -> None:

@@ -1,6 +1,5 @@
 """Searching inverted lists on a GPU: batches that fit the working memory, and more room for those in need."""
 
-from functools import lru_cache, partial
 from typing import NamedTuple
 
 import cupy
@@ -11,8 +10,7 @@ from arrowgpu.backends.cuda.card import current_card
 from arrowgpu.backends.cuda.idle import Idle
 from arrowgpu.backends.cuda.launch import blocks_for
 from arrowgpu.backends.cuda.lists_codes import ListCodes
-from arrowgpu.backends.cuda.lists_pipeline import ListPipeline, Masks
-from arrowgpu.backends.cuda.lists_plan import Plan
+from arrowgpu.backends.cuda.lists_pipeline import ListPipeline, Masks, Plan
 from arrowgpu.backends.cuda.lists_rank import Ranker
 from arrowgpu.backends.cuda.memory import new_array
 from arrowgpu.backends.cuda.transfer import download
@@ -27,8 +25,7 @@ _CAPACITY = {8: (128, 8), 1: (512, 32)}
 _GROWTH = 8
 # Each batch reads the lists again. So where memory has not been limited or found short, more of it is taken.
 _AMPLE_WORK_BYTES, _AMPLE_FACTOR = 1 << 30, 4
-# Working memory up to this size is kept for the next search.
-_KEPT_BYTES = 1 << 18
+_FEWEST_IDLE_BYTES, _MOST_IDLE_BYTES = 1 << 18, 32 << 20
 
 
 class _Job(NamedTuple):
@@ -43,8 +40,7 @@ class ListSearch:
     def __init__(self, codes: ListCodes) -> None:
         self._codes, self.nbytes = codes, codes.nbytes
         self._most_groups = np.cumsum(np.sort(codes.layout.groups)[::-1]).tolist()
-        self._bytes_per_query = lru_cache(maxsize=64)(partial(Plan.bytes_per_query, codes=codes))
-        self._idle = Idle()
+        self._idle = Idle(min(_MOST_IDLE_BYTES, max(_FEWEST_IDLE_BYTES, codes.nbytes // 8)))
 
     def search(self, originals: Dense, queries: cupy.ndarray, request: Request) -> tuple[Neighbours, bool]:
         masks, work_bytes = Masks.of(self._codes, request.allowed), request.work_bytes
@@ -60,7 +56,7 @@ class ListSearch:
     def _answer(self, job: _Job, queries: cupy.ndarray, growth: int) -> tuple[Neighbours, bool]:
         count, plan = len(queries), self._plan(job, growth)
         found = Neighbours(new_array((count, job.k), np.float64), new_array((count, job.k), np.int64))
-        most = max(1, job.work_bytes // self._bytes_per_query(plan))
+        most = max(1, job.work_bytes // plan.bytes_per_query(self._codes))
         if count <= most:
             return found, self._fill(job, plan, growth, queries, found)
         step, all_full = blocks_for(count, blocks_for(count, most)), True
@@ -86,16 +82,11 @@ class ListSearch:
         """Each query's count of candidates, unless every line is full."""
         key = Idle.key(plan, len(batch), batch.dtype, job.originals.dtype)
         ranker = self._idle.take(key)
-        if ranker and not ranker.pipeline.workspace.regained():
-            ranker = None
         pipeline = ranker.pipeline if ranker else ListPipeline(self._codes, plan, len(batch), batch.dtype)
         pipeline.run(batch, job.masks)
         ranker = ranker or Ranker(pipeline, job.originals.dtype, self._codes.metric)
-        is_full, workspace = ranker.run(job.originals, lines, job.work_bytes), pipeline.workspace
-        counts = None if is_full else download(workspace["counts"])
-        if workspace.nbytes > _KEPT_BYTES:
-            workspace.release()
-        self._idle.keep(key, ranker, 0)
+        counts = None if ranker.run(job.originals, lines, job.work_bytes) else download(pipeline.counts)
+        self._idle.keep(key, ranker, len(batch) * plan.bytes_per_query(self._codes))
         return counts
 
     def _plan(self, job: _Job, growth: int) -> Plan:

@@ -26,6 +26,8 @@ __device__ inline float upper_score(int sum, float step, float doubt, float scal
   return fmaf(fmaf((float)sum, step, doubt), scale, bias);
 }
 
+__device__ inline float from_ordered_bits(unsigned bits) { return __uint_as_float(bits >> 31 ? bits & 0x7fffffffu : ~bits); }
+
 // All that the scan keeps of a group: its highest upper score, rounded up. The last 8 bits say which quarter
 // of the group holds it, and about how many floats lie between it and the best of the other quarters.
 struct GroupScore {

@@ -10,7 +10,7 @@ struct CentreScanArgs {
   const float* steps;
   const float* centre_biases;  // -inf for a list with no row to find
   const float* facts;          // QueryFacts
-  float* scores;               // [query][tiles * TILE], as ordered bits
+  float* scores;               // [query][tiles * TILE]
   int queries;
   int tiles;
   int slabs;
@@ -40,8 +40,7 @@ struct CentreEpilogue {
       for (int q = 0; q < 2; ++q) {
         const float even = sums[sum_index(q, slot)] * steps[q], odd = sums[sum_index(q, slot + 1)] * steps[q];
         if (first_query + 8 * q < a.queries)
-          *(uint2*)(scores + 8 * q * stride + line_of_slot(slot)) = {
-              ordered_bits(fmaf(even, step.x, bias.x)), ordered_bits(fmaf(odd, step.y, bias.y))};
+          *(float2*)(scores + 8 * q * stride + line_of_slot(slot)) = {fmaf(even, step.x, bias.x), fmaf(odd, step.y, bias.y)};
       }
     }
   }

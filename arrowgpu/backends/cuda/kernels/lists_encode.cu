@@ -130,8 +130,7 @@ extern "C" __global__ void code_centres(const CodeCentresArgs a) {
 struct CodeRowsArgs {
   const Value* rows;
   const int* labels;  // -1 for a row that is in no list
-  const long long* order;   // the rows by list
-  const long long* shifts;  // for each list, from a place in `order` to a slot
+  const int* slots;
   const double* origin;
   const float* centres;
   unsigned char* codes;
@@ -147,10 +146,9 @@ struct CodeRowsArgs {
 };
 
 extern "C" __global__ void code_rows(const CodeRowsArgs a) {
-  if (global_warp() >= a.count) return;
-  const long long at = a.order[global_warp()];
-  if (a.labels[at] < 0) return;
-  const long long slot = global_warp() + a.shifts[a.labels[at]];
+  const long long at = global_warp();
+  if (at >= a.count || a.labels[at] < 0) return;
+  const long long slot = a.slots[at];
   const Value* row = a.rows + at * a.width;
   const float* own_centre = a.centres + (long long)a.labels[at] * a.width;
   const Framed framed = {row, a.origin, unit_factor(row, a.width, a.metric), a.gain};

@@ -29,55 +29,50 @@ extern "C" __global__ void restrict_lists(const RestrictListsArgs a) {
 }
 
 struct ChooseListsArgs {
-  const float* scores;  // as ordered bits
+  const float* scores;
   const float* facts;  // QueryFacts
   const int* group_starts;
   int* visits;  // Visit [query][effort]; those left over have list -1, and start where the line ends
   int* turns;   // [query][effort]: its place among the list's visitors
   int* visitor_counts;
   int* line_lengths;
-  int stride;
+  long long stride;
   float query_doubt;  // the doubt that one step of the query's codes adds
   float row_doubt;    // and that which one unit of distance from the centre adds
+  int lists;
   int effort;
   int metric;
   int staged;  // whether shared memory has room for a query's scores
 };
 
 // One block a query; bound by the passes of the selection.
-extern "C" __global__ void __launch_bounds__(1024, 1) choose_lists(const ChooseListsArgs a) {
+extern "C" __global__ void __launch_bounds__(1024, 2) choose_lists(const ChooseListsArgs a) {
   const long long query = blockIdx.x;
   const QueryFacts facts = ((const QueryFacts*)a.facts)[query];
-  const uint4* keys = (const uint4*)(a.scores + query * a.stride);
-  extern __shared__ uint4 staged_keys[];
+  const float* scores = a.scores + query * a.stride;
+  extern __shared__ float4 staged_scores[];
   if (a.staged) {
-#pragma unroll 8
-    for (int i = threadIdx.x; i < a.stride / 4; i += blockDim.x) staged_keys[i] = __ldg(keys + i);
-    keys = staged_keys;
+#pragma unroll 4
+    for (int i = threadIdx.x; i < a.stride / 4; i += blockDim.x) staged_scores[i] = __ldg((const float4*)scores + i);
     __syncthreads();
   }
-  const auto each = [&](auto take) {
-#pragma unroll 2
-    for (int i = threadIdx.x; i < a.stride / 4; i += blockDim.x) {
-      const uint4 four = keys[i];
-      take(four.x, 4 * i), take(four.y, 4 * i + 1), take(four.z, 4 * i + 2), take(four.w, 4 * i + 3);
-    }
-  };
-  const auto each_key = [&](auto take) { each([&](unsigned key, int) { take(key); }); };
-  const unsigned least = facts.step < 0 ? ~0u : max(kth_largest_key(each_key, a.effort), ordered_bits(LOWEST_F));
+  const auto score = [&](int list) { return a.staged ? ((const float*)staged_scores)[list] : __ldg(scores + list); };
+  Visit* visits = (Visit*)a.visits + query * a.effort;
+  const float least = facts.step < 0 ? INF_F : fmaxf(kth_largest(score, a.lists, a.effort), LOWEST_F);
 
   int above = 0, level = 0;
-  each_key([&](unsigned key) { above += key > least, level += key == least; });
+#pragma unroll 4
+  for (int list = threadIdx.x; list < a.lists; list += blockDim.x) above += score(list) > least, level += score(list) == least;
   long long total;
   const long long before = sum_before(paired(above, level), total);
   const int chosen = min(a.effort, low_of(total) + high_of(total));
   above = low_of(before), level = low_of(total) + high_of(before);
-  Visit* visits = (Visit*)a.visits + query * a.effort;
-  each([&](unsigned key, int list) {
-    if (key < least) return;
-    const int place = key > least ? above++ : level++;
+#pragma unroll 4
+  for (int list = threadIdx.x; list < a.lists; list += blockDim.x) {
+    if (!(score(list) >= least)) continue;
+    const int place = score(list) > least ? above++ : level++;
     if (place < chosen) visits[place].list = list;
-  });
+  }
   __syncthreads();
 
   int length = 0;
@@ -87,7 +82,7 @@ extern "C" __global__ void __launch_bounds__(1024, 1) choose_lists(const ChooseL
     int groups = 0;
     if (place < chosen) {
       visit.list = visits[place].list;
-      visit.base = from_ordered_bits(((const unsigned*)keys)[visit.list]) - (a.metric == DOT ? 0 : facts.squared_length / 2);
+      visit.base = score(visit.list) - (a.metric == DOT ? 0 : facts.squared_length / 2);
       groups = a.group_starts[visit.list + 1] - a.group_starts[visit.list];
       a.turns[query * a.effort + place] = atomicAdd(a.visitor_counts + visit.list, 1);
       const float reach = sqrtf(a.metric == DOT ? facts.squared_length : fmaxf(-2 * visit.base, 0));

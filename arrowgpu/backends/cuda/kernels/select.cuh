@@ -7,21 +7,18 @@ __device__ inline unsigned ordered_bits(float x) {
   return bits >> 31 ? ~bits : bits | 0x80000000u;
 }
 
-__device__ inline float from_ordered_bits(unsigned bits) {
-  return __uint_as_float(bits >> 31 ? bits & 0x7fffffffu : ~bits);
-}
-
-// `each(take)` hands `take` this thread's keys, and the block has at least k. Every thread gets the answer.
-template <class Each>
-__device__ inline unsigned kth_largest_key(Each each, int k) {
+// `value(i)` gives item i of `count`, and 1 <= k <= count. Every thread gets the answer.
+template <class Getter>
+__device__ inline float kth_largest(Getter value, int count, int k) {
   __shared__ int histogram[256], chosen_byte, rank_within;
   unsigned prefix = 0, known = 0;
   for (int shift = 24; shift >= 0; shift -= 8) {
     for (int bin = threadIdx.x; bin < 256; bin += blockDim.x) histogram[bin] = 0;
     __syncthreads();
-    each([&](unsigned bits) {
+    for (int i = threadIdx.x; i < count; i += blockDim.x) {
+      const unsigned bits = ordered_bits(value(i));
       if ((bits & known) == prefix) atomicAdd(histogram + (bits >> shift & 255), 1);
-    });
+    }
     __syncthreads();
     if (threadIdx.x < 32) {
       // Lane 0 holds the eight largest bytes.
@@ -42,14 +39,5 @@ __device__ inline unsigned kth_largest_key(Each each, int k) {
     __syncthreads();
     prefix |= (unsigned)chosen_byte << shift, known |= 255u << shift, k = rank_within;
   }
-  return prefix;
-}
-
-// `value(i)` gives item i of `count`, and 1 <= k <= count.
-template <class Getter>
-__device__ inline float kth_largest(Getter value, int count, int k) {
-  const auto each = [&](auto take) {
-    for (int i = threadIdx.x; i < count; i += blockDim.x) take(ordered_bits(value(i)));
-  };
-  return from_ordered_bits(kth_largest_key(each, k));
+  return __uint_as_float(prefix >> 31 ? prefix & 0x7fffffffu : ~prefix);
 }
