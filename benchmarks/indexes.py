@@ -133,7 +133,9 @@ def draw(curves: Curves, card: str, path: Path) -> None:
     chart.savefig(path, dpi=110)
 
 
-def _built(report: Report, task: _Task, name: str, rivals: dict[str, float], again: bool = True, **options: Any) -> Any:
+def _built(
+    report: Report, task: _Task, name: str, rivals: dict[str, float], again: bool = True, **options: Any
+) -> Any:
     built = []
 
     def build() -> None:
@@ -151,7 +153,13 @@ def _built(report: Report, task: _Task, name: str, rivals: dict[str, float], aga
 
 
 def _at_effort(
-    report: Report, task: _Task, index: Any, work: str, effort: int, rivals: dict[str, float], repeats: int = 9
+    report: Report,
+    task: _Task,
+    index: Any,
+    work: str,
+    effort: int,
+    rivals: dict[str, float],
+    repeats: int = 9,
 ) -> None:
     search = partial(index.search, task.queries, _K, effort=effort)
     distances, positions = search()
