@@ -7,10 +7,11 @@ from math import isqrt
 
 import numpy as np
 
+from arrowgpu.backends.cpu import knn_tree
 from arrowgpu.backends.cpu.bounds import Bounds, DirectBounds, ProductBounds
 from arrowgpu.backends.cpu.distances import as_computed
 from arrowgpu.backends.cpu.screen import Frame
-from arrowgpu.backends.cpu.shortlist import Shortlist, no_hits
+from arrowgpu.backends.cpu.shortlist import Shortlist, among_first_copies, no_hits
 from arrowgpu.backends.cpu.threads import for_each, thread_count
 from arrowgpu.backends.cpu.usable import live_rows, usable
 from arrowgpu.backends.protocol import Allowance, Eligible, Neighbours, Question
@@ -43,11 +44,30 @@ class _Screen:
 def knn(
     rows: Dense, queries: Array, question: Question, eligible: Eligible, allowance: Allowance
 ) -> Neighbours:
-    k, metric, _ = question
-    found, live = no_hits(len(queries), k), live_rows(rows, metric)
+    live = live_rows(rows, question.metric)
     visited = np.flatnonzero(live if eligible.allowed is None else live & eligible.allowed)
     if not len(visited):
-        return found
+        return no_hits(len(queries), question.k)
+    if not knn_tree.repays(len(visited), rows.width, len(queries), question, allowance.work_bytes):
+        return _by_scan(rows, live, visited, queries, question, allowance)
+    queries = to_host(queries)
+    found, left = knn_tree.settle(rows.matrix, visited, queries, question, allowance.work_bytes)
+    if len(left):
+        rest = _by_scan(rows, live, visited, queries[left], question, allowance)
+        found.distances[left], found.positions[left] = rest
+    return found
+
+
+def _by_scan(
+    rows: Dense,
+    live: np.ndarray,
+    visited: np.ndarray,
+    queries: Array,
+    question: Question,
+    allowance: Allowance,
+) -> Neighbours:
+    k, metric, _ = question
+    found = no_hits(len(queries), k)
     screens = _screens(rows, live, metric, allowance.keep_copies)
     scores = min(_MOST_SCORES, allowance.work_bytes // (_BYTES_PER_SCORE * thread_count()))
     step = max(1, min(_MOST_QUERIES, isqrt(scores), scores // max(k, rows.width // 4)))
@@ -129,7 +149,7 @@ class _Scan:
             scores = upper[:, groups, asked_by]
             passing = scores >= floors[asked_by]
             if is_last_resort and np.count_nonzero(passing) > 4 * k * len(queries):
-                passing &= _among_first_copies(self.matrix[positions], k).reshape(len(upper), -1)[:, groups]
+                passing &= among_first_copies(self.matrix[positions], k).reshape(len(upper), -1)[:, groups]
             member, pair = np.nonzero(passing)
             shortlist.add(asked_by[pair], positions[member * len(tops) + groups[pair]], scores[member, pair])
 
@@ -144,12 +164,3 @@ class _Scan:
         blocks = np.split(self.visited, [*range(step, whole, step), whole])
         for_each(screen_block, [block for block in blocks if len(block)], count * width * len(queries))
         return shortlist
-
-
-def _among_first_copies(matrix: np.ndarray, k: int) -> np.ndarray:
-    """False for a row with k identical rows before it: they tie with it, and win."""
-    as_bytes = np.ascontiguousarray(matrix).view(f"V{matrix.shape[1] * matrix.itemsize}").ravel()
-    order = np.argsort(as_bytes, kind="stable")
-    needed = np.ones(len(order), bool)
-    needed[order[k:]] = as_bytes[order[k:]] != as_bytes[order[: max(0, len(order) - k)]]
-    return needed

@@ -15,6 +15,8 @@ _MOST_PAIRS = 1 << 18
 _BYTES_PER_PAIR = 128
 # From this many pairs of values, a group repays a matrix product of its own.
 _LARGE_VALUES = 2e6
+# Ranking a pair costs as much as measuring this many more values.
+_VALUES_PER_PAIR = 64
 # Reading a group costs as much as comparing it with several queries.
 _FEWEST_QUERIES_COUNTED = 8
 
@@ -29,7 +31,7 @@ def knn_in_groups(
 ) -> Neighbours:
     assert groups.order is not None and groups.offsets is not None
     asked = np.bincount(query_groups + 1, minlength=groups.count + 1)[1:]
-    work = groups.sizes * np.maximum(asked, _FEWEST_QUERIES_COUNTED) * float(rows.width)
+    work = groups.sizes * np.maximum(asked, _FEWEST_QUERIES_COUNTED) * float(rows.width + _VALUES_PER_PAIR)
     is_large = np.append((work > _LARGE_VALUES) & (asked > 0), False)
     together = np.where(is_large[query_groups], -1, query_groups)
     found = _pair_by_pair(rows, groups, queries, together, question, allowance)

@@ -12,6 +12,15 @@ def no_hits(queries: int, k: int) -> Neighbours:
     return Neighbours(np.full((queries, k), np.nan), np.full((queries, k), -1, np.int64))
 
 
+def among_first_copies(matrix: np.ndarray, k: int) -> np.ndarray:
+    """False for a row with k identical rows before it: they tie with it, and win."""
+    as_bytes = np.ascontiguousarray(matrix).view(f"V{matrix.shape[1] * matrix.itemsize}").ravel()
+    order = np.argsort(as_bytes, kind="stable")
+    needed = np.ones(len(order), bool)
+    needed[order[k:]] = as_bytes[order[k:]] != as_bytes[order[: max(0, len(order) - k)]]
+    return needed
+
+
 class Shortlist:
     """Candidates with upper bounds on their scores. One below its query's floor is out.
 
