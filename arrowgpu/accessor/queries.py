@@ -66,11 +66,15 @@ def _read_sparse(query: Any, dim: int) -> Queries:
         return Queries(_sparse_rows([query], dim), is_batch=False)
     if isinstance(query, list | tuple):
         first = next((item for item in query if not _is_missing(item)), None)
-        if first is None or _is_one_sparse_row(first):
+        if not _is_one_row_of_floats(query, dim) if first is None else _is_one_sparse_row(first):
             return Queries(_sparse_rows(query, dim), is_batch=True)
     elif (frame := try_adapt(query)) is not None and (not frame.is_series or frame.numbers(0) is None):
         return Queries(frame.vectors(_query_column(frame), fallback_shape=(dim,)), is_batch=True)
     return _read(query, (dim,))
+
+
+def _is_one_row_of_floats(query: list[Any] | tuple[Any, ...], dim: int) -> bool:
+    return len(query) == dim and all(isinstance(item, float | np.floating) for item in query)
 
 
 def _is_missing(row: Any) -> bool:

@@ -52,20 +52,30 @@ class _Arrival:
     def __init__(
         self, schema: pa.Schema, device: str, limits: Limits, check_size: Callable[[int], None], rows: int
     ) -> None:
-        incoming.check_schema(schema)
+        self._device, self._limits, self._check_size, self._rows = device, limits, check_size, rows
+        self._begin(incoming.check_schema(schema))
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        if not batch.schema.equals(self._checked):
+            wider = incoming.widened(self._schema, incoming.check_schema(batch.schema))
+            if not wider.equals(self._schema):
+                earlier = self._batches
+                self._begin(wider)
+                for held in earlier:
+                    self._keep(held)
+            self._checked = batch.schema
+        self._keep(batch)
+
+    def _begin(self, schema: pa.Schema) -> None:
         self._schema = self._checked = schema
-        self._device, self._limits, self._check_size = device, limits, check_size
         self._batches: list[pa.RecordBatch] = []
         self._nbytes = 0
         self._builders = []
         for field in schema:
             with about(f"column {field.name!r}"):
-                self._builders.append(ColumnBuilder(field, device, limits, rows))
+                self._builders.append(ColumnBuilder(field, self._device, self._limits, self._rows))
 
-    def add(self, batch: pa.RecordBatch) -> None:
-        if not batch.schema.equals(self._checked):
-            incoming.check_schema(batch.schema)
-            self._checked = batch.schema
+    def _keep(self, batch: pa.RecordBatch) -> None:
         size = incoming.size_of(batch)
         self._check_size(self._nbytes + size)
         batch = incoming.conformed(batch, self._schema, self._limits)

@@ -13,6 +13,7 @@ from arrowgpu.flight import limits, memory
 from arrowgpu.flight.arrival import Arrived, gather
 from arrowgpu.flight.failures import LimitError, UnknownTableError
 from arrowgpu.flight.limits import Limits
+from arrowgpu.flight.messages import batches_of
 from arrowgpu.flight.store import Store
 from arrowgpu.flight.tables import Table
 from arrowgpu.frames.columns import vector_column
@@ -106,14 +107,27 @@ class Catalog:
     def _append(self, name: str, arrived: Arrived) -> None:
         table = self._tables[name]
         if not arrived.table.data.schema.equals(table.data.schema):
-            # The table was made or replaced while the rows were arriving.
+            # The table was made or replaced while the rows were arriving, or they give a column its type.
             check_size = self.size_check(name, appending=True)
             arrived = gather(arrived.batches, table.data.schema, self.device, self.limits, check_size)
-        if len(arrived.table):
+        if not arrived.table.data.schema.equals(table.data.schema):
+            self._retype(name, arrived)
+        elif len(arrived.table):
             table = table.followed_by(arrived.table)
             if self._store is not None:
                 self._store.append(name, arrived.batches)
             self._tables[name] = table
+
+    def _retype(self, name: str, arrived: Arrived) -> None:
+        """An append that brings the first values of a column of nulls writes the table anew."""
+        table = self._tables[name]
+        if table.indexes:
+            raise InvalidValueError(
+                "these rows give a type to a column that has held only nulls, which rewrites the table; "
+                "call drop_index first, and build_index afterwards"
+            )
+        batches, check_size = [*batches_of(table.data), *arrived.batches], self.size_check(name, False)
+        self._replace(name, gather(batches, arrived.table.data.schema, self.device, self.limits, check_size))
 
     def _schema_of(self, name: str) -> pa.Schema | None:
         table = self._tables.get(name)

@@ -180,7 +180,7 @@ def _count(key: str, value: Any) -> int:
 
 def _number(key: str, value: Any) -> Any:
     if type(value) not in (int, float) or (type(value) is int and value.bit_length() > 64):
-        raise _wrong(key, "a number", value)
+        raise _wrong(key, "a number that fits 64 bits", value)
     return value
 
 

@@ -5,6 +5,7 @@ import os
 import threading
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -44,8 +45,9 @@ class Connection:
         settings += [("grpc.enable_http_proxy", 0)] if access.is_loopback(host) else []
         roots = None if certificate is None else _pem(certificate)
         self._translated = _Translated(uri)
+        self._connect = partial(flight.FlightClient, uri, tls_root_certs=roots, generic_options=settings)
         with self._translated:
-            self._flight = flight.FlightClient(uri, tls_root_certs=roots, generic_options=settings)
+            self._flight = self._connect()
         self._streams: set[Any] = set()
         self._lock = threading.Lock()
 
@@ -125,6 +127,11 @@ class Connection:
                 writer.close()
 
     def _open(self) -> flight.FlightClient:
+        if self._translated.was_unreachable:
+            # gRPC would fail calls for up to two minutes before it tried a restarted server again.
+            with self._lock, self._translated:
+                self._translated.was_unreachable = False
+                self._flight = None if self._flight is None else self._connect()
         client = self._flight
         if client is None:
             raise InvalidValueError(f"the client of {self.address} is closed; call ag.connect again")
@@ -157,14 +164,17 @@ class _Translated:
     """A context in which Flight's errors become ours. The user's own code must stay outside it."""
 
     def __init__(self, address: str) -> None:
-        self._address = address
+        self._address, self.was_unreachable = address, False
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, _FAILURES) and not isinstance(error, ArrowGpuError):
-            raise failures.from_flight(error, self._address) from None
+            ours = failures.from_flight(error, self._address)
+            if isinstance(ours, failures.UnreachableError):
+                self.was_unreachable = True
+            raise ours from None
 
 
 def _heard(answer: dict[str, Any]) -> dict[str, Any]:

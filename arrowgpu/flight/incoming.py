@@ -12,6 +12,7 @@ from arrowgpu.flight.limits import Limits
 from arrowgpu.frames import arrow_columns
 from arrowgpu.frames.adapter import Shape, Vectors, as_array
 
+_UNNAMED_LABELS = "__index_level_0__"
 _FAMILIES = (
     arrow_columns.is_number,
     is_text,
@@ -72,10 +73,21 @@ def read_vectors(
     return arrow_columns.read(column, field, fallback_shape)
 
 
+def widened(schema: pa.Schema, found: pa.Schema) -> pa.Schema:
+    """`schema` with `found`'s types where it has none: an object column without a value arrives as nulls."""
+    for at, field in enumerate(schema):
+        if pa.types.is_null(field.type) and field.name in found.names:
+            schema = schema.set(at, found.field(field.name).with_nullable(True))
+    return schema
+
+
 def conformed(batch: pa.RecordBatch, schema: pa.Schema, bounds: Limits) -> pa.RecordBatch:
     """`batch` with the columns of `schema`, in its order and types. No value is changed."""
     if batch.schema.equals(schema):
         return pa.RecordBatch.from_arrays(batch.columns, schema=schema)
+    if _UNNAMED_LABELS not in schema.names and _has_row_numbers(batch.schema):
+        # Whether pandas keeps a filtered frame's labels as a range depends on the rows that passed.
+        batch = batch.drop_columns(_UNNAMED_LABELS)
     if differing := set(batch.schema.names) ^ set(schema.names):
         name = min(differing)
         fault = "has no column" if name in schema.names else "has an extra column"
@@ -101,6 +113,10 @@ def other_vectors(own: Vectors, found: Vectors) -> InvalidValueError | InvalidTy
 
 def are_alike(first: Vectors, second: Vectors) -> bool:
     return (type(first), first.cell_shape, first.dtype) == (type(second), second.cell_shape, second.dtype)
+
+
+def _has_row_numbers(schema: pa.Schema) -> bool:
+    return _UNNAMED_LABELS in schema.names and pa.types.is_integer(schema.field(_UNNAMED_LABELS).type)
 
 
 def _converted(array: pa.Array, field: pa.Field, target: pa.Field, bounds: Limits) -> pa.Array:

@@ -181,11 +181,14 @@ def test_mistakes_on_the_command_line(tmp_path, server, capsys):
         assert message in capsys.readouterr().err
 
 
-def test_a_server_that_has_gone_is_a_connection_error(server, client):
+def test_a_server_that_has_gone_is_a_connection_error_until_it_is_back(serve, server, client):
+    port = server.port
     server.close()
     with pytest.raises(ConnectionError, match="did not answer") as raised:
         client.tables()
     assert isinstance(raised.value, ag.ArrowGpuError)
+    serve(port=port)
+    assert client.tables() == []
 
 
 def test_a_timeout_is_a_timeout_error(server, client):

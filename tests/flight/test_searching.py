@@ -251,3 +251,11 @@ def test_an_index_can_be_tuned_and_dropped(backend, filled):
     assert_hits(filled.search("t", QUERIES), ROWS, QUERIES, 10)
     with pytest.raises(ValueError, match="has no index"):
         filled.drop_index("t")
+
+
+@pytest.mark.filterwarnings("ignore::arrowgpu.VectorWarning")
+def test_a_list_of_nan_is_one_missing_query_of_a_sparse_column(client):
+    table = ag.to_arrow(pd.DataFrame({"s": ag.sparse(np.eye(3))}))
+    client.put("t", table)
+    for found in (client.search("t", [np.nan] * 3), ag.gpuvec(table).search([np.nan] * 3)):
+        assert (len(found), found.schema.names) == (0, ["s", "_distance"])

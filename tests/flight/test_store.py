@@ -245,9 +245,11 @@ def test_acknowledged_puts_survive_kill_9_and_an_interrupted_one_is_gone(spawn, 
     with pytest.raises(ConnectionError):
         client.put("t", killed_half_way())
     appending.join()
-    ids = ag.connect(spawn(*arguments)[1]).get("t")["id"].to_pylist()
+    process, address = spawn(*arguments, "--grace", 0)
+    ids = ag.connect(address).get("t")["id"].to_pylist()
     assert len(ids) - acknowledged[-1] in (0, 10)
     assert ids == list(range(len(ids)))
+    assert_sigterm_does_not_wait_for_ever(process, address)
 
 
 def test_sigterm_finishes_the_calls_in_flight_and_takes_no_more(spawn, tmp_path):
@@ -277,8 +279,7 @@ def test_sigterm_finishes_the_calls_in_flight_and_takes_no_more(spawn, tmp_path)
         assert client.get("t").equals(table_of(ROWS))
 
 
-def test_sigterm_does_not_wait_for_ever(spawn):
-    process, address = spawn("--grace", 0)
+def assert_sigterm_does_not_wait_for_ever(process, address):
     stream = ag.connect(address).stream_eval([table_of(ROWS)] * 2, "v", "w")
     next(stream)
     process.terminate()

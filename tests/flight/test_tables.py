@@ -306,3 +306,37 @@ def test_any_flight_client_can_list_and_fetch(client, plain):
     )
     assert plain.do_get(info.endpoints[0].ticket).read_all().equals(table_of(ROWS))
     assert "health" in [action.type for action in plain.list_actions()]
+
+
+def objects_of(start, stop, word="a"):
+    columns = {"word": [word] * (stop - start), "v": list(ROWS[start:stop])}
+    return pd.DataFrame({name: pd.Series(cells, dtype=object) for name, cells in columns.items()})
+
+
+def test_a_column_without_values_takes_its_type_from_later_rows(serve, tmp_path):
+    parts, server = [objects_of(0, 0), objects_of(0, 2, None), objects_of(2, 5)], serve(data=tmp_path)
+    with ag.connect(server.address) as client:
+        assert client.put("at once", iter(parts)) == 5
+        assert [client.put("in turn", part, "append") for part in parts] == [0, 2, 5]
+        client.put("indexed", parts[1])
+        client.build_index("indexed", "flat")
+        with pytest.raises(ValueError, match="drop_index first"):
+            client.put("indexed", parts[2], "append")
+        assert client.describe("indexed")["rows"] == 2
+    server.close()
+    with ag.connect(serve(data=tmp_path).address) as client:
+        for name in ("at once", "in turn"):
+            assert client.get(name)["word"].to_pylist() == [None, None, "a", "a", "a"]
+            np.testing.assert_array_equal(ag.to_pandas(client.get(name))["v"].gpuvec.to_numpy(), ROWS[:5])
+            assert client.search(name, ROWS[3], 1, columns="word").to_pylist() == [
+                {"word": "a", "_distance": 0}
+            ]
+
+
+def test_filtered_rows_append_to_a_table_without_labels(client):
+    frame = ag.to_pandas(table_of(ROWS[:9]))
+    client.put("t", frame)
+    client.put("t", frame[frame["id"].isin([1, 2, 7])], "append")
+    assert client.get("t")["id"].to_pylist() == [*range(9), 1, 2, 7]
+    with pytest.raises(ValueError, match="reset_index"):
+        client.put("t", frame.set_axis(list("abcdefghi")), "append")
