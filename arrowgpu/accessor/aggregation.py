@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from arrowgpu.accessor.keys import no_key
 from arrowgpu.accessor.operands import vectors_in
 from arrowgpu.backends import placement
-from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
+from arrowgpu.errors import InvalidValueError, about
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import selected_columns, vector_column
 from arrowgpu.frames.results import with_column
@@ -20,26 +21,21 @@ def aggregate(frame: Adapter, by: Any, how: Any, on: Any, dropna: bool) -> Any:
     checked_reduction(how, "how")
     if not keys or at in keys:
         raise InvalidValueError(f"by must name one or more columns of keys, other than {frame.describe(at)}")
-    codes, count = group_codes(frame, keys, dropna)
+    codes, members = groups_of(frame, keys, dropna)
     with about(frame.describe(at)):
-        reduced = reduce_down(vectors_in(frame, at), how, codes, count)
-        # Any member shows its group's keys. The place after the last is for the rows of no group.
-        members = np.zeros(count + 1, np.int64)
-        members[codes] = np.arange(len(codes))
-        key_columns = frame.take(placement.move_array(members[:count], frame.device), keys, {})
+        reduced = reduce_down(vectors_in(frame, at), how, codes, len(members))
+        key_columns = frame.take(placement.move_array(members, frame.device), keys, {})
         return with_column(key_columns, frame.names()[at], reduced)
 
 
-def group_codes(frame: Adapter, keys: list[int], dropna: bool) -> tuple[np.ndarray, int]:
-    """Each row's group, numbered in the order of the keys, or -1; and how many groups there are."""
+def groups_of(frame: Adapter, keys: list[int], dropna: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's group, numbered in the order of the keys, or -1; and the position of one row of each."""
     codes, count = np.zeros(0, np.int64), 0
     for at in keys:
         try:
             own, distinct = pd.factorize(scalars_of(frame, at), sort=True)
-        except (TypeError, NotImplementedError) as error:
-            raise InvalidTypeError(
-                f"by: {frame.describe(at)} cannot serve as a key ({error}); group by numbers, text or dates"
-            ) from None
+        except (TypeError, NotImplementedError):
+            raise no_key(frame, at, "by") from None
         levels = len(distinct)
         if not dropna and (own < 0).any():
             own, levels = np.where(own < 0, levels, own), levels + 1
@@ -49,4 +45,7 @@ def group_codes(frame: Adapter, keys: list[int], dropna: bool) -> tuple[np.ndarr
         present = (codes >= 0) & (own >= 0)
         codes[present], pairs = pd.factorize((codes * levels + own)[present], sort=True)
         codes[~present], count = -1, len(pairs)
-    return codes, count
+    # The place after the last is for the rows of no group.
+    members = np.zeros(count + 1, np.int64)
+    members[codes] = np.arange(len(codes))
+    return codes, members[:count]

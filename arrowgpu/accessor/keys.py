@@ -34,7 +34,7 @@ def key_columns(frame: Adapter, names: Any, argument: str, vectors_at: int) -> l
     if not found:
         raise InvalidValueError(f"{argument} must name one or more columns of keys; leave it out for none")
     if vectors_at in found:
-        raise _no_key(frame, vectors_at, argument)
+        raise no_key(frame, vectors_at, argument)
     return [column_named(frame, frame.names()[at], argument) for at in found]
 
 
@@ -83,11 +83,11 @@ def _codes_of(columns: list[tuple[Adapter, int]], argument: str, ordered: bool) 
 
 def _scalars(frame: Adapter, at: int, argument: str) -> Any:
     if frame.is_typed(at):
-        raise _no_key(frame, at, argument)
+        raise no_key(frame, at, argument)
     try:
         values = unwrap(scalars_of(frame, at))
     except InvalidTypeError:
-        raise _no_key(frame, at, argument) from None
+        raise no_key(frame, at, argument) from None
     if isinstance(values, np.ndarray):
         return values.astype(np.float32) if values.dtype == np.float16 else values
     if values.dtype.kind == "f":
@@ -124,7 +124,7 @@ def _factorized(
             places, distinct = pd.factorize(distinct, sort=True)
             codes = np.append(places, -1)[codes]
     except (TypeError, NotImplementedError):
-        raise _no_key(frame, at, argument) from None
+        raise no_key(frame, at, argument) from None
     return codes, distinct
 
 
@@ -161,7 +161,7 @@ def _kind_of(value: Any) -> str:
     return f"{kind} with a time zone" if getattr(value, "tzinfo", None) else kind
 
 
-def _no_key(frame: Adapter, at: int, argument: str) -> InvalidTypeError:
+def no_key(frame: Adapter, at: int, argument: str) -> InvalidTypeError:
     return InvalidTypeError(
         f"{argument}: expected one number, text or date in each row of {frame.describe(at)}, and found "
         f"{frame.type_name(at)}; name another column"

@@ -8,7 +8,7 @@ import pandas as pd
 from dask.dataframe.dispatch import concat
 
 from arrowgpu.accessor import gpuvec
-from arrowgpu.accessor.aggregation import group_codes
+from arrowgpu.accessor.aggregation import groups_of
 from arrowgpu.dask import metadata
 from arrowgpu.dask.graph import Graph, Refs, holding, planned
 from arrowgpu.dask.steps import Step
@@ -115,10 +115,8 @@ def _finished(*parts: _Groups, request: _Request) -> Any:
 def _grouped(frame: Adapter, request: _Request) -> tuple[Any, np.ndarray]:
     """A frame of the distinct keys, sorted, and each row's place in it, or -1."""
     keys = selected_columns(frame, request.by, "by")
-    codes, count = group_codes(frame, keys, request.dropna)
-    members = np.zeros(count + 1, np.int64)
-    members[codes] = np.arange(len(codes))
-    return rows_at(frame, members[:count], keys).reset_index(drop=True), codes
+    codes, members = groups_of(frame, keys, request.dropna)
+    return rows_at(frame, members, keys).reset_index(drop=True), codes
 
 
 def _joined(columns: list[Any]) -> Vectors:

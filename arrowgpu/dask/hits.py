@@ -103,7 +103,9 @@ def merged(*parts: Hits, k: int | None) -> Hits:
     # merges sorted runs, which `lexsort` would not.
     order = np.empty(len(hits.queries), np.complex128)
     order.real, order.imag = hits.queries, hits.distances
-    return hits.at(np.argsort(order, kind="stable")).first(k)
+    # `ranks` counts each query's hits, so it is that of the sorted ones already.
+    chosen = np.argsort(order, kind="stable")
+    return hits.at(chosen if k is None else chosen[hits.ranks < min(k, len(chosen))])
 
 
 def _found(

@@ -129,7 +129,9 @@ def _in_library(frame: Adapter, library: str) -> Any:
     """A frame that later writes to the caller's will not reach."""
     if frame.library == library:
         return frame.replace({})
-    return unwrap((convert.to_cudf if library == "cudf" else convert.to_pandas)(frame.data))
+    # An Arrow table has no index, whatever pandas noted in it.
+    data = frame.data.replace_schema_metadata(None) if frame.library == "pyarrow" else frame.data
+    return unwrap((convert.to_cudf if library == "cudf" else convert.to_pandas)(data))
 
 
 def _plan_join(

@@ -141,14 +141,14 @@ class _Trimmed(NamedTuple):
 
 
 def _trimmed(shard: Any, hits: Hits, *, columns: Sequence[Hashable]) -> _Trimmed:
-    positions = np.unique(hits.positions)
+    positions = _distinct(hits.positions)
     return _Trimmed(_taken(shard, positions, columns), positions)
 
 
 def _fetched(shard: Any, hits: Hits, number: int, *, columns: Sequence[Hashable]) -> Any:
     """The winning rows of one shard, in order and each once."""
     positions = hits.positions - hits.sizes[:number].sum()
-    positions = np.unique(positions[(positions >= 0) & (positions < hits.sizes[number])])
+    positions = _distinct(positions[(positions >= 0) & (positions < hits.sizes[number])])
     if isinstance(shard, _Trimmed):
         shard, positions = shard.rows, np.searchsorted(shard.positions, positions)
     return _taken(shard, positions, columns)
@@ -164,6 +164,12 @@ def _scanned_and_trimmed(
 def _chosen(*parts: tuple[Hits, _Trimmed], question: Question, columns: Sequence[Hashable]) -> Winners:
     hits = _finished(0, None, *(own for own, _ in parts), question=question)
     return _gathered(hits, *(_fetched(rows, hits, at, columns=columns) for at, (_, rows) in enumerate(parts)))
+
+
+def _distinct(positions: np.ndarray) -> np.ndarray:
+    """`np.unique` hashes, which takes several times as long."""
+    ordered = np.sort(positions)
+    return ordered[np.diff(ordered, prepend=-1) > 0]
 
 
 def _taken(shard: Any, positions: np.ndarray, columns: Sequence[Hashable]) -> Any:

@@ -5,13 +5,14 @@ from typing import Any
 
 import dask.dataframe as dd
 
-from arrowgpu.dask import dtypes, grouping
+from arrowgpu.dask import dtypes, grouping, reading
 from arrowgpu.frames.partitioned import HOOK
 
 
 def attach(name: str) -> None:
     dtypes.register()
     grouping.register()
+    reading.register()
     for collection, accessor in ((dd.DataFrame, "DaskFrameAccessor"), (dd.Series, "DaskSeriesAccessor")):
         setattr(collection, name, _Attribute(accessor))
         setattr(collection, HOOK, _partitioned)

@@ -163,7 +163,10 @@ class KMeans(ClusterMixin, VectorTransformer):
         >>> ag.KMeans(1).fit_transform([[0], [4]]).tolist()
         [[2.0], [2.0]]
         """
-        rows = X if is_partitioned(X) else self._samples(X)
+        if (spread := partitioned(X)) is not None:
+            model = self.fit(X, sample_weight=sample_weight)._without_labels()
+            return spread.map(model._distances, quiet=True)
+        rows = self._samples(X)
         return self.fit(rows, sample_weight=sample_weight)._distances(rows)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:

@@ -130,7 +130,7 @@ class PCA(VectorTransformer):
         array([-5.,  5.])
         """
         if (spread := partitioned(X)) is not None:
-            return spread.map(self.fit(X)._coordinates)
+            return spread.map(self.fit(X)._coordinates, quiet=True)
         samples = self._samples(X)
         return self.fit(samples)._coordinates(samples)
 

@@ -11,6 +11,7 @@ from arrowgpu.extensions.sparse_type import SparseVectorType
 from arrowgpu.extensions.tensor_arrow import dense_from_arrow, dense_to_lists
 from arrowgpu.extensions.tensor_type import TensorType, as_cell_shape
 from arrowgpu.io import pandas_metadata
+from arrowgpu.vectors.value_types import as_value_type
 
 VERSION = 1
 KEY = b"arrowgpu"
@@ -63,6 +64,18 @@ def stated_columns(schema: pa.Schema) -> dict[str, tuple[int, ...] | None] | Non
         f"it was written by a later arrowgpu, in file format version {version}, and this one reads up to "
         f"version {VERSION}; upgrade arrowgpu"
     )
+
+
+def stated_tensors(schema: pa.Schema) -> dict[str, tuple[np.dtype, tuple[int, ...]]]:
+    """The value type and cell shape of each tensor column, for readers that go on without a usable record."""
+    try:
+        shapes = stated_columns(schema) or {}
+        columns = json.loads(schema.metadata[KEY])["columns"] if shapes else {}
+        return {
+            name: (as_value_type(columns[name]["dtype"]), shape) for name, shape in shapes.items() if shape
+        }
+    except (ValueError, KeyError, TypeError):
+        return {}
 
 
 def in_one_layout(parts: list[pa.Table]) -> list[pa.Table]:

@@ -131,7 +131,7 @@ def test_aggregate_refuses_what_it_cannot_do(library):
         verbs.aggregate("id", "median")
     with pytest.raises(ValueError, match="by must name"):
         verbs.aggregate("embedding")
-    with pytest.raises(TypeError, match="column 'tags' cannot serve as a key"):
+    with pytest.raises(TypeError, match="by: expected one number, text or date in each row of column 'tags'"):
         ag.gpuvec(library.frame({"v": ROWS, "tags": [["a"], ["b"], [], ["a"]]})).aggregate("tags", on="v")
     with pytest.raises(KeyError, match="no column 'topic'"):
         verbs.aggregate("topic")

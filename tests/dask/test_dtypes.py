@@ -91,9 +91,36 @@ def test_dasks_own_reader_gives_columns_that_serve_as_they_are(tmp_path, writer,
     np.testing.assert_array_equal(typed.gpuvec.to_numpy(), ROWS)
 
 
+@pytest.mark.parametrize(
+    ("rows", "options"),
+    [(slice(3, None), {"filesystem": "arrow"}), (slice(3), {}), (slice(None), {})],
+    ids=["no nulls", "nulls in the first file", "nulls in the second"],
+)
+def test_dasks_own_reader_types_the_columns_of_write(tmp_path, rows, options):
+    frame = by_id(every_kind()[rows].drop(columns="terms"))
+    for number, part in enumerate(np.array_split(np.arange(len(frame)), 2)[::-1]):
+        ag.write(by_id(frame.iloc[part]), tmp_path / f"{number}.parquet")
+    data = dd.read_parquet(str(tmp_path), **options)
+    assert_same(by_id(checked(data)), frame)
+    assert_same(
+        by_id(checked(data[data["id"] > 1][["id", "image"]])), by_id(frame[frame["id"] > 1])[["id", "image"]]
+    )
+    assert checked(dd.read_parquet(str(tmp_path), columns="image")).dtype == "tensor[float32, 2x3]"
+
+
+def test_from_pandas_types_objects_that_are_vectors():
+    cells = {"arrays": [None, *ROWS[1:]], "lists": ROWS.tolist(), "ragged": [[1], [2, 3]] * 6}
+    frame = pd.DataFrame({name: pd.Series(column, dtype=object) for name, column in cells.items()})
+    found = checked(dd.from_pandas(frame, 3))
+    assert list(map(str, found.dtypes)) == ["tensor[float32, 6]", "tensor[float64, 6]", "string"]
+    assert_same(found[["arrays", "lists"]], ag.to_pandas(ag.to_arrow(frame[["arrays", "lists"]])))
+    assert dd.from_pandas(frame["lists"], 2).gpuvec.kneighbors(ROWS[7], 1)[1].tolist() == [[7]]
+    assert list(map(str, frame.dtypes)) == ["object"] * 3
+
+
 def test_objects_that_dask_made_text_of_are_refused_with_the_ways_out():
     frame = PandasObjects().numbered(ROWS)
-    data = dd.from_pandas(frame, npartitions=2)
+    data = dd.from_map(lambda start: frame[start : start + 6], [0, 6])
     for call in (
         lambda: data.gpuvec.search(ROWS[0]),
         lambda: data.gpuvec.search(ROWS[0], on="embedding"),
@@ -149,7 +176,7 @@ def test_a_process_without_a_gpu_receives_device_columns_on_the_host(tmp_path):
 def test_either_import_order(order):
     program = f"""
 import {order}, arrowgpu as ag, dask.dataframe as dd, pandas as pd
-data = dd.from_pandas(pd.DataFrame({{"v": ag.tensor([[0, 1], [4, 5]])}}), npartitions=2)
+data = dd.from_pandas(pd.DataFrame({{"v": [[0, 1], [4, 5]]}}), npartitions=2)
 print(data.gpuvec.search([4, 5]).compute().index.tolist(), ag.gpuvec(data.v).row_sum().compute().tolist())
 """
     assert run_python(program, ARROWGPU_DEVICE="cpu") == "[1, 0] [1, 9]"

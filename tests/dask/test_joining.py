@@ -124,3 +124,10 @@ def test_mistakes_are_found_before_anything_is_computed(options, message):
     left, right = map(never_computed, frames(Pandas()))
     with pytest.raises(ag.ArrowGpuError, match=message):
         left.gpuvec.join_nearest(**{"right": right, **options})
+
+
+def test_labels_in_an_arrow_table_on_the_right_stay_a_column():
+    left = pd.DataFrame({"v": ag.tensor([[0.0], [9.0]])})
+    right = ag.to_arrow(pd.DataFrame({"w": ag.tensor([[8.0], [1.0]])}, index=pd.Index([70, 80], name="key")))
+    found = spread(left, [1]).gpuvec.join_nearest(right).compute()
+    assert (found["key"].tolist(), found["index_right"].tolist()) == ([80, 70], [1, 0])

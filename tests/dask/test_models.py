@@ -106,12 +106,20 @@ def test_fitting_again_does_not_change_lazy_results():
     np.testing.assert_allclose(lazy.compute().gpuvec.to_numpy(), expected, 1e-5)
 
 
-@pytest.mark.parametrize("verb", ["kmeans", "pca"])
-def test_unusable_rows_give_one_warning_and_nulls(verb):
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda data: data.gpuvec.kmeans(3),
+        lambda data: data.gpuvec.pca(3),
+        lambda data: ag.KMeans(3).fit_transform(data),
+        lambda data: ag.PCA(3).fit_transform(data),
+    ],
+)
+def test_unusable_rows_give_one_warning_and_nulls(fit):
     rows = ROWS.copy()
     rows[[45, 70], 0] = np.nan
     with pytest.warns(ag.VectorWarning, match="'embedding': 2 row.*first is row 45") as caught:
-        found = getattr(spread(Pandas().numbered(rows), CUTS).gpuvec, verb)(3).compute()
+        found = fit(spread(Pandas().numbered(rows), CUTS)).compute()
     assert (len(caught), np.flatnonzero(found.isna()).tolist()) == (1, [45, 70])
 
 
