@@ -110,7 +110,7 @@ class Catalog:
             # The table was made or replaced while the rows were arriving, or they give a column its type.
             check_size = self.size_check(name, appending=True)
             arrived = gather(arrived.batches, table.data.schema, self.device, self.limits, check_size)
-        if not arrived.table.data.schema.equals(table.data.schema):
+        if len(arrived.table) and not arrived.table.data.schema.equals(table.data.schema):
             self._retype(name, arrived)
         elif len(arrived.table):
             table = table.followed_by(arrived.table)

@@ -47,7 +47,21 @@ def units_of(batches: Any) -> Iterator[Unit]:
             "expected a frame of pandas, Polars, cuDF or pyarrow, or an iterable of them, "
             f"and found a {type(batches).__name__}"
         )
-    return map(unit_of, batches)
+    return _in_known_types(map(unit_of, batches))
+
+
+def _in_known_types(units: Iterator[Unit]) -> Iterator[Unit]:
+    """An object column without a value has no type of its own, and takes the one that it had before."""
+    known: dict[str, pa.DataType] = {}
+    for unit in units:
+        for at, field in enumerate(unit[0].schema):
+            if not pa.types.is_null(field.type):
+                known[field.name] = field.type
+            elif (kind := known.get(field.name)) is not None:
+                unit = [
+                    batch.set_column(at, field.with_type(kind), pa.nulls(len(batch), kind)) for batch in unit
+                ]
+        yield unit
 
 
 def flat_values(query: Any) -> bytes | None:

@@ -167,3 +167,10 @@ def test_a_plain_client_may_send_ahead_of_what_it_reads(client, plain):
         writer.done_writing()
         answers = [(len(batch), json.loads(note.to_pybytes())) for batch, note in reader]
     assert answers == [(80, {}), (80, {}), (40, {})]
+
+
+def test_object_columns_without_values_keep_the_streams_types(client):
+    cells = {"word": ["a", None], "v": [np.float32([3, 4]), None]}
+    frame = pd.DataFrame({name: pd.Series(column, dtype=object) for name, column in cells.items()})
+    found = pa.Table.from_batches(client.stream_eval([frame[:1], frame[:0], frame[1:]], "v * 2", "v"))
+    assert found.to_pylist() == [{"word": "a", "v": [6, 8]}, {"word": None, "v": None}]
