@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from matplotlib import cm, colormaps, colors, dates, lines
 
 _GREY = 0.72, 0.72, 0.72
@@ -94,12 +95,13 @@ class Scale:
     """A cell takes the colour of its mean. A few extreme values do not use up the colours."""
 
     def __init__(self, values: pd.Series) -> None:
-        self._is_time = values.dtype.kind == "M"
-        if self._is_time:
-            values = pd.Series(
-                dates.date2num(values.to_numpy("datetime64[us]", na_value=np.datetime64("NaT")))
-            )
-        self._values = values.to_numpy(np.float64, na_value=np.nan)
+        self._kind = kind_of(values)
+        if self._kind == "M":
+            self._values = dates.date2num(values.to_numpy("datetime64[us]", na_value=np.datetime64("NaT")))
+        elif self._kind == "m":
+            self._values = values.dt.total_seconds().to_numpy(np.float64, na_value=np.nan)
+        else:
+            self._values = values.to_numpy(np.float64, na_value=np.nan)
         finite = self._values[np.isfinite(self._values)]
         low, high = usual_range(finite, 0.01) if len(finite) else (0, 1)
         self._beyond = bool((finite < low).any()), bool((finite > high).any())
@@ -119,8 +121,8 @@ class Scale:
     def explain(self, ax: Any, title: str) -> None:
         extend = [["neither", "max"], ["min", "both"]][self._beyond[0]][self._beyond[1]]
         bar = ax.figure.colorbar(self._colours, ax=ax, extend=extend)
-        bar.set_label(title, parse_math=False)
-        if self._is_time:
+        bar.set_label(f"{title} (seconds)".strip() if self._kind == "m" else title, parse_math=False)
+        if self._kind == "M":
             bar.locator = dates.AutoDateLocator()
             bar.formatter = dates.ConciseDateFormatter(bar.locator)
 
@@ -138,10 +140,18 @@ def usual_range(values: np.ndarray, share: float) -> tuple[float, float]:
     return float(usual.min()), float(usual.max())
 
 
+def kind_of(values: pd.Series) -> str:
+    """NumPy's letter for it, with decimals as floats and Python's dates as times."""
+    if values.dtype.kind != "O":
+        return values.dtype.kind
+    is_decimal = isinstance(values.dtype, pd.ArrowDtype) and pa.types.is_decimal(values.dtype.pyarrow_dtype)
+    return "f" if is_decimal else {"decimal": "f", "date": "M"}.get(pd.api.types.infer_dtype(values), "O")
+
+
 def looks_categorical(values: pd.Series) -> bool:
     """Integers are labels if there are few of them, or if they count up from -1 or 0 and repeat."""
     if values.dtype.kind not in "iu":
-        return values.dtype.kind not in "fM"
+        return kind_of(values) not in "fMm"
     distinct = values.dropna().unique()
     if len(distinct) <= _MOST_IN_LEGEND:
         return True

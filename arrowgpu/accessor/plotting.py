@@ -48,7 +48,7 @@ def plot(frame: Adapter, on: Any, color: Any, ax: Any, categorical: bool | None)
             if categorical is None
             else flag("categorical", categorical)
         )
-        if not categorical and values.dtype.kind not in "biufM":
+        if not categorical and plot_colours.kind_of(values) not in "biufMm":
             raise InvalidTypeError(
                 f"color: a colour bar needs numbers, not {values.dtype}; leave out categorical"
             )

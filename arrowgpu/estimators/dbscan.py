@@ -11,13 +11,11 @@ from arrowgpu.backends.placement import move
 from arrowgpu.cluster.dbscan import Clusters, dbscan
 from arrowgpu.estimators.base import VectorEstimator
 from arrowgpu.estimators.inputs import read_weights
-from arrowgpu.estimators.parameters import metric_among, one_of, real_number, whole_number
+from arrowgpu.estimators.parameters import check_algorithm, metric_among, real_number, whole_number
 from arrowgpu.estimators.samples import Samples
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
-
-ALGORITHMS = "auto", "ball_tree", "brute", "kd_tree"
 
 
 class DBSCAN(ClusterMixin, VectorEstimator):
@@ -102,7 +100,7 @@ class DBSCAN(ClusterMixin, VectorEstimator):
         metric = metric_among(self.metric)
         eps = real_number("eps", self.eps, -inf if metric is Metric.DOT else 0, above=True, finite=False)
         min_samples = whole_number("min_samples", self.min_samples)
-        one_of("algorithm", self.algorithm, ALGORITHMS)
+        check_algorithm(self.algorithm)
         weights = read_weights(sample_weight, len(samples), signed=True)
         rows = samples.present(metric)
         self._require_rows(len(rows), 1, samples)

@@ -11,8 +11,14 @@ from arrowgpu.cluster.hdbscan import Selection, clusters_of, cut
 from arrowgpu.cluster.spanning_tree import Tree, spanning_tree
 from arrowgpu.errors import InvalidTypeError
 from arrowgpu.estimators.base import VectorEstimator
-from arrowgpu.estimators.dbscan import ALGORITHMS
-from arrowgpu.estimators.parameters import flag, metric_among, one_of, real_number, whole_number
+from arrowgpu.estimators.parameters import (
+    check_algorithm,
+    flag,
+    metric_among,
+    one_of,
+    real_number,
+    whole_number,
+)
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
 
@@ -114,7 +120,7 @@ class HDBSCAN(ClusterMixin, VectorEstimator):
         min_samples = whole_number(named, getattr(self, named))
         metric, alpha = metric_among(self.metric, _METRICS), real_number("alpha", self.alpha, above=True)
         stored = one_of("store_centers", self.store_centers, (None, "centroid", "medoid", "both"))
-        one_of("algorithm", self.algorithm, ALGORITHMS)
+        check_algorithm(self.algorithm)
         selection, samples = self._selection(), self._training_samples(X)
         if stored and not isinstance(samples.rows, Dense):
             raise InvalidTypeError(

@@ -17,7 +17,9 @@ from arrowgpu.estimators.samples import Samples
 from arrowgpu.extensions.dense_input import as_dense
 from arrowgpu.extensions.foreign_arrays import is_array, view_of
 from arrowgpu.extensions.operands import column_of
+from arrowgpu.extensions.sparse_row import SparseRow
 from arrowgpu.extensions.sparse_sources import as_sparse
+from arrowgpu.extensions.tensor_row import TensorRow
 from arrowgpu.frames import mirrors
 from arrowgpu.frames.adapter import Adapter, Vectors
 from arrowgpu.frames.columns import vector_columns
@@ -32,10 +34,12 @@ from arrowgpu.vectors.sparse_scipy import is_sparse_matrix
 
 
 def read_samples(data: Any, name: str = "X") -> Samples:
-    """A column, a frame, an array, a sparse matrix or a list of rows: in place where its layout allows."""
+    """A column or its cell, a frame, an array, a sparse matrix or a list of rows: in place if it can be."""
     if isinstance(data, Samples):
         return data
     data = unwrap(data)
+    if isinstance(data, TensorRow | SparseRow):
+        data = as_dense([data]) if isinstance(data, TensorRow) else as_sparse([data])
     if (rows := data if isinstance(data, Dense | Sparse) else column_of(data)) is not None:
         return _samples(rows, name, is_column=True)
     frame = try_adapt(data)

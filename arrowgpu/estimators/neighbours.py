@@ -12,6 +12,7 @@ from arrowgpu.estimators.base import VectorEstimator
 from arrowgpu.estimators.graphs import Edges, both_ways, graph_of, ragged
 from arrowgpu.estimators.parameters import (
     InvalidParameterError,
+    check_algorithm,
     flag,
     metric_among,
     one_of,
@@ -223,7 +224,7 @@ class NearestNeighbors(VectorEstimator):
                 raise InvalidParameterError(f"p must be 1, 2 or inf, not {self.p!r}")
         else:
             metric = metric_among(self.metric)
-        one_of("algorithm", self.algorithm, ("auto", "brute", "ball_tree", "kd_tree"))
+        check_algorithm(self.algorithm)
         if self.n_neighbors is not None:
             whole_number("n_neighbors", self.n_neighbors)
         if self.radius is not None:

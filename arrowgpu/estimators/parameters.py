@@ -59,6 +59,11 @@ def metric_among(value: Any, metrics: Collection[Metric] = tuple(Metric)) -> Met
     return one_of("metric", _SYNONYMS.get(value, value) if isinstance(value, str) else value, metrics)
 
 
+def check_algorithm(value: Any) -> None:
+    """scikit-learn's choice of search structure, which changes nothing here."""
+    one_of("algorithm", value, ("auto", "ball_tree", "brute", "kd_tree"))
+
+
 def generator_from(random_state: Any) -> np.random.Generator:
     """A seed repeats; a RandomState or Generator is drawn from; None draws from NumPy's global state."""
     if isinstance(random_state, np.random.Generator):

@@ -48,8 +48,8 @@ class Ridge(MultiOutputMixin, RegressorMixin, VectorEstimator):
 
     Attributes
     ----------
-    coef_ : (n_features_in_,) array, or (targets, n_features_in_) if `y` has two axes
-    intercept_ : float, or one for each target
+    coef_ : (n_features_in_,) array, or (targets, n_features_in_) if there are several
+    intercept_ : float, or one for each target if `y` has two axes
     n_iter_ : int
         The passes of conjugate gradients, or 1.
 
@@ -108,7 +108,7 @@ class Ridge(MultiOutputMixin, RegressorMixin, VectorEstimator):
         if not found.converged:
             message = f"Ridge: tol was not reached in {found.passes:,} passes; raise max_iter, tol or alpha"
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
-        self.coef_: Any = found.coefficients[0] if has_one_axis else found.coefficients
+        self.coef_: Any = found.coefficients[0] if len(found.coefficients) == 1 else found.coefficients
         self.intercept_: Any = float(found.intercepts[0]) if has_one_axis else found.intercepts
         self.n_iter_ = found.passes
         self._fitted_on(source.width, samples.feature_names)

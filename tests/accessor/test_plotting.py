@@ -1,8 +1,11 @@
 import io
 import sys
+from datetime import date
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose
 
@@ -61,6 +64,12 @@ def test_a_map_coloured_by_a_column_in_every_library(library, backend):
         (np.arange(100), {}, False),
         (pd.Categorical(np.arange(100) / 2), {}, True),
         (pd.to_datetime(["2020-01-01", None, "2024-05-06"], utc=True), {}, False),
+        ([date(2020, 1, 1), None, date(2024, 5, 6)], {}, False),
+        (pd.to_timedelta([1, None, 3], "D"), {}, False),
+        (pd.array([1, None, 3], pd.ArrowDtype(pa.duration("s"))), {}, False),
+        ([Decimal("0.5"), None, Decimal(2)], {}, False),
+        (pd.array([Decimal("0.5"), None, Decimal(2)], pd.ArrowDtype(pa.decimal128(5, 2))), {}, False),
+        (pd.Categorical([Decimal("0.5"), Decimal(2)]), {}, True),
     ],
 )
 def test_categories_get_a_legend_and_numbers_a_colour_bar(values, arguments, has_legend):

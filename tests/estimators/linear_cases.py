@@ -48,4 +48,6 @@ def ridge(data, targets, alpha, weights=None, intercept=True):
     kept = singular > 1e-10 * singular[0]
     gains = singular[kept] / (singular[kept] ** 2 + alpha)
     coefficients = ((targets - level).T * roots) @ left[:, kept] * gains @ lines[kept]
-    return coefficients, level - coefficients @ mean
+    # As in scikit-learn, a lone target's coefficients have one axis.
+    is_lone = targets.shape[1:] == (1,)
+    return coefficients[0] if is_lone else coefficients, level - coefficients @ mean

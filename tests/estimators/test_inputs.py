@@ -128,3 +128,10 @@ def test_a_seed_repeats_and_a_random_state_moves_on():
     state = np.random.RandomState(0)
     assert generator_from(3).random() == generator_from(np.int8(3)).random()
     assert generator_from(state).random() != generator_from(state).random()
+
+
+@pytest.mark.parametrize("column", [ag.tensor(ROWS), ag.tensor(ROWS[:, :, None]), ag.sparse(ROWS)])
+def test_a_cell_is_one_row(column):
+    distances, positions = ag.NearestNeighbors(2).fit(column).kneighbors(column[2])
+    assert (distances.tolist(), positions.tolist()) == ([[0, 5]], [[2, 1]])
+    assert_allclose(ag.PCA(1, center=True).fit(column).transform(column[2]), [[5]])

@@ -152,3 +152,16 @@ def test_bad_arguments(parameters, y, weights, message):
     with pytest.raises(ValueError, match=message) as caught:
         ag.Ridge(**parameters).fit(graded(3, 4), y, weights)
     assert isinstance(caught.value, ag.ArrowGpuError)
+
+
+@pytest.mark.parametrize("shape", [(20,), (20, 1), (20, 2)])
+def test_results_have_the_shapes_of_scikit_learns(shape):
+    rows, y = noise(20, 3), noise(*shape)
+    ours, theirs = ag.Ridge().fit(rows, y), linear_model.Ridge().fit(rows, y)
+    for read in (
+        lambda model: model.coef_,
+        lambda model: model.intercept_,
+        lambda model: model.predict(rows),
+    ):
+        np.testing.assert_allclose(read(ours), read(theirs), atol=1e-9, strict=True)
+    assert ours.score(rows, y) == pytest.approx(theirs.score(rows, y))
