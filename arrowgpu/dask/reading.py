@@ -10,6 +10,7 @@ from functools import wraps
 from typing import Any
 
 import dask.dataframe as dd
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 from dask.dataframe.utils import pyarrow_strings_enabled
@@ -68,7 +69,7 @@ def _typing_tensors(read_parquet: Callable[..., Any]) -> Callable[..., Any]:
 
 def _object_columns(data: pd.DataFrame | pd.Series) -> list[Hashable]:
     dtypes = data.dtypes.items() if data.ndim == 2 else [(data.name, data.dtype)]
-    return [name for name, dtype in dtypes if pd.api.types.is_object_dtype(dtype)]
+    return [name for name, dtype in dtypes if dtype == np.dtype(object)]
 
 
 def _tensor_columns(schema: pa.Schema) -> dict[Hashable, TensorDtype]:

@@ -6,9 +6,9 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics import r2_score
 
 from arrowgpu.errors import InvalidValueError
+from arrowgpu.estimators import scores
 from arrowgpu.estimators.base import VectorEstimator
 from arrowgpu.estimators.inputs import read_weights
 from arrowgpu.estimators.parameters import InvalidParameterError, flag, one_of, real_number, whole_number
@@ -18,8 +18,8 @@ from arrowgpu.frames.partitioned import partitioned
 from arrowgpu.linalg.moments import Moments
 from arrowgpu.linalg.projection import Affine, project
 from arrowgpu.linalg.ridge import Problem, ridge
-from arrowgpu.linalg.source import OneShard, Shard, Source
-from arrowgpu.vectors.arrays import Array, to_host
+from arrowgpu.linalg.source import OneShard, Source
+from arrowgpu.vectors.arrays import Array
 
 # Whether each of scikit-learn's solvers multiplies the columns by each other.
 _SOLVERS = {"auto": None, "svd": None, "cholesky": True, "sparse_cg": False, "lsqr": False}
@@ -144,15 +144,10 @@ class Ridge(MultiOutputMixin, RegressorMixin, VectorEstimator):
         source, samples, _ = self._source(X, y, sample_weight, fitting=False)
         if source.width != self.n_features_in_:
             raise self._other_width(source.width, samples.name)
-        parts = zip(*source.map(_compared, self._affine()), strict=True)
-        targets, predictions, weights, is_unusable = map(np.concatenate, parts)
-        samples.report(np.flatnonzero(is_unusable))
-        self._require_rows(len(targets), 1, samples)
-        if targets.shape != predictions.shape:
-            raise InvalidValueError(
-                f"y: expected {predictions.shape[1]} target(s) a row and found {targets.shape[1]}"
-            )
-        return float(r2_score(targets, predictions, sample_weight=weights))
+        parts = source.map(scores.errors_of, self._affine())
+        samples.report(scores.unusable_in(parts))
+        self._require_rows(sum(part.present for part in parts), 1, samples)
+        return scores.explained_share(parts)
 
     def _affine(self) -> Affine:
         factors = np.atleast_2d(self.coef_).T.astype(np.float64)
@@ -181,13 +176,3 @@ class Ridge(MultiOutputMixin, RegressorMixin, VectorEstimator):
             real_number("tol", self.tol),
             _MOST_PASSES if self.max_iter is None else whole_number("max_iter", self.max_iter),
         )
-
-
-def _compared(shard: Shard, affine: Affine) -> tuple[np.ndarray, ...]:
-    """The targets, predictions and weights of the rows that count, and which of all the rows are unusable."""
-    predictions, unusable = project(shard.rows, affine, _FLOAT64)
-    weights = shard.live_weights(unusable)
-    weights = np.ones(len(predictions)) if weights is None else weights
-    is_unusable, live = np.zeros(len(weights), bool), weights > 0
-    is_unusable[unusable] = True
-    return to_host(shard.targets)[live], to_host(predictions)[live], weights[live], is_unusable

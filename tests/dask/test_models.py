@@ -87,6 +87,21 @@ def test_ridge_on_sparse_rows_of_parquet_files_with_several_targets(tmp_path):
     assert found.score(data["terms"], data[["a", "b"]]) == pytest.approx(score)
 
 
+@pytest.mark.parametrize("offset", [0, 1e9])
+def test_a_score_is_added_up_from_its_partitions(offset):
+    rows, kept = ROWS.copy(), (WEIGHTS > 0) & (np.arange(90) != 45)
+    rows[45, 0] = np.nan
+    frame = pd.DataFrame({"v": ag.tensor(rows), "y": TARGET + offset, "w": WEIGHTS, "constant": 0.1})
+    model, data = ag.Ridge(alpha=500).fit(ROWS, frame["y"]), spread(frame, CUTS)
+    errors = np.average((model.predict(ROWS) - frame["y"])[kept] ** 2, weights=WEIGHTS[kept])
+    with pytest.warns(ag.VectorWarning, match="first is row 45"):
+        found = model.score(data["v"], data["y"], data["w"]), model.score(data["v"], data["constant"])
+    assert found == (
+        pytest.approx(1 - errors / np.cov(TARGET[kept], aweights=WEIGHTS[kept], ddof=0), 1e-9),
+        0,
+    )
+
+
 def test_a_fit_reads_each_partition_once():
     reads = []
 
