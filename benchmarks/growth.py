@@ -8,7 +8,7 @@ import arrowgpu as ag
 from arrowgpu.vectors import cache
 from benchmarks.report import figure
 from benchmarks.timing import once_ms
-from tests.catalogue.calls import CALLS, NEED_A_GPU, NEED_DENSE_ROWS
+from tests.catalogue.calls import CALLS, DISTINCT, NEED_A_GPU, NEED_DENSE_ROWS
 from tests.catalogue.inputs import Inputs
 from tests.peaks import peak_on
 
@@ -36,7 +36,7 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the names of the calls to run")
     given, device = parser.parse_args(), ag.default_device()
     rows = given.rows or (10_000 if device == "cpu" else 100_000)
-    names = [name for name in CALLS if any(part in name for part in given.only)]
+    names = [name for name in DISTINCT if any(part in name for part in given.only)]
     names = [name for name in names if device != "cpu" or name not in NEED_A_GPU]
     names = [name for name in names if given.kind != "sparse" or name not in NEED_DENSE_ROWS]
 

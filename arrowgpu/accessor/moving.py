@@ -28,7 +28,7 @@ def to_gpu(frame: Adapter, on: Any = None) -> Any:
                     else sparse_mirrors.mirrored(rows)
                 )
             elif rows.device != device or not frame.is_typed(at):
-                moved[at] = as_array(rows).to_device(device).vectors
+                moved[at] = as_array(rows).to_device(device)._vectors
     return frame.replace(moved)
 
 
@@ -38,7 +38,7 @@ def to_cpu(frame: Adapter, on: Any = None) -> Any:
     moved: dict[int, Vectors] = {}
     for at in _chosen(frame, on):
         if "cuda" in frame.holds and frame.is_typed(at) and (rows := frame.read(at)).device != "cpu":
-            moved[at] = as_array(rows).to_device("cpu").vectors
+            moved[at] = as_array(rows).to_device("cpu")._vectors
     return frame.replace(moved)
 
 

@@ -61,7 +61,7 @@ def _read_sparse(query: Any, dim: int) -> Queries:
         rows = as_sparse(query)
         return Queries(rows, is_batch=len(rows) != 1)
     if isinstance(query, VectorArray):
-        return Queries(query.vectors, is_batch=True)
+        return Queries(query._vectors, is_batch=True)
     if _is_missing(query) or _is_one_sparse_row(query):
         return Queries(_sparse_rows([query], dim), is_batch=False)
     if isinstance(query, list | tuple):
@@ -124,7 +124,7 @@ def _read(query: Any, cell_shape: Shape | None) -> Queries:
     if isinstance(query, TensorRow):
         return Queries(as_dense(np.asarray(query)[None]), is_batch=False)
     if isinstance(query, VectorArray):
-        return Queries(_densified(query.vectors), is_batch=True)
+        return Queries(_densified(query._vectors), is_batch=True)
     if _is_missing(query):
         return Queries(Dense.nulls(1, cell_shape or (1,), np.dtype(np.float64)), is_batch=False)
     if isinstance(query, pa.Scalar):

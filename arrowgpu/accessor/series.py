@@ -175,7 +175,7 @@ class SeriesAccessor(RowVerbs, GatherVerbs, ModelVerbs, IndexVerbs):
         with about(series.describe(0)):
             column = _tensor(series)
             if not copy:
-                mirrors.forget(column.vectors)
+                mirrors.forget(column._vectors)
             return column.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:

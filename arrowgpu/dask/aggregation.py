@@ -103,10 +103,10 @@ def _combined(*parts: _Groups, request: _Request) -> _Groups:
 
 def _finished(*parts: _Groups, request: _Request) -> Any:
     groups = _combined(*parts, request=request)
-    rows, counts = groups.values.vectors, groups.counts
+    rows, counts = groups.values._vectors, groups.counts
     if groups.variances is not None:
         factors = Dense(counts / np.maximum(counts - 1, 1), counts > 1)
-        rows = _computed("x * factor", groups.variances.vectors, factors)
+        rows = _computed("x * factor", groups.variances._vectors, factors)
         rows = _computed("sqrt(x)", rows) if request.how == "std" else rows
     dtype = result_type(request.dtype.value_type, request.how)
     return with_column(groups.keys, request.on, evaluate(0, [rows], len(rows), dtype=dtype))
@@ -120,7 +120,7 @@ def _grouped(frame: Adapter, request: _Request) -> tuple[Any, np.ndarray]:
 
 
 def _joined(columns: list[Any]) -> Vectors:
-    return pd.concat([pd.Series(column, copy=False) for column in columns]).array.vectors
+    return pd.concat([pd.Series(column, copy=False) for column in columns]).array._vectors
 
 
 def _computed(expression: str, *operands: Vectors) -> Vectors:

@@ -44,7 +44,7 @@ def ones(dtype: Any, count: int) -> VectorArray:
 
 def _token(array: VectorArray) -> Any:
     """Dask's own would make an object of each row."""
-    rows = move(array.vectors, "cpu")
+    rows = move(array._vectors, "cpu")
     parts = [rows.values] if isinstance(rows, Dense) else list(rows.csr)
     as_bytes = [np.ascontiguousarray(part).reshape(-1).view(np.uint8) for part in parts]
     return array.dtype.name, array.device, [normalize_token(part) for part in (*as_bytes, array.isna())]
@@ -64,14 +64,14 @@ def _with_lists(frame: pd.DataFrame, schema: pa.Schema) -> pa.Schema:
     """`to_parquet` has one schema for all partitions, any of which may have null rows."""
     for at, dtype in enumerate(frame.dtypes):
         if isinstance(dtype, TensorDtype):
-            schema = schema.set(at, schema.field(at).with_type(dense_to_lists(ones(dtype, 1).vectors).type))
+            schema = schema.set(at, schema.field(at).with_type(dense_to_lists(ones(dtype, 1)._vectors).type))
     return schema
 
 
 def _with_tensors(frame: pd.DataFrame, table: pa.Table) -> pa.Table:
     """A shuffle joins the tables of all partitions, and those with null rows would have lists instead."""
     for at, array in enumerate(frame._iter_column_arrays()):
-        if isinstance(array, TensorArray) and array.vectors.has_nulls:
+        if isinstance(array, TensorArray) and array._vectors.has_nulls:
             tensors = array.__arrow_array__(tensor_type(array.dtype.value_type, array.dtype.cell_shape))
             table = table.set_column(at, table.field(at).name, tensors)
     return table

@@ -56,7 +56,7 @@ def _finalize_mean(frame: Any, sum_column: str, count_column: str) -> Any:
     sums = frame[sum_column]
     if not isinstance(sums.dtype, VectorDtype):
         return _dasks_mean(frame, sum_column, count_column)
-    rows, counts = sums.array.vectors, frame[count_column].to_numpy(np.float64)
+    rows, counts = sums.array._vectors, frame[count_column].to_numpy(np.float64)
     dtype = np.dtype(np.float64) if rows.dtype.kind in "iu" else rows.dtype
     divisors = Dense(np.maximum(counts, 1), counts > 0)
     means = evaluate(("divide", 0, 1), [rows, divisors], len(rows), dtype=dtype)

@@ -117,9 +117,9 @@ def position_of(frame: Adapter, name: Hashable) -> int:
 def typed_rows(partition: Adapter, at: int, dtype: Any) -> Vectors:
     """A partition's vectors in the dtype of the whole column, in place if they have it."""
     if is_blank(partition, at):
-        return ones(dtype, 1).take(np.full(len(partition), -1), allow_fill=True).vectors
+        return ones(dtype, 1).take(np.full(len(partition), -1), allow_fill=True)._vectors
     with about(f"{partition.describe(at)} in one partition"):
-        return as_array(vectors_in(partition, at)).astype(dtype, copy=False).vectors
+        return as_array(vectors_in(partition, at)).astype(dtype, copy=False)._vectors
 
 
 def is_blank(frame: Adapter, at: int) -> bool:

@@ -67,5 +67,5 @@ def _from_cudf(partition: Any, *, dtypes: dict[Hashable, Any]) -> Any:
     frame = adapt(partition)
     named = {at: dtypes[name] for at, name in enumerate(frame.names()) if name in dtypes}
     columns = {at: as_array(metadata.typed_rows(frame, at, dtype)) for at, dtype in named.items()}
-    vectors = {at: column.to_device("cpu").vectors for at, column in columns.items()}
+    vectors = {at: column.to_device("cpu")._vectors for at, column in columns.items()}
     return adapt(to_pandas(frame.without(named))).replace(vectors)

@@ -22,7 +22,7 @@ def _applied(name: str, inputs: tuple[Any, ...], out: Any = None) -> Any:
         return _applied("floor_divide", inputs), _applied("remainder", inputs)
     arrays = [value for value in inputs if column_of(value) is not None]
     count = next((len(array) for array in arrays if len(array) != 1), 1)
-    rank = max(len(array.vectors.cell_shape) for array in arrays)
+    rank = max(len(array._vectors.cell_shape) for array in arrays)
     operands = []
     for value in inputs:
         operand = as_operand(value, count, rank)
@@ -35,7 +35,7 @@ def _applied(name: str, inputs: tuple[Any, ...], out: Any = None) -> Any:
     result = evaluate((name, *range(len(operands))), operands, count, as_out(out))
     if out is not None:
         return out
-    return next(type(array) for array in arrays if isinstance(array.vectors, type(result)))(result)
+    return next(type(array) for array in arrays if isinstance(array._vectors, type(result)))(result)
 
 
 def _is_numpys(ufunc: np.ufunc, name: str) -> bool:
@@ -52,9 +52,9 @@ def _operators(name: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
 
 
 class Arithmetic:
-    """For a pandas array with `vectors`. `==` and `!=` are not here: they compare whole rows."""
+    """For a pandas array with `_vectors`. `==` and `!=` are not here: they compare whole rows."""
 
-    vectors: Any
+    _vectors: Any
     _reduce: Callable[..., Any]
 
     __add__, __radd__ = _operators("add")

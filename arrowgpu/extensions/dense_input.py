@@ -67,7 +67,7 @@ class _Reader:
     def read(self, data: Any) -> Dense:
         if isinstance(data, pd.Series | pd.Index):
             data = data.array
-        rows = getattr(data, "vectors", data)
+        rows = getattr(data, "_vectors", data)
         if isinstance(rows, Dense):
             return rows
         if isinstance(data, pd.DataFrame):

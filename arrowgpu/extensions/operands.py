@@ -25,7 +25,7 @@ _NULL = Cell(Dense(np.zeros(1, bool), np.zeros(1, bool), borrowed=True))
 
 def column_of(value: Any) -> Dense | Sparse | None:
     """The rows of a typed column. None for anything else."""
-    rows = getattr(value, "vectors", None) if isinstance(value, pd.api.extensions.ExtensionArray) else None
+    rows = getattr(value, "_vectors", None) if isinstance(value, pd.api.extensions.ExtensionArray) else None
     return rows if isinstance(rows, Dense | Sparse) else None
 
 

@@ -66,27 +66,27 @@ _dtype_of = lru_cache(maxsize=256)(SparseVectorDtype)
 class SparseVectorArray(VectorArray):
     """A pandas column of sparse rows, on the host or a GPU. `ag.sparse` makes one."""
 
-    vectors: Sparse
+    _vectors: Sparse
 
     @property
     def dtype(self) -> SparseVectorDtype:
-        return _dtype_of(self.vectors.dtype, self.vectors.dim)
+        return _dtype_of(self._vectors.dtype, self._vectors.dim)
 
     def __arrow_array__(self, type: pa.DataType | None = None) -> pa.Array:
         if type is None:
-            return sparse_to_arrow(self.vectors)
+            return sparse_to_arrow(self._vectors)
         if isinstance(type, SparseVectorType):
-            own = sparse_to_arrow(as_sparse(self.vectors, type.dim, dtype=type.value_dtype))
+            own = sparse_to_arrow(as_sparse(self._vectors, type.dim, dtype=type.value_dtype))
             return pa.ExtensionArray.from_storage(type, own.storage.cast(type.storage_type))
         try:
-            return sparse_to_arrow(self.vectors).storage.cast(type)
+            return sparse_to_arrow(self._vectors).storage.cast(type)
         except pa.ArrowException:
             raise InvalidTypeError(
                 f"a {self.dtype} column cannot become Arrow's {type}; use ag.sparse_type, or its storage type"
             ) from None
 
     def __arrow_c_schema__(self) -> Any:
-        return SparseVectorType(self.vectors.dtype, self.vectors.dim).__arrow_c_schema__()
+        return SparseVectorType(self._vectors.dtype, self._vectors.dim).__arrow_c_schema__()
 
     def __arrow_c_array__(self, requested_schema: Any = None) -> tuple[Any, Any]:
         return self._as_requested(requested_schema).__arrow_c_array__()

@@ -34,7 +34,7 @@ def as_sparse(
     dtype = None if dtype is None else value_type_from(dtype)
     if isinstance(data, pd.Series | pd.Index):
         data = data.array
-    rows = getattr(data, "vectors", data)
+    rows = getattr(data, "_vectors", data)
     if isinstance(rows, Sparse) and dim in (None, rows.dim) and index_base == 0:
         typed = rows if dtype is None else rows.astype(dtype)
         return typed.copy() if copy and typed is rows else typed

@@ -77,14 +77,14 @@ _dtype_of = lru_cache(maxsize=256)(TensorDtype)
 class TensorArray(VectorArray):
     """A pandas column of rows of one shape and value type, on the host or a GPU. `ag.tensor` makes one."""
 
-    vectors: Dense
+    _vectors: Dense
     _dtype: TensorDtype | None = None
     _interface_loan: Array | None = None
 
     @property
     def dtype(self) -> TensorDtype:
         if self._dtype is None:
-            self._dtype = _dtype_of(self.vectors.dtype, self.vectors.cell_shape)
+            self._dtype = _dtype_of(self._vectors.dtype, self._vectors.cell_shape)
         return self._dtype
 
     def stacked(self, na_value: Any = no_default) -> np.ndarray:
@@ -99,7 +99,7 @@ class TensorArray(VectorArray):
         array([[3, 4],
                [0, 0]])
         """
-        return tensor_export.to_numpy(self.vectors, na_value)
+        return tensor_export.to_numpy(self._vectors, na_value)
 
     def to_cupy(self, copy: bool = True, *, na_value: Any = no_default) -> Array:
         """The rows as one CuPy array. Null rows need `na_value`.
@@ -112,12 +112,12 @@ class TensorArray(VectorArray):
         >>> ag.tensor([[3, 4]]).to_cupy().shape  # doctest: +GPU
         (1, 2)
         """
-        return tensor_export.to_cupy(self.vectors, copy, na_value)
+        return tensor_export.to_cupy(self._vectors, copy, na_value)
 
     def __dlpack__(
         self, *, stream: Any = None, max_version: Any = None, dl_device: Any = None, copy: bool | None = None
     ) -> Any:
-        return tensor_export.to_dlpack(self.vectors, stream, max_version, dl_device, copy)
+        return tensor_export.to_dlpack(self._vectors, stream, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.device_code(self.device)
@@ -135,12 +135,12 @@ class TensorArray(VectorArray):
 
     def __arrow_array__(self, type: pa.DataType | None = None) -> pa.Array:
         # `to_parquet` comes through here, and pandas' metadata brings the dtype back.
-        if type is None and self.vectors.has_nulls and not PARQUET_KEEPS_NULL_TENSORS:
-            return dense_to_lists(self.vectors)
+        if type is None and self._vectors.has_nulls and not PARQUET_KEEPS_NULL_TENSORS:
+            return dense_to_lists(self._vectors)
         return self._to_arrow(type)
 
     def __arrow_c_schema__(self) -> Any:
-        return tensor_type(self.vectors.dtype, self.vectors.cell_shape).__arrow_c_schema__()
+        return tensor_type(self._vectors.dtype, self._vectors.cell_shape).__arrow_c_schema__()
 
     def __arrow_c_array__(self, requested_schema: Any = None) -> tuple[Any, Any]:
         requested = None if requested_schema is None else pa.DataType._import_from_c_capsule(requested_schema)
@@ -155,15 +155,15 @@ class TensorArray(VectorArray):
         if unknown := [name for name, value in options.items() if value is not None]:
             raise NotImplementedError(f"Received unsupported keyword argument(s): {unknown}")
         if self.device == "cpu":
-            return dense_to_arrow(self.vectors).__arrow_c_device_array__(requested_schema)
+            return dense_to_arrow(self._vectors).__arrow_c_device_array__(requested_schema)
         from arrowgpu.extensions.arrow_device import export_device_array
 
-        return export_device_array(self.vectors)
+        return export_device_array(self._vectors)
 
     def _to_arrow(self, arrow_type: pa.DataType | None) -> pa.Array:
-        if arrow_type is None or arrow_type == tensor_type(self.vectors.dtype, self.vectors.cell_shape):
-            return dense_to_arrow(self.vectors)
-        return tensor_export.to_arrow_type(self.vectors, arrow_type)
+        if arrow_type is None or arrow_type == tensor_type(self._vectors.dtype, self._vectors.cell_shape):
+            return dense_to_arrow(self._vectors)
+        return tensor_export.to_arrow_type(self._vectors, arrow_type)
 
     @classmethod
     def _read(cls, rows: Any, dtype: TensorDtype | None) -> Dense:
@@ -173,9 +173,9 @@ class TensorArray(VectorArray):
 
     def _read_for_comparison(self, rows: Any) -> Dense:
         """Rounded as this column's own values were, so that a row equals what it was made from."""
-        other = as_dense(rows, fallback_shape=self.vectors.cell_shape)
+        other = as_dense(rows, fallback_shape=self._vectors.cell_shape)
         with suppress(ArrowGpuError):
-            return other.astype(self.vectors.dtype)
+            return other.astype(self._vectors.dtype)
         return other
 
     def take(self, indices: Any, *, allow_fill: bool = False, fill_value: Any = None, axis: int = 0) -> Self:
@@ -188,12 +188,12 @@ class TensorArray(VectorArray):
 
     def _taken(self, positions: np.ndarray) -> Dense:
         if self.device == "cpu":
-            return self.vectors.take(positions)
+            return self._vectors.take(positions)
         return self._gathered(positions, has_gaps=bool(positions.min(initial=0) < 0))
 
     def _gathered(self, positions: np.ndarray, has_gaps: bool) -> Dense:
         with backend_for(self.device).activate():
-            return gathering.take(self.vectors, positions, has_gaps)
+            return gathering.take(self._vectors, positions, has_gaps)
 
     def _row(self, on_host: Dense, position: int) -> TensorRow:
         return TensorRow(on_host.values[position])
@@ -211,19 +211,19 @@ class TensorArray(VectorArray):
         ):
             return False
         numbers = hasattr(value, "shape") or (isinstance(value, int | float | complex) and value == value)
-        return numbers and axes + len(getattr(value, "shape", ())) == len(self.vectors.cell_shape)
+        return numbers and axes + len(getattr(value, "shape", ())) == len(self._vectors.cell_shape)
 
     def _keys(self) -> np.ndarray:
-        matrix = np.ascontiguousarray(canonical(placement.move(self.vectors, "cpu").matrix))
+        matrix = np.ascontiguousarray(canonical(placement.move(self._vectors, "cpu").matrix))
         keys = matrix.view(f"V{matrix.shape[1] * matrix.itemsize}").ravel().astype(object)
         keys[self.isna()] = None
         return keys
 
     def _equal_rows(self, other: Self) -> np.ndarray:
         equal = np.zeros(len(self), bool)
-        if other.vectors.cell_shape != self.vectors.cell_shape:
+        if other._vectors.cell_shape != self._vectors.cell_shape:
             return equal
-        ours, theirs = self.vectors, placement.move(other.vectors, self.device)
+        ours, theirs = self._vectors, placement.move(other._vectors, self.device)
         step = max(1, _COMPARED_TOGETHER // ours.width)
         with on_device_of(ours.values):
             for start in range(0, len(self), step):
@@ -234,7 +234,7 @@ class TensorArray(VectorArray):
 
     def _values_for_argsort(self) -> np.ndarray:
         """Each row's rank, comparing value by value from the first."""
-        matrix = canonical(placement.move(self.vectors, "cpu").matrix)
+        matrix = canonical(placement.move(self._vectors, "cpu").matrix)
         return np.unique(matrix, axis=0, return_inverse=True)[1].ravel()
 
     def _values_for_json(self) -> np.ndarray:

@@ -40,7 +40,7 @@ def tensor(data: Any, shape: Any = None, dtype: Any = None, copy: bool = True) -
     """
     rows = as_dense(data, shape, dtype, narrow_floats=True)
     column = data.array if isinstance(data, pd.Series | pd.Index) else data
-    shared = not rows.keeps_copies or rows is getattr(column, "vectors", column)
+    shared = not rows.keeps_copies or rows is getattr(column, "_vectors", column)
     if copy and shared:
         rows = rows.copy()
     if rows.device != "cpu" and (copy or not shared):

@@ -50,16 +50,16 @@ class VectorDtype(ExtensionDtype):
 
 
 class VectorArray(Arithmetic, ExtensionArray):
-    """A pandas column over `vectors`, on the host or a GPU.
+    """A pandas column over `_vectors`, on the host or a GPU.
 
-    `vectors` has `len`, slicing to views, `valid`, `device`, `nbytes`, `take`, `copy`, `concat` and `write`,
+    `_vectors` has `len`, slicing to views, `valid`, `device`, `nbytes`, `take`, `copy`, `concat` and `write`,
     as `Dense` defines them. A subclass gives `dtype` and the methods that raise `NotImplementedError`.
     """
 
     _readonly = False
 
     def __init__(self, vectors: Any) -> None:
-        self.vectors = vectors
+        self._vectors = vectors
 
     @classmethod
     def _read(cls, rows: Any, dtype: Any) -> Any:
@@ -97,7 +97,7 @@ class VectorArray(Arithmetic, ExtensionArray):
         >>> ag.tensor([[3, 4]]).device
         'cpu'
         """
-        return self.vectors.device
+        return self._vectors.device
 
     def to_device(self, device: str) -> Self:
         """This column if it is on `device` ("cpu" or "cuda:N"), else a copy there.
@@ -108,18 +108,18 @@ class VectorArray(Arithmetic, ExtensionArray):
         >>> ag.tensor([[3, 4]]).to_device("cuda:0").device  # doctest: +GPU
         'cuda:0'
         """
-        return self if device == self.device else type(self)(self._move(self.vectors, device))
+        return self if device == self.device else type(self)(self._move(self._vectors, device))
 
     @property
     def nbytes(self) -> int:
-        return self.vectors.nbytes
+        return self._vectors.nbytes
 
     def __len__(self) -> int:
-        return len(self.vectors)
+        return len(self._vectors)
 
     def __reduce__(self) -> tuple[Any, ...]:
         if self.device == "cpu":
-            return type(self), (self.vectors,)
+            return type(self), (self._vectors,)
         on_host = self.to_device("cpu")
         # An empty column is metadata, for which a scheduler should not have to start CUDA.
         return (_back_on_a_gpu, (on_host,)) if len(self) else on_host.__reduce__()
@@ -131,7 +131,7 @@ class VectorArray(Arithmetic, ExtensionArray):
         return self.copy()
 
     def isna(self) -> np.ndarray:
-        valid = self.vectors.valid
+        valid = self._vectors.valid
         return np.zeros(len(self), bool) if valid is None else ~valid
 
     # Building
@@ -157,11 +157,11 @@ class VectorArray(Arithmetic, ExtensionArray):
     @classmethod
     def _concat_same_type(cls, to_concat: Sequence[Self]) -> Self:
         device = next((part.device for part in to_concat if part.device != "cpu"), "cpu")
-        parts = [cls._move(part.vectors, device) for part in to_concat]
+        parts = [cls._move(part._vectors, device) for part in to_concat]
         return cls(type(parts[0]).concat(parts))
 
     def copy(self) -> Self:
-        return type(self)(self.vectors.copy())
+        return type(self)(self._vectors.copy())
 
     def astype(self, dtype: Any, copy: bool = True) -> Any:
         dtype = pandas_dtype(dtype)
@@ -179,14 +179,14 @@ class VectorArray(Arithmetic, ExtensionArray):
             position = self._position(key)
             return next(iter(self[position : position + 1]))
         if isinstance(key, slice):
-            view = type(self)(self.vectors[key])
+            view = type(self)(self._vectors[key])
             view._readonly = self._readonly
             return view
         return type(self)(self._taken(self._positions(key)))
 
     def __iter__(self) -> Iterator[Any]:
         for start in range(0, len(self), _ROWS_FETCHED_TOGETHER):
-            block = self._move(self.vectors[start : start + _ROWS_FETCHED_TOGETHER], "cpu")
+            block = self._move(self._vectors[start : start + _ROWS_FETCHED_TOGETHER], "cpu")
             valid = block.valid
             for position in range(len(block)):
                 yield self._row(block, position) if valid is None or valid[position] else pd.NA
@@ -206,7 +206,7 @@ class VectorArray(Arithmetic, ExtensionArray):
 
     def _taken(self, positions: np.ndarray) -> Any:
         """The vectors at positions that are in range, or -1 for a null."""
-        return self.vectors.take(positions)
+        return self._vectors.take(positions)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if copy is False:
@@ -247,7 +247,7 @@ class VectorArray(Arithmetic, ExtensionArray):
                 f"cannot set {len(positions)} rows from values of length {len(vectors)}; "
                 "give one row, or one for each position"
             )
-        self.vectors.write(positions, self._move(vectors, self.device))
+        self._vectors.write(positions, self._move(vectors, self.device))
 
     def fillna(self, value: Any = None, limit: int | None = None, copy: bool = True, **options: Any) -> Self:
         if options.get("method") is not None:
@@ -370,7 +370,7 @@ class VectorArray(Arithmetic, ExtensionArray):
         rules = {name: options[name] for name in ("min_count", "ddof") if name in options}
         skip_nulls = options.get("skipna", True)
         return type(self)(
-            grouped.reduce_down(self.vectors, how, codes, count, skip_nulls=skip_nulls, **rules)
+            grouped.reduce_down(self._vectors, how, codes, count, skip_nulls=skip_nulls, **rules)
         )
 
     def _groupby_op(self, *, how: str, min_count: int, ngroups: int, ids: np.ndarray, **options: Any) -> Any:

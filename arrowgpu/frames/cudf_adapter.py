@@ -146,7 +146,7 @@ class CudfAdapter(Adapter):
 
     def _column_of(self, rows: Vectors) -> ColumnBase:
         cudf_limits.check_fits(rows)
-        rows = as_array(rows).to_device(self.device).vectors
+        rows = as_array(rows).to_device(self.device)._vectors
         with allocating_on(self.device):
             if isinstance(rows, Dense) and rows.has_nulls:
                 return ColumnBase.from_pylibcudf(cudf_dense.write(rows.values, rows.valid))

@@ -61,7 +61,7 @@ class PandasAdapter(Adapter):
     def vectors(self, at: int, first: int | None = None, fallback_shape: Shape | None = None) -> Vectors:
         array = self._arrays[at] if first is None else self._arrays[at][:first]
         if isinstance(array, VectorArray):
-            return array.vectors
+            return array._vectors
         if _is_objects(array):
             return object_columns.read(array, fallback_shape)
         if _is_arrow(array):

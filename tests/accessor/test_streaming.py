@@ -31,7 +31,7 @@ def batches_of(values, size=1500):
 
 def frame_of(values, layout="owned", **others):
     column = ag.tensor(values) if layout == "owned" else ag.tensor(batches_of(values), copy=False)
-    assert column.vectors.in_chunks == (layout == "chunks")
+    assert column._vectors.in_chunks == (layout == "chunks")
     return pd.DataFrame({"v": column, **others}, copy=False)
 
 
@@ -71,7 +71,7 @@ def test_searches(backend, search, layout):
     expected, frame = search(frame_of(ROWS, group=GROUPS)), frame_of(ROWS, layout, group=GROUPS)
     # Keys and masks for the whole frame are worked out on the host.
     assert_same(limited(backend, lambda: search(frame), result_bytes=50 * len(ROWS)), expected)
-    assert frame.v.array.vectors.in_chunks == (layout == "chunks")
+    assert frame.v.array._vectors.in_chunks == (layout == "chunks")
 
 
 def test_streamed_hits_are_the_float64_ones(backend):
@@ -119,7 +119,7 @@ def test_work_row_by_row(backend, work, layout):
     expected, frame = work(frame_of(ROWS, w=weights)), frame_of(ROWS, layout, w=weights)
     result_bytes = expected.nbytes
     assert_same(limited(backend, lambda: work(frame), result_bytes=result_bytes), expected)
-    assert frame.v.array.vectors.in_chunks == (layout == "chunks")
+    assert frame.v.array._vectors.in_chunks == (layout == "chunks")
 
 
 def test_to_sparse_and_gather_elements(backend):
@@ -127,7 +127,7 @@ def test_to_sparse_and_gather_elements(backend):
     pattern, expected = frame.v.gpuvec.to_sparse(), scipy.sparse.csr_array(np.where(ROWS > 2.5, ROWS, 0))
     found = limited(backend, lambda: frame.v.gpuvec.gather_elements(pattern)).gpuvec.to_scipy()
     assert_same((found.data, found.indices, found.indptr), (expected.data, expected.indices, expected.indptr))
-    assert frame.v.array.vectors.in_chunks
+    assert frame.v.array._vectors.in_chunks
 
 
 def test_matmul(backend):
@@ -159,7 +159,7 @@ def test_reductions_down_the_rows(backend, dtype, width):
     expected = reduced(frame_of(values), frame_of(nulls, key=keys))
     frames = frame_of(values, "chunks"), frame_of(nulls, "chunks", key=keys)
     assert_same(limited(backend, lambda: reduced(*frames), 1 << 20, 1 << 20), expected)
-    assert all(frame.v.array.vectors.in_chunks for frame in frames)
+    assert all(frame.v.array._vectors.in_chunks for frame in frames)
 
 
 def test_sparse_work(backend):
@@ -191,7 +191,7 @@ def test_each_row_crosses_once_and_nothing_stays(transfers):
     frame = frame_of(ROWS)
     limited("cuda", lambda: frame.gpuvec.kneighbors(QUERIES, 10))
     assert ROWS.nbytes <= sum(transfers["upload"]) < 1.01 * ROWS.nbytes
-    assert frame.v.array.vectors.already_derived(("on", "cuda:0")) is None
+    assert frame.v.array._vectors.already_derived(("on", "cuda:0")) is None
 
 
 @pytest.mark.gpu

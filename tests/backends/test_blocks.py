@@ -55,7 +55,7 @@ def test_each_pass_gives_every_row_once(work, layout, align):
 
 def test_sparse_blocks_follow_the_entries(work):
     dense = np.where(np.abs(VALUES) > np.linspace(0, 5, len(VALUES))[:, None], VALUES, 0)
-    rows = ag.sparse(scipy.sparse.csr_array(dense)).vectors[3:]
+    rows = ag.sparse(scipy.sparse.csr_array(dense))._vectors[3:]
     parts = [
         placement.move(block, "cpu").to_scipy().toarray()
         for _, block in Blocks(rows, Budget(work, MIB, MIB), 8, extra_per_entry=24, align=8)

@@ -64,7 +64,7 @@ def test_sparse_products(operations, count, columns, index_type):
     random = np.random.default_rng(count)
     written = random.standard_normal((count, 20)) * (random.random((count, 20)) < 0.2)
     written[:, 3], written[:, [0, 19]] = 2, 0
-    csr = ag.sparse(scipy.sparse.csr_array(written)).vectors.csr
+    csr = ag.sparse(scipy.sparse.csr_array(written))._vectors.csr
     csr = csr._replace(offsets=csr.offsets.astype(index_type), indices=csr.indices.astype(index_type))
     rows = move(Sparse(csr, 20), work_device("cpu"))
     right, left = random.standard_normal((20, columns)), random.standard_normal((count, columns))
@@ -73,6 +73,6 @@ def test_sparse_products(operations, count, columns, index_type):
 
 
 def test_sparse_rows_with_no_entries(operations):
-    rows = move(ag.sparse(scipy.sparse.csr_array((3, 5))).vectors, work_device("cpu"))
+    rows = move(ag.sparse(scipy.sparse.csr_array((3, 5)))._vectors, work_device("cpu"))
     assert_array_equal(to_host(operations.sparse_times(rows, here(np.ones((5, 2))))), np.zeros((3, 2)))
     assert_array_equal(to_host(operations.transposed_times(rows, here(np.ones((3, 2))))), np.zeros((5, 2)))

@@ -156,5 +156,7 @@ INDEXES = {
 }
 
 CALLS = VERBS | MODELS | INDEXES
+DISTINCT = [name for name in CALLS if name[:7] != "series." or f"frame.{name[7:]}" not in CALLS]
+"""Without the verbs of a series that a frame has too."""
 NEED_A_GPU = {"frame.to_gpu", "series.to_gpu", "series.to_cupy"}
 NEED_DENSE_ROWS = {"series.gather_elements", "series.scatter_elements", "series.reshape"}

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import arrowgpu as ag
-from arrowgpu import cli
+from arrowgpu import cli, options
 from arrowgpu.dask.accessor import DaskFrameAccessor, DaskSeriesAccessor
 from arrowgpu.flight import commands
 from arrowgpu.flight.client import Client
@@ -15,6 +15,15 @@ from arrowgpu.metrics import Metric
 from arrowgpu.ops import functions
 
 ESTIMATORS = "DBSCAN", "HDBSCAN", "KMeans", "NearestNeighbors", "PCA", "Ridge"
+_PROTOCOLS = (
+    "__arrow_c_array__",
+    "__arrow_c_device_array__",
+    "__arrow_c_stream__",
+    "__cuda_array_interface__",
+    "__dlpack__",
+    "__enter__",
+    "__len__",
+)
 
 
 def instances():
@@ -58,11 +67,17 @@ def lines():
         for name in sorted({*members(owner), *attributes}):
             member = getattr(owner, name, None)
             yield f"{label}.{name}{_signature(member) if inspect.isroutine(member) else ''}"
+        yield from (f"{label}.{name}" for name in _PROTOCOLS if _defines(owner, name))
+    yield from (f"option {name}" for name in options._CHECKS)
     yield from (f"metric {metric}" for metric in Metric)
     yield from (f"eval {name}" for name in sorted({*functions.ARITIES, *functions.ALIASES}))
     yield from _flags("arrowgpu", cli._parser())
     for command, fields in commands._FIELDS.items():
         yield from (f"flight {commands.VERSION} {command} {field}".strip() for field in ("", *sorted(fields)))
+
+
+def _defines(owner, name):
+    return any(name in vars(base) for base in owner.__mro__ if is_ours(base))
 
 
 def _signature(function):

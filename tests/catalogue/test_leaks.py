@@ -7,23 +7,15 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tests.catalogue.calls import CALLS, NEED_A_GPU, NEED_DENSE_ROWS, VERBS
+from tests.catalogue.calls import CALLS, DISTINCT, NEED_A_GPU, NEED_DENSE_ROWS, VERBS
 from tests.catalogue.inputs import Inputs
 
-QUICK = [
-    "frame.search",
-    "frame.eval",
-    "series.kneighbors",
-    "series.pairwise",
-    "series.gather",
-    "series.norm",
-    "series.dot",
-    "series.normalize",
-    "series.matmul",
-    "series.row_max",
-    "series.astype",
-    "Index.search",
-]
+# Each with its share of the calls. Those that wait for the GPU are slow while others use it.
+QUICK = {
+    **dict.fromkeys(("frame.eval", "series.normalize", "series.matmul", "series.astype"), 0.2),
+    **dict.fromkeys(("series.kneighbors", "series.gather", "series.norm", "series.dot"), 0.04),
+    **dict.fromkeys(("frame.search", "series.pairwise", "series.row_max", "Index.search"), 0.01),
+}
 
 
 class Mix:
@@ -41,7 +33,7 @@ class Mix:
             for name in self._names:
                 if kind == "tensor" or (name in VERBS and name not in NEED_DENSE_ROWS):
                     CALLS[name](fresh)()
-        for at in self._order.integers(len(self._quick), size=self._repeats):
+        for at in self._order.choice(len(QUICK), self._repeats, p=list(QUICK.values())):
             self._quick[at]()
         # A column keeps the working memory of its latest search, so each round ends alike.
         for call in self._quick:
@@ -54,8 +46,8 @@ def test_ten_thousand_calls_leak_no_device_memory():
 
     pool, used = cupy.cuda.MemoryPool(), []
     with cupy.cuda.using_allocator(pool.malloc):
-        mix = Mix([name for name in CALLS if not name.endswith(".plot")], "cuda:0", repeats=2500)
-        for _ in range(4):
+        mix = Mix([name for name in DISTINCT if not name.endswith(".plot")], "cuda:0", repeats=3400)
+        for _ in range(3):
             mix.round()
             gc.collect()
             used.append(pool.used_bytes())
@@ -64,7 +56,7 @@ def test_ten_thousand_calls_leak_no_device_memory():
 
 def test_many_calls_leak_no_host_memory():
     slow = "plot", "dbscan", "build_index"
-    names = [name for name in VERBS if name not in NEED_A_GPU and not name.endswith(slow)]
+    names = [name for name in DISTINCT if name in VERBS.keys() - NEED_A_GPU and not name.endswith(slow)]
     mix = Mix(names, "cpu", repeats=150)
     mix.round()
     used = []

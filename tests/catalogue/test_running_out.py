@@ -11,7 +11,7 @@ import pytest
 import arrowgpu as ag
 from arrowgpu.vectors import cache
 from tests.catalogue.answers import assert_same, assert_unchanged, plain
-from tests.catalogue.calls import CALLS, NEED_DENSE_ROWS, VERBS
+from tests.catalogue.calls import CALLS, DISTINCT, NEED_DENSE_ROWS, VERBS
 from tests.catalogue.inputs import Inputs
 
 pytestmark = pytest.mark.gpu
@@ -23,9 +23,7 @@ FOR_SPARSE_TOO = "Index.add", "Index.search", "Ridge.fit", "Ridge.predict", "KMe
 
 
 def cases():
-    for name in CALLS:
-        if name.startswith("series.") and name.replace("series.", "frame.") in CALLS:
-            continue
+    for name in DISTINCT:
         yield name, "tensor", "cuda:0"
         if name in VERBS:
             yield name, "tensor", "cpu"
@@ -73,6 +71,14 @@ def test_each_allocation_may_fail(name, kind, device, monkeypatch):
                 faults.setdefault(_place(error), f"{how} {first} of {made.count}: {error!r:.400}")
     assert not faults, "\n".join(f"{fault}\n{place}" for place, fault in faults.items())
     assert_unchanged(inputs)
+
+
+def test_a_refusal_reaches_the_caller():
+    call = CALLS["series.normalize"](Inputs(device="cuda:0"))
+    with refusing(lambda _: True) as made, pytest.raises(ag.ArrowGpuError) as raised:
+        call()
+    assert made.count
+    assert isinstance(raised.value, MemoryError)
 
 
 def _try(call, is_refused, inputs, expected):

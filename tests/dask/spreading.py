@@ -68,7 +68,7 @@ def assert_same(found, expected, tolerance=0.0):
         if hasattr(ours.dtype, "value_type"):
             ours, theirs = ours.gpuvec.to_numpy(), theirs.gpuvec.to_numpy()
         elif isinstance(ours.iloc[0], dict):
-            ours, theirs = (ag.sparse(column).vectors.to_dense().values for column in (ours, theirs))
+            ours, theirs = (ag.sparse(column)._vectors.to_dense().values for column in (ours, theirs))
         else:
             ours, theirs = np.array(cells(ours)), np.array(cells(theirs))
         if ours.dtype.kind in "fc":

@@ -167,7 +167,7 @@ def test_partitions_that_are_not_persisted_are_let_go_once_scanned(frame, querie
 
     def read(partition):
         copy = partition.copy()
-        made.append(weakref.ref(copy["embedding"].array.vectors.values))
+        made.append(weakref.ref(copy["embedding"].array._vectors.values))
         most_alive.append(sum(values() is not None for values in made))
         return copy
 

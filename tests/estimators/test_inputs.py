@@ -62,7 +62,7 @@ def test_dummy_columns_of_any_library(library):
 
 def test_rows_are_read_in_place():
     typed = ag.tensor(ROWS)
-    assert read_samples(pd.DataFrame({"v": typed}, copy=False)).rows.values is typed.vectors.values
+    assert read_samples(pd.DataFrame({"v": typed}, copy=False)).rows.values is typed._vectors.values
     assert np.shares_memory(read_samples(ROWS).rows.values, ROWS)
 
 

@@ -47,7 +47,7 @@ def test_out_and_in(rows, dtype):
 def test_the_values_are_shared_and_neither_side_sees_the_others_writes():
     column = on_gpu(X)
     received, written = through_capsules(column), through_capsules(column)
-    assert received.vectors.values.data.ptr == column.vectors.values.data.ptr
+    assert received._vectors.values.data.ptr == column._vectors.values.data.ptr
     written[0] = X[5]
     column[1] = X[5]
     np.testing.assert_array_equal(received.stacked(), X)
@@ -73,7 +73,7 @@ def test_pylibcudf_columns_are_read_sliced_or_whole(plc, rows):
 def test_pylibcudf_shares_the_values_in_both_directions(plc):
     column = on_gpu(X)
     back = ag.tensor(plc.Column.from_arrow(column), copy=False)
-    assert back.vectors.values.data.ptr == column.vectors.values.data.ptr
+    assert back._vectors.values.data.ptr == column._vectors.values.data.ptr
 
 
 @pytest.mark.parametrize(("last", "message"), [([5.0], "row 2 has 1"), ([5.0, None], "row 2 has a null")])

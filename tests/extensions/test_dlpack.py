@@ -54,7 +54,7 @@ def native(values, device):
 
 
 def start_of(column):
-    return address_of(column.vectors.values)
+    return address_of(column._vectors.values)
 
 
 def flags_of(capsule):
@@ -146,10 +146,10 @@ def test_nothing_is_cached_while_a_consumer_or_a_capsule_lives(device):
     ):
         held = borrow()
         gc.collect()
-        assert not column.vectors.keeps_copies
+        assert not column._vectors.keeps_copies
         del held
         gc.collect()
-        assert column.vectors.keeps_copies
+        assert column._vectors.keeps_copies
 
 
 def test_null_rows_and_unknown_devices_are_refused():

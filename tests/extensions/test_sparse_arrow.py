@@ -120,9 +120,9 @@ def test_arrow_shares_the_entries_and_later_writes_do_not_reach_it():
     column = ag.sparse(ROWS, dim=4, dtype="float32")
     array = pa.array(column)
     entries = array.storage.values
-    assert entries.field("index").buffers()[1].address == column.vectors.csr.indices.ctypes.data
-    assert entries.field("value").buffers()[1].address == column.vectors.values.ctypes.data
-    assert ag.sparse(array, copy=False).vectors.values.ctypes.data == column.vectors.values.ctypes.data
+    assert entries.field("index").buffers()[1].address == column._vectors.csr.indices.ctypes.data
+    assert entries.field("value").buffers()[1].address == column._vectors.values.ctypes.data
+    assert ag.sparse(array, copy=False)._vectors.values.ctypes.data == column._vectors.values.ctypes.data
     column[0] = {0: 1.0}
     assert array[0].as_py() == [{"index": 1, "value": 9}]
 

@@ -23,7 +23,7 @@ SPARK = [
 
 
 def dense(column):
-    return column.to_device("cpu").vectors.to_dense().values
+    return column.to_device("cpu")._vectors.to_dense().values
 
 
 class PgvectorRow:
@@ -79,7 +79,7 @@ def test_data_that_states_its_width(kind):
     column = ag.sparse(WITH_A_WIDTH[kind])
     assert str(column.dtype) == "sparse_vector[float32, 4]"
     np.testing.assert_array_equal(dense(column), MATRIX)
-    assert column.vectors.csr.indices.tolist() == [0, 2, 1]
+    assert column._vectors.csr.indices.tolist() == [0, 2, 1]
     with pytest.raises(ValueError, match=r"dim=5 .* width 4"):
         ag.sparse(WITH_A_WIDTH[kind], dim=5)
 
@@ -139,10 +139,10 @@ def test_csr_is_shared_only_on_request(indexed_by):
     matrix = scipy.sparse.csr_array(MATRIX)
     matrix.indices, matrix.indptr = matrix.indices.astype(indexed_by), matrix.indptr.astype(indexed_by)
     shared, own = ag.sparse(matrix, copy=False), ag.sparse(matrix)
-    assert list(map(address_of, shared.vectors.csr)) == list(
+    assert list(map(address_of, shared._vectors.csr)) == list(
         map(address_of, (matrix.indptr, matrix.indices, matrix.data))
     )
-    assert (shared.vectors.keeps_copies, own.vectors.keeps_copies) == (False, True)
+    assert (shared._vectors.keeps_copies, own._vectors.keeps_copies) == (False, True)
     matrix.data[0] = 9
     assert (dense(shared)[0, 0], dense(own)[0, 0]) == (9, 4)
     shared[0] = {3: 1.0}
@@ -158,7 +158,7 @@ def test_a_copy_of_a_column_is_its_own():
 
 def test_indices_past_32_bits():
     column = ag.sparse([{2**40: 1.5, 3: 1.0}], dim=2**41)
-    assert column.vectors.csr.indices.tolist() == [3, 2**40]
+    assert column._vectors.csr.indices.tolist() == [3, 2**40]
     assert (column[0][2**40], column[0][4]) == (1.5, 0)
     assert repr(column[0]) in repr(pd.DataFrame({"terms": column}))
     assert pa.array(column).type.storage_type.value_type.field("index").type == pa.int64()
@@ -251,7 +251,7 @@ def test_device_input_stays_on_the_device(layout):
     column = ag.sparse(
         cupy.asarray(MATRIX) if layout == "dense" else matrix.asformat(layout), dtype="float64"
     )
-    assert (column.device, column.vectors.keeps_copies) == ("cuda:0", True)
+    assert (column.device, column._vectors.keeps_copies) == ("cuda:0", True)
     np.testing.assert_array_equal(dense(column), MATRIX)
 
 
@@ -262,10 +262,10 @@ def test_cupyx_is_shared_on_request_and_checked_on_the_device():
 
     matrix = cupyx.scipy.sparse.csr_matrix(scipy.sparse.csr_matrix(MATRIX))
     shared = ag.sparse(matrix, copy=False)
-    assert shared.vectors.to_scipy().data.data.ptr == matrix.data.data.ptr
-    assert shared.vectors.csr.indices.data.ptr == matrix.indices.data.ptr
-    assert ag.sparse(matrix).vectors.values.data.ptr != matrix.data.data.ptr
-    assert not shared.vectors.keeps_copies
+    assert shared._vectors.to_scipy().data.data.ptr == matrix.data.data.ptr
+    assert shared._vectors.csr.indices.data.ptr == matrix.indices.data.ptr
+    assert ag.sparse(matrix)._vectors.values.data.ptr != matrix.data.data.ptr
+    assert not shared._vectors.keeps_copies
     matrix.indices = cupy.array([2, 2, 1], np.int32)
     assert dense(ag.sparse(matrix, copy=False))[0].tolist() == [0, 0, 7, 0]
     matrix.indices[2] = 4

@@ -67,8 +67,8 @@ def test_sliced_chunked_and_partly_null_columns_give_exactly_their_rows(layout, 
 def test_rows_are_read_in_place_and_never_written(layout, nulls):
     array, rows = build(layout, nulls)
     column = ag.tensor(pa.chunked_array([array[:0], array[2:]]), copy=False)
-    assert column.vectors.values.ctypes.data == array.buffers()[-1].address + X[:2].nbytes
-    assert not column.vectors.keeps_copies
+    assert column._vectors.values.ctypes.data == array.buffers()[-1].address + X[:2].nbytes
+    assert not column._vectors.keeps_copies
     column[0] = column[3]
     assert listed(column)[0] == rows[5]
     assert read(array) == rows
@@ -217,11 +217,11 @@ def with_a_null(dtype, device):
 def test_every_type_goes_to_arrow_and_back(device, dtype):
     column = with_a_null(dtype, device)
     for view in (column, column[1:], column[::-1], column[:0]):
-        array = dense_to_arrow(view.vectors)
+        array = dense_to_arrow(view._vectors)
         array.validate(full=True)
         assert array.type == ag.tensor_type(dtype, (2, 3))
         assert ag.tensor(array).equals(view)
-        assert ag.tensor(dense_to_lists(view.vectors), shape=(2, 3)).equals(view)
+        assert ag.tensor(dense_to_lists(view._vectors), shape=(2, 3)).equals(view)
 
 
 @pytest.mark.parametrize("dtype", ["float16", BFLOAT16, "float32", "uint8", "complex64"], ids=str)
@@ -268,4 +268,4 @@ def test_capsules_carry_the_column_without_a_copy(protocol, dtype):
     only_that_protocol = type("Producer", (), {protocol: getattr(column, protocol)})()
     received = ag.tensor(only_that_protocol, copy=False)
     assert received.equals(column)
-    assert np.shares_memory(received.vectors.values, column.vectors.values)
+    assert np.shares_memory(received._vectors.values, column._vectors.values)

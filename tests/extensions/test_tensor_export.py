@@ -23,7 +23,7 @@ def on_gpu(rows=X):
 def test_a_host_column_is_viewed_read_only():
     column = ag.tensor(X)
     view = column[1:].stacked()
-    assert np.shares_memory(view, column.vectors.values) and not view.flags.writeable
+    assert np.shares_memory(view, column._vectors.values) and not view.flags.writeable
     column[1] = [7, 7, 7]
     assert column[1].tolist() == [7, 7, 7]
 
@@ -93,7 +93,7 @@ def test_to_cupy_copies_by_default(cupy, device):
     np.testing.assert_array_equal(array.get(), X)
     array.fill(0)
     np.testing.assert_array_equal(column.stacked(), X)
-    assert column.vectors.keeps_copies
+    assert column._vectors.keeps_copies
     column[0] = None
     np.testing.assert_array_equal(column.to_cupy(copy=False, na_value=np.nan).get()[0], [np.nan] * 3)
 
@@ -105,7 +105,7 @@ def test_to_cupy_copies_by_default(cupy, device):
 def test_a_loan_is_the_columns_own_memory(cupy, window):
     column = on_gpu()[window]
     lent = column.to_cupy(copy=False)
-    assert lent.data.ptr == column.vectors.values.data.ptr
+    assert lent.data.ptr == column._vectors.values.data.ptr
     np.testing.assert_array_equal(lent.get(), X[window])
 
 
@@ -114,12 +114,12 @@ def test_a_loan_lasts_as_long_as_any_slice_of_it(cupy):
     column = on_gpu()
     row = column.to_cupy(copy=False)[2]
     gc.collect()
-    assert not column.vectors.keeps_copies
+    assert not column._vectors.keeps_copies
     row.fill(7)
     assert column[2].tolist() == [7, 7, 7]
     del row
     gc.collect()
-    assert column.vectors.keeps_copies
+    assert column._vectors.keeps_copies
 
 
 @pytest.mark.gpu
@@ -135,7 +135,7 @@ def test_a_loan_outlives_its_column(cupy):
 def test_the_cuda_array_interface_in_both_directions(cupy):
     column = on_gpu()
     lent = cupy.asarray(column)
-    assert lent.data.ptr == column.vectors.values.data.ptr and not column.vectors.keeps_copies
+    assert lent.data.ptr == column._vectors.values.data.ptr and not column._vectors.keeps_copies
     np.testing.assert_array_equal(lent.get(), X)
 
     source = cupy.asarray(X)
@@ -143,7 +143,7 @@ def test_the_cuda_array_interface_in_both_directions(cupy):
         "Producer", (), {"__cuda_array_interface__": source.__cuda_array_interface__}
     )()
     received = ag.tensor(only_that_interface, copy=False)
-    assert received.vectors.values.data.ptr == source.data.ptr and not received.vectors.keeps_copies
+    assert received._vectors.values.data.ptr == source.data.ptr and not received._vectors.keeps_copies
 
 
 @pytest.mark.gpu

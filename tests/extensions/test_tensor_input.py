@@ -57,7 +57,7 @@ def test_every_form_gives_the_same_column(form):
     assert str(column.dtype) == "tensor[float32, 3]"
     np.testing.assert_array_equal(column.stacked(), X)
     assert column.stacked().flags.c_contiguous and address_of(column.stacked()) % 64 == 0
-    assert column.vectors.keeps_copies and not np.shares_memory(column.stacked(), X)
+    assert column._vectors.keeps_copies and not np.shares_memory(column.stacked(), X)
     np.testing.assert_array_equal(ag.tensor(FORMS[form](), copy=False).stacked(), X)
 
 
@@ -165,7 +165,7 @@ def test_without_a_copy_memory_is_shared_and_nothing_is_cached():
     values[0, 0] = 9
     column[1] = [[7, 7, 7]]
     assert column[0].tolist() == [[9, 0.25, 0.5]] and values[1].tolist() == [7, 7, 7]
-    assert not column.vectors.keeps_copies
+    assert not column._vectors.keeps_copies
 
 
 def test_a_read_only_array_is_never_written():
@@ -248,7 +248,7 @@ def test_device_input_stays_on_the_device(form):
     }[form]()
     for dtype in ("float32", "float16"):
         column = ag.tensor(data, dtype=dtype)
-        assert column.device == "cuda:0" and column.vectors.keeps_copies
+        assert column.device == "cuda:0" and column._vectors.keeps_copies
         np.testing.assert_array_equal(column.stacked(), X.astype(dtype), strict=True)
 
 

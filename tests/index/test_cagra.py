@@ -61,7 +61,7 @@ def test_cuvs_reads_the_columns_own_memory(cupy, tmp_path, capfd, dtype, metric)
     series = pd.Series(ag.tensor(rows).to_device("cuda:0"))
     index = series.gpuvec.build_index("cagra", metric=metric)
     theirs = graph_of(index).index
-    assert theirs.dataset.__cuda_array_interface__["data"][0] == series.array.vectors.values.data.ptr
+    assert theirs.dataset.__cuda_array_interface__["data"][0] == series.array._vectors.values.data.ptr
     assert index.nbytes == rows.nbytes + len(rows) * 64 * 4
     assert assert_sound(index.search(queries), rows, queries, 10, metric) >= 0.95
 

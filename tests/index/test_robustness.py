@@ -179,7 +179,7 @@ def test_a_column_on_the_gpu_is_shared_until_it_is_written():
     import cupy
 
     series = pd.Series(ag.tensor(ROWS).to_device("cuda:0"))
-    address = series.array.vectors.values.data.ptr
+    address = series.array._vectors.values.data.ptr
     index = series.gpuvec.build_index("flat")
     assert index._snapshot.body.rows.values.data.ptr == address
     series.gpuvec.to_cupy(copy=False)[:] = 0

@@ -51,7 +51,7 @@ def test_a_file_gives_its_values(entry, insist):
     np.testing.assert_allclose(found, expected[~column.isna()], rtol=0, atol=entry["tolerance"])
     for identifier in {"id", "label"} & set(frame.columns):
         assert frame[identifier].tolist() == list(range(12))
-    assert column.vectors.keeps_copies
+    assert column._vectors.keeps_copies
 
 
 @pytest.mark.parametrize("insist", [False, True])

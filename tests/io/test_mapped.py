@@ -66,7 +66,7 @@ def test_null_rows_and_cell_shapes_stay_in_the_file(tmp_path):
     frame = pd.DataFrame({"id": range(10), "cells": ag.tensor(cells)})
     ag.write(pa.Table.from_batches(ag.to_arrow(frame).to_batches(3)), tmp_path / "cells.arrow")
     mapped = ag.read(tmp_path / "cells.arrow", memory_map=True)
-    assert mapped.cells.array.vectors.in_chunks
+    assert mapped.cells.array._vectors.in_chunks
     pd.testing.assert_frame_equal(mapped, frame)
 
 
@@ -76,7 +76,7 @@ def test_a_file_can_be_made_a_part_at_a_time(tmp_path):
         for part in parts:
             writer.write_table(part)
     mapped = ag.read(tmp_path / "parts.arrow", memory_map=True)
-    assert mapped.vector.array.vectors.in_chunks
+    assert mapped.vector.array._vectors.in_chunks
     assert mapped.index.tolist() == list(range(15))
     np.testing.assert_array_equal(mapped.vector.gpuvec.to_numpy(), ROWS[:15])
 
