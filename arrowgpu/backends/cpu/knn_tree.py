@@ -66,7 +66,7 @@ def settle(
         batch = as_computed(queries[lines], metric)
         in_range = np.abs(batch).max(axis=1) < _LARGEST
         batch[~in_range] = 0
-        bound = reach(np.float64(max(radius, 0)))
+        bound = float(reach(np.array(max(radius, 0.0))))
         lengths, places = tree.query(
             batch, asked, p=_ORDERS[metric], distance_upper_bound=bound, workers=thread_count()
         )
