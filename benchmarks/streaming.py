@@ -25,9 +25,9 @@ def compare(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
     report.section("Streaming glosses-1m from the host, with memory_limit a quarter of the column")
     frame = pd.DataFrame({"id": np.arange(len(rows)), "vector": ag.tensor(rows)}, copy=False).gpuvec.to_cpu()
     time.sleep(SETTLING_SECONDS)
-    _copies(report, frame, rows)
     for count in (1, 100, len(queries)):
         _search(report, f"{count:,} queries" if count > 1 else "1 query", frame, rows, queries[:count])
+    _copies(report, frame, rows)
     _elementwise(report, frame, rows)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "glosses.arrow"

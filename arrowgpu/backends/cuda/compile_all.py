@@ -80,7 +80,7 @@ def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
         yield reduction_source((value_type, _FLOAT64, _FLOAT64, _INT32), "sum", 2, True, False)
         yield reduction_source((value_type, carrier(value_type), value_type, _INT64), "max", 1, False, True)
         yield generated(_every_step(value_type, (3, 1)))
-    yield elements_source(np.dtype("complex64"), _INT64, 8)
+    yield elements_source(np.dtype("complex64"), _INT64, 16)
     yield from (variant(file, np.dtype("float32"), INDEX=_INT64) for file in _FOR_POSTINGS)
     yield generated(_every_step(np.dtype("complex64"), (3, 1)))
     for width in _WIDTHS:

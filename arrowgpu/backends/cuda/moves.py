@@ -90,7 +90,7 @@ def elements_source(dtype: np.dtype, index_type: np.dtype, entries_each: int) ->
 
 def _entries_each(name: str, bytes_apart: float) -> int:
     """Close entries share memory sectors, so more must be in flight. Far ones go faster with fewer."""
-    steps = ((16, 8), (32, 4), (64, 2)) if name == "gather_elements" else ((8, 8), (64, 2))
+    steps = ((16, 16), (32, 4), (64, 2)) if name == "gather_elements" else ((8, 8), (64, 2))
     return next((entries for farthest, entries in steps if bytes_apart <= farthest), 1)
 
 
