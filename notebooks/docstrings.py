@@ -22,6 +22,7 @@ _HOMES = {
 }
 _HEADING = re.compile(r"^(\w[\w ]*)\n-{3,}\n", re.MULTILINE)
 _REFERENCE = re.compile(r"^([\w.]+) ?:(.*(?:\n +.*)*)", re.MULTILINE)
+_WORD = re.compile(r"\b[A-Za-z]{2,}\b")
 _MARKUP = re.compile(r":\w+:(?=`)|[`*]")
 # References would give away the answers to `see_also`.
 _SKIPPED = {"See Also", "See also", "References"}
@@ -42,7 +43,7 @@ def paragraphs(everything: bool = False) -> pd.DataFrame:
             if section not in _SKIPPED
             and not paragraph.lstrip().startswith((">>>", "..", name.split(".")[-1] + "("))
         )
-        prose = [(section, text) for section, text in texts if len(text.split()) >= _FEWEST_WORDS]
+        prose = [(section, text) for section, text in texts if _is_prose(text)]
         for at, (section, text) in enumerate(prose):
             section = section or ("Description" if at else "Summary")
             if everything or section == "Summary":
@@ -57,7 +58,7 @@ def see_also() -> pd.DataFrame:
         library, home = name.partition(".")[0], name.rpartition(".")[0]
         for target, text in _REFERENCE.findall(_sections(member).get("See Also", "")):
             named = [full for full in (f"{home}.{target}", f"{library}.{target}", target) if full in members]
-            if named and len(text.split()) >= _FEWEST_WORDS:
+            if named and _is_prose(text):
                 rows.append((_plain(text), named[0]))
     return pd.DataFrame(rows, columns=["question", "answer"]).drop_duplicates("question", ignore_index=True)
 
@@ -100,6 +101,10 @@ def _sections(member: Any) -> dict[str, str]:
     """The docstring's parts by heading; the opening part has none."""
     parts = ["", *_HEADING.split(inspect.getdoc(member) or "")]
     return dict(zip(parts[::2], parts[1::2], strict=True))
+
+
+def _is_prose(text: str) -> bool:
+    return len(_WORD.findall(text)) >= _FEWEST_WORDS
 
 
 def _plain(text: str) -> str:
