@@ -55,4 +55,4 @@ def rows_in(column: pa.Array | pa.ChunkedArray) -> Sparse | None:
 
 def _sealed(array: np.ndarray) -> np.ndarray:
     """Its bytes, read-only. NumPy's views of the result refer to the result, and not to `array`."""
-    return np.frombuffer(memoryview(array.view(np.uint8)).toreadonly(), np.uint8)
+    return np.frombuffer(array.view(np.uint8).data.toreadonly(), np.uint8)

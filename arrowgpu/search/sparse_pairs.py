@@ -17,16 +17,20 @@ _HITS_AT_ONCE = 1 << 22
 def fill_distances(rows: Sparse, others: Sparse, metric: Metric, out: Array) -> None:
     """`out` lies where `rows` do, has a line for each, and is not empty."""
     comparable_queries(others, rows, metric)
-    search, xp = SparseSearch(others, metric, None), namespace(out)
-    step = max(1, _HITS_AT_ONCE // len(others))
+    # A query costs far more than a row, so the shorter side asks.
+    is_turned = len(others) < len(rows)
+    queries, searched = (others, rows) if is_turned else (rows, others)
+    search, xp = SparseSearch(searched, metric, None), namespace(out)
+    step = max(1, _HITS_AT_ONCE // len(searched))
     with on_device_of(out):
         # A search passes over the rows that share no term with its query.
         out.fill(1 if metric is Metric.COSINE else 0)
-        for start in range(0, len(rows), step):
-            found = run_in_rounds(search, rows.device, rows[start : start + step], len(others)).found
+        for start in range(0, len(queries), step):
+            found = run_in_rounds(search, rows.device, queries[start : start + step], len(searched)).found
             distances, positions = (move_array(column, rows.device) for column in found)
             lines, ranks = xp.nonzero(positions >= 0)
-            out[start + lines, positions[lines, ranks]] = distances[lines, ranks]
+            cells = start + lines, positions[lines, ranks]
+            out[cells[::-1] if is_turned else cells] = distances[lines, ranks]
         if len(missing := _missing(rows, metric)):
             out[move_array(missing, rows.device)] = np.nan
         if len(missing := _missing(others, metric)):
