@@ -49,6 +49,10 @@ def gather(
 
 
 class _Arrival:
+    _schema: pa.Schema
+    _checked: pa.Schema
+    _batches: list[pa.RecordBatch]
+
     def __init__(
         self, schema: pa.Schema, device: str, limits: Limits, check_size: Callable[[int], None], rows: int
     ) -> None:
@@ -66,9 +70,16 @@ class _Arrival:
             self._checked = batch.schema
         self._keep(batch)
 
+    def finish(self) -> Arrived:
+        columns = []
+        for name, builder in zip(self._schema.names, self._builders, strict=True):
+            with about(f"column {name!r}"):
+                columns.append(builder.finish())
+        return Arrived(Table(self._schema, columns, self._nbytes, self._limits, self._device), self._batches)
+
     def _begin(self, schema: pa.Schema) -> None:
         self._schema = self._checked = schema
-        self._batches: list[pa.RecordBatch] = []
+        self._batches = []
         self._nbytes = 0
         self._builders = []
         for field in schema:
@@ -86,10 +97,3 @@ class _Arrival:
             for name, builder, chunk in zip(self._schema.names, self._builders, batch.columns, strict=True):
                 with about(f"column {name!r}"):
                     builder.add(chunk)
-
-    def finish(self) -> Arrived:
-        columns = []
-        for name, builder in zip(self._schema.names, self._builders, strict=True):
-            with about(f"column {name!r}"):
-                columns.append(builder.finish())
-        return Arrived(Table(self._schema, columns, self._nbytes, self._limits, self._device), self._batches)
