@@ -59,14 +59,21 @@ def test_many_calls_leak_no_host_memory():
     names = [name for name in DISTINCT if name in VERBS.keys() - NEED_A_GPU and not name.endswith(slow)]
     mix = Mix(names, "cpu", repeats=150)
     mix.round()
-    used = []
+    arrays, objects = [], []
     tracemalloc.start()
     try:
         for _ in range(2):
             mix.round()
             gc.collect()
-            used.append(tracemalloc.get_traced_memory()[0] + pa.total_allocated_bytes())
+            objects.append(tracemalloc.get_traced_memory()[0])
+            arrays.append(_numpy_bytes() + pa.total_allocated_bytes())
     finally:
         tracemalloc.stop()
-    # Less than the column's 25,600 bytes.
-    assert used[1] - used[0] < 20_000
+    assert arrays[1] <= arrays[0]
+    # Python's and pandas' own bounded caches are still filling, by up to 30 kB a round.
+    assert objects[1] - objects[0] < 100_000
+
+
+def _numpy_bytes():
+    traces = tracemalloc.take_snapshot().traces
+    return sum(trace.size for trace in traces if trace.domain == np.lib.tracemalloc_domain)

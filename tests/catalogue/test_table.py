@@ -31,6 +31,8 @@ def cells():
 @pytest.mark.parametrize(("name", "library"), list(cells()))
 def test_a_cell(name, library):
     pytest.importorskip(library.lower())
+    if name.endswith(".plot"):
+        pytest.importorskip("matplotlib")
     for kind in KINDS:
         inputs = inputs_in(library, kind)
         with dask.config.set(scheduler="synchronous"):
