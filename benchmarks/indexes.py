@@ -185,13 +185,14 @@ def _tuned(report: Report, task: _Task, index: Any) -> None:
 
 
 def _cuvs_cagra(task: _Task) -> tuple[float, list[Point]]:
-    """The time of a build with its defaults, and its curve."""
+    """The time of a build, and its curve. NN-descent's graph is searched sooner than the default one."""
     import cupy
     from cuvs.common import Resources
     from cuvs.neighbors import cagra
 
     resources, built = Resources(), []
-    ms = once_ms(lambda: built.append(cagra.build(cagra.IndexParams(), task.rows, resources=resources)))
+    building = cagra.IndexParams(build_algo="nn_descent")
+    ms = once_ms(lambda: built.append(cagra.build(building, task.rows, resources=resources)))
     positions, distances = (cupy.empty((len(task.queries), _K), kind) for kind in (np.uint32, np.float32))
 
     def positions_at(effort: int) -> Any:
