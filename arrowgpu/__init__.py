@@ -4,7 +4,6 @@ from importlib import import_module as _import_module
 from typing import Any as _Any
 
 from arrowgpu.accessor import gpuvec
-from arrowgpu.backends.placement import default_device
 from arrowgpu.errors import ArrowGpuError, VectorWarning
 from arrowgpu.extensions.sparse_input import sparse
 from arrowgpu.extensions.sparse_type import sparse_type
@@ -41,7 +40,6 @@ __all__ = [
     "Ridge",
     "VectorWarning",
     "connect",
-    "default_device",
     "gpuvec",
     "load_index",
     "option_context",

@@ -4,7 +4,7 @@ import argparse
 import gc
 from collections.abc import Callable
 
-import arrowgpu as ag
+from arrowgpu.backends.placement import work_device
 from arrowgpu.vectors import cache
 from benchmarks.report import figure
 from benchmarks.timing import once_ms
@@ -34,7 +34,7 @@ def main() -> None:
     parser.add_argument("--width", type=int, default=64)
     parser.add_argument("--kind", choices=["tensor", "sparse", "plain"], default="tensor")
     parser.add_argument("--only", nargs="+", default=[""], help="parts of the names of the calls to run")
-    given, device = parser.parse_args(), ag.default_device()
+    given, device = parser.parse_args(), work_device("cpu")
     rows = given.rows or (10_000 if device == "cpu" else 100_000)
     names = [name for name in DISTINCT if any(part in name for part in given.only)]
     names = [name for name in names if device != "cpu" or name not in NEED_A_GPU]

@@ -4,7 +4,6 @@ import pytest
 
 import arrowgpu as ag
 from arrowgpu import options
-from tests.processes import run_python
 
 
 def in_another_thread(function):
@@ -38,18 +37,6 @@ def test_the_environment_gives_the_default_device(monkeypatch):
     monkeypatch.setenv("ARROWGPU_DEVICE", "tpu")
     with pytest.raises(ValueError, match=r"ARROWGPU_DEVICE.*'tpu'"):
         in_another_thread(options.device)
-
-
-def test_the_default_device_is_the_cpu_where_no_gpu_is_visible():
-    program = "import arrowgpu as ag; print(ag.default_device())"
-    assert run_python(program, ARROWGPU_DEVICE="auto", CUDA_VISIBLE_DEVICES="").split() == ["cpu"]
-
-
-@pytest.mark.gpu
-def test_the_default_device_is_a_usable_gpu_unless_the_option_forbids_it():
-    for option, expected in (("auto", "cuda:0"), ("cuda", "cuda:0"), ("cpu", "cpu")):
-        with ag.option_context(device=option):
-            assert ag.default_device() == expected
 
 
 @pytest.mark.parametrize(

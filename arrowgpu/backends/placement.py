@@ -15,23 +15,6 @@ from arrowgpu.vectors.sparse import Sparse
 Rows = TypeVar("Rows", Dense, Sparse)
 
 
-def default_device() -> str:
-    """Where a search or a fit on a host column would run now: "cpu" or "cuda:N".
-
-    It follows the `device` option, so it raises if that asks for a GPU and none is usable.
-    ``arrowgpu info`` says why a GPU is not usable.
-
-    Examples
-    --------
-    >>> import arrowgpu as ag
-    >>> rows = 10_000 if ag.default_device() == "cpu" else 1_000_000
-    >>> with ag.option_context(device="cpu"):
-    ...     ag.default_device()
-    'cpu'
-    """
-    return work_device("cpu")
-
-
 def work_device(data_device: str) -> str:
     """Where the options send work on data that lives on `data_device`: "cpu" or "cuda:N"."""
     chosen = options.device()
