@@ -163,7 +163,9 @@ def test_reductions_down_the_rows(backend, dtype, width):
 
 
 def test_sparse_work(backend):
-    matrix = scipy.sparse.random_array((20_000, 500), density=0.02, dtype=np.float32, format="csr", rng=0)
+    matrix = scipy.sparse.random_array(
+        (20_000, 500), density=0.02, dtype=np.float32, format="csr", random_state=0
+    )
 
     def work(column):
         scaled = (column.gpuvec.normalize() + column).gpuvec.to_scipy()

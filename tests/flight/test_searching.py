@@ -58,7 +58,7 @@ def test_every_form_of_query_gives_the_local_answer(client, query, options):
 
 
 def test_sparse_queries_give_the_local_answer(backend, client):
-    matrix = scipy.sparse.random_array((200, 5000), density=0.01, format="csr", dtype="f4", rng=0)
+    matrix = scipy.sparse.random_array((200, 5000), density=0.01, format="csr", dtype="f4", random_state=0)
     table = ag.to_arrow(pd.DataFrame({"id": np.arange(200), "v": ag.sparse(matrix)}))
     client.put("t", table)
     for query in (matrix[[3]], matrix[:4], {int(matrix.indices[0]): 1.0}, matrix[[3]].toarray()[0], {}, None):
@@ -192,7 +192,7 @@ def test_concurrent_queries_share_a_scan_and_get_their_own_answers(backend, fill
 
 
 def test_sparse_queries_share_a_scan_too(backend, client, server, monkeypatch):
-    matrix = scipy.sparse.random_array((200, 300), density=0.02, format="csr", rng=0)
+    matrix = scipy.sparse.random_array((200, 300), density=0.02, format="csr", random_state=0)
     client.put("t", pd.DataFrame({"v": ag.sparse(matrix)}))
     calls = [((matrix[[at]],), {"metric": "cosine", "max_distance": 0.9, "k": 5}) for at in range(8)]
     with pytest.warns(ag.VectorWarning):

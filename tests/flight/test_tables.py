@@ -121,7 +121,7 @@ def test_each_append_is_searched_and_copies_few_rows_on_average(backend, client,
 
 
 def test_sparse_rows_grow_too(backend, client):
-    matrix = scipy.sparse.random_array((60, 40), density=0.2, format="csr", dtype="f4", rng=0)
+    matrix = scipy.sparse.random_array((60, 40), density=0.2, format="csr", dtype="f4", random_state=0)
     frame = pd.DataFrame({"id": np.arange(60), "v": ag.sparse(matrix)})
     client.put("t", (frame[start : start + 7] for start in range(0, 28, 7)))
     for start in range(28, 60, 8):
