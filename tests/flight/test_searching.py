@@ -193,6 +193,7 @@ def test_concurrent_queries_share_a_scan_and_get_their_own_answers(backend, fill
 
 def test_sparse_queries_share_a_scan_too(backend, client, server, monkeypatch):
     matrix = scipy.sparse.random_array((200, 300), density=0.02, format="csr", random_state=0)
+    matrix.data[matrix.indptr[-2] :] = 0  # A row with no direction, which the search warns of.
     client.put("t", pd.DataFrame({"v": ag.sparse(matrix)}))
     calls = [((matrix[[at]],), {"metric": "cosine", "max_distance": 0.9, "k": 5}) for at in range(8)]
     with pytest.warns(ag.VectorWarning):
