@@ -148,8 +148,14 @@ class _Scan:
             groups, asked_by = np.nonzero(tops >= floors)
             scores = upper[:, groups, asked_by]
             passing = scores >= floors[asked_by]
-            if is_last_resort and np.count_nonzero(passing) > 4 * k * len(queries):
+            passed = np.count_nonzero(passing)
+            if is_last_resort and passed > 4 * k * len(queries):
                 passing &= among_first_copies(self.matrix[positions], k).reshape(len(upper), -1)[:, groups]
+            elif not is_last_resort and passed > min(crowd * len(queries), self.most_scores // 2):
+                # Before they are listed, which takes many times the memory of their scores.
+                crowded = np.bincount(asked_by, passing.sum(axis=0), len(queries)) > crowd
+                shortlist.give_up(crowded)
+                passing &= ~crowded[asked_by]
             member, pair = np.nonzero(passing)
             shortlist.add(asked_by[pair], positions[member * len(tops) + groups[pair]], scores[member, pair])
 

@@ -59,6 +59,10 @@ class Shortlist:
             self._parts.append((asked_by, positions, upper))
             self.size += len(positions)
 
+    def give_up(self, which: np.ndarray) -> None:
+        with self._lock:
+            self.floors = np.where(which, np.nan, self.floors)
+
     def give_up_past(self, crowd: int) -> None:
         """Give up each query that has more than `crowd` candidates left."""
         with self._lock:

@@ -15,7 +15,7 @@ from tests.reference import assert_exact, normal
 
 
 @pytest.mark.parametrize("data", ["noise", "equal", "sorted", "apart"])
-@pytest.mark.parametrize(("limit", "most"), [(None, 150 << 20), (64 << 20, 64 << 20)])
+@pytest.mark.parametrize(("limit", "most"), [(None, 80 << 20), (64 << 20, 64 << 20)])
 def test_memory_is_far_below_a_distance_matrix(data, limit, most):
     rows, queries = normal(100_000, 16), normal(400, 16, 1) * 0.01
     if data == "equal":
