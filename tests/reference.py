@@ -72,3 +72,20 @@ def assert_exact(distances, positions, rows, queries, k, metric="euclidean", all
             twin = expected_rows[rank]
             skipped = twin not in hits and (rows[twin] == rows[hits[rank]]).all()
             assert not skipped, f"query {at}: row {hits[rank]} was preferred to its earlier copy {twin}"
+
+
+def assert_matches(
+    found, rows, queries, k, metric, radius=np.inf, allowed=None, groups=None, exclusive=False
+):
+    for at, query in enumerate(queries):
+        passing = np.ones(len(rows), bool) if allowed is None else allowed.copy()
+        if groups is not None:
+            passing &= (groups[0] == groups[1][at]) & (groups[0] >= 0)
+        if exclusive:
+            passing[at] = False
+        distances, positions = nearest(rows, query, k or len(rows), metric, passing)
+        mine, within = found.queries == at, distances <= radius
+        assert found.positions[mine].tolist() == positions[within].tolist(), at
+        assert found.ranks[mine].tolist() == list(range(within.sum()))
+        np.testing.assert_allclose(found.distances[mine], distances[within], 1e-11, 1e-12)
+    assert (np.diff(found.queries) >= 0).all()

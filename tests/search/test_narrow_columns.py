@@ -25,13 +25,13 @@ COLUMNS = {
 @pytest.fixture(autouse=True)
 def scanned(monkeypatch):
     """How many queries each scan was left with. One thread, so that 256 queries repay a tree."""
-    counts, scan = [], knn._by_scan
+    counts, scan = [], knn.scan
 
-    def counted(rows, live, visited, queries, *rest):
-        counts.append(len(queries))
-        return scan(rows, live, visited, queries, *rest)
+    def counted(found, rows, queries, pairing, *rest):
+        counts.append(len(pairing.lines))
+        return scan(found, rows, queries, pairing, *rest)
 
-    monkeypatch.setattr(knn, "_by_scan", counted)
+    monkeypatch.setattr(knn, "scan", counted)
     monkeypatch.setattr(knn_tree, "thread_count", lambda: 1)
     return counts
 

@@ -10,24 +10,7 @@ from arrowgpu.backends.placement import move
 from arrowgpu.metrics import Metric
 from arrowgpu.search.matches import find_matches
 from arrowgpu.vectors.dense import Dense
-from tests.reference import METRICS, nearest, normal
-
-
-def assert_matches(
-    found, rows, queries, k, metric, radius=np.inf, allowed=None, groups=None, exclusive=False
-):
-    for at, query in enumerate(queries):
-        passing = np.ones(len(rows), bool) if allowed is None else allowed.copy()
-        if groups is not None:
-            passing &= (groups[0] == groups[1][at]) & (groups[0] >= 0)
-        if exclusive:
-            passing[at] = False
-        distances, positions = nearest(rows, query, k or len(rows), metric, passing)
-        mine, within = found.queries == at, distances <= radius
-        assert found.positions[mine].tolist() == positions[within].tolist(), at
-        assert found.ranks[mine].tolist() == list(range(within.sum()))
-        np.testing.assert_allclose(found.distances[mine], distances[within], 1e-11, 1e-12)
-    assert (np.diff(found.queries) >= 0).all()
+from tests.reference import METRICS, assert_matches, nearest, normal
 
 
 @pytest.mark.parametrize("metric", METRICS)
@@ -54,9 +37,10 @@ def test_rows_exactly_on_the_radius_are_hits(route, metric, radius):
 @pytest.fixture(params=["small", "large", "mixed"])
 def grouping(request, backend, monkeypatch):
     """Where the line between small and large groups falls."""
-    values, rows = {"small": (1e18, 10**9), "large": (0, 1), "mixed": (1e5, 300)}[request.param]
+    rows = {"small": 10**9, "large": 1, "mixed": 300}[request.param]
     if backend == "cpu":
-        monkeypatch.setattr("arrowgpu.backends.cpu.knn_in_groups._LARGE_VALUES", values)
+        for name, value in {"_LARGE_VALUES": 0, "_PAIRS_PER_HIT": 0, "_PAIRS_PER_QUERY": rows}.items():
+            monkeypatch.setattr(f"arrowgpu.backends.cpu.knn_in_groups.{name}", value)
     else:
         for name in ("_LARGE_ROWS", "_SHARED_ROWS"):
             monkeypatch.setattr(f"arrowgpu.backends.cuda.knn_in_groups.{name}", rows)

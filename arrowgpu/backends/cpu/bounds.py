@@ -20,8 +20,13 @@ class Bounds(Protocol):
     def floors_at(self, radius: float) -> np.ndarray:
         """For each query, a score that every row within `radius` reaches."""
 
-    def fill(self, upper: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Fill `upper` (members, groups, queries). Return each group's largest, and a lower bound."""
+    def fill(
+        self, upper: np.ndarray, positions: np.ndarray, foreign: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Fill `upper` (members, bundles, queries), with -inf where `foreign`.
+
+        Return each bundle's largest, and a lower bound on that row's score.
+        """
 
 
 class ProductBounds:
@@ -40,10 +45,12 @@ class ProductBounds:
     def floors_at(self, radius: float) -> np.ndarray:
         return np.fmax(self._frame.scores_at(self._queries, radius) - self.slack, -np.inf)
 
-    def fill(self, upper: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def fill(
+        self, upper: np.ndarray, positions: np.ndarray, foreign: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
         block = self._coded_rows(positions, self.precision)
         np.matmul(block, self._coded.T, out=upper.reshape(len(block), -1))
-        tops = upper.max(axis=0)
+        tops = _largest(upper, foreign)
         extents = np.abs(block[:, -2:]).reshape(len(upper), -1, 2).max(axis=0)
         return tops, lower_bounds(tops, self._coded[:, -1], extents, block.shape[1] - 2)
 
@@ -61,8 +68,16 @@ class DirectBounds:
     def floors_at(self, radius: float) -> np.ndarray:
         return np.full(len(self._queries), -radius)
 
-    def fill(self, upper: np.ndarray, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def fill(
+        self, upper: np.ndarray, positions: np.ndarray, foreign: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
         all_distances(self._matrix[positions], self._queries, self._metric, upper.reshape(len(positions), -1))
         upper *= self._rounding - 1
-        tops = upper.max(axis=0)
+        tops = _largest(upper, foreign)
         return tops, tops * (1 + 3 * self._rounding)
+
+
+def _largest(upper: np.ndarray, foreign: np.ndarray | None) -> np.ndarray:
+    if foreign is not None:
+        np.copyto(upper, -np.inf, where=foreign)
+    return upper.max(axis=0)

@@ -1,24 +1,27 @@
-"""Each query against its own group of rows."""
+"""Each query against its own group of rows: small groups pair by pair, and the others as one search."""
 
 import numpy as np
 
 from arrowgpu.backends.cpu.distances import as_computed
-from arrowgpu.backends.cpu.knn import knn
+from arrowgpu.backends.cpu.knn import fill_hits
+from arrowgpu.backends.cpu.pairing import Pairing
 from arrowgpu.backends.cpu.shortlist import Shortlist, no_hits
 from arrowgpu.backends.cpu.usable import usable
 from arrowgpu.backends.groups import Groups
-from arrowgpu.backends.protocol import Allowance, Eligible, Neighbours, Question
+from arrowgpu.backends.protocol import Allowance, Neighbours, Question
 from arrowgpu.vectors.arrays import Array, to_host
 from arrowgpu.vectors.dense import Dense
 
 _MOST_PAIRS = 1 << 18
 _BYTES_PER_PAIR = 128
-# From this many pairs of values, a group repays a matrix product of its own.
+# From this many pairs of values in all, groups repay a scan.
 _LARGE_VALUES = 2e6
 # Ranking a pair costs as much as measuring this many more values.
 _VALUES_PER_PAIR = 64
-# Reading a group costs as much as comparing it with several queries.
-_FEWEST_QUERIES_COUNTED = 8
+# A scan costs as much as this many pairs for each query, and for each hit.
+_PAIRS_PER_QUERY, _PAIRS_PER_HIT = 20, 2
+# A screen of the whole column is not built for less than one row in so many.
+_SPARSEST_KEPT = 64
 
 
 def knn_in_groups(
@@ -30,19 +33,17 @@ def knn_in_groups(
     allowance: Allowance,
 ) -> Neighbours:
     assert groups.order is not None and groups.offsets is not None
-    asked = np.bincount(query_groups + 1, minlength=groups.count + 1)[1:]
-    work = groups.sizes * np.maximum(asked, _FEWEST_QUERIES_COUNTED) * float(rows.width + _VALUES_PER_PAIR)
-    is_large = np.append((work > _LARGE_VALUES) & (asked > 0), False)
-    together = np.where(is_large[query_groups], -1, query_groups)
-    found = _pair_by_pair(rows, groups, queries, together, question, allowance)
-    for group in np.flatnonzero(is_large):
-        members = groups.order[groups.offsets[group] : groups.offsets[group + 1]]
-        lines, k = np.flatnonzero(query_groups == group), min(question.k, len(members))
-        allowed = np.zeros(len(rows), bool)
-        allowed[members] = True
-        own, batch = Eligible(len(members), members, allowed), Dense(queries).take(lines).matrix
-        hits = knn(rows, batch, question._replace(k=k), own, allowance)
-        found.distances[lines, :k], found.positions[lines, :k] = hits
+    sizes = np.append(groups.sizes, 0)[query_groups]
+    is_scanned = sizes > _PAIRS_PER_QUERY + _PAIRS_PER_HIT * question.k
+    is_scanned &= float(sizes[is_scanned].sum()) * (rows.width + _VALUES_PER_PAIR) > _LARGE_VALUES
+    found = _pair_by_pair(rows, groups, queries, np.where(is_scanned, -1, query_groups), question, allowance)
+    lines = np.flatnonzero(is_scanned)
+    if len(lines):
+        lines = lines[np.argsort(query_groups[lines], kind="stable")]
+        pairing = Pairing.of_groups(groups.order, groups.offsets, lines, query_groups[lines])
+        if len(pairing.positions) * _SPARSEST_KEPT < len(rows):
+            allowance = allowance._replace(keep_copies=False)
+        fill_hits(found, rows, queries, pairing, question, allowance)
     return found
 
 

@@ -101,9 +101,9 @@ class Frame:
 
 
 def lower_bounds(upper: np.ndarray, query_weights: np.ndarray, extents: np.ndarray, width: int) -> np.ndarray:
-    """Lower bounds from `upper` (groups by queries) and the coded queries' last column.
+    """Lower bounds from `upper` (bundles by queries) and the coded queries' last column.
 
-    `extents` has, for each group of rows, the largest sizes of their last two columns.
+    `extents` has, for each bundle of rows, the largest sizes of their last two columns.
     """
     error, _, _ = _limits(upper.dtype.type, width)
     lower = upper - 2 * (extents[:, 1:] * query_weights + error * extents[:, :1])

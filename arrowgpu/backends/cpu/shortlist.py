@@ -12,12 +12,15 @@ def no_hits(queries: int, k: int) -> Neighbours:
     return Neighbours(np.full((queries, k), np.nan), np.full((queries, k), -1, np.int64))
 
 
-def among_first_copies(matrix: np.ndarray, k: int) -> np.ndarray:
-    """False for a row with k identical rows before it: they tie with it, and win."""
+def among_first_copies(matrix: np.ndarray, k: int, codes: np.ndarray | None = None) -> np.ndarray:
+    """False for a row after k identical rows of its group, which win the tie. Groups' `codes` ascend."""
     as_bytes = np.ascontiguousarray(matrix).view(f"V{matrix.shape[1] * matrix.itemsize}").ravel()
     order = np.argsort(as_bytes, kind="stable")
     needed = np.ones(len(order), bool)
-    needed[order[k:]] = as_bytes[order[k:]] != as_bytes[order[: max(0, len(order) - k)]]
+    later, earlier = order[k:], order[: max(0, len(order) - k)]
+    needed[later] = as_bytes[later] != as_bytes[earlier]
+    if codes is not None:
+        needed[later] |= codes[later] != codes[earlier]
     return needed
 
 
