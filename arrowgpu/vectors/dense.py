@@ -1,9 +1,9 @@
 """Rows of one shape and value type, on the host or a GPU."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,22 +12,17 @@ from arrowgpu.vectors.cache import Cache
 from arrowgpu.vectors.casting import cast_rows
 from arrowgpu.vectors.chunks import Chunks
 from arrowgpu.vectors.row_moves import copy_into, copy_rows, new_rows_on, put_rows, take_rows, zero_rows
-
-T = TypeVar("T")
+from arrowgpu.vectors.window import Storage, Window, valid_of_all
 
 
 @dataclass(slots=True)
-class _Storage:
-    """What a column and all its views share."""
-
+class _Storage(Storage):
     values: Array | Chunks
-    valid: np.ndarray | None
-    cache: Cache
     frozen: bool
 
 
-class Dense:
-    """A window of rows on a storage. Slices are views: they share its values, nulls and cache.
+class Dense(Window):
+    """Rows with every value written out.
 
     `values` has shape (rows, *cell) and is C-contiguous. `valid` is a host array, False at null rows,
     whose values mean nothing. `borrowed` says that someone else can write to `values`.
@@ -35,7 +30,9 @@ class Dense:
     Rows `in_chunks` lie in several host arrays, which only `values` and `matrix` join.
     """
 
-    __slots__ = ("_storage", "_window", "cell_shape", "device", "dtype", "width")
+    __slots__ = ("cell_shape", "device", "dtype", "width")
+
+    _storage: _Storage
 
     def __init__(
         self, values: Array, valid: np.ndarray | None = None, *, borrowed: bool = False, frozen: bool = False
@@ -44,8 +41,8 @@ class Dense:
             device, frozen = "cpu", frozen or not values.flags.writeable
         else:
             device = "cpu" if isinstance(values, Chunks) else device_of(values)
-        self._storage = _Storage(values, valid, Cache(borrowed=borrowed), frozen)
         self._window = range(len(values))
+        self._storage = _Storage(self._window, valid, Cache(borrowed=borrowed), values, frozen)
         # Plain attributes, since a search for one query reads them a dozen times.
         self.device: str = device
         self.dtype: np.dtype = values.dtype
@@ -56,10 +53,7 @@ class Dense:
     def of_chunks(cls, parts: Sequence[Self]) -> Self:
         """As `concat`, for borrowed host rows that stay where they lie."""
         chunks = Chunks([run for part in parts for run in part.runs()])
-        return cls(chunks, _valid_of_all(parts), borrowed=True, frozen=True)
-
-    def __len__(self) -> int:
-        return len(self._window)
+        return cls(chunks, valid_of_all(parts), borrowed=True, frozen=True)
 
     def __getitem__(self, rows: slice) -> Self:
         view = object.__new__(type(self))
@@ -73,7 +67,7 @@ class Dense:
         """The rows, shaped (rows, *cell). Strided only where the view has a step."""
         values = self._storage.values
         if not isinstance(values, Chunks):
-            return values if self._window == range(len(values)) else values[self._slice()]
+            return values if self._window == self._storage.all_rows else values[self._slice()]
         if 2 * len(self) <= len(values) or len(self.runs()) == 1:
             return values[self._slice()]
         # Whoever asks for this much at once may well ask again.
@@ -104,41 +98,8 @@ class Dense:
         return values if values.ndim == 2 else values.reshape(len(self), self.width)
 
     @property
-    def valid(self) -> np.ndarray | None:
-        """False at null rows. None means that there are none."""
-        valid = self._storage.valid
-        return None if valid is None else self._in_window(valid)
-
-    @property
     def nbytes(self) -> int:
         return len(self) * self.width * self.dtype.itemsize
-
-    @property
-    def keeps_copies(self) -> bool:
-        """Whether what `derived` builds outlives this call."""
-        return self._storage.cache.keeps
-
-    @property
-    def cache(self) -> Cache:
-        return self._storage.cache
-
-    def derived(self, name: Hashable, device: str, build: Callable[[], T]) -> T:
-        """A copy of these rows on `device` in some other form, built once until the next write."""
-        return self._storage.cache.get((self._window, name), device, build)
-
-    def already_derived(self, name: Hashable) -> Any:
-        return self._storage.cache.peek((self._window, name))
-
-    def whole(self) -> tuple[Self, slice]:
-        """The view of the entire storage, and the slice of it that gives these rows."""
-        everything = self[:]
-        everything._window = range(len(self._storage.values))
-        return everything, self._slice()
-
-    @property
-    def has_nulls(self) -> bool:
-        valid = self.valid
-        return valid is not None and not valid.all()
 
     @classmethod
     def nulls(cls, count: int, cell_shape: tuple[int, ...], dtype: np.dtype) -> Self:
@@ -154,7 +115,7 @@ class Dense:
         for run in (run for part in parts for run in part.runs()):
             copy_into(values[start : start + len(run)], run)
             start += len(run)
-        return cls(values, _valid_of_all(parts))
+        return cls(values, valid_of_all(parts))
 
     def copy(self) -> Self:
         return (
@@ -239,28 +200,9 @@ class Dense:
             # Whoever could write to the old memory cannot reach the new.
             storage.cache, storage.frozen = Cache(), False
 
-    def _own_valid(self) -> np.ndarray | None:
-        valid = self.valid
-        return None if valid is None or valid.all() else valid.copy()
-
     def _in_storage(self, positions: np.ndarray) -> np.ndarray:
         window = self._window
         return positions if (window.start, window.step) == (0, 1) else window.start + window.step * positions
-
-    def _slice(self) -> slice:
-        window = self._window
-        if not window:
-            return slice(0, 0)
-        return slice(window.start, window.stop if window.stop >= 0 else None, window.step)
-
-    def _in_window(self, array: Array) -> Array:
-        return array if self._window == range(len(array)) else array[self._slice()]
-
-
-def _valid_of_all(parts: Sequence[Dense]) -> np.ndarray | None:
-    if not any(part.has_nulls for part in parts):
-        return None
-    return np.concatenate([np.ones(len(part), bool) if part.valid is None else part.valid for part in parts])
 
 
 def _restore(values: Array, valid: np.ndarray | None) -> Dense:

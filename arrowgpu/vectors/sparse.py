@@ -1,8 +1,8 @@
 """Sparse rows of one width and value type, on the host or a GPU."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,18 +13,13 @@ from arrowgpu.vectors.cache import Cache
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import copy_rows
 from arrowgpu.vectors.sparse_csr import Csr
-
-T = TypeVar("T")
+from arrowgpu.vectors.window import Storage, Window, valid_of_all
 
 
 @dataclass(slots=True)
-class _Storage:
-    """What a column and all its views share."""
-
+class _Storage(Storage):
     csr: Csr
     dim: int
-    valid: np.ndarray | None
-    cache: Cache
 
 
 @dataclass
@@ -42,21 +37,23 @@ class _Loan:
         return cupy.ndarray(array.shape, array.dtype, cupy.cuda.MemoryPointer(memory, 0))
 
 
-class Sparse:
-    """A window of rows on a storage. Slices are views: they share its entries, nulls and cache.
+class Sparse(Window):
+    """Rows in compressed sparse form.
 
     `csr` starts at offset 0, its indices rise within each row and lie in [0, dim), and they have the type
     of its offsets. `valid` is a host array, False at null rows, which have no entries. `borrowed` says that
     someone else can write to the arrays. Nothing here does: a write puts new arrays in the storage.
     """
 
-    __slots__ = ("_storage", "_window")
+    __slots__ = ()
+
+    _storage: _Storage
 
     def __init__(
         self, csr: Csr, dim: int, valid: np.ndarray | None = None, *, borrowed: bool = False
     ) -> None:
-        self._storage = _Storage(csr, dim, valid, Cache(borrowed=borrowed))
         self._window = range(len(csr.offsets) - 1)
+        self._storage = _Storage(self._window, valid, Cache(borrowed=borrowed), csr, dim)
 
     @classmethod
     def nulls(cls, rows: int, dim: int, dtype: np.dtype) -> Self:
@@ -80,24 +77,13 @@ class Sparse:
     def concat(cls, parts: Sequence["Sparse"]) -> Self:
         """The rows of `parts`, which share a device, a width and a value type, in a storage of their own."""
         dim = parts[0].dim
-        valid = np.concatenate(
-            [np.ones(len(part), bool) if part.valid is None else part.valid for part in parts]
-        )
-        return cls(sparse_csr.concat([part.csr for part in parts], dim), dim, None if valid.all() else valid)
-
-    def __len__(self) -> int:
-        return len(self._window)
-
-    def __getitem__(self, rows: slice) -> Self:
-        view = object.__new__(type(self))
-        view._storage, view._window = self._storage, self._window[rows]
-        return view
+        return cls(sparse_csr.concat([part.csr for part in parts], dim), dim, valid_of_all(parts))
 
     @property
     def csr(self) -> Csr:
         """The rows. Indices and values are the storage's own unless the view has a step."""
         whole, window = self._storage.csr, self._window
-        if window == range(len(whole.offsets) - 1):
+        if window == self._storage.all_rows:
             return whole
         if not window:
             return sparse_csr.window(whole, 0, 0)
@@ -109,17 +95,6 @@ class Sparse:
     def values(self) -> Array:
         """The stored values of all the rows, end to end."""
         return self.csr.values
-
-    @property
-    def valid(self) -> np.ndarray | None:
-        """False at null rows. None means that there are none."""
-        valid = self._storage.valid
-        return None if valid is None else valid[self._slice()]
-
-    @property
-    def has_nulls(self) -> bool:
-        valid = self.valid
-        return valid is not None and not valid.all()
 
     @property
     def dim(self) -> int:
@@ -145,15 +120,6 @@ class Sparse:
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self.csr)
 
-    @property
-    def keeps_copies(self) -> bool:
-        """Whether what `derived` builds outlives this call."""
-        return self._storage.cache.keeps
-
-    @property
-    def cache(self) -> Cache:
-        return self._storage.cache
-
     def apart(self, *, borrowed: bool = False) -> Self:
         """The same rows, for reading only, in a storage of their own whose copies go when it does."""
         return type(self)(self.csr, self.dim, self.valid, borrowed=borrowed)
@@ -163,19 +129,6 @@ class Sparse:
         other = self[:]
         other._storage = replace(self._storage)
         return other
-
-    def derived(self, name: Hashable, device: str, build: Callable[[], T]) -> T:
-        """A copy of these rows on `device` in some other form, built once until the next write."""
-        return self._storage.cache.get((self._window, name), device, build)
-
-    def already_derived(self, name: Hashable) -> Any:
-        return self._storage.cache.peek((self._window, name))
-
-    def whole(self) -> tuple[Self, slice]:
-        """The view of the entire storage, and the slice of it that gives these rows."""
-        everything = self[:]
-        everything._window = range(len(self._storage.csr.offsets) - 1)
-        return everything, self._slice()
 
     def host_row(self, position: int) -> tuple[np.ndarray, np.ndarray]:
         """The indices and values of one row of a host column, as views."""
@@ -259,18 +212,8 @@ class Sparse:
         # A view pickles its own rows, not the whole storage.
         return _restore, (self.csr, self.dim, self._own_valid())
 
-    def _own_valid(self) -> np.ndarray | None:
-        valid = self.valid
-        return None if valid is None or valid.all() else valid.copy()
-
     def _in_storage(self, positions: np.ndarray) -> np.ndarray:
         return np.where(positions < 0, -1, self._window.start + positions * self._window.step)
-
-    def _slice(self) -> slice:
-        window = self._window
-        if not window:
-            return slice(0, 0)
-        return slice(window.start, window.stop if window.stop >= 0 else None, window.step)
 
 
 def _restore(csr: Csr, dim: int, valid: np.ndarray | None) -> Sparse:
