@@ -5,14 +5,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from arrowgpu.accessor.keys import no_key
+from arrowgpu.accessor.keys import ranked
 from arrowgpu.accessor.operands import vectors_in
 from arrowgpu.backends import placement
 from arrowgpu.errors import InvalidValueError, about
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import selected_columns, vector_column
 from arrowgpu.frames.results import with_column
-from arrowgpu.frames.scalars import scalars_of
 from arrowgpu.ops.grouped import checked_reduction, reduce_down
 
 
@@ -32,11 +31,7 @@ def groups_of(frame: Adapter, keys: list[int], dropna: bool) -> tuple[np.ndarray
     """Each row's group, numbered in the order of the keys, or -1; and the position of one row of each."""
     codes, count = np.zeros(0, np.int64), 0
     for at in keys:
-        try:
-            own, distinct = pd.factorize(scalars_of(frame, at), sort=True)
-        except (TypeError, NotImplementedError):
-            raise no_key(frame, at, "by") from None
-        levels = len(distinct)
+        own, levels = ranked(frame, at, "by")
         if not dropna and (own < 0).any():
             own, levels = np.where(own < 0, levels, own), levels + 1
         if at == keys[0]:

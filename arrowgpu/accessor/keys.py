@@ -34,7 +34,7 @@ def key_columns(frame: Adapter, names: Any, argument: str, vectors_at: int) -> l
     if not found:
         raise InvalidValueError(f"{argument} must name one or more columns of keys; leave it out for none")
     if vectors_at in found:
-        raise no_key(frame, vectors_at, argument)
+        raise _no_key(frame, vectors_at, argument)
     return [column_named(frame, frame.names()[at], argument) for at in found]
 
 
@@ -61,6 +61,17 @@ def factorized(frame: Adapter, at: int, argument: str) -> tuple[np.ndarray, pd.I
     return _factorized(frame, at, _scalars(frame, at, argument), argument, ordered=False)
 
 
+def ranked(frame: Adapter, at: int, argument: str) -> tuple[np.ndarray, int]:
+    """Each row's rank among the column's distinct values, or -1 for null or NaN; and how many those are."""
+    values = _scalars(frame, at, argument)
+    if isinstance(values, pd.Categorical):
+        # In the categories' own order, as groupby has them.
+        ranks, distinct = pd.factorize(values, sort=True)
+    else:
+        ranks, distinct = _factorized(frame, at, values, argument, ordered=True)
+    return ranks, len(distinct)
+
+
 def _codes_of(columns: list[tuple[Adapter, int]], argument: str, ordered: bool) -> tuple[np.ndarray, int]:
     """The codes for one key, frame after frame, and a number above them all."""
     arrays = [_scalars(frame, at, argument) for frame, at in columns]
@@ -83,11 +94,11 @@ def _codes_of(columns: list[tuple[Adapter, int]], argument: str, ordered: bool) 
 
 def _scalars(frame: Adapter, at: int, argument: str) -> Any:
     if frame.is_typed(at):
-        raise no_key(frame, at, argument)
+        raise _no_key(frame, at, argument)
     try:
         values = unwrap(scalars_of(frame, at))
     except InvalidTypeError:
-        raise no_key(frame, at, argument) from None
+        raise _no_key(frame, at, argument) from None
     if isinstance(values, np.ndarray):
         return values.astype(np.float32) if values.dtype == np.float16 else values
     if values.dtype.kind == "f":
@@ -124,7 +135,7 @@ def _factorized(
             places, distinct = pd.factorize(distinct, sort=True)
             codes = np.append(places, -1)[codes]
     except (TypeError, NotImplementedError):
-        raise no_key(frame, at, argument) from None
+        raise _no_key(frame, at, argument) from None
     return codes, distinct
 
 
@@ -161,7 +172,7 @@ def _kind_of(value: Any) -> str:
     return f"{kind} with a time zone" if getattr(value, "tzinfo", None) else kind
 
 
-def no_key(frame: Adapter, at: int, argument: str) -> InvalidTypeError:
+def _no_key(frame: Adapter, at: int, argument: str) -> InvalidTypeError:
     return InvalidTypeError(
         f"{argument}: expected one number, text or date in each row of {frame.describe(at)}, and found "
         f"{frame.type_name(at)}; name another column"

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import arrowgpu as ag
@@ -125,6 +126,27 @@ def test_aggregate(library):
     assert len(ag.gpuvec(frame).aggregate(["n", "word"], "max")) == 3
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        np.array([0.0, np.nan, -0.0, np.nan]),
+        pd.arrays.ArrowExtensionArray(pa.array([0.0, np.nan, -0.0, None])),
+        pd.arrays.FloatingArray(np.array([0.0, np.nan, -0.0, 1]), np.array([False, False, False, True])),
+    ],
+    ids=["numpy", "arrow", "nullable"],
+)
+def test_aggregate_takes_nan_as_null_and_both_zeros_as_one_key(keys):
+    verbs = pd.DataFrame({"key": keys, "v": ag.tensor([[1], [2], [4], [8]])}).gpuvec
+    assert verbs.aggregate("key", "sum").v.gpuvec.to_numpy().tolist() == [[5]]
+    assert verbs.aggregate("key", "sum", dropna=False).v.gpuvec.to_numpy().tolist() == [[5], [10]]
+
+
+def test_aggregate_keeps_the_order_of_categories():
+    keys = pd.Categorical(["a", "b", None, "b"], ["b", "unused", "a"])
+    found = pd.DataFrame({"key": keys, "v": ag.tensor([[1], [2], [4], [8]])}).gpuvec.aggregate("key", "sum")
+    assert (found.key.tolist(), found.v.gpuvec.to_numpy().tolist()) == (["b", "a"], [[10], [1]])
+
+
 def test_aggregate_refuses_what_it_cannot_do(library):
     verbs = ag.gpuvec(library.numbered(ROWS))
     with pytest.raises(ValueError, match="how must be one of"):
@@ -133,5 +155,7 @@ def test_aggregate_refuses_what_it_cannot_do(library):
         verbs.aggregate("embedding")
     with pytest.raises(TypeError, match="by: expected one number, text or date in each row of column 'tags'"):
         ag.gpuvec(library.frame({"v": ROWS, "tags": [["a"], ["b"], [], ["a"]]})).aggregate("tags", on="v")
+    with pytest.raises(TypeError, match="by: expected one number, text or date in each row of column 'w'"):
+        ag.gpuvec(library.frame({"v": ROWS, "w": ROWS})).aggregate("w", on="v")
     with pytest.raises(KeyError, match="no column 'topic'"):
         verbs.aggregate("topic")
