@@ -48,6 +48,7 @@ _WAYS_OUT: dict[type, str] = {
     ast.List: "pass the array in values= and use its name",
 }
 _OF_TWO_VALUES = {"min": "minimum", "max": "maximum"}
+_QUOTED_OR_COMMENT = re.compile(r"`([^`]*)`|#[^\r\n]*")
 
 
 class Parsed(NamedTuple):
@@ -91,16 +92,21 @@ class _Reader:
         self._stem = "quoted"
         while self._stem in text:
             self._stem += "_"
-        self.source = " ".join(re.sub(r"`([^`]*)`", self._stand_in, text).split())
+        # Once the lines are joined, a comment would take in all that follow it.
+        self.source = " ".join(_QUOTED_OR_COMMENT.sub(self._stand_in, text).split())
 
     def _stand_in(self, match: re.Match[str]) -> str:
+        if match[1] is None:
+            return " "
         name = f"{self._stem}{len(self._quoted)}"
         self._quoted[name] = match[1]
         return f" {name} "
 
     def read(self, node: ast.expr, depth: int) -> Tree:
         if isinstance(node, ast.Name):
-            return self._leaf(self._quoted.get(node.id, node.id))
+            # As written: `node.id` is normalised, which makes the micro sign a Greek mu.
+            name = self.source.encode()[node.col_offset : node.end_col_offset].decode()
+            return self._leaf(self._quoted.get(name, name))
         if isinstance(node, ast.Constant) and isinstance(node.value, int | float | complex):
             return self._leaf(node.value)
         if depth >= MOST_NESTING:

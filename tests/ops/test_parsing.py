@@ -24,6 +24,18 @@ def test_other_syntax_is_refused(df, text):
         df.gpuvec.eval(text)
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_comment_ends_with_its_line(df, end):
+    text = end.join(["# in `steps", "a * `#`  # scale by `#`", "+ 100  # shift"])
+    assert df.gpuvec.eval(text, {"#": 2}).gpuvec.to_numpy().tolist() == [[102, 104]]
+
+
+def test_names_are_taken_as_written(df):
+    micro, mu = "\N{MICRO SIGN}", "\N{GREEK SMALL LETTER MU}"
+    found = df.gpuvec.eval(f"{micro} * a + {mu}", {micro: 2, mu: 100})
+    assert found.gpuvec.to_numpy().tolist() == [[102, 104]]
+
+
 def test_nothing_is_run(df, tmp_path):
     target = tmp_path / "made"
     with pytest.raises(ValueError, match="unknown function 'open'"):
