@@ -3,6 +3,8 @@
 from math import prod
 from typing import Any
 
+import numpy as np
+
 from arrowgpu.accessor.operands import read_array, read_other, read_rows, vectors_in
 from arrowgpu.accessor.verbs import Verbs
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
@@ -200,7 +202,7 @@ class RowVerbs(Verbs):
 
 
 def _reshaped(rows: Vectors, shape: Any) -> Vectors:
-    axes = list(shape) if isinstance(shape, list | tuple) else [shape]
+    axes = list(shape) if np.iterable(shape) else [shape]
     known = as_cell_shape([1 if axis == -1 else axis for axis in axes] if axes.count(-1) == 1 else axes)
     wanted = tuple(rows.width // prod(known) if axis == -1 else int(axis) for axis in axes)
     if prod(wanted) != rows.width:

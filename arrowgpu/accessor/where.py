@@ -102,15 +102,16 @@ def _members(op: str, values: Any) -> list[Any]:
         values = values.to_pylist()
     elif hasattr(values, "__cuda_array_interface__"):
         values = values.tolist()
-    return [_plain(value) for value in values if not _is_null(value)]
+    return [value for value in map(_plain, values) if not _is_null(value)]
 
 
 def _scalar(op: str, value: Any) -> Any:
     if isinstance(value, Iterable) and not isinstance(value, str | bytes):
         raise InvalidTypeError(f"where: {op!r} takes one value, not a {type(value).__name__}; use 'in'")
+    value = _plain(value)
     if _is_null(value):
         raise InvalidValueError(f"where: no row is {op} {value!r}; select nulls with a boolean mask")
-    return _plain(value)
+    return value
 
 
 def _is_null(value: Any) -> bool:

@@ -132,6 +132,7 @@ def test_triples_on_both_back_ends(library, backend):
         ([("year", "in", 2020)], TypeError, "'in' takes a list of values"),
         ([("year", "==", [2020])], TypeError, "takes one value.*use 'in'"),
         ([("year", "==", None)], ValueError, "select nulls with a boolean mask"),
+        ([("year", "!=", pa.scalar(None, pa.int64()))], ValueError, "select nulls with a boolean mask"),
         ([("embedding", "==", 1)], TypeError, "column 'embedding' holds vectors"),
     ],
     ids=lambda value: repr(value)[:24],

@@ -201,6 +201,7 @@ def test_reshape(device):
     values = random_values((4, 6))
     verbs = dense(values, device, [1]).gpuvec
     assert_column(verbs.reshape((-1, 2)), values.reshape(4, 3, 2), nulls=[1])
+    assert_column(verbs.reshape(np.array([2, -1])), values.reshape(4, 2, 3), nulls=[1])
     with pytest.raises(ValueError, match="multiply to 6"):
         verbs.reshape((4, -1))
 
