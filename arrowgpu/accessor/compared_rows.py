@@ -4,7 +4,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from arrowgpu.accessor.searching import searchable, with_queries
+from arrowgpu.accessor.operands import vectors_in
+from arrowgpu.accessor.searching import with_queries
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.extensions.tensor_type import shape_text
 from arrowgpu.frames.adapter import Adapter, Vectors, as_array
@@ -54,7 +55,7 @@ def _read(frame: Adapter, at: int, name: str) -> Vectors | None:
     if not len(frame) or at in frame.blank_columns():
         return None
     with about(name):
-        rows = searchable(frame, at)
+        rows = vectors_in(frame, at)
     return rows if rows.valid is None or rows.valid.any() else None
 
 

@@ -2,22 +2,21 @@
 
 from collections.abc import Hashable, Mapping
 from math import isfinite
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
-from arrowgpu.accessor.searching import with_queries
+from arrowgpu.accessor.searching import kept_columns, with_queries
 from arrowgpu.accessor.where import allowed_rows
 from arrowgpu.backends.placement import move_array
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, UnknownColumnError, about
 from arrowgpu.frames.adapter import Adapter
-from arrowgpu.frames.columns import column_named, selected_columns, top_level
+from arrowgpu.frames.columns import column_named, top_level
 from arrowgpu.metrics import as_metric
 from arrowgpu.ops.fusion import fuse
 from arrowgpu.search.arguments import checked_k
 from arrowgpu.search.matches import find_matches
 
 _FEWEST_CANDIDATES = 100
-_ADDED = ("_query", "_rank", "_score")
 
 
 def hybrid_search(
@@ -42,8 +41,9 @@ def hybrid_search(
     k, names = checked_k(k), frame.names()
     metrics = list(map(as_metric, _for_each(queries, metrics, "metrics", "euclidean")))
     weights = list(map(_checked_weight, _for_each(queries, weights, "weights", 1.0), queries))
-    depth = max(k, _FEWEST_CANDIDATES) if candidates is None else _checked_candidates(candidates)
-    kept, allowed = _kept_columns(frame, columns), allowed_rows(frame, where)
+    depth = max(k, _FEWEST_CANDIDATES) if candidates is None else checked_k(candidates, "candidates")
+    kept = range(len(names)) if columns is None else kept_columns(frame, columns, "_score")
+    allowed = allowed_rows(frame, where)
 
     asked = []
     for at, query in zip(searched, queries.values(), strict=True):
@@ -99,19 +99,3 @@ def _checked_weight(weight: Any, name: Hashable) -> float:
             f"weights: expected a finite number, 0 or more, for column {name!r} and found {weight}"
         )
     return float(weight)
-
-
-def _checked_candidates(candidates: Any) -> int:
-    if not isinstance(candidates, Integral) or isinstance(candidates, bool):
-        raise InvalidTypeError(f"candidates must be a whole number, not {candidates!r}")
-    if candidates < 1:
-        raise InvalidValueError(f"candidates must be at least 1, not {candidates}")
-    return int(candidates)
-
-
-def _kept_columns(frame: Adapter, columns: Any) -> list[int]:
-    if columns is None:
-        return list(range(len(frame.names())))
-    if isinstance(columns, list):
-        columns = [name for name in columns if not (isinstance(name, str) and name in _ADDED)]
-    return selected_columns(frame, columns, "columns")

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from arrowgpu.accessor.index import Index
-from arrowgpu.accessor.searching import searchable
+from arrowgpu.accessor.operands import vectors_in
 from arrowgpu.accessor.verbs import Verbs
 from arrowgpu.errors import about
 from arrowgpu.frames.columns import vector_column
@@ -69,4 +69,4 @@ class IndexVerbs(Verbs):
         at, ranked_by, place = vector_column(frame, on), as_metric(metric), checked_place(originals)
         name = frame.describe(at)
         with about(name):
-            return Index(Snapshot.build(kind, searchable(frame, at), ranked_by, place, asked, name))
+            return Index(Snapshot.build(kind, vectors_in(frame, at), ranked_by, place, asked, name))

@@ -22,10 +22,13 @@ from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_scipy import is_sparse_matrix
 
+UNKNOWN_SHAPE = (1,)
+"""The cell shape in which a plain column with no value is read."""
+
 
 def vectors_in(frame: Adapter, at: int) -> Vectors:
-    """A vector column, with whatever copy `to_gpu` keeps of it. A plain one with no value is 1 wide."""
-    rows = frame.vectors(at, fallback_shape=(1,))
+    """A vector column, with whatever copy `to_gpu` keeps of it."""
+    rows = frame.vectors(at, fallback_shape=UNKNOWN_SHAPE)
     return mirrors.original_of(rows) if "cuda" not in frame.holds and isinstance(rows, Dense) else rows
 
 

@@ -3,12 +3,12 @@
 from typing import Any
 
 from arrowgpu.accessor import index_arguments
+from arrowgpu.accessor.operands import UNKNOWN_SHAPE, vectors_in
 from arrowgpu.accessor.queries import Queries, read_queries, read_sparse_queries
 from arrowgpu.accessor.using import checked_lookup, metric_without_index
 from arrowgpu.accessor.where import allowed_rows
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.errors import about
-from arrowgpu.frames import mirrors
 from arrowgpu.frames.adapter import Adapter, Vectors
 from arrowgpu.frames.columns import selected_columns, top_level, vector_column
 from arrowgpu.index.lookup import Lookup
@@ -17,8 +17,6 @@ from arrowgpu.search import neighbours
 from arrowgpu.search.matches import find_matches
 from arrowgpu.vectors.arrays import namespace, on_device_of
 from arrowgpu.vectors.dense import Dense
-
-_ANY_SHAPE = (1,)
 
 
 def search(
@@ -67,33 +65,28 @@ def kneighbors(frame: Adapter, queries: Any, k: Any, *, on: Any, metric: Any, wh
     allowed, name = allowed_rows(frame, where), frame.describe(at)
     with about(name):
         if queries is None:
-            return neighbours.kneighbors(searchable(frame, at), None, k, metric, allowed=allowed, name=name)
+            return neighbours.kneighbors(vectors_in(frame, at), None, k, metric, allowed=allowed, name=name)
         rows, asked = with_queries(frame, at, queries)
         return neighbours.kneighbors(rows, asked.rows, k, metric, allowed=allowed, name=name)
 
 
-def kept_columns(frame: Adapter, columns: Any) -> list[int]:
+def kept_columns(frame: Adapter, columns: Any, measure: str = "_distance") -> list[int]:
+    """The positions for `columns`, which may also name those that a search adds."""
     if isinstance(columns, list):
-        columns = [name for name in columns if not _is_added(name) or name in frame.names()]
+        added = "_query", "_rank", measure
+        columns = [
+            name for name in columns if not (isinstance(name, str) and name in added) or name in frame.names()
+        ]
     return selected_columns(frame, columns, "columns")
-
-
-def _is_added(name: Any) -> bool:
-    return isinstance(name, str) and name in ("_query", "_rank", "_distance")
-
-
-def searchable(frame: Adapter, at: int) -> Vectors:
-    rows = frame.vectors(at, fallback_shape=_ANY_SHAPE)
-    return mirrors.original_of(rows) if "cuda" not in frame.holds and isinstance(rows, Dense) else rows
 
 
 def with_queries(frame: Adapter, at: int, query: Any) -> tuple[Vectors, Queries]:
     """A column's rows, and the queries made dense or sparse as the rows are."""
-    rows = searchable(frame, at)
+    rows = vectors_in(frame, at)
     if not isinstance(rows, Dense):
         return rows, read_sparse_queries(query, rows.dim)
     has_values = len(rows) and (rows.valid is None or rows.valid.any())
-    if has_values or rows.cell_shape != _ANY_SHAPE:
+    if has_values or rows.cell_shape != UNKNOWN_SHAPE:
         return rows, read_queries(query, rows.cell_shape)
     # Nothing says how wide this column's rows would be, so any query fits them.
     queries = read_queries(query, None)

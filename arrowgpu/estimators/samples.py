@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from arrowgpu.backends.placement import move_array
-from arrowgpu.errors import InvalidValueError, warn
+from arrowgpu.errors import InvalidValueError
 from arrowgpu.frames.adapter import Vectors
 from arrowgpu.metrics import Metric
+from arrowgpu.search.arguments import warn_of_unusable
 from arrowgpu.search.missing import unusable_rows
 from arrowgpu.vectors.arrays import Array, device_of, namespace, on_device_of
 
@@ -104,9 +105,4 @@ def not_finite(name: str, count: int, first: int) -> InvalidValueError:
 
 
 def warn_left_out(name: str, unusable: np.ndarray, metric: Metric) -> None:
-    if len(unusable):
-        zero = ", or are zero, which has no cosine" if metric is Metric.COSINE else ""
-        warn(
-            f"{name}: {len(unusable):,} row(s) hold NaN or inf{zero}, and are left out; "
-            f"the first is row {unusable[0]}. Drop them or set them to null to silence this"
-        )
+    warn_of_unusable(unusable, metric, name, "are left out")

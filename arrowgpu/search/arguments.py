@@ -12,11 +12,11 @@ from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.packed_bits import as_packed_bits
 
 
-def checked_k(k: Any) -> int:
+def checked_k(k: Any, argument: str = "k") -> int:
     if not isinstance(k, Integral) or isinstance(k, bool):
-        raise InvalidTypeError(f"k must be a whole number, not {k!r}")
+        raise InvalidTypeError(f"{argument} must be a whole number, not {k!r}")
     if k < 1:
-        raise InvalidValueError(f"k must be at least 1, not {k}")
+        raise InvalidValueError(f"{argument} must be at least 1, not {k}")
     return int(k)
 
 
@@ -55,10 +55,10 @@ def comparable_queries(rows: Any, queries: Any, metric: Metric) -> Any:
     return as_packed_bits(rows, queries, metric) if metric.reads_bits and len(rows) else queries
 
 
-def warn_of_unusable(unusable: np.ndarray, metric: Metric, name: str) -> None:
+def warn_of_unusable(unusable: np.ndarray, metric: Metric, name: str, fate: str = "never match") -> None:
     if len(unusable):
         zero = ", or are zero, which has no cosine" if metric is Metric.COSINE else ""
         warn(
-            f"{name}: {len(unusable):,} row(s) hold NaN or inf{zero}, and never match; "
+            f"{name}: {len(unusable):,} row(s) hold NaN or inf{zero}, and {fate}; "
             f"the first is row {unusable[0]}. Drop them or set them to null to silence this"
         )

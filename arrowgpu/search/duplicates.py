@@ -15,6 +15,7 @@ from arrowgpu.progress import Progress
 from arrowgpu.search.arguments import checked_radius, comparable_queries, warn_of_unusable
 from arrowgpu.search.choice import search_of
 from arrowgpu.search.exact import ExactSearch
+from arrowgpu.search.grouped import codes_at
 from arrowgpu.search.outcome import Outcome
 from arrowgpu.search.rounds import run_in_rounds
 from arrowgpu.search.sparse import SparseSearch
@@ -42,22 +43,19 @@ def duplicated(
     comparable_queries(rows, rows, metric)
     order = slice(None, None, 1 if keep == "first" else -1)
     rows, groups = rows[order], None if groups is None else np.ascontiguousarray(groups[order])
-    kept, unusable, step = (
-        np.zeros(len(rows), bool),
-        [np.empty(0, np.int64)],
-        _rows_that_fit(rows, metric, groups),
-    )
+    kept, unusable = np.zeros(len(rows), bool), [np.empty(0, np.int64)]
+    step = _rows_that_fit(rows, metric, groups)
     with Progress("duplicates", len(rows)) as task:
         # Each part stays on the device while it is sifted, and the rows before it stream past it once.
         for start in range(0, len(rows), step):
             part, before = slice(start, start + step), slice(0, start)
-            own, own_groups = rows[part], _of(groups, part)
+            own, own_groups = rows[part], codes_at(groups, part)
             if step < len(rows) or not rows.keeps_copies:
                 # A storage of its own, so that all its blocks share one screen.
                 own = own.apart()
             undecided = np.ones(len(own), bool)
             if start:
-                search = search_of(rows[before], metric, kept[before], _of(groups, before))
+                search = search_of(rows[before], metric, kept[before], codes_at(groups, before))
                 undecided = _unmatched(run_in_rounds(search, "cpu", own, 1, radius, own_groups))
             kept[part], own_unusable = _Sieve(own, own_groups, radius, metric).sift(undecided, task)
             unusable.append(start + own_unusable)
@@ -70,10 +68,6 @@ def _rows_that_fit(rows: Any, metric: Metric, groups: np.ndarray | None) -> int:
     search = (ExactSearch if isinstance(rows, Dense) else SparseSearch)(rows, metric, None, groups)
     with search.backend.activate():
         return max(1, search.blocks(Budget.on(search.backend.device), _BLOCK_ROWS).longest)
-
-
-def _of(groups: np.ndarray | None, part: slice) -> np.ndarray | None:
-    return None if groups is None else groups[part]
 
 
 def _unmatched(outcome: Outcome) -> np.ndarray:
@@ -93,7 +87,7 @@ class _Sieve:
         for start in range(0, len(self.rows), _BLOCK_ROWS):
             block = slice(start, start + _BLOCK_ROWS)
             search = search_of(self.rows, self.metric, kept, self.groups)
-            outcome = search.run(self.rows[block], 1, self.radius, _of(self.groups, block))
+            outcome = search.run(self.rows[block], 1, self.radius, codes_at(self.groups, block))
             kept[self.kept_among(start + np.flatnonzero(_unmatched(outcome) & undecided[block]))] = True
             task.advance(len(kept[block]))
         return kept, outcome.unusable
@@ -118,13 +112,9 @@ class _Sieve:
         """For each of `asked`, up to k places in `searched` of rows within the radius, and then -1."""
         rows = self.rows.take(searched)
         queries = rows if asked is searched else self.rows.take(asked)
-        row_groups, query_groups = (
-            (None, None) if self.groups is None else (self.groups[searched], self.groups[asked])
-        )
-        search = search_of(rows, self.metric, None, row_groups)
-        return _trimmed(
-            run_in_rounds(search, "cpu", queries, k, self.radius, query_groups).found.positions, k
-        )
+        search = search_of(rows, self.metric, None, codes_at(self.groups, searched))
+        outcome = run_in_rounds(search, "cpu", queries, k, self.radius, codes_at(self.groups, asked))
+        return _trimmed(outcome.found.positions, k)
 
 
 def _trimmed(positions: Any, k: int) -> np.ndarray:

@@ -9,6 +9,10 @@ from arrowgpu.vectors.arrays import namespace
 from arrowgpu.vectors.dense import Dense
 
 
+def codes_at(codes: np.ndarray | None, part: slice | np.ndarray) -> np.ndarray | None:
+    return None if codes is None else codes[part]
+
+
 def knn_by_group(
     backend: Backend,
     rows: Dense,

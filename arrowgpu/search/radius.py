@@ -13,6 +13,7 @@ from arrowgpu.errors import OutOfMemoryError
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import tracked
 from arrowgpu.search.choice import search_of
+from arrowgpu.search.grouped import codes_at
 from arrowgpu.search.outcome import HIT_BYTES, LINES_SHARE
 from arrowgpu.vectors.arrays import Array, to_host
 from arrowgpu.vectors.cache import WORK_SHARE
@@ -66,7 +67,7 @@ def all_within(
             batch = pending[start : start + step]
             # While all are pending, they are a view.
             asked = queries[start : start + step] if len(pending) == len(queries) else queries.take(batch)
-            found, eligible, unusable = search.run(asked, k, radius, _of(query_groups, batch))
+            found, eligible, unusable = search.run(asked, k, radius, codes_at(query_groups, batch))
             with backend.activate():
                 if found.positions.size:
                     counts[batch] = to_host((found.positions >= 0).sum(axis=1))
@@ -74,10 +75,8 @@ def all_within(
                 is_full = (counts[batch] == k) & (k < eligible)
                 (lines,) = np.nonzero(~is_full)
                 hits = Neighbours(*(column.ravel() for column in found))
-                part, held = (
-                    _Part(hits, batch[lines], lines * found.positions.shape[1]),
-                    held + hits.positions.size,
-                )
+                part = _Part(hits, batch[lines], lines * found.positions.shape[1])
+                held += hits.positions.size
                 # Most of a line is usually filling, which is kept only while there is little of it.
                 parts.append(part if held <= hits_at_once else _without_filling(backend, part, counts))
             unfinished.append(batch[is_full])
@@ -122,13 +121,9 @@ def _share_within(
     sampled = np.sort(random.choice(len(rows), min(len(rows), _SAMPLED_ROWS), replace=False))
     row_groups, query_groups = groups or (None, None)
     passing = None if allowed is None else to_host(allowed)[sampled]
-    search = search_of(rows.take(sampled), metric, passing, _of(row_groups, sampled))
-    found = search.run(queries.take(asked), len(sampled), radius, _of(query_groups, asked)).found
+    search = search_of(rows.take(sampled), metric, passing, codes_at(row_groups, sampled))
+    found = search.run(queries.take(asked), len(sampled), radius, codes_at(query_groups, asked)).found
     return np.count_nonzero(to_host(found.positions) >= 0) / (len(asked) * len(sampled))
-
-
-def _of(codes: np.ndarray | None, positions: np.ndarray) -> np.ndarray | None:
-    return None if codes is None else codes[positions]
 
 
 def _limit() -> tuple[int, str]:

@@ -9,6 +9,7 @@ from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.progress import Progress
 from arrowgpu.search.choice import Search
+from arrowgpu.search.grouped import codes_at
 from arrowgpu.search.outcome import HIT_BYTES, LINES_SHARE, Outcome
 from arrowgpu.vectors.arrays import on_device_of
 from arrowgpu.vectors.dense import Dense
@@ -38,9 +39,7 @@ def run_in_rounds(
     with Progress("search", count, "query") as task:
         for start in range(0, count, step):
             part = slice(start, start + step)
-            outcome = search.run(
-                queries[part], k, radius, None if query_groups is None else query_groups[part]
-            )
+            outcome = search.run(queries[part], k, radius, codes_at(query_groups, part))
             whole = _with_lines(whole, count, part, outcome.found, home)
             outcome = outcome._replace(found=whole)
             task.advance(len(queries[part]))

@@ -57,6 +57,13 @@ def test_a_batch_is_ordered_by_query_and_rank(library, backend):
     assert_fused(library, hits, [hit for at in range(3) for hit in fused(at, 4)])
 
 
+def test_a_column_named_as_those_of_a_batch_is_kept_beside_one_query(library):
+    frame = library.frame({"_rank": np.array([7, 8]), "v": line(5, 0)})
+    hits = ag.gpuvec(frame).hybrid_search({"v": [0, 0]}, columns=["_rank", "_query"])
+    assert library.names(hits) == ["_rank", "_score"]
+    assert library.values(hits["_rank"]) == [8, 7]
+
+
 def test_equal_scores_go_to_the_earlier_row(library):
     columns = {name: line(*np.roll(range(7), shift)) for shift, name in enumerate("abcdefg")}
     frame = library.frame({"id": np.arange(7), **columns})
