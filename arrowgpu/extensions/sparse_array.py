@@ -56,9 +56,6 @@ class SparseVectorDtype(VectorDtype):
             return None
         return type(self)(common_type([dtype.value_type for dtype in dtypes]), self.dim)
 
-    def __from_arrow__(self, array: pa.Array | pa.ChunkedArray) -> "SparseVectorArray":
-        return SparseVectorArray._from_sequence(array, dtype=self)
-
 
 _dtype_of = lru_cache(maxsize=256)(SparseVectorDtype)
 
@@ -73,29 +70,24 @@ class SparseVectorArray(VectorArray):
         return _dtype_of(self._vectors.dtype, self._vectors.dim)
 
     def __arrow_array__(self, type: pa.DataType | None = None) -> pa.Array:
-        if type is None:
-            return sparse_to_arrow(self._vectors)
-        if isinstance(type, SparseVectorType):
-            own = sparse_to_arrow(as_sparse(self._vectors, type.dim, dtype=type.value_dtype))
-            return pa.ExtensionArray.from_storage(type, own.storage.cast(type.storage_type))
-        try:
-            return sparse_to_arrow(self._vectors).storage.cast(type)
-        except pa.ArrowException:
-            raise InvalidTypeError(
-                f"a {self.dtype} column cannot become Arrow's {type}; use ag.sparse_type, or its storage type"
-            ) from None
+        return self._to_arrow(type)
 
     def __arrow_c_schema__(self) -> Any:
         return SparseVectorType(self._vectors.dtype, self._vectors.dim).__arrow_c_schema__()
 
-    def __arrow_c_array__(self, requested_schema: Any = None) -> tuple[Any, Any]:
-        return self._as_requested(requested_schema).__arrow_c_array__()
-
-    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
-        return pa.chunked_array([self._as_requested(requested_schema)]).__arrow_c_stream__()
-
-    def _as_requested(self, schema: Any) -> pa.Array:
-        return self.__arrow_array__(None if schema is None else pa.DataType._import_from_c_capsule(schema))
+    def _to_arrow(self, arrow_type: pa.DataType | None) -> pa.Array:
+        if arrow_type is None:
+            return sparse_to_arrow(self._vectors)
+        if isinstance(arrow_type, SparseVectorType):
+            own = sparse_to_arrow(as_sparse(self._vectors, arrow_type.dim, dtype=arrow_type.value_dtype))
+            return pa.ExtensionArray.from_storage(arrow_type, own.storage.cast(arrow_type.storage_type))
+        try:
+            return sparse_to_arrow(self._vectors).storage.cast(arrow_type)
+        except pa.ArrowException:
+            raise InvalidTypeError(
+                f"a {self.dtype} column cannot become Arrow's {arrow_type}; "
+                "use ag.sparse_type, or its storage type"
+            ) from None
 
     @classmethod
     def _read(cls, rows: Any, dtype: SparseVectorDtype | None) -> Sparse:

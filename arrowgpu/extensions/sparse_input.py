@@ -6,8 +6,6 @@ from arrowgpu.extensions.sparse_array import SparseVectorArray
 from arrowgpu.extensions.sparse_sources import as_sparse
 from arrowgpu.vectors.arrays import namespace, on_device_of
 
-__all__ = ["as_sparse", "sparse"]
-
 
 def sparse(
     data: Any, dim: int | None = None, index_base: int = 0, dtype: Any = None, copy: bool = True

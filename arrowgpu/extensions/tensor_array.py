@@ -67,9 +67,6 @@ class TensorDtype(VectorDtype):
             types = {np.dtype("float32") if value_type == BFLOAT16 else value_type for value_type in types}
         return type(self)(np.result_type(*types), self.cell_shape)
 
-    def __from_arrow__(self, array: pa.Array | pa.ChunkedArray) -> "TensorArray":
-        return TensorArray._from_sequence(array, dtype=self)
-
 
 _dtype_of = lru_cache(maxsize=256)(TensorDtype)
 
@@ -141,14 +138,6 @@ class TensorArray(VectorArray):
 
     def __arrow_c_schema__(self) -> Any:
         return tensor_type(self._vectors.dtype, self._vectors.cell_shape).__arrow_c_schema__()
-
-    def __arrow_c_array__(self, requested_schema: Any = None) -> tuple[Any, Any]:
-        requested = None if requested_schema is None else pa.DataType._import_from_c_capsule(requested_schema)
-        return self._to_arrow(requested).__arrow_c_array__()
-
-    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
-        requested = None if requested_schema is None else pa.DataType._import_from_c_capsule(requested_schema)
-        return pa.chunked_array([self._to_arrow(requested)]).__arrow_c_stream__()
 
     def __arrow_c_device_array__(self, requested_schema: Any = None, **options: Any) -> tuple[Any, Any]:
         """A device column goes out in place as (nested) lists, the one vector layout that cuDF takes."""
@@ -233,7 +222,6 @@ class TensorArray(VectorArray):
         return equal
 
     def _values_for_argsort(self) -> np.ndarray:
-        """Each row's rank, comparing value by value from the first."""
         matrix = canonical(placement.move(self._vectors, "cpu").matrix)
         return np.unique(matrix, axis=0, return_inverse=True)[1].ravel()
 

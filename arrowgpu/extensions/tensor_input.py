@@ -8,8 +8,6 @@ from arrowgpu.extensions.dense_input import as_dense
 from arrowgpu.extensions.tensor_array import TensorArray
 from arrowgpu.vectors.arrays import namespace, on_device_of
 
-__all__ = ["as_dense", "tensor"]
-
 
 def tensor(data: Any, shape: Any = None, dtype: Any = None, copy: bool = True) -> TensorArray:
     """A pandas column with a vector, or a cell of any fixed shape, in each row.

@@ -5,13 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from pandas.api.extensions import ExtensionArray, ExtensionDtype, no_default
-from pandas.api.indexers import check_array_indexer
 from pandas.api.types import is_integer, is_list_like, pandas_dtype
 
 from arrowgpu.backends import placement
 from arrowgpu.backends.cuda import availability
-from arrowgpu.errors import InvalidTypeError, InvalidValueError, OutOfRangeError
+from arrowgpu.errors import InvalidTypeError, InvalidValueError
+from arrowgpu.extensions import indexers
 from arrowgpu.extensions.arithmetic import Arithmetic
 from arrowgpu.ops import grouped
 
@@ -45,6 +46,9 @@ class VectorDtype(ExtensionDtype):
             raise TypeError(f"Cannot construct a '{cls.__name__}' from '{string}'")
         return dtype
 
+    def __from_arrow__(self, array: pa.Array | pa.ChunkedArray) -> "VectorArray":
+        return self.construct_array_type()._from_sequence(array, dtype=self)
+
     def __repr__(self) -> str:
         return self.name
 
@@ -52,8 +56,8 @@ class VectorDtype(ExtensionDtype):
 class VectorArray(Arithmetic, ExtensionArray):
     """A pandas column over `_vectors`, on the host or a GPU.
 
-    `_vectors` has `len`, slicing to views, `valid`, `device`, `nbytes`, `take`, `copy`, `concat` and `write`,
-    as `Dense` defines them. A subclass gives `dtype` and the methods that raise `NotImplementedError`.
+    `_vectors` is a `Dense` or a `Sparse`. A subclass gives `dtype` and the methods that raise
+    `NotImplementedError`.
     """
 
     _readonly = False
@@ -74,18 +78,21 @@ class VectorArray(Arithmetic, ExtensionArray):
         """Whether `value` is a single row rather than a sequence of them."""
         raise NotImplementedError
 
-    @staticmethod
-    def _move(vectors: Any, device: str) -> Any:
-        """`vectors` themselves if they are on `device`, else a copy there."""
-        return placement.move(vectors, device)
-
     def _keys(self) -> np.ndarray:
-        """An object for each row that hashes and compares as the row does; None for a null."""
-        return self._as_objects(None)
+        """Bytes for each row that are equal where two rows of this column are; None for a null."""
+        raise NotImplementedError
 
     def _equal_rows(self, other: Self) -> np.ndarray:
         """Which rows equal those of `other`, or its only row. The answer at null rows is not used."""
-        return self._keys() == other._keys()
+        raise NotImplementedError
+
+    def _values_for_argsort(self) -> np.ndarray:
+        """Each row's rank, comparing value by value from the first. pandas places the nulls itself."""
+        raise NotImplementedError
+
+    def _to_arrow(self, arrow_type: pa.DataType | None) -> pa.Array:
+        """The rows on the host as `arrow_type`, or for None as the column's own extension type."""
+        raise NotImplementedError
 
     @property
     def device(self) -> str:
@@ -108,7 +115,7 @@ class VectorArray(Arithmetic, ExtensionArray):
         >>> ag.tensor([[3, 4]]).to_device("cuda:0").device  # doctest: +GPU
         'cuda:0'
         """
-        return self if device == self.device else type(self)(self._move(self._vectors, device))
+        return self if device == self.device else type(self)(placement.move(self._vectors, device))
 
     @property
     def nbytes(self) -> int:
@@ -157,7 +164,7 @@ class VectorArray(Arithmetic, ExtensionArray):
     @classmethod
     def _concat_same_type(cls, to_concat: Sequence[Self]) -> Self:
         device = next((part.device for part in to_concat if part.device != "cpu"), "cpu")
-        parts = [cls._move(part._vectors, device) for part in to_concat]
+        parts = [placement.move(part._vectors, device) for part in to_concat]
         return cls(type(parts[0]).concat(parts))
 
     def copy(self) -> Self:
@@ -174,32 +181,26 @@ class VectorArray(Arithmetic, ExtensionArray):
     # Reading
 
     def __getitem__(self, key: Any) -> Any:
-        key = _only_axis(key)
+        key = indexers.only_axis(key)
         if is_integer(key):
-            position = self._position(key)
+            position = indexers.position(key, len(self))
             return next(iter(self[position : position + 1]))
         if isinstance(key, slice):
             view = type(self)(self._vectors[key])
             view._readonly = self._readonly
             return view
-        return type(self)(self._taken(self._positions(key)))
+        return type(self)(self._taken(indexers.positions(key, self)))
 
     def __iter__(self) -> Iterator[Any]:
         for start in range(0, len(self), _ROWS_FETCHED_TOGETHER):
-            block = self._move(self._vectors[start : start + _ROWS_FETCHED_TOGETHER], "cpu")
+            block = placement.move(self._vectors[start : start + _ROWS_FETCHED_TOGETHER], "cpu")
             valid = block.valid
             for position in range(len(block)):
                 yield self._row(block, position) if valid is None or valid[position] else pd.NA
 
     def take(self, indices: Any, *, allow_fill: bool = False, fill_value: Any = None, axis: int = 0) -> Self:
-        positions = np.asarray(indices, dtype=np.int64)
-        if positions.ndim != 1:
-            raise InvalidValueError(
-                f"expected a list of positions, found an array of shape {positions.shape}"
-            )
-        if len(positions) and not len(self) and (not allow_fill or positions.max() >= 0):
-            raise OutOfRangeError("cannot do a non-empty take from an empty axes: it is out of bounds")
-        taken = type(self)(self._taken(self._in_range(positions, allow_fill)))
+        positions = indexers.positions_to_take(indices, len(self), allow_fill)
+        taken = type(self)(self._taken(positions))
         if allow_fill and not is_null(fill_value):
             taken[positions < 0] = fill_value
         return taken
@@ -229,17 +230,27 @@ class VectorArray(Arithmetic, ExtensionArray):
     def _formatter(self, boxed: bool = False) -> Callable[[Any], str]:
         return repr
 
+    def __arrow_c_array__(self, requested_schema: Any = None) -> tuple[Any, Any]:
+        return self._as_requested(requested_schema).__arrow_c_array__()
+
+    def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
+        return pa.chunked_array([self._as_requested(requested_schema)]).__arrow_c_stream__()
+
+    def _as_requested(self, schema: Any) -> pa.Array:
+        return self._to_arrow(None if schema is None else pa.DataType._import_from_c_capsule(schema))
+
     # Writing
 
     def __setitem__(self, key: Any, value: Any) -> None:
         if self._readonly:
             raise InvalidValueError("Cannot modify read-only array")
-        key = _only_axis(key)
+        key = indexers.only_axis(key)
         if is_integer(key):
-            positions = np.array([self._position(key)])
+            positions = np.array([indexers.position(key, len(self))])
             rows = value if isinstance(value, VectorArray) else [value]
         else:
-            positions = np.arange(*key.indices(len(self))) if isinstance(key, slice) else self._positions(key)
+            is_slice = isinstance(key, slice)
+            positions = np.arange(*key.indices(len(self))) if is_slice else indexers.positions(key, self)
             rows = [value] if self._is_scalar(value) else value
         vectors = self._read(rows, self.dtype)
         if len(vectors) not in (1, len(positions)):
@@ -247,7 +258,7 @@ class VectorArray(Arithmetic, ExtensionArray):
                 f"cannot set {len(positions)} rows from values of length {len(vectors)}; "
                 "give one row, or one for each position"
             )
-        self._vectors.write(positions, self._move(vectors, self.device))
+        self._vectors.write(positions, placement.move(vectors, self.device))
 
     def fillna(self, value: Any = None, limit: int | None = None, copy: bool = True, **options: Any) -> Self:
         if options.get("method") is not None:
@@ -343,14 +354,6 @@ class VectorArray(Arithmetic, ExtensionArray):
         commonest = counts.index.array[(counts == counts.max()).to_numpy(bool)]
         return commonest.take(commonest.argsort())
 
-    def _values_for_argsort(self) -> np.ndarray:
-        """Rows sort as their scalars do. Nulls, which pandas places itself, stand in as the first row."""
-        rows, missing = self._as_objects(None), self.isna()
-        if missing.all():
-            return np.zeros(len(self), np.int64)
-        rows[missing] = rows[[missing.argmin()]]
-        return rows
-
     def searchsorted(self, value: Any, side: Any = "left", sorter: Any = None) -> Any:
         one = self._is_scalar(value)
         sought = self._from_sequence([value] if one else value, dtype=self.dtype)
@@ -413,49 +416,7 @@ class VectorArray(Arithmetic, ExtensionArray):
     def _as_objects(self, na_value: Any) -> np.ndarray:
         return np.fromiter((na_value if row is pd.NA else row for row in self), object, len(self))
 
-    # Positions
-
-    def _position(self, key: int) -> int:
-        if not -len(self) <= key < len(self):
-            raise OutOfRangeError(f"index {key} is out of bounds for axis 0 with size {len(self)}")
-        return int(key) % len(self)
-
-    def _positions(self, key: Any) -> np.ndarray:
-        if not is_list_like(key):
-            raise OutOfRangeError(
-                "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) and integer or "
-                f"boolean arrays are valid indices; found {key!r}"
-            )
-        key = check_array_indexer(self, key)
-        if key.ndim != 1:
-            raise OutOfRangeError(f"a column has one axis, and the positions have {key.ndim}")
-        return np.flatnonzero(key) if key.dtype == bool else self._in_range(key.astype(np.int64), False)
-
-    def _in_range(self, positions: np.ndarray, allow_fill: bool) -> np.ndarray:
-        """Checked positions. A negative one counts from the end, or under `allow_fill` is -1 for a null."""
-        if not len(positions):
-            return positions
-        lowest, highest = positions.min(), positions.max()
-        if highest >= 0:
-            self._position(highest)
-        if allow_fill and lowest < -1:
-            raise InvalidValueError(f"positions must be -1, for a null, or more; found {lowest}")
-        if allow_fill or lowest >= 0:
-            return positions
-        self._position(lowest)
-        return positions % len(self)
-
 
 def _back_on_a_gpu(column: VectorArray) -> VectorArray:
     """A pickled device column goes to the GPU of whoever loads it, and stays on the host if there is none."""
     return column if availability.why_unusable() else column.to_device(placement.target_gpu())
-
-
-def _only_axis(key: Any) -> Any:
-    """The part of `key` that picks rows: pandas also passes `(..., key)`, `(key, ...)` and `(key,)`."""
-    if not isinstance(key, tuple):
-        return slice(None) if key is Ellipsis else key
-    axes = [axis for axis in key if axis is not Ellipsis]
-    if len(axes) > 1:
-        raise OutOfRangeError("too many indices for array: a column has one axis")
-    return axes[0] if axes else slice(None)

@@ -7,7 +7,7 @@ import pytest
 import scipy.sparse
 
 import arrowgpu as ag
-from arrowgpu.extensions.tensor_input import as_dense
+from arrowgpu.extensions.dense_input import as_dense
 from arrowgpu.vectors.row_moves import address_of
 from arrowgpu.vectors.value_types import BFLOAT16, VALUE_TYPES
 
