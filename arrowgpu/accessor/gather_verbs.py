@@ -11,7 +11,7 @@ from arrowgpu.errors import about
 from arrowgpu.extensions.operands import as_out
 from arrowgpu.frames.adapter import Vectors
 from arrowgpu.ops import elements, gathering
-from arrowgpu.vectors.dense import Dense
+from arrowgpu.ops.operands import densified, sparsified
 from arrowgpu.vectors.sparse import Sparse
 
 
@@ -121,6 +121,6 @@ def _rows_for(column: Vectors, values: Any) -> Vectors:
             values = np.full(column.cell_shape, values)
         rows, _ = read_rows(values, column)
         if isinstance(column, Sparse):
-            return rows if isinstance(rows, Sparse) else Sparse.from_dense(rows)
-        dense = rows if isinstance(rows, Dense) else rows.to_dense()
+            return sparsified(rows)
+        dense = densified(rows)
         return dense.reshape(column.cell_shape) if dense.cell_shape == (column.width,) else dense

@@ -16,7 +16,7 @@ from arrowgpu.frames.adapter import Adapter, Vectors
 from arrowgpu.frames.cudf_proxies import unwrap
 from arrowgpu.frames.libraries import try_adapt
 from arrowgpu.frames.scalars import scalars_of
-from arrowgpu.ops.operands import Cell
+from arrowgpu.ops.operands import Cell, densified
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
@@ -137,7 +137,7 @@ def read_array(value: Any, argument: str) -> Array:
         if rows is not None and rows.has_nulls:
             raise InvalidValueError("expected no nulls; fill them in, with -1 where a position names no row")
         if rows is not None:
-            value = (rows if isinstance(rows, Dense) else rows.to_dense()).values
+            value = densified(rows).values
         values = as_numbers(value.toarray() if is_sparse_matrix(value) else value)
         if values is None:
             raise InvalidTypeError(f"expected an array of numbers and found {value!r:.60}")

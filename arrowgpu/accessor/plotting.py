@@ -17,7 +17,7 @@ from arrowgpu.extensions.foreign_arrays import view_of
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import column_named, vector_column
 from arrowgpu.frames.scalars import scalars_of
-from arrowgpu.vectors.dense import Dense
+from arrowgpu.ops.operands import densified
 
 if TYPE_CHECKING:
     from arrowgpu.accessor.plot_colours import Colouring
@@ -83,7 +83,7 @@ def _points(samples: Samples) -> tuple[np.ndarray, list[str]]:
     rows, points, labels = samples.rows, np.zeros((len(samples), 2)), ["", ""]
     if rows.width <= 2:
         samples.find_missing()
-        points[:, : rows.width] = move(rows if isinstance(rows, Dense) else rows.to_dense(), "cpu").matrix
+        points[:, : rows.width] = move(densified(rows), "cpu").matrix
     elif (len(rows) if (live := samples.find_missing()) is None else live.sum()) > 1:
         pca = PCA(2, center=True, tol=1e-4).fit(samples)
         points[:] = move_array(pca._coordinates(samples), "cpu")

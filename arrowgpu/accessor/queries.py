@@ -22,6 +22,7 @@ from arrowgpu.frames.adapter import Adapter, Shape, Vectors
 from arrowgpu.frames.columns import vector_columns
 from arrowgpu.frames.cudf_proxies import unwrap
 from arrowgpu.frames.libraries import try_adapt
+from arrowgpu.ops.operands import densified
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import address_of
@@ -124,11 +125,11 @@ def _read(query: Any, cell_shape: Shape | None) -> Queries:
     if isinstance(query, TensorRow):
         return Queries(as_dense(np.asarray(query)[None]), is_batch=False)
     if isinstance(query, VectorArray):
-        return Queries(_densified(query._vectors), is_batch=True)
+        return Queries(densified(query._vectors), is_batch=True)
     if _is_missing(query):
         return Queries(Dense.nulls(1, cell_shape or (1,), np.dtype(np.float64)), is_batch=False)
     if isinstance(query, pa.Scalar):
-        return Queries(_densified(arrow_columns.read(_array_of(query), None, None)), is_batch=False)
+        return Queries(densified(arrow_columns.read(_array_of(query), None, None)), is_batch=False)
     if (frame := try_adapt(query)) is not None:
         return _from_frame(frame, cell_shape)
     if is_sparse_matrix(query):
@@ -207,19 +208,19 @@ def _as_numbers(items: list[Any] | tuple[Any, ...]) -> np.ndarray:
 def _plain_row(row: Any) -> Any:
     """A row of a column of any library, as `as_dense` takes it."""
     if isinstance(row, pa.Scalar):
-        return _densified(arrow_columns.read(_array_of(row), None, None)).values[0] if row.is_valid else None
+        return densified(arrow_columns.read(_array_of(row), None, None)).values[0] if row.is_valid else None
     return row.to_numpy() if hasattr(row, "to_numpy") else row
 
 
 def _from_frame(frame: Adapter, cell_shape: Shape | None) -> Queries:
     if not frame.is_series:
-        rows = _densified(frame.vectors(_query_column(frame), fallback_shape=cell_shape or (1,)))
+        rows = densified(frame.vectors(_query_column(frame), fallback_shape=cell_shape or (1,)))
         return Queries(rows, is_batch=True)
     # Polars gives a row as a Series: of numbers, or of lists if the cell has several axes.
     numbers = frame.numbers(0)
     if numbers is not None:
         return _read(numbers, cell_shape)
-    rows = _densified(frame.vectors(0, fallback_shape=cell_shape or (1,)))
+    rows = densified(frame.vectors(0, fallback_shape=cell_shape or (1,)))
     return Queries(rows, is_batch=True) if frame.is_typed(0) else _one_cell_or_batch(rows, cell_shape)
 
 
@@ -252,7 +253,3 @@ def _array_of(row: pa.Scalar) -> pa.Array:
     if isinstance(row, pa.ExtensionScalar):
         return pa.ExtensionArray.from_storage(row.type, pa.repeat(row.value, 1))
     return pa.repeat(row, 1)
-
-
-def _densified(rows: Vectors) -> Dense:
-    return rows if isinstance(rows, Dense) else rows.to_dense()

@@ -1,5 +1,6 @@
 """The verbs of a series."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -17,9 +18,8 @@ from arrowgpu.frames import mirrors
 from arrowgpu.frames.adapter import Adapter, Vectors
 from arrowgpu.frames.cudf_proxies import wrap_like
 from arrowgpu.frames.libraries import adapt
+from arrowgpu.ops.operands import densified, sparsified
 from arrowgpu.vectors.arrays import Array
-from arrowgpu.vectors.dense import Dense
-from arrowgpu.vectors.sparse import Sparse
 
 
 class SeriesAccessor(RowVerbs, GatherVerbs, ModelVerbs, IndexVerbs):
@@ -91,7 +91,7 @@ class SeriesAccessor(RowVerbs, GatherVerbs, ModelVerbs, IndexVerbs):
         0    [0, 0, 1.5, 0]
         dtype: tensor[float32, 4]
         """
-        return self._converted(_dense)
+        return self._converted(densified)
 
     def to_sparse(self) -> Any:
         """A sparse column of the values that are not zero, where the rows live. Cells are flattened.
@@ -102,7 +102,7 @@ class SeriesAccessor(RowVerbs, GatherVerbs, ModelVerbs, IndexVerbs):
         >>> pd.Series(ag.tensor([[0, 0, 1.5, 0]])).gpuvec.to_sparse().dtype
         sparse_vector[float32, 4]
         """
-        return self._converted(_sparse)
+        return self._converted(sparsified)
 
     def to_numpy(self, *, na_value: Any = no_default) -> np.ndarray:
         """The rows as one array of shape (rows, ...): a read-only view of host memory, else a copy.
@@ -152,7 +152,7 @@ class SeriesAccessor(RowVerbs, GatherVerbs, ModelVerbs, IndexVerbs):
         with about(series.describe(0)):
             rows = series.vectors(0)
             if rows.valid is None or not rows.has_nulls or (np.isscalar(na_value) and na_value == 0):
-                return _sparse(rows).to_scipy()
+                return sparsified(rows).to_scipy()
             nulls = np.flatnonzero(~rows.valid)
             raise InvalidValueError(
                 f"the column has null rows ({len(nulls):,}, the first being row {nulls[0]}), which a sparse "
@@ -181,7 +181,7 @@ class SeriesAccessor(RowVerbs, GatherVerbs, ModelVerbs, IndexVerbs):
     def __dlpack_device__(self) -> tuple[int, int]:
         return dlpack.device_code(self.device)
 
-    def _converted(self, convert: Any) -> Any:
+    def _converted(self, convert: Callable[[Vectors], Vectors]) -> Any:
         series = adapt(self._data)
         with about(series.describe(0)):
             rows = series.vectors(0)
@@ -190,13 +190,5 @@ class SeriesAccessor(RowVerbs, GatherVerbs, ModelVerbs, IndexVerbs):
         return wrap_like(self._data, series.replace({} if unchanged else {0: converted}))
 
 
-def _dense(rows: Vectors) -> Dense:
-    return rows if isinstance(rows, Dense) else rows.to_dense()
-
-
-def _sparse(rows: Vectors) -> Sparse:
-    return rows if isinstance(rows, Sparse) else Sparse.from_dense(rows)
-
-
 def _tensor(series: Adapter) -> TensorArray:
-    return TensorArray(_dense(series.vectors(0)))
+    return TensorArray(densified(series.vectors(0)))

@@ -26,6 +26,7 @@ from arrowgpu.frames.columns import vector_columns
 from arrowgpu.frames.cudf_proxies import unwrap
 from arrowgpu.frames.libraries import try_adapt
 from arrowgpu.frames.scalars import scalars_of
+from arrowgpu.ops.operands import densified
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.casting import widened
 from arrowgpu.vectors.dense import Dense
@@ -108,7 +109,7 @@ def read_numbers(data: Any) -> Array:
     frame = try_adapt(data)
     if column_of(data) is not None or (frame is not None and (not frame.is_series or frame.vector_columns())):
         rows = read_samples(data, "the values").rows
-        data = _with_nan(rows if isinstance(rows, Dense) else rows.to_dense())
+        data = _with_nan(densified(rows))
     elif frame is not None:
         data = frame.numbers(0)
         if data is None:

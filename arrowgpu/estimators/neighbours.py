@@ -22,6 +22,7 @@ from arrowgpu.estimators.parameters import (
 from arrowgpu.estimators.samples import Samples
 from arrowgpu.frames.adapter import Vectors
 from arrowgpu.metrics import Metric
+from arrowgpu.ops.operands import densified, sparsified
 from arrowgpu.search.arguments import comparable_queries
 from arrowgpu.search.matches import find_matches
 from arrowgpu.search.neighbours import kneighbors
@@ -212,10 +213,7 @@ class NearestNeighbors(VectorEstimator):
     def _queries(self, X: Any) -> Vectors:
         samples = self._later_samples(X)
         samples.find_missing(Metric(self.effective_metric_))
-        queries = samples.rows
-        if isinstance(self._rows, Dense):
-            return queries if isinstance(queries, Dense) else queries.to_dense()
-        return Sparse.from_dense(queries) if isinstance(queries, Dense) else queries
+        return densified(samples.rows) if isinstance(self._rows, Dense) else sparsified(samples.rows)
 
     def _checked_metric(self) -> Metric:
         if isinstance(self.metric, str) and self.metric == "minkowski":

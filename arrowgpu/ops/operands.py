@@ -25,6 +25,14 @@ class Cell(NamedTuple):
 Operand: TypeAlias = Vectors | Cell | np.generic | int | float | complex
 
 
+def densified(rows: Vectors) -> Dense:
+    return rows if isinstance(rows, Dense) else rows.to_dense()
+
+
+def sparsified(rows: Vectors) -> Sparse:
+    return rows if isinstance(rows, Sparse) else Sparse.from_dense(rows)
+
+
 def rows_of(operand: Operand) -> Vectors | None:
     """None for a constant."""
     if isinstance(operand, Dense | Sparse):

@@ -13,7 +13,7 @@ from arrowgpu.errors import InvalidValueError
 from arrowgpu.metrics import Metric
 from arrowgpu.ops import promotion, streaming
 from arrowgpu.ops.evaluation import evaluate
-from arrowgpu.ops.operands import Cell, Vectors, streaming_device, valid_in_all
+from arrowgpu.ops.operands import Cell, Vectors, densified, sparsified, streaming_device, valid_in_all
 from arrowgpu.ops.promotion import FLOAT16, FLOAT64
 from arrowgpu.search.sparse_pairs import fill_distances
 from arrowgpu.vectors.arrays import Array, namespace
@@ -33,9 +33,9 @@ def pairwise(rows: Vectors, others: Vectors, metric: Metric) -> Array:
         )
     out = new_rows_on(rows.device, (len(rows), len(others)), FLOAT64)
     if not isinstance(rows, Sparse):
-        _fill_dense(rows, others.to_dense() if isinstance(others, Sparse) else others, metric, out)
+        _fill_dense(rows, densified(others), metric, out)
     elif out.size:
-        fill_distances(rows, others if isinstance(others, Sparse) else Sparse.from_dense(others), metric, out)
+        fill_distances(rows, sparsified(others), metric, out)
     return out
 
 
