@@ -48,17 +48,23 @@ def pair_distances(
     return found
 
 
+def product_of_lengths(left_squared: np.ndarray, right_squared: np.ndarray | float) -> np.ndarray:
+    """What cosine divides by."""
+    both = left_squared * right_squared
+    # One root of the product makes a row's distance to itself exactly 0; two roots cannot overflow.
+    lengths, extreme = np.sqrt(both), (both <= 1e-290) | (both >= 1e290)
+    if extreme.any():
+        np.copyto(lengths, np.sqrt(left_squared) * np.sqrt(right_squared), where=extreme)
+    return lengths
+
+
 def _line_by_line(rows: np.ndarray, queries: np.ndarray, metric: Metric) -> np.ndarray:
     if metric.reads_bits:
         return _between_bits(_as_words(rows), _as_words(queries), metric)
     if metric is Metric.DOT:
         return 0.0 - _dots(rows, queries)
     if metric is Metric.COSINE:
-        row_squared, query_squared = _dots(rows, rows), _dots(queries, queries)
-        product = row_squared * query_squared
-        # One root of the product makes a row's distance to itself exactly 0; two roots cannot overflow.
-        in_range = (product > 1e-290) & (product < 1e290)
-        lengths = np.where(in_range, np.sqrt(product), np.sqrt(row_squared) * np.sqrt(query_squared))
+        lengths = product_of_lengths(_dots(rows, rows), _dots(queries, queries))
         return np.maximum(1 - _dots(rows, queries) / lengths, 0)
     rows -= queries
     if not metric.is_product:

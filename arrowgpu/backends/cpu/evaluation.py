@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from arrowgpu.backends.cpu.distances import product_of_lengths
 from arrowgpu.backends.cpu.threads import for_each
 from arrowgpu.backends.program import REDUCTIONS, Program, Step
 
@@ -57,10 +58,7 @@ def _whole_reciprocal(values: np.ndarray) -> np.ndarray:
 
 
 def _cosine(product: np.ndarray, left_squared: np.ndarray, right_squared: np.ndarray) -> np.ndarray:
-    both = left_squared * right_squared
-    # One root of the product makes a row's distance to itself exactly 0; two roots cannot overflow.
-    in_range = (both > 1e-290) & (both < 1e290)
-    lengths = np.where(in_range, np.sqrt(both), np.sqrt(left_squared) * np.sqrt(right_squared))
+    lengths = product_of_lengths(left_squared, right_squared)
     return np.where((lengths > 0) & (lengths < np.inf), np.maximum(1 - product / lengths, 0), np.nan)
 
 

@@ -1,8 +1,18 @@
-"""From lines of hits to a flat list."""
+"""Hits as a line for each query, and as a flat list."""
 
 import numpy as np
 
 from arrowgpu.backends.protocol import Matches, Neighbours
+
+
+def no_hits(queries: int, k: int) -> Neighbours:
+    return Neighbours(np.full((queries, k), np.nan), np.full((queries, k), -1, np.int64))
+
+
+def ranks_within(ascending: np.ndarray) -> np.ndarray:
+    """Each item's place among its equals."""
+    counts = np.bincount(ascending)
+    return np.arange(len(ascending)) - (counts.cumsum() - counts)[ascending]
 
 
 def place_hits(source: Neighbours, runs: np.ndarray, out: Matches) -> None:

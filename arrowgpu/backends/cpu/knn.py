@@ -3,9 +3,9 @@
 import numpy as np
 
 from arrowgpu.backends.cpu import knn_tree
+from arrowgpu.backends.cpu.hits import no_hits
 from arrowgpu.backends.cpu.knn_scan import scan
 from arrowgpu.backends.cpu.pairing import Pairing
-from arrowgpu.backends.cpu.shortlist import no_hits
 from arrowgpu.backends.cpu.usable import live_rows
 from arrowgpu.backends.protocol import Allowance, Eligible, Neighbours, Question
 from arrowgpu.vectors.arrays import Array

@@ -3,9 +3,10 @@
 import numpy as np
 
 from arrowgpu.backends.cpu.distances import as_computed
+from arrowgpu.backends.cpu.hits import no_hits
 from arrowgpu.backends.cpu.knn import fill_hits
 from arrowgpu.backends.cpu.pairing import Pairing
-from arrowgpu.backends.cpu.shortlist import Shortlist, no_hits
+from arrowgpu.backends.cpu.shortlist import Shortlist
 from arrowgpu.backends.cpu.usable import usable
 from arrowgpu.backends.groups import Groups
 from arrowgpu.backends.protocol import Allowance, Neighbours, Question

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from arrowgpu.backends.cpu.distances import as_computed, pair_distances
+from arrowgpu.backends.cpu.hits import no_hits, ranks_within
 from arrowgpu.backends.cpu.lists_codes import ListCodes, framed
 from arrowgpu.backends.cpu.threads import for_each
 from arrowgpu.backends.cpu.usable import usable
@@ -53,8 +54,7 @@ class ListSearch:
         self._codes, self.nbytes = codes, codes.nbytes
 
     def search(self, originals: Dense, queries: np.ndarray, request: Request) -> tuple[Neighbours, bool]:
-        metric, shape = self._codes.layout.frame.metric, (len(queries), request.k)
-        found = Neighbours(np.full(shape, np.nan), np.full(shape, -1, np.int64))
+        metric, found = self._codes.layout.frame.metric, no_hits(len(queries), request.k)
         lists, asked = self._open(request.allowed), np.flatnonzero(usable(queries, metric))
         per_query = (
             _BYTES_PER_VISIT * request.effort + 24 * queries.shape[1] + 8 * request.k * _BYTES_PER_KEPT
@@ -72,7 +72,7 @@ class ListSearch:
                 positions = self._codes.positions[kept.slots]
                 distances = pair_distances(originals.matrix, positions, exact, kept.queries, metric)
                 order = np.lexsort((positions, distances, kept.queries))
-                ranks = _ranks_within(kept.queries[order])
+                ranks = ranks_within(kept.queries[order])
                 hits = order[ranks < request.k]
                 places = lines[kept.queries[hits]], ranks[ranks < request.k]
                 found.distances[places], found.positions[places] = distances[hits], positions[hits]
@@ -123,7 +123,7 @@ class _Batch:
         for wave in (is_first, ~is_first):
             kept = self._visit(np.flatnonzero(wave & (sizes > 0)), bars, kept)
             order = np.lexsort((-kept.lowers, kept.queries))
-            kth = order[_ranks_within(kept.queries[order]) == self._k - 1]
+            kth = order[ranks_within(kept.queries[order]) == self._k - 1]
             bars[kept.queries[kth]] = kept.lowers[kth]
             reaching = kept.uppers >= bars[kept.queries]
             kept = _Kept(*(column[reaching] for column in kept))
@@ -189,8 +189,3 @@ class _Batch:
         uppers = scores[lines, columns] + bases[lines]
         lowers = uppers - 2 * doubts[lines] * scales[columns] - roundings[lines]
         return _Kept(queries[lines], columns + slots.start, uppers + roundings[lines], lowers)
-
-
-def _ranks_within(ascending: np.ndarray) -> np.ndarray:
-    """Each item's place among its equals."""
-    return np.arange(len(ascending)) - np.searchsorted(ascending, ascending)

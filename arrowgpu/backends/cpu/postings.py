@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from arrowgpu.backends.cpu.hits import no_hits
 from arrowgpu.backends.cpu.postings_ranking import Query, Ranking
 from arrowgpu.backends.cpu.threads import for_each, thread_count
 from arrowgpu.backends.postings import Lengths, Postings, Scope, invert, spans_within
@@ -29,7 +30,7 @@ def sparse_knn(
     queries = _terms_of(Csr(*map(to_host, queries)))
     lengths, count = _lengths(queries), len(queries.offsets) - 1
     usable = ~np.isnan(lengths.inverse if metric is Metric.COSINE else lengths.squared)
-    found = Neighbours(np.full((count, k), np.nan), np.full((count, k), -1, np.int64))
+    found = no_hits(count, k)
     ranking = Ranking(postings, k, metric, scope)
     known = _by_list(queries, postings.terms)
 

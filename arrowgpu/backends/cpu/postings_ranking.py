@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from arrowgpu.backends.cpu.distances import product_of_lengths
 from arrowgpu.backends.postings import Postings, Scope, rounding_share
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors import sparse_csr
@@ -38,7 +39,8 @@ class Ranking:
         if self._metric is Metric.DOT:
             positions, distances = sharing, 0.0 - dots
         elif self._metric is Metric.COSINE:
-            positions, distances = sharing, _cosines(dots, self._postings.lengths.squared[sharing], query)
+            lengths = product_of_lengths(self._postings.lengths.squared[sharing], query.squared)
+            positions, distances = sharing, np.maximum(1 - dots / lengths, 0)
         else:
             positions, squared = self._squared_distances(query, sharing, dots)
             distances = np.sqrt(squared) if self._metric is Metric.EUCLIDEAN else squared
@@ -94,11 +96,3 @@ class Ranking:
             elsewhere = np.bincount(owners, np.where(shared, 0, weights * weights), len(chosen))
             sums[start : start + step] = (at_query_terms * at_query_terms).sum(axis=1) + elsewhere
         return sums
-
-
-def _cosines(dots: np.ndarray, row_squared: np.ndarray, query: Query) -> np.ndarray:
-    # One root of the product makes a row's distance to itself exactly 0; two roots cannot overflow.
-    product = row_squared * query.squared
-    lengths, extreme = np.sqrt(product), np.flatnonzero((product <= 1e-290) | (product >= 1e290))
-    lengths[extreme] = np.sqrt(row_squared[extreme]) * np.sqrt(query.squared)
-    return np.maximum(1 - dots / lengths, 0)

@@ -5,11 +5,8 @@ import threading
 import numpy as np
 
 from arrowgpu.backends.cpu.distances import pair_distances
+from arrowgpu.backends.cpu.hits import ranks_within
 from arrowgpu.backends.protocol import Neighbours, Question
-
-
-def no_hits(queries: int, k: int) -> Neighbours:
-    return Neighbours(np.full((queries, k), np.nan), np.full((queries, k), -1, np.int64))
 
 
 def among_first_copies(matrix: np.ndarray, k: int, codes: np.ndarray | None = None) -> np.ndarray:
@@ -83,13 +80,13 @@ class Shortlist:
             joined = zip(self._ranked, (asked_by, positions, distances), strict=True)
             asked_by, positions, distances = map(np.concatenate, joined)
             order = np.lexsort((positions, distances, asked_by))
-            best = order[(_ranks(asked_by[order]) < self._k) & (distances[order] <= self._radius)]
+            best = order[(ranks_within(asked_by[order]) < self._k) & (distances[order] <= self._radius)]
             self._ranked = asked_by[best], positions[best], distances[best]
 
     def write_to(self, found: Neighbours, lines: np.ndarray) -> None:
         self.rank()
         asked_by, positions, distances = self._ranked
-        cells = lines[asked_by], _ranks(asked_by)
+        cells = lines[asked_by], ranks_within(asked_by)
         found.distances[cells], found.positions[cells] = distances, positions
 
     def _prune(self) -> tuple[np.ndarray, ...]:
@@ -98,9 +95,3 @@ class Shortlist:
         self._parts = [(asked_by[kept], positions[kept], upper[kept])]
         self.size = len(self._parts[0][0])
         return self._parts[0]
-
-
-def _ranks(ascending: np.ndarray) -> np.ndarray:
-    """Each item's place within its run of equal values."""
-    counts = np.bincount(ascending)
-    return np.arange(len(ascending)) - (np.cumsum(counts) - counts)[ascending]
