@@ -1,4 +1,4 @@
-"""Then solve: principal axes, from the products of the columns or, where those are too many, by passes."""
+"""Principal axes, from the products of the columns or, where those are too many, by passes."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arrowgpu.backends.blocks import within_memory
+from arrowgpu.backends.budget import within_memory
 from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.linalg import krylov
 from arrowgpu.linalg.krylov import Eigenpairs
-from arrowgpu.linalg.moments import Moments, accumulate, merged, outer
+from arrowgpu.linalg.moments import Moments, diagonal_moments, outer, whole_moments
 from arrowgpu.linalg.passes import products_times
 from arrowgpu.linalg.source import Source, solving_device
 from arrowgpu.vectors.arrays import device_of, to_host
@@ -19,8 +19,6 @@ from arrowgpu.vectors.arrays import device_of, to_host
 _ALWAYS_DIRECT = 256
 _WIDEST_DIRECT = 4096
 _FIRST_TRY = 16
-# The products, their shares, and the eigenvectors with their workspace.
-_COPIES_OF_PRODUCTS = 6
 
 
 class Wanted(NamedTuple):
@@ -53,7 +51,7 @@ def principal_axes(
     if _is_direct(source, wanted, first):
         return _directly(source, wanted, check)
     _device_for_passes(source, first, most)
-    moments = merged(source.map(accumulate, "cpu", True))
+    moments = diagonal_moments(source)
     check(moments)
     count, most = min(first, moments.present), min(moments.present, source.width)
     while True:
@@ -67,8 +65,8 @@ def principal_axes(
             return _directly(source, wanted, check)
 
 
-def axes_of(moments: Moments, wanted: Wanted) -> Axes:
-    """From whole products, on whichever device they are."""
+def _from_products(moments: Moments, wanted: Wanted) -> Axes:
+    """On whichever device they are."""
     backend = backend_for(device_of(moments.products))
 
     def attempt(_: object) -> Axes:
@@ -93,11 +91,9 @@ def _is_direct(source: Source, wanted: Wanted, count: int) -> bool:
 
 
 def _directly(source: Source, wanted: Wanted, check: Callable[[Moments], None]) -> Axes:
-    what = f"the products of {source.width:,} columns with each other"
-    device = solving_device(source, _COPIES_OF_PRODUCTS * 8 * source.width**2, what)
-    moments = merged(source.map(accumulate, device))
+    moments = whole_moments(source)
     check(moments)
-    return axes_of(moments, wanted)
+    return _from_products(moments, wanted)
 
 
 def _device_for_passes(source: Source, count: int, most: int) -> str:

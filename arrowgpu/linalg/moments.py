@@ -1,4 +1,4 @@
-"""Accumulate by block: the mean and centred products of a shard's columns, and of several together."""
+"""The mean and centred products of a shard's columns, and of several together."""
 
 from collections.abc import Sequence
 from functools import reduce
@@ -6,11 +6,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arrowgpu.backends.blocks import Budget, within_memory
+from arrowgpu.backends.budget import Budget, within_memory
 from arrowgpu.backends.placement import move, move_array
 from arrowgpu.backends.protocol import Backend
 from arrowgpu.errors import InvalidValueError
-from arrowgpu.linalg.source import Piece, Shard, finite_float64, pieces, rows_at_once, spans
+from arrowgpu.linalg.source import (
+    Piece,
+    Shard,
+    Source,
+    finite_float64,
+    pieces,
+    rows_at_once,
+    solving_device,
+    spans,
+)
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import Progress
 from arrowgpu.search.missing import unusable_rows
@@ -20,6 +29,8 @@ from arrowgpu.vectors.sparse import Sparse
 
 _ROWS_SAMPLED = 15
 _LINES_HELD = 10
+# The products, their shares, and the eigenvectors with their workspace.
+_COPIES_OF_PRODUCTS = 6
 _NONE = np.empty(0, np.int64)
 
 
@@ -36,6 +47,18 @@ class Moments(NamedTuple):
     """The weighted products of deviations from the mean, for each two columns; or only the diagonal."""
     unusable: np.ndarray
     """The positions of rows that were left out because they hold NaN or inf."""
+
+
+def whole_moments(source: Source) -> Moments:
+    """With the products of each two columns, on a device that has room to solve with them."""
+    what = f"the products of {source.width:,} columns with each other"
+    device = solving_device(source, _COPIES_OF_PRODUCTS * 8 * source.width**2, what)
+    return merged(source.map(accumulate, device))
+
+
+def diagonal_moments(source: Source) -> Moments:
+    """With only each column's squares, on the host."""
+    return merged(source.map(accumulate, "cpu", True))
 
 
 def merged(parts: Sequence[Moments]) -> Moments:

@@ -5,7 +5,7 @@ from operator import add
 
 import numpy as np
 
-from arrowgpu.backends.blocks import Budget, within_memory
+from arrowgpu.backends.budget import Budget, within_memory
 from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Backend
 from arrowgpu.linalg.source import Piece, Shard, Source, finite_float64, pieces, rows_at_once, spans

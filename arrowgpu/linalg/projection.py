@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arrowgpu.backends.blocks import Budget, within_memory
+from arrowgpu.backends.budget import Budget, within_memory
 from arrowgpu.backends.placement import move_array
 from arrowgpu.linalg.source import Shard, finite_float64, pieces, rows_at_once, spans
 from arrowgpu.metrics import Metric

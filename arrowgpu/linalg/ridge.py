@@ -1,4 +1,4 @@
-"""Then solve: least squares with a penalty on the coefficients, from the same products or passes."""
+"""Least squares with a penalty on the coefficients, from the products of the columns or by passes."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,19 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arrowgpu.backends.blocks import within_memory
+from arrowgpu.backends.budget import within_memory
 from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Backend
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.linalg import krylov
-from arrowgpu.linalg.moments import Moments, accumulate, merged, outer
+from arrowgpu.linalg.moments import Moments, diagonal_moments, outer, whole_moments
 from arrowgpu.linalg.passes import products_times, products_with_targets
 from arrowgpu.linalg.source import Source, solving_device
 from arrowgpu.vectors.arrays import Array, device_of, namespace, to_host
 
 _WIDEST_DIRECT = {"dense": 8192, "sparse": 512}
 _MOST_BASIS_VALUES = 1 << 25
-_COPIES_OF_PRODUCTS = 6
 _VECTORS_PER_TARGET = 10
 # With ones on the diagonal, a smaller squared pivot means that a column is a mix of others but for rounding.
 _LEAST_PIVOT = 1e-12
@@ -50,15 +49,12 @@ def ridge(source: Source, problem: Problem, check: Callable[[Moments], None]) ->
     if direct is None:
         direct = not has_few_rows and width <= _WIDEST_DIRECT["sparse" if source.is_sparse else "dense"]
     if direct:
-        what = f"the products of {width:,} columns with each other"
-        moments = merged(
-            source.map(accumulate, solving_device(source, _COPIES_OF_PRODUCTS * 8 * width**2, what))
-        )
+        moments = whole_moments(source)
         check(moments)
-        return ridge_of(moments, width, problem)
+        return _from_products(moments, width, problem)
     what = f"finding coefficients for {width:,} columns"
     solving_device(source, 8 * width * _VECTORS_PER_TARGET, what)
-    moments = merged(source.map(accumulate, "cpu", True))
+    moments = diagonal_moments(source)
     check(moments)
     vectors = 4 * moments.present if has_few_rows else _VECTORS_PER_TARGET * (len(moments.mean) - width)
     backend = backend_for(solving_device(source, 8 * width * vectors, what))
@@ -66,8 +62,8 @@ def ridge(source: Source, problem: Problem, check: Callable[[Moments], None]) ->
         return (_in_span_of_rows if has_few_rows else _by_passes)(backend, source, moments, problem)
 
 
-def ridge_of(moments: Moments, width: int, problem: Problem) -> Fit:
-    """From whole products, on whichever device they are. Columns past `width` are the targets."""
+def _from_products(moments: Moments, width: int, problem: Problem) -> Fit:
+    """On whichever device they are. Columns past `width` are the targets."""
     backend = backend_for(device_of(moments.products))
 
     def attempt(_: object) -> Array:
