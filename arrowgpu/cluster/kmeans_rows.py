@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from arrowgpu.backends.blocks import Blocks, Budget, within_memory
+from arrowgpu.backends.blocks import Blocks
+from arrowgpu.backends.budget import Budget, within_memory
 from arrowgpu.backends.centres import Assignment, Lottery
 from arrowgpu.backends.fixed_point import Grid, Sizes, no_sizes
 from arrowgpu.backends.placement import move, move_array, work_device

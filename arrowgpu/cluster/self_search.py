@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from arrowgpu import options
-from arrowgpu.backends.blocks import Budget, within_memory
+from arrowgpu.backends.budget import Budget, within_memory
 from arrowgpu.backends.density import MOST_ROWS, Lines
 from arrowgpu.backends.placement import move, move_array, resident, work_device
 from arrowgpu.backends.protocol import Neighbours, Question

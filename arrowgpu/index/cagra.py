@@ -1,24 +1,24 @@
 """The kind of index that walks a graph of near rows, which cuVS builds and searches."""
 
 from importlib import import_module
-from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from arrowgpu.backends.cuda import availability
 from arrowgpu.backends.placement import move_array
-from arrowgpu.errors import DeviceError, InvalidTypeError, InvalidValueError, MissingPackageError
+from arrowgpu.errors import DeviceError, InvalidValueError, MissingPackageError
 from arrowgpu.index import originals
+from arrowgpu.index.kinds import whole_option
 from arrowgpu.index.stored import Stored, damaged
 from arrowgpu.index.structure import Answer, Probe
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.arrays import Array, namespace
 from arrowgpu.vectors.dense import Dense
 
-DEGREES = range(16, 129)
 FEWEST_NODES = 2048
 MOST_ROWS = 2**31 - 1
+_DEGREE_BOUNDS = 16, 128
 _DEFAULT_DEGREE = 64
 _DEFAULT_EFFORT = 128
 _LARGEST_K = 256
@@ -43,13 +43,13 @@ class Cagra:
 
     @classmethod
     def build(cls, rows: Dense, metric: Metric, device: str, **options: Any) -> Self:
-        degree = _checked_degree(options.get("graph_degree", _DEFAULT_DEGREE))
+        degree = whole_option("graph_degree", options.get("graph_degree", _DEFAULT_DEGREE), *_DEGREE_BOUNDS)
         _graphs(device)
         return cls(metric, device, degree, None).extended(rows, 0)
 
     @classmethod
     def restored(cls, stored: Stored, rows: Dense, metric: Metric, device: str) -> Self:
-        degree = stored.integer("graph_degree", DEGREES[0], DEGREES[-1])
+        degree = stored.integer("graph_degree", *_DEGREE_BOUNDS)
         nodes = len(stored.array("edges", np.uint32, (None, degree)))
         edges = stored.bounded("edges", np.uint32, (nodes, degree), 0, nodes - 1)
         if nodes and not FEWEST_NODES <= nodes <= originals.count_present(rows):
@@ -116,14 +116,6 @@ class Cagra:
     @property
     def nbytes(self) -> int:
         return 0 if self.graph is None else self.graph.edges.nbytes + self.graph.points.nbytes
-
-
-def _checked_degree(degree: Any) -> int:
-    if not isinstance(degree, Integral) or isinstance(degree, bool):
-        raise InvalidTypeError(f"graph_degree must be a whole number, not {degree!r}")
-    if int(degree) not in DEGREES:
-        raise InvalidValueError(f"graph_degree must be from {DEGREES[0]} to {DEGREES[-1]}, not {degree}")
-    return int(degree)
 
 
 def _graphs(device: str) -> Any:

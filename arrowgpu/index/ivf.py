@@ -1,16 +1,16 @@
 """Inverted lists: each row lies with its nearest k-means centre, and a query scans its nearest lists."""
 
 from math import ceil, sqrt
-from numbers import Integral
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from arrowgpu.backends.blocks import Budget, within_memory
+from arrowgpu.backends.budget import Budget, within_memory
 from arrowgpu.backends.lists import GROUP, LARGEST_FRAMED, CodedLists, Frame, Layout, Request
 from arrowgpu.backends.selection import backend_for
-from arrowgpu.errors import InvalidTypeError, InvalidValueError
+from arrowgpu.errors import InvalidValueError
 from arrowgpu.index import ivf_training
+from arrowgpu.index.kinds import is_whole, whole_option
 from arrowgpu.index.originals import count_present, present
 from arrowgpu.index.stored import Stored, damaged
 from arrowgpu.index.structure import Answer, Probe
@@ -56,10 +56,10 @@ class Ivf:
     @classmethod
     def build(cls, rows: Dense, metric: Metric, device: str, **options: Any) -> Self:
         n_lists, bits, seed = options.get("n_lists"), options.get("bits", 8), options.get("random_state", 0)
-        if not _is_whole(bits) or bits not in (8, 1):
+        if not is_whole(bits) or bits not in (8, 1):
             raise InvalidValueError(f"bits must be 8 or 1, not {bits!r}")
-        n_lists = 0 if n_lists is None else _whole_number("n_lists", n_lists, 1, _MOST_LISTS)
-        recipe = _Recipe(n_lists, int(bits), _whole_number("random_state", seed, 0, _LARGEST_SEED))
+        n_lists = 0 if n_lists is None else whole_option("n_lists", n_lists, 1, _MOST_LISTS)
+        recipe = _Recipe(n_lists, int(bits), whole_option("random_state", seed, 0, _LARGEST_SEED))
         return cls._trained(rows, metric, device, recipe)
 
     @classmethod
@@ -150,15 +150,3 @@ def _check_size(rows: Dense) -> None:
             f"an ivf index takes up to {_MOST_ROWS:,} rows of up to {_WIDEST:,} values, and these are "
             f"{len(rows):,} of {rows.width:,}; use build_index('flat')"
         )
-
-
-def _is_whole(value: Any) -> bool:
-    return isinstance(value, Integral) and not isinstance(value, bool)
-
-
-def _whole_number(name: str, value: Any, least: int, most: int) -> int:
-    if not _is_whole(value):
-        raise InvalidTypeError(f"{name} must be a whole number, not {value!r}")
-    if not least <= value <= most:
-        raise InvalidValueError(f"{name} must be from {least} to {most:,}, not {value}")
-    return int(value)

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from arrowgpu.backends.blocks import Blocks, Budget, within_memory
+from arrowgpu.backends.blocks import Blocks
+from arrowgpu.backends.budget import Budget, within_memory
 from arrowgpu.backends.lists import Frame
 from arrowgpu.backends.placement import move, move_array
 from arrowgpu.backends.protocol import Backend

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from importlib import import_module
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,18 @@ def check_options(kind: type[Structure], given: Iterable[str]) -> None:
         if name not in kind.options:
             legal = f"it takes {', '.join(kind.options)}" if kind.options else "it takes no options"
             raise InvalidValueError(f"{name}= does not apply to a {kind.kind} index; {legal}")
+
+
+def is_whole(value: Any) -> bool:
+    return isinstance(value, Integral) and not isinstance(value, bool)
+
+
+def whole_option(name: str, value: Any, least: int, most: int) -> int:
+    if not is_whole(value):
+        raise InvalidTypeError(f"{name} must be a whole number, not {value!r}")
+    if not least <= value <= most:
+        raise InvalidValueError(f"{name} must be from {least} to {most:,}, not {value}")
+    return int(value)
 
 
 def settled_place(kind: type[Structure], place: str | None) -> str | None:

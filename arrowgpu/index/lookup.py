@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from arrowgpu.backends.blocks import Budget, within_memory
+from arrowgpu.backends.budget import Budget, within_memory
 from arrowgpu.backends.placement import move_array, work_device
 from arrowgpu.backends.protocol import Backend, Neighbours
 from arrowgpu.backends.selection import backend_for
