@@ -20,24 +20,22 @@ class InvalidParameterError(ArrowGpuError, ValueError, TypeError):
     """A parameter has the wrong type or value. scikit-learn's own error is both built-ins too."""
 
 
-def whole_number(name: str, value: Any, least: int = 1, most: float = inf) -> int:
-    if not isinstance(value, Integral) or isinstance(value, bool) or not least <= int(value) <= most:
-        expected = f"of at least {least:,}" if most == inf else f"from {least:,} to {most:,}"
-        raise InvalidParameterError(f"{name} must be a whole number {expected}, not {value!r:.60}")
+def whole_number(name: str, value: Any, least: int = 1) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise InvalidParameterError(f"{name} must be a whole number of at least {least:,}, not {value!r:.60}")
     return int(value)
 
 
 def real_number(
-    name: str, value: Any, least: float = 0, most: float = inf, *, above: bool = False, finite: bool = True
+    name: str, value: Any, least: float = 0, *, above: bool = False, finite: bool = True
 ) -> float:
-    """A number from `least`, or strictly `above` it, to `most`. Never NaN."""
+    """A number from `least`, or strictly `above` it. Never NaN."""
     is_number = isinstance(value, Real) and not isinstance(value, bool)
     number = float(value) if is_number else np.nan
-    if not least <= number <= most or (above and number == least) or (finite and abs(number) == inf):
+    if not least <= number or (above and number == least) or (finite and abs(number) == inf):
         lower = "" if least == -inf else f" above {least:g}" if above else f" of at least {least:g}"
-        upper = "" if most == inf else f" and at most {most:g}"
         kind = "a finite number" if finite else "a number"
-        raise InvalidParameterError(f"{name} must be {kind}{lower}{upper}, not {value!r:.60}")
+        raise InvalidParameterError(f"{name} must be {kind}{lower}, not {value!r:.60}")
     return number
 
 

@@ -75,29 +75,29 @@ class Samples:
             everything[move_array(np.flatnonzero(live), device_of(values))] = values
         return everything
 
-    def result(self, values: Array, fill: Any = np.nan) -> Array:
-        """Our own `values`, one for each row, where the rows live, and with `fill` at the missing ones."""
+    def result(self, values: Array) -> Array:
+        """Our own `values`, one for each row, where the rows live, and with NaN at the missing ones."""
         device = "cpu" if self.wants_host_results else self.rows.device
         values, live = move_array(values, device), self.live
         if live is not None:
             with on_device_of(values):
-                values[move_array(np.flatnonzero(~live), device)] = fill
+                values[move_array(np.flatnonzero(~live), device)] = np.nan
         return values
 
     def check_nulls(self) -> None:
         """Only a column may have null rows."""
         if not self.is_column and self.rows.has_nulls:
             nulls = np.flatnonzero(~np.asarray(self.rows.valid))
-            raise not_finite(self.name, len(nulls), int(nulls[0]))
+            raise _not_finite(self.name, len(nulls), int(nulls[0]))
 
     def _refuse_non_finite(self, unusable: np.ndarray, metric: Metric) -> None:
         if metric is Metric.COSINE:
             unusable = unusable[unusable_rows(self.rows.take(unusable), Metric.EUCLIDEAN)]
         if len(unusable):
-            raise not_finite(self.name, len(unusable), int(unusable[0]))
+            raise _not_finite(self.name, len(unusable), int(unusable[0]))
 
 
-def not_finite(name: str, count: int, first: int) -> InvalidValueError:
+def _not_finite(name: str, count: int, first: int) -> InvalidValueError:
     return InvalidValueError(
         f"{name}: expected finite numbers, and {count:,} row(s) hold NaN or inf or are missing; the first is "
         f"row {first}. Drop or fill them, or pass a column (ag.tensor, ag.sparse) to have them left out"

@@ -1,4 +1,4 @@
-"""`X`, `y` and weights as the shards that linear models are fitted to, whether `X` is here or under Dask."""
+"""`X`, `y` and weights as the shards that models are fitted to, whether `X` is here or under Dask."""
 
 from collections.abc import Callable
 from functools import cached_property, reduce
