@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.json
 
@@ -41,22 +42,37 @@ def _with_pyarrow(text: bytes) -> pa.Table | None:
     options = pyarrow.json.ReadOptions(block_size=min(max(_BLOCK_BYTES, 8 * max(map(len, lines))), 2**30))
     try:
         table = pyarrow.json.read_json(pa.BufferReader(text), options)
-        # pyarrow turns text that looks like a date into a timestamp.
-        dated = [
-            pa.field(field.name, pa.string()) for field in table.schema if pa.types.is_timestamp(field.type)
-        ]
+        dated = [kept for field in table.schema if (kept := _with_dates_as_text(field)) != field]
         if dated:
             parse = pyarrow.json.ParseOptions(explicit_schema=pa.schema(dated))
             table = pyarrow.json.read_json(pa.BufferReader(text), options, parse).select(table.column_names)
         table.validate(full=True)
     except pa.ArrowException:
         return None
-    return None if any(map(_may_be_rounded, table.columns)) else table
+    chunks = (chunk for column in table.columns for chunk in column.chunks)
+    return None if any(map(_may_be_rounded, chunks)) else table
 
 
-def _may_be_rounded(column: pa.ChunkedArray) -> bool:
+def _with_dates_as_text(field: pa.Field) -> pa.Field:
+    """pyarrow turns text that looks like a date into a timestamp."""
+    kind = field.type
+    if pa.types.is_struct(kind):
+        return field.with_type(pa.struct(map(_with_dates_as_text, kind)))
+    if pa.types.is_list(kind):
+        return field.with_type(pa.list_(_with_dates_as_text(kind.value_field)))
+    return field.with_type(pa.string()) if pa.types.is_timestamp(kind) else field
+
+
+def _may_be_rounded(array: pa.Array) -> bool:
     """pyarrow reads an identifier past int64 as a float."""
-    return pa.types.is_floating(column.type) and bool((abs(column.to_numpy()) >= 2.0**63).any())
+    if pa.types.is_struct(array.type):
+        return any(map(_may_be_rounded, array.flatten()))
+    if pa.types.is_list(array.type):
+        return _may_be_rounded(array.values)
+    if not pa.types.is_floating(array.type):
+        return False
+    values = array.to_numpy(zero_copy_only=False)
+    return bool(np.isfinite(values[abs(values) >= 2.0**63]).any())
 
 
 def _records(text: bytes) -> list[Any]:

@@ -84,6 +84,15 @@ def test_other_columns_lose_nothing(read):
     assert (frame["any"].tolist(), frame.meta[0], frame.big[1]) == (["1", "x"], {"a": 1}, 2**53 + 1)
 
 
+@pytest.mark.parametrize("saved", [lines, json.dumps])
+def test_dates_and_identifiers_inside_objects_and_lists_stay_as_written(read, saved):
+    meta = {"day": "2024-01-02", "source": {"n": 1, "seen": "2024-01-02T03:04:05+02:00"}}
+    frame = read(saved([{"meta": meta, "days": ["2024-01-02"], "log": [meta], "nothing": [None]}] * 2))
+    assert (frame.meta[1], list(frame.days[1]), list(frame.log[1])) == (meta, ["2024-01-02"], [meta])
+    for cell in ({"hash": 2**64 - 1}, [{"hash": 2**64 - 1}]):
+        assert json.loads(read(saved([{"meta": cell}] * 2)).meta[1]) == cell
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [
