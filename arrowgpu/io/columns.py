@@ -34,10 +34,9 @@ def frame_of_columns(columns: dict[str, Any], request: Request) -> pd.DataFrame:
     arrays = {}
     for name, column in columns.items():
         with about(f"column {name!r}"):
-            if isinstance(column, Dense | Sparse):
-                arrays[name] = _as_array(column if request.dtype is None else column.astype(request.dtype))
-            elif request.insists_on(name):
-                arrays[name] = _as_array(dense_from_arrow(column))
+            if isinstance(column, Dense | Sparse) or request.insists_on(name):
+                rows = column if isinstance(column, Dense | Sparse) else dense_from_arrow(column)
+                arrays[name] = _as_array(rows if request.dtype is None else rows.astype(request.dtype))
             else:
                 arrays[name] = column.to_pandas()
     return pd.DataFrame(arrays, copy=False)

@@ -64,7 +64,7 @@ _SNIFFED_BYTES = 1 << 16
 def format_of(path: Path, name: str | None, request: Request) -> Format:
     """The format called `name`; else the one that the file's first bytes or its suffix show."""
     if name is not None:
-        if name not in FORMATS and name != "tsv":
+        if name not in (*FORMATS, "tsv"):
             raise InvalidValueError(f"format must be one of {', '.join(FORMATS)}, not {name!r}")
         return FORMATS["csv" if name == "tsv" else name]
     if path.is_dir():

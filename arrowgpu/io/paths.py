@@ -40,7 +40,8 @@ def local_path(path: Any) -> Path:
         raise InvalidValueError(
             f"expected the path of a local file, found {text!r}; download remote files first"
         )
-    return Path(text).expanduser()
+    # `Path.expanduser` would refuse a name such as ~draft.csv, for want of such a user.
+    return Path(os.path.expanduser(text))
 
 
 @contextmanager

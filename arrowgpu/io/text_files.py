@@ -85,16 +85,16 @@ def _as_utf8(raw: bytes, encoding: str | None) -> bytes:
     else:
         try:
             text = raw.decode(chosen).encode()
-        except (LookupError, TypeError):
-            raise InvalidValueError(
-                f"encoding must name a text encoding, such as 'cp1252', not {chosen!r}"
-            ) from None
         except UnicodeDecodeError as error:
             line = raw[: error.start].decode(chosen, "replace").count("\n") + 1
             raise InvalidValueError(
                 f"line {line} is not in the encoding {chosen}: it has the byte {raw[error.start]:#04x}. "
                 "Pass the file's encoding (Excel on Western Windows writes encoding='cp1252'), "
                 "or save it as UTF-8"
+            ) from None
+        except (LookupError, TypeError, ValueError):
+            raise InvalidValueError(
+                f"encoding must name a text encoding, such as 'cp1252', not {chosen!r}"
             ) from None
     if b"\0" in text:
         line = text.count(b"\n", 0, text.index(b"\0")) + 1

@@ -201,6 +201,9 @@ def test_svmlight_labels(tmp_path):
     assert (frame.label.tolist(), dense(frame).tolist()) == ([1, -1], [[2, 1], [3, 0]])
     (tmp_path / "a.libsvm").write_text("3,5 1:1\n 2:1\n")
     assert list(map(list, ag.read(tmp_path / "a.libsvm", dim=2, index_base=1).label)) == [[3, 5], []]
+    (tmp_path / "a.libsvm").write_text("3,5 1:1\n4,6 2:1\n")
+    frame = ag.read(tmp_path / "a.libsvm", ["label"], dim=2, index_base=1, dtype="float16")
+    assert frame.dtypes.astype(str).tolist() == ["sparse_vector[float16, 2]", "tensor[float16, 2]"]
 
 
 @pytest.mark.parametrize(

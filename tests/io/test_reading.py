@@ -127,6 +127,20 @@ def test_a_bad_argument_is_named(read, options):
         read({"y": list(MATRIX)}, **options)
 
 
+@pytest.mark.parametrize("options", [{"format": ["csv"]}, {"encoding": "undefined"}, {"encoding": "a\0"}])
+def test_a_bad_argument_about_text_is_named(tmp_path, options):
+    (tmp_path / "a.csv").write_text("id\n1\n")
+    with pytest.raises(ag.ArrowGpuError, match=f"{next(iter(options))} must"):
+        ag.read(tmp_path / "a.csv", **options)
+
+
+def test_a_tilde_is_the_home_folder_or_else_part_of_a_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    ag.write(pd.DataFrame({"id": [7]}), "~draft.parquet")
+    assert ag.read("~draft.parquet").id[0] == ag.read("~/~draft.parquet").id[0] == 7
+
+
 def test_paths(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"missing\.csv") as refusal:
         ag.read(tmp_path / "missing.csv")
