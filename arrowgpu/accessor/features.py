@@ -14,9 +14,9 @@ from arrowgpu.frames.assembly import looked_up
 from arrowgpu.frames.columns import column_named, vector_column
 from arrowgpu.frames.results import series_like
 from arrowgpu.metrics import as_metric
-from arrowgpu.ops import neighbour_targets
-from arrowgpu.ops.folds import Fold, folds_of
+from arrowgpu.search import neighbour_targets
 from arrowgpu.search.arguments import checked_k
+from arrowgpu.search.folds import Fold, folds_of
 from arrowgpu.vectors.arrays import to_host
 from arrowgpu.vectors.dense import Dense
 

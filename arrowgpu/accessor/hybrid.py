@@ -12,8 +12,8 @@ from arrowgpu.errors import InvalidTypeError, InvalidValueError, UnknownColumnEr
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import column_named, top_level
 from arrowgpu.metrics import as_metric
-from arrowgpu.ops.fusion import fuse
 from arrowgpu.search.arguments import checked_k
+from arrowgpu.search.fusion import fuse
 from arrowgpu.search.matches import find_matches
 
 _FEWEST_CANDIDATES = 100
