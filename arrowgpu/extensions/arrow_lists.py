@@ -8,6 +8,7 @@ from math import prod
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from arrowgpu.extensions import row_errors
 from arrowgpu.vectors.arrays import Array
@@ -19,8 +20,31 @@ def is_list(arrow_type: pa.DataType) -> bool:
     return isinstance(arrow_type, kinds) and not pa.types.is_map(arrow_type)
 
 
+def is_number(arrow_type: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(arrow_type) or pa.types.is_floating(arrow_type))
+
+
+def storage_type_of(arrow_type: pa.DataType) -> pa.DataType:
+    return getattr(arrow_type, "storage_type", arrow_type)
+
+
 def storage_of(array: pa.Array) -> pa.Array:
     return array.storage if isinstance(array, pa.ExtensionArray) else array
+
+
+def fields_of(structs: pa.StructArray) -> dict[str, pa.Array]:
+    # Unlike `field`, `flatten` makes a child null wherever its row is.
+    return dict(zip(structs.type.names, structs.flatten(), strict=True))
+
+
+def lengths_of(lists: pa.Array) -> np.ndarray:
+    """0 for a null list."""
+    return pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)
+
+
+def mask(booleans: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """False where null."""
+    return booleans.fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def null_mask(array: pa.Array) -> np.ndarray:

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.extensions import tensor_type
-from arrowgpu.extensions.arrow_lists import is_list
+from arrowgpu.extensions.arrow_lists import is_list, is_number, storage_type_of
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.row_moves import copy_rows
 from arrowgpu.vectors.value_types import BFLOAT16
@@ -93,13 +93,13 @@ def _permuted(dtype: np.dtype, shape: Any, permutation: Any) -> CellFormat:
 
 def _leaf_types(field: pa.Field) -> tuple[np.dtype, np.dtype]:
     leaf = field
-    while is_list(_storage_type(leaf)):
-        leaf = _storage_type(leaf).value_field
-    values = _storage_type(leaf)
+    while is_list(storage_type_of(leaf.type)):
+        leaf = storage_type_of(leaf.type).value_field
+    values = storage_type_of(leaf.type)
     if leaf is not field:
         if _extension(leaf)[0] == _LANCE_BFLOAT16 and values == pa.binary(2):
             return np.dtype("uint16"), BFLOAT16
-        if pa.types.is_integer(values) or pa.types.is_floating(values) or pa.types.is_null(values):
+        if is_number(values) or pa.types.is_null(values):
             dtype = np.dtype("float32") if pa.types.is_null(values) else tensor_type.value_type_from(values)
             return dtype, dtype
     sparse = pa.types.is_struct(values) or pa.types.is_map(values)
@@ -107,10 +107,6 @@ def _leaf_types(field: pa.Field) -> tuple[np.dtype, np.dtype]:
         f"expected a list of numbers in each row, found Arrow type {field.type}; "
         + ("read sparse vectors with ag.sparse" if sparse else "cast it to lists of floats or integers")
     )
-
-
-def _storage_type(field: pa.Field) -> pa.DataType:
-    return field.type.storage_type if isinstance(field.type, pa.BaseExtensionType) else field.type
 
 
 def _extension(field: pa.Field) -> tuple[str, bytes]:

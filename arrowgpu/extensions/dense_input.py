@@ -12,6 +12,7 @@ from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.extensions import row_errors, wide_frames
 from arrowgpu.extensions.foreign_arrays import is_array, view_of
 from arrowgpu.extensions.python_rows import stack_rows
+from arrowgpu.extensions.spark_vectors import SPARK_FIELDS
 from arrowgpu.extensions.tensor_arrow import dense_from_arrow
 from arrowgpu.extensions.tensor_type import as_cell_shape, shape_text, value_type_from
 from arrowgpu.extensions.vector_array import is_null
@@ -20,8 +21,6 @@ from arrowgpu.vectors.casting import cast_rows
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import address_of, copy_rows
 from arrowgpu.vectors.value_types import as_value_type
-
-_SPARK_KEYS = {"type", "size", "indices", "values"}
 
 
 def as_dense(
@@ -133,7 +132,7 @@ class _Reader:
     def _sequence(self, rows: list[Any]) -> Dense:
         first = next((row for row in rows if not is_null(row)), None)
         kind = str if isinstance(first, str) else dict if isinstance(first, dict) else None
-        if kind is None or (isinstance(first, dict) and set(first) != _SPARK_KEYS):
+        if kind is None or (isinstance(first, dict) and set(first) != SPARK_FIELDS):
             return stack_rows(rows, self.dtype, self.narrow_floats, self.fallback_shape)
         for position, row in enumerate(rows):
             if not isinstance(row, kind) and not is_null(row):

@@ -19,7 +19,7 @@ from arrowgpu.vectors.arrays import Array, device_of
 from arrowgpu.vectors.casting import cast_rows
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import copy_into, new_rows, put_rows, zero_rows
-from arrowgpu.vectors.value_types import BFLOAT16, VALUE_TYPES, as_value_type
+from arrowgpu.vectors.value_types import VALUE_TYPES, as_value_type, type_holding
 
 _NARROWED = {np.dtype("float64"): np.dtype("float32"), np.dtype("complex128"): np.dtype("complex64")}
 _BLOCK_ROWS = 512
@@ -197,9 +197,7 @@ def _common_type(typed: set[np.dtype], untyped: set[np.dtype], narrow_floats: bo
     if integers and not (narrow_floats and any(dtype.kind not in "iu" for dtype in types)):
         # NumPy reads a row as uint64 only if int64 cannot hold it.
         types.add(max(integers, key=lambda dtype: dtype.kind == "u"))
-    if len(types) > 1:
-        types = {np.dtype("float32") if dtype == BFLOAT16 else dtype for dtype in types}
-    return np.result_type(*types)
+    return type_holding(types)
 
 
 def _stack(cells: list[Array], device: str) -> Array:

@@ -1,4 +1,4 @@
-"""The refusals that every reader of dense rows shares."""
+"""The refusals that the readers of rows share."""
 
 from collections import Counter
 from collections.abc import Sequence

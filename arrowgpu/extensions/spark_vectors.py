@@ -6,24 +6,24 @@ import pyarrow.compute as pc
 
 from arrowgpu.errors import InvalidValueError
 from arrowgpu.extensions import row_errors
-from arrowgpu.extensions.arrow_lists import null_mask
+from arrowgpu.extensions.arrow_lists import fields_of, lengths_of, mask, null_mask
 
-_FIELDS = {"type", "size", "indices", "values"}
-_SPARSE = 0
+SPARK_FIELDS = frozenset({"type", "size", "indices", "values"})
+SPARK_SPARSE, SPARK_DENSE = 0, 1
+"""The values of the field "type"."""
 
 
 def is_spark_vector(arrow_type: pa.DataType) -> bool:
-    return pa.types.is_struct(arrow_type) and {field.name for field in arrow_type} == _FIELDS
+    return pa.types.is_struct(arrow_type) and {field.name for field in arrow_type} == SPARK_FIELDS
 
 
 def spark_to_lists(array: pa.StructArray) -> pa.Array:
     """Each row's values in full. Spark stores each row dense or sparse, whichever is smaller."""
-    # Unlike `field`, `flatten` passes the struct's nulls down.
-    parts = dict(zip((field.name for field in array.type), array.flatten(), strict=True))
-    sparse = pc.equal(parts["type"], _SPARSE).fill_null(False).to_numpy(zero_copy_only=False)
+    parts = fields_of(array)
+    sparse = mask(pc.equal(parts["type"], SPARK_SPARSE))
     if not sparse.any():
         return parts["values"]
-    valid, lengths = ~null_mask(array), _lengths(parts["values"])
+    valid, lengths = ~null_mask(array), lengths_of(parts["values"])
     sizes = np.where(sparse, parts["size"].cast(pa.int64()).fill_null(0).to_numpy(), lengths)[valid]
     if (sizes != sizes[0]).any():
         raise row_errors.ragged(np.flatnonzero(valid), list(map(str, sizes.tolist())))
@@ -31,7 +31,7 @@ def spark_to_lists(array: pa.StructArray) -> pa.Array:
     if width < 1:
         raise row_errors.empty_cells()
     indices = parts["indices"].filter(sparse)
-    unpaired = np.flatnonzero(sparse)[_lengths(indices) != lengths[sparse]]
+    unpaired = np.flatnonzero(sparse)[lengths_of(indices) != lengths[sparse]]
     if len(unpaired):
         raise InvalidValueError(f"row {unpaired[0]} must have as many indices as values; correct or drop it")
 
@@ -50,7 +50,3 @@ def spark_to_lists(array: pa.StructArray) -> pa.Array:
     flat = np.zeros(len(array) * width)
     np.add.at(flat, rows * width + columns, values.cast(pa.float64()).to_numpy())
     return pa.FixedSizeListArray.from_arrays(pa.array(flat), width, mask=pa.array(~valid))
-
-
-def _lengths(lists: pa.Array) -> np.ndarray:
-    return pc.list_value_length(lists).fill_null(0).to_numpy().astype(np.int64)

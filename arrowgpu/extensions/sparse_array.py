@@ -12,7 +12,7 @@ from pandas.api.extensions import register_extension_dtype
 
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError
 from arrowgpu.extensions.sparse_arrow import sparse_to_arrow
-from arrowgpu.extensions.sparse_entries import check_dim, common_type
+from arrowgpu.extensions.sparse_entries import check_dim
 from arrowgpu.extensions.sparse_row import SparseRow
 from arrowgpu.extensions.sparse_rows import is_sparse_row
 from arrowgpu.extensions.sparse_sources import as_sparse
@@ -20,6 +20,7 @@ from arrowgpu.extensions.sparse_type import SparseVectorType
 from arrowgpu.extensions.tensor_type import value_type_from
 from arrowgpu.extensions.vector_array import VectorArray, VectorDtype, is_null
 from arrowgpu.vectors.sparse import Sparse
+from arrowgpu.vectors.value_types import type_holding
 
 _NAME = re.compile(r"sparse_vector\[(\w+), ?(\d+)\]")
 
@@ -54,7 +55,7 @@ class SparseVectorDtype(VectorDtype):
     def _get_common_dtype(self, dtypes: list[Any]) -> Self | None:
         if not all(isinstance(dtype, SparseVectorDtype) and dtype.dim == self.dim for dtype in dtypes):
             return None
-        return type(self)(common_type([dtype.value_type for dtype in dtypes]), self.dim)
+        return type(self)(type_holding(dtype.value_type for dtype in dtypes), self.dim)
 
 
 _dtype_of = lru_cache(maxsize=256)(SparseVectorDtype)

@@ -9,12 +9,11 @@ import pyarrow.compute as pc
 
 from arrowgpu.errors import InvalidTypeError
 from arrowgpu.extensions import row_errors, sparse_entries, text_numbers
-from arrowgpu.extensions.arrow_lists import is_list
-from arrowgpu.extensions.spark_vectors import is_spark_vector
-from arrowgpu.extensions.sparse_entries import UNSTATED, Entries
+from arrowgpu.extensions.arrow_lists import fields_of, is_list, is_number, lengths_of, mask, null_mask
+from arrowgpu.extensions.spark_vectors import SPARK_DENSE, is_spark_vector
+from arrowgpu.extensions.sparse_entries import UNSTATED, WIDTH_NAMES, Entries
 from arrowgpu.extensions.sparse_type import SparseVectorType, stored_value_type
 from arrowgpu.extensions.tensor_type import stored_type
-from arrowgpu.extensions.text_numbers import mask
 from arrowgpu.extensions.text_sparse import parse_sparse
 from arrowgpu.vectors import sparse_csr
 from arrowgpu.vectors.arrays import to_host
@@ -23,9 +22,6 @@ from arrowgpu.vectors.sparse_csr import Csr
 
 _Reader: TypeAlias = Callable[[pa.Array, int], Entries]
 """Reads one chunk, given the number of its first row."""
-
-_WIDTH_FIELDS = ("size", "dim", "dimension", "dimensions")
-_SPARK_DENSE = 1
 
 
 def sparse_to_arrow(rows: Sparse) -> pa.ExtensionArray:
@@ -68,7 +64,7 @@ def is_sparse_layout(arrow_type: pa.DataType) -> bool:
 
 def has_sparse_rows(spark_vectors: pa.Array | pa.ChunkedArray) -> bool:
     """Whether any row of a Spark vector column is stored sparse."""
-    return bool(pc.any(pc.not_equal(pc.struct_field(spark_vectors, "type"), _SPARK_DENSE)).as_py())
+    return bool(pc.any(pc.not_equal(pc.struct_field(spark_vectors, "type"), SPARK_DENSE)).as_py())
 
 
 def entries_from_arrow(array: pa.Array | pa.ChunkedArray, dtype: Any, borrowed: bool) -> Entries:
@@ -101,7 +97,7 @@ def _reader(arrow_type: pa.DataType) -> _Reader | None:
     if not pa.types.is_struct(arrow_type) or arrow_type.num_fields == 0:
         return None
     types = {field.name: field.type for field in arrow_type}
-    widths = [name for name in _WIDTH_FIELDS if name in types and pa.types.is_integer(types[name])]
+    widths = [name for name in WIDTH_NAMES if name in types and pa.types.is_integer(types[name])]
     others = set(types) - set(widths[:1])
     if others == {"entries"} and _is_pair_list(types["entries"]):
         return _read_sized_pairs
@@ -115,7 +111,7 @@ def _reader(arrow_type: pa.DataType) -> _Reader | None:
 
 def _is_number(arrow_type: pa.DataType) -> bool:
     # Lists that are all empty have no value type.
-    return pa.types.is_integer(arrow_type) or pa.types.is_floating(arrow_type) or pa.types.is_null(arrow_type)
+    return is_number(arrow_type) or pa.types.is_null(arrow_type)
 
 
 def _is_pair_list(arrow_type: pa.DataType) -> bool:
@@ -160,7 +156,7 @@ def _read_pairs(chunk: pa.Array, start: int) -> Entries:
 
 def _read_sized_pairs(chunk: pa.StructArray, start: int) -> Entries:
     """cuDF's layout, which has no metadata to keep the width in."""
-    fields = _fields(chunk)
+    fields = fields_of(chunk)
     entries = _read_pairs(fields["entries"], start)
     entries.dims, entries.base = _stated_widths(fields), 0
     return entries
@@ -168,12 +164,12 @@ def _read_sized_pairs(chunk: pa.StructArray, start: int) -> Entries:
 
 def _read_parallel_lists(chunk: pa.StructArray, start: int) -> Entries:
     """Pinecone's and Qdrant's {indices, values}, and Spark's vectors, whose dense rows have no indices."""
-    fields = _fields(chunk)
+    fields = fields_of(chunk)
     index_offsets, indices = _flatten(fields["indices"])
     offsets, values = _flatten(fields["values"])
     counts, dims = np.diff(offsets), _stated_widths(fields)
     is_spark = "type" in fields
-    dense = mask(pc.equal(fields["type"], _SPARK_DENSE)) if is_spark else np.zeros(len(chunk), bool)
+    dense = mask(pc.equal(fields["type"], SPARK_DENSE)) if is_spark else np.zeros(len(chunk), bool)
     rows = range(start, start + len(chunk))
     sparse_entries.check_lengths(np.diff(index_offsets), np.where(dense, 0, counts), rows)
     csr = Csr(offsets, _indices(indices, index_offsets, start), _numbers(values, offsets, start))
@@ -192,7 +188,7 @@ def _read_parallel_lists(chunk: pa.StructArray, start: int) -> Entries:
 
 def _read_numbered_fields(chunk: pa.StructArray, start: int) -> Entries:
     """{index: value} rows as JSON readers leave them: one field an index, null where a row lacks it."""
-    fields = {name: field for name, field in _fields(chunk).items() if not pa.types.is_null(field.type)}
+    fields = {name: field for name, field in fields_of(chunk).items() if not pa.types.is_null(field.type)}
     rows = [np.flatnonzero(mask(field.is_valid())) for field in fields.values()]
     owners = np.concatenate(rows or [np.empty(0, np.int64)])
     order = np.argsort(owners, kind="stable")
@@ -205,13 +201,8 @@ def _read_numbered_fields(chunk: pa.StructArray, start: int) -> Entries:
     return Entries(Csr(offsets, indices[order], values[order]), _valid(chunk))
 
 
-def _fields(chunk: pa.StructArray) -> dict[str, pa.Array]:
-    # Unlike `field`, `flatten` makes a child null wherever its row is.
-    return dict(zip(chunk.type.names, chunk.flatten(), strict=True))
-
-
 def _stated_widths(fields: dict[str, pa.Array]) -> int | np.ndarray:
-    name = next((name for name in _WIDTH_FIELDS if name in fields), None)
+    name = next((name for name in WIDTH_NAMES if name in fields), None)
     return UNSTATED if name is None else fields[name].cast(pa.int64()).fill_null(UNSTATED).to_numpy()
 
 
@@ -222,7 +213,7 @@ def _flatten(lists: pa.Array) -> tuple[np.ndarray, pa.Array]:
         lists = pa.Array.from_buffers(
             plain, len(lists), lists.buffers()[:2], -1, lists.offset, [lists.values]
         )
-    return sparse_csr.offsets_from(pc.list_value_length(lists).fill_null(0).to_numpy()), lists.flatten()
+    return sparse_csr.offsets_from(lengths_of(lists)), lists.flatten()
 
 
 def _valid(chunk: pa.Array) -> np.ndarray | None:
@@ -247,5 +238,5 @@ def _numbers(items: pa.Array, offsets: np.ndarray, start: int) -> np.ndarray:
 
 def _refuse_nulls(items: pa.Array, offsets: np.ndarray, start: int) -> None:
     if items.null_count:
-        row = start + sparse_csr.row_of_entry(offsets, int(mask(items.is_null()).argmax()))
+        row = start + sparse_csr.row_of_entry(offsets, int(null_mask(items).argmax()))
         raise row_errors.null_inside(row)

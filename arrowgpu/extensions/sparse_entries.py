@@ -13,10 +13,13 @@ from arrowgpu.vectors.arrays import Array, aligned_empty, on_device_of, to_host
 from arrowgpu.vectors.row_moves import address_of, copy_rows
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_csr import Csr
-from arrowgpu.vectors.value_types import BFLOAT16, as_value_type
+from arrowgpu.vectors.value_types import as_value_type, type_holding
 
 UNSTATED = -1
 """In `Entries.dims`, a row that does not say how wide it is."""
+
+WIDTH_NAMES = ("dim", "size", "dimension", "dimensions")
+"""The fields and attributes in which a row may state its width."""
 
 
 @dataclass(slots=True)
@@ -58,16 +61,9 @@ def check_lengths(index_counts: np.ndarray, value_counts: np.ndarray, rows: Sequ
         )
 
 
-def common_type(types: Sequence[np.dtype]) -> np.dtype:
-    if len(set(types)) == 1:
-        return types[0]
-    # NumPy knows no type that holds both bfloat16 and another.
-    return np.result_type(*(np.float32 if dtype == BFLOAT16 else dtype for dtype in set(types)))
-
-
 def concatenate(arrays: Sequence[np.ndarray]) -> np.ndarray:
     """Host arrays end to end, in aligned memory of a type that holds them all."""
-    dtype = common_type([array.dtype for array in arrays if len(array)] or [arrays[0].dtype])
+    dtype = type_holding([array.dtype for array in arrays if len(array)] or [arrays[0].dtype])
     return np.concatenate(arrays, out=aligned_empty((sum(map(len, arrays)),), dtype), casting="unsafe")
 
 

@@ -9,16 +9,14 @@ import pyarrow as pa
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.extensions import row_errors, sparse_entries
-from arrowgpu.extensions.sparse_entries import UNSTATED, Entries
+from arrowgpu.extensions.sparse_entries import UNSTATED, WIDTH_NAMES, Entries
 from arrowgpu.extensions.text_numbers import excerpt
 from arrowgpu.extensions.text_sparse import parse_sparse
 from arrowgpu.extensions.vector_array import is_null
 from arrowgpu.vectors import sparse_csr, sparse_scipy
 from arrowgpu.vectors.arrays import to_host
 from arrowgpu.vectors.sparse_csr import Csr
-from arrowgpu.vectors.value_types import BFLOAT16, as_value_type
-
-_WIDTH_NAMES = ("dim", "size", "dimension", "dimensions")
+from arrowgpu.vectors.value_types import BFLOAT16, as_value_type, type_holding
 
 
 class _Row(NamedTuple):
@@ -89,7 +87,7 @@ def _read_row(row: Any, at: int, dtype: Any) -> _Row:
         return _Row(to_host(csr.indices[:stored]), to_host(csr.values[:stored]), dim, 0)
     if is_sparse_row(row):
         # pgvector's class has methods where Spark's, Qdrant's and ours have attributes.
-        found = {name: getattr(row, name, None) for name in ("indices", "values", *_WIDTH_NAMES)}
+        found = {name: getattr(row, name, None) for name in ("indices", "values", *WIDTH_NAMES)}
         found = {name: member() if callable(member) else member for name, member in found.items()}
         dim = _stated_width(found)
         return _Row(found["indices"], found["values"], dim, None if dim == UNSTATED else 0)
@@ -151,7 +149,7 @@ def _read_text(row: str, at: int, dtype: Any) -> _Row:
 
 
 def _stated_width(row: Mapping[Any, Any]) -> int:
-    stated = next((row[name] for name in _WIDTH_NAMES if not is_null(row.get(name))), None)
+    stated = next((row[name] for name in WIDTH_NAMES if not is_null(row.get(name))), None)
     if stated is None:
         return UNSTATED
     # pandas turns a column of sizes into floats if some are null.
@@ -209,4 +207,4 @@ def _common_type(types: set[Any]) -> np.dtype:
     has_floats = any(kind.kind not in "iu" for kind in typed)
     if widest is not None and (widest.kind == "c" or not has_floats):
         typed.append(widest)
-    return sparse_entries.common_type(typed or [np.dtype(np.float32)])
+    return type_holding(typed or [np.dtype(np.float32)])

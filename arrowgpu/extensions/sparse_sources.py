@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.extensions import sparse_entries
-from arrowgpu.extensions.arrow_lists import is_list
+from arrowgpu.extensions.arrow_lists import is_list, storage_type_of
 from arrowgpu.extensions.dense_input import as_dense
 from arrowgpu.extensions.foreign_arrays import is_array, view_of
 from arrowgpu.extensions.sparse_arrow import entries_from_arrow, is_sparse_layout
@@ -102,7 +102,7 @@ def _from_foreign(data: Any, dtype: np.dtype | None) -> Entries:
 
 def _from_arrow(array: pa.Array | pa.ChunkedArray, dtype: np.dtype | None) -> Entries:
     kind = array.type
-    if is_list(getattr(kind, "storage_type", kind)) and not is_sparse_layout(kind):
+    if is_list(storage_type_of(kind)) and not is_sparse_layout(kind):
         return _from_dense(array)
     return entries_from_arrow(array, dtype, borrowed=True)
 

@@ -22,7 +22,7 @@ from arrowgpu.ops import gathering
 from arrowgpu.vectors.arrays import Array, on_device_of, to_host
 from arrowgpu.vectors.casting import widened
 from arrowgpu.vectors.dense import Dense
-from arrowgpu.vectors.value_types import BFLOAT16
+from arrowgpu.vectors.value_types import type_holding
 
 _NAME = re.compile(r"tensor\[(\w+), ?(\d+(?:x\d+)*)\]")
 _COMPARED_TOGETHER = 1 << 24
@@ -62,10 +62,7 @@ class TensorDtype(VectorDtype):
             isinstance(dtype, TensorDtype) and dtype.cell_shape == self.cell_shape for dtype in dtypes
         ):
             return None
-        types = {dtype.value_type for dtype in dtypes}
-        if len(types) > 1:
-            types = {np.dtype("float32") if value_type == BFLOAT16 else value_type for value_type in types}
-        return type(self)(np.result_type(*types), self.cell_shape)
+        return type(self)(type_holding(dtype.value_type for dtype in dtypes), self.cell_shape)
 
 
 _dtype_of = lru_cache(maxsize=256)(TensorDtype)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from arrowgpu.backends import placement
 from arrowgpu.errors import ArrowGpuError
 from arrowgpu.extensions import row_errors
-from arrowgpu.extensions.arrow_lists import ListLayout, locate, nest, null_mask, storage_of
+from arrowgpu.extensions.arrow_lists import ListLayout, locate, nest, null_mask, storage_of, storage_type_of
 from arrowgpu.extensions.arrow_metadata import CellFormat, cell_format
 from arrowgpu.extensions.spark_vectors import is_spark_vector, spark_to_lists
 from arrowgpu.extensions.tensor_type import TensorType, stored_type, tensor_type
@@ -174,7 +174,7 @@ def _from_agreeing_chunks(chunks: list[pa.Array], form: CellFormat, borrowed: bo
 
 def _joined(chunks: list[pa.Array], arrow_type: pa.DataType) -> pa.Array:
     if not chunks:
-        return pa.nulls(0, getattr(arrow_type, "storage_type", arrow_type))
+        return pa.nulls(0, storage_type_of(arrow_type))
     if len(chunks) == 1:
         return chunks[0]
     chunks = [storage_of(chunk) for chunk in chunks]

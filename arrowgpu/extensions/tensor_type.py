@@ -10,6 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
+from arrowgpu.extensions.arrow_lists import is_number
 from arrowgpu.vectors.value_types import BFLOAT16, as_value_type
 
 EXTENSION_NAME = "arrowgpu.tensor"
@@ -102,8 +103,7 @@ def stored_type(dtype: np.dtype) -> np.dtype:
 def value_type_from(spelling: Any) -> np.dtype:
     """`as_value_type`, which here also takes Arrow's and torch's spellings."""
     if isinstance(spelling, pa.DataType):
-        numeric = pa.types.is_integer(spelling) or pa.types.is_floating(spelling)
-        return as_value_type(spelling.to_pandas_dtype() if numeric else f"Arrow's {spelling}")
+        return as_value_type(spelling.to_pandas_dtype() if is_number(spelling) else f"Arrow's {spelling}")
     if type(spelling).__module__ == "torch":
         return as_value_type(str(spelling).removeprefix("torch."))
     return as_value_type(spelling)

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 
 from arrowgpu.errors import InvalidValueError
 from arrowgpu.extensions import text_numbers as numbers
-from arrowgpu.extensions.text_numbers import RowOf, excerpt, mask
+from arrowgpu.extensions.arrow_lists import mask
+from arrowgpu.extensions.text_numbers import RowOf, excerpt
 from arrowgpu.vectors.arrays import aligned_empty
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.value_types import as_value_type
@@ -119,7 +120,7 @@ def _parse_brackets(strings: pa.Array, first: str, dtype: np.dtype, row_of: RowO
         uneven = shapes[owners, axis] != counts
         if uneven.any():
             item = owners[uneven.argmax()]
-            _refuse_if_truncated(strings[item].as_py(), row_of(item))
+            numbers.refuse_if_truncated(strings[item].as_py(), row_of(item))
             raise InvalidValueError(
                 f"row {row_of(item)} is ragged: its inner lists differ in length; pad them to one length"
             )
@@ -150,7 +151,7 @@ def _strip_brackets(strings: pa.Array, depth: int, row_of: RowOf) -> pa.Array:
     if not closed.all():
         item = int(closed.argmin())
         text = strings[item].as_py()
-        _refuse_if_truncated(text, row_of(item))
+        numbers.refuse_if_truncated(text, row_of(item))
         if text.count("[") > text.count("]"):
             raise InvalidValueError(
                 f"row {row_of(item)} is truncated: it ends at {excerpt(text[-30:])} with no closing bracket. "
@@ -162,11 +163,6 @@ def _strip_brackets(strings: pa.Array, depth: int, row_of: RowOf) -> pa.Array:
         )
     binary = pa.large_binary() if pa.types.is_large_string(strings.type) else pa.binary()
     return pc.binary_slice(strings.view(binary), depth, -depth).view(strings.type)
-
-
-def _refuse_if_truncated(text: str, row: int) -> None:
-    if "..." in text:
-        raise InvalidValueError(numbers.truncated_message(row))
 
 
 def _assemble(blocks: list[_Block], dtype: np.dtype) -> Dense:

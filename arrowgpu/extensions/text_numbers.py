@@ -1,13 +1,14 @@
 """Numbers in text, for the dense and the sparse forms. Arrow's kernels parse them; nothing is evaluated."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
+from arrowgpu.extensions.arrow_lists import lengths_of, mask
 
 RowOf: TypeAlias = Callable[[int], int]
 """The row that a token came from, by the token's position. Called only to word an error."""
@@ -45,10 +46,6 @@ def present_rows(strings: pa.Array) -> tuple[pa.Array, np.ndarray]:
         valid = valid.copy()
         valid[short] = ~mask(pc.is_in(strings.take(short), pa.array(NULL_WORDS, strings.type)))
     return strings if valid.all() else strings.filter(valid), valid
-
-
-def mask(booleans: pa.Array) -> np.ndarray:
-    return booleans.fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def unwrap(strings: pa.Array) -> pa.Array:
@@ -91,7 +88,7 @@ def split_numbers(strings: pa.Array) -> tuple[pa.Array, np.ndarray]:
         if not mask(has_comma).all():
             strings = pc.if_else(has_comma, strings, pc.replace_substring_regex(strings, r"\s+", ","))
         lists = pc.split_pattern(strings, ",")
-    counts = pc.list_value_length(lists).to_numpy().astype(np.int64)
+    counts = lengths_of(lists)
     empty = mask(pc.equal(pc.binary_length(strings), 0))
     if empty.any():
         lists, counts = lists.filter(~empty), np.where(empty, 0, counts)
@@ -117,7 +114,7 @@ def to_numbers(tokens: pa.Array, dtype: np.dtype, row_of: RowOf) -> np.ndarray:
         numbers = _cast(tokens, pa.float64())
     if numbers is None:
         bad = _first_unparsed(tokens, pa.float64())
-        raise InvalidValueError(_why_not_a_number(tokens[bad].as_py(), row_of(bad), "a number"))
+        _refuse(tokens[bad].as_py(), row_of(bad), "a number")
     return narrow(numbers, dtype, row_of)
 
 
@@ -126,7 +123,7 @@ def to_indices(tokens: pa.Array, row_of: RowOf) -> np.ndarray:
     indices = _cast(tokens, pa.int64())
     if indices is None:
         bad = _first_unparsed(tokens, pa.int64())
-        raise InvalidValueError(_why_not_a_number(tokens[bad].as_py(), row_of(bad), "a whole-number index"))
+        _refuse(tokens[bad].as_py(), row_of(bad), "a whole-number index")
     return indices
 
 
@@ -134,8 +131,6 @@ def narrow(numbers: np.ndarray, dtype: np.dtype, row_of: RowOf) -> np.ndarray:
     """`numbers` as `dtype`, rounded if that is a float type, and refused where they do not fit."""
     if numbers.dtype == dtype:
         return numbers
-    if numbers.dtype.kind == "c" and dtype.kind != "c":
-        raise InvalidTypeError(f"complex values cannot become {dtype}; take their real part first")
     with np.errstate(all="ignore"):
         narrowed = numbers.astype(dtype)
         lost = narrowed != numbers if dtype.kind in "iu" else np.isinf(narrowed) & np.isfinite(numbers)
@@ -168,17 +163,21 @@ def _first_unparsed(tokens: pa.Array, arrow_type: pa.DataType) -> int:
     return low
 
 
-def _why_not_a_number(token: str, row: int, what: str) -> str:
-    if "..." in token or "…" in token:
-        return truncated_message(row)
+def _refuse(token: str, row: int, expected: str) -> NoReturn:
+    refuse_if_truncated(token, row)
     if token.lower() in ("null", "none", "<na>"):
-        return f"row {row} has a null value inside its vector; fill it in, or make the whole row null"
+        raise InvalidValueError(
+            f"row {row} has a null value inside its vector; fill it in, or make the whole row null"
+        )
     found = excerpt(token) if token else "nothing between two separators"
-    return f"row {row} is not a vector: expected {what}, found {found}; correct the row or make it null"
-
-
-def truncated_message(row: int) -> str:
-    return (
-        f"row {row} is truncated: '...' stands for values that were never saved. Export the vectors again "
-        "as Parquet, or as lists (`.tolist()`), which print in full"
+    raise InvalidValueError(
+        f"row {row} is not a vector: expected {expected}, found {found}; correct the row or make it null"
     )
+
+
+def refuse_if_truncated(text: str, row: int) -> None:
+    if "..." in text or "…" in text:
+        raise InvalidValueError(
+            f"row {row} is truncated: '...' stands for values that were never saved. Export the vectors "
+            "again as Parquet, or as lists (`.tolist()`), which print in full"
+        )

@@ -10,8 +10,9 @@ import pyarrow.compute as pc
 
 from arrowgpu.errors import InvalidValueError
 from arrowgpu.extensions import text_numbers as numbers
+from arrowgpu.extensions.arrow_lists import mask
 from arrowgpu.extensions.sparse_entries import UNSTATED, Entries, check_lengths
-from arrowgpu.extensions.text_numbers import RowOf, excerpt, mask
+from arrowgpu.extensions.text_numbers import RowOf, excerpt
 from arrowgpu.vectors import sparse_csr
 from arrowgpu.vectors.sparse_csr import Csr
 from arrowgpu.vectors.value_types import as_value_type
@@ -106,8 +107,7 @@ def _by_form(strings: pa.Array, rows: np.ndarray) -> list[tuple[_Form, dict[str,
             strings, rows = strings.filter(~matched), rows[~matched]
     if len(rows):
         text = strings[0].as_py()
-        if "..." in text:
-            raise InvalidValueError(numbers.truncated_message(rows[0]))
+        numbers.refuse_if_truncated(text, rows[0])
         raise InvalidValueError(
             f"row {rows[0]} is not a sparse vector: expected {{index: value, …}}, {{index:value,…}}/dim or "
             f"{{indices: […], values: […]}}, found {excerpt(text)}; correct the row or make it null"
@@ -151,8 +151,7 @@ def split_pairs(strings: pa.Array, row_of: RowOf) -> tuple[pa.Array, pa.Array, n
     odd = pc.list_value_length(sides).to_numpy() != 2
     if odd.any():
         row, pair = numbers.rows_by_count(counts, row_of)(int(odd.argmax())), pairs[odd.argmax()].as_py()
-        if "..." in pair:
-            raise InvalidValueError(numbers.truncated_message(row))
+        numbers.refuse_if_truncated(pair, row)
         raise InvalidValueError(
             f"row {row} is not a sparse vector: expected index:value, found {excerpt(pair)}; "
             "correct the row or make it null"

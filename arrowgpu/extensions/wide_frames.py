@@ -8,11 +8,12 @@ import pyarrow as pa
 
 from arrowgpu.errors import InvalidTypeError
 from arrowgpu.extensions import row_errors
-from arrowgpu.extensions.arrow_lists import null_mask
+from arrowgpu.extensions.arrow_lists import is_number, null_mask
 from arrowgpu.extensions.tensor_type import value_type_from
 from arrowgpu.vectors.arrays import Array, to_host
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import copy_rows, new_rows
+from arrowgpu.vectors.value_types import type_holding
 
 _BLOCK_VALUES = 1 << 20
 
@@ -39,9 +40,7 @@ def from_arrow_table(table: pa.Table | pa.RecordBatch, takes_booleans: bool) -> 
     for field, column in zip(table.schema, table.columns, strict=True):
         if takes_booleans and pa.types.is_boolean(field.type):
             field, column = field.with_type(pa.uint8()), column.cast(pa.uint8())
-        _require_numbers(
-            field.name, field.type, pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
-        )
+        _require_numbers(field.name, field.type, is_number(field.type))
         nulls.append(null_mask(column))
         valid |= ~nulls[-1]
         values = np.zeros(len(column), value_type_from(field.type))
@@ -72,7 +71,7 @@ def _interleave(columns: list[np.ndarray], nulls: list[np.ndarray | None], valid
     masks = [mask for mask in nulls if mask is not None]
     if masks:
         _refuse_partly_null(valid & np.any(masks, axis=0))
-    dtype = value_type_from(np.result_type(*{column.dtype for column in columns}))
+    dtype = value_type_from(type_holding(column.dtype for column in columns))
     values = new_rows(columns[0], (len(valid), len(columns)), dtype)
     # Transposing a block at a time keeps the scattered writes in cache.
     step = max(1, _BLOCK_VALUES // len(columns))

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from arrowgpu.extensions.arrow_lists import is_number, mask, null_mask
 from arrowgpu.frames import arrow_columns
 from arrowgpu.frames.adapter import Adapter, Shape, Vectors, as_array
 
@@ -48,14 +49,14 @@ class ArrowAdapter(Adapter):
 
     def numbers(self, at: int) -> np.ndarray | None:
         column = self.column(at)
-        if not arrow_columns.is_number(column.type):
+        if not is_number(column.type):
             return None
-        return np.ma.array(column.to_numpy(zero_copy_only=False), mask=_to_mask(column.is_null()))
+        return np.ma.array(column.to_numpy(zero_copy_only=False), mask=null_mask(column))
 
     def flags(self, at: int) -> np.ndarray | None:
         column = self.column(at)
         is_mask = pa.types.is_boolean(column.type) or pa.types.is_null(column.type)
-        return _to_mask(column.cast(pa.bool_())) if is_mask else None
+        return mask(column.cast(pa.bool_())) if is_mask else None
 
     def passes(self, at: int, op: str, value: Any) -> np.ndarray:
         column = _computable(self.column(at))
@@ -64,7 +65,7 @@ class ArrowAdapter(Adapter):
         else:
             passed = pc.is_in(column, _beside(column, value))
             passed = passed if op == "in" else pc.invert(passed)
-        return _to_mask(pc.and_not(passed, column.is_null(nan_is_null=True)))
+        return mask(pc.and_not(passed, column.is_null(nan_is_null=True)))
 
     def take(self, positions: np.ndarray, columns: Sequence[int], added: Mapping[str, np.ndarray]) -> Any:
         schema = self.data.schema
@@ -113,10 +114,6 @@ def _beside(column: pa.Array | pa.ChunkedArray, values: list[Any]) -> pa.Array:
     if pa.types.is_duration(array.type) and any(getattr(value, "nanoseconds", 0) for value in values):
         return pa.array(values, pa.duration("ns"))
     return array.cast(column.type) if pa.types.is_floating(column.type) and array.type == "double" else array
-
-
-def _to_mask(flags: pa.Array | pa.ChunkedArray) -> np.ndarray:
-    return flags.fill_null(False).to_numpy(zero_copy_only=False)
 
 
 def _computable(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:

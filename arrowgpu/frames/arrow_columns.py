@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from arrowgpu.errors import InvalidTypeError, about
-from arrowgpu.extensions.arrow_lists import is_list
+from arrowgpu.extensions.arrow_lists import is_list, is_number, storage_type_of
 from arrowgpu.extensions.dense_input import as_dense
 from arrowgpu.extensions.spark_vectors import is_spark_vector
 from arrowgpu.extensions.sparse_arrow import (
@@ -24,10 +24,6 @@ from arrowgpu.vectors.dense import Dense
 _TYPED = ("arrow.fixed_shape_tensor", "arrowgpu.tensor", "arrowgpu.sparse_vector")
 
 
-def is_number(arrow_type: pa.DataType) -> bool:
-    return bool(pa.types.is_integer(arrow_type) or pa.types.is_floating(arrow_type))
-
-
 def is_typed(arrow_type: pa.DataType) -> bool:
     return getattr(arrow_type, "extension_name", None) in _TYPED
 
@@ -38,9 +34,9 @@ def holds_vectors(arrow_type: pa.DataType) -> bool:
         return True
     if pa.types.is_struct(arrow_type):
         return arrow_type.names == ["dim", "entries"] and is_sparse_layout(arrow_type)
-    leaf, depth = _storage(arrow_type), 0
+    leaf, depth = storage_type_of(arrow_type), 0
     while is_list(leaf):
-        leaf, depth = _storage(leaf.value_type), depth + 1
+        leaf, depth = storage_type_of(leaf.value_type), depth + 1
     return depth > 0 and is_number(leaf)
 
 
@@ -71,8 +67,8 @@ def without_range_index(schema: pa.Schema, dropped: Iterable[str]) -> dict[bytes
     noted, dropped = schema.pandas_metadata, set(dropped)
     if noted is None:
         return schema.metadata
-    noted["index_columns"] = [name for name in noted["index_columns"] if isinstance(name, str)]
-    noted["index_columns"] = [name for name in noted["index_columns"] if name not in dropped]
+    labels = noted["index_columns"]
+    noted["index_columns"] = [name for name in labels if isinstance(name, str) and name not in dropped]
     noted["columns"] = [column for column in noted["columns"] if _field_name(column) not in dropped]
     return {**schema.metadata, b"pandas": json.dumps(noted).encode()}
 
@@ -102,10 +98,6 @@ def _small_lists(arrow_type: pa.DataType) -> pa.DataType:
 
 def _field_name(noted_column: dict[str, Any]) -> str:
     return noted_column.get("field_name", noted_column["name"])
-
-
-def _storage(arrow_type: pa.DataType) -> pa.DataType:
-    return getattr(arrow_type, "storage_type", arrow_type)
 
 
 def _is_all_dense_spark(column: pa.Array | pa.ChunkedArray) -> bool:

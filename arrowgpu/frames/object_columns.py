@@ -8,21 +8,20 @@ import pandas as pd
 
 from arrowgpu.errors import about
 from arrowgpu.extensions.dense_input import as_dense
+from arrowgpu.extensions.spark_vectors import SPARK_DENSE, SPARK_FIELDS
 from arrowgpu.extensions.sparse_rows import is_sparse_row
 from arrowgpu.extensions.sparse_sources import as_sparse
 from arrowgpu.extensions.vector_array import is_null
 from arrowgpu.frames.adapter import Shape, Vectors
 
 _CELLS_SAMPLED = 16
-_SPARK_KEYS = {"type", "size", "indices", "values"}
-_SPARK_DENSE = 1
 
 
 def holds_vectors(cells: np.ndarray) -> bool:
     """Whether the column is taken for vectors without being named. Its first telling cell decides."""
     for cell in _first_cells(cells):
         if isinstance(cell, dict):
-            return cell.keys() in (_SPARK_KEYS, {"dim", "entries"})
+            return cell.keys() in (SPARK_FIELDS, {"dim", "entries"})
         if isinstance(cell, list | tuple) and not cell:
             continue
         return _holds_numbers(cell)
@@ -62,6 +61,6 @@ def _holds_numbers(cell: Any) -> bool:
 
 
 def _is_all_dense_spark(cells: np.ndarray, first: Any) -> bool:
-    if not isinstance(first, dict) or first.keys() != _SPARK_KEYS:
+    if not isinstance(first, dict) or first.keys() != SPARK_FIELDS:
         return False
-    return all(cell.get("type") == _SPARK_DENSE for cell in cells if isinstance(cell, dict))
+    return all(cell.get("type") == SPARK_DENSE for cell in cells if isinstance(cell, dict))

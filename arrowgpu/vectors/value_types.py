@@ -1,5 +1,6 @@
 """The types that a vector's values may have."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import ml_dtypes
@@ -24,3 +25,12 @@ def as_value_type(spelling: Any) -> np.dtype:
         legal = ", ".join(value_type.name for value_type in VALUE_TYPES)
         raise InvalidTypeError(f"vectors cannot hold values of type {spelling!s}; use one of {legal}")
     return dtype
+
+
+def type_holding(types: Iterable[np.dtype]) -> np.dtype:
+    """The value type in which to store values of all these types together."""
+    distinct = set(types)
+    if len(distinct) == 1:
+        return distinct.pop()
+    # NumPy's promotion of bfloat16 with another type is partial.
+    return np.result_type(*(np.float32 if dtype == BFLOAT16 else dtype for dtype in distinct))
