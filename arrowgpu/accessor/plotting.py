@@ -111,7 +111,7 @@ def _colour_values(frame: Adapter, color: Any) -> tuple[pd.Series, str]:
             if is_list_like(color) and getattr(color, "ndim", 1) == 1
             else None
         )
-        if values is None or (len(values) and not is_hashable(values.iloc[0])):
+        if values is None or not all(map(is_hashable, values if values.dtype == object else values.iloc[:1])):
             raise InvalidTypeError(
                 "expected one number or category for each row; for vectors, pass their norm"
             )

@@ -123,6 +123,7 @@ def test_sparse_rows_on_a_new_figure(backend):
         ({"color": "colour"}, "no column 'colour'"),
         ({"color": "v"}, "one number or category"),
         ({"color": np.ones((2, 3))}, "one number or category"),
+        ({"color": [None, [2]]}, "one number or category"),
         ({"color": [1, 2, 3]}, "each of 2 rows"),
         ({"color": pd.Series([1, 2], [1, 0])}, "another index"),
         ({"color": "c", "categorical": False}, "needs numbers"),
