@@ -40,6 +40,9 @@ class TestEveryRoute:
         [
             (1, 1, 1),
             (127, 63, 2),
+            (300, 128, 32),
+            (300, 129, 32),
+            (300, 128, 33),
             (129, 65, 127),
             (191, 64, 129),
             (193, 17, 128),
@@ -67,13 +70,15 @@ class TestEveryRoute:
         ],
         ids=["far", "two far", "huge", "tiny", "outlier", "vast outlier", "all sizes", "ties", "equal"],
     )
-    def test_hard_rows(self, change):
+    @pytest.mark.parametrize("clusters", [20, 150])
+    def test_hard_rows(self, change, clusters):
         rows = change(random_values((600, 24)))
-        check_labels(rows, rows[:150])
+        check_labels(rows, rows[:clusters])
 
     @pytest.mark.parametrize("gap", [0, 1e-9, 1e-5, 1e-3])
-    def test_twin_centres(self, gap):
-        centres = random_values((50, 40), "float64", seed=1)
+    @pytest.mark.parametrize("count", [10, 50])
+    def test_twin_centres(self, gap, count):
+        centres = random_values((count, 40), "float64", seed=1)
         twins = [centres + gap * random_values(centres.shape, seed=seed) for seed in range(3)]
         check_labels(random_values((500, 40)), np.concatenate(twins))
 

@@ -24,16 +24,34 @@ def screen(
 
     `products`, which are overwritten, are right to `error` times the two lengths.
     """
-    lines, limits = np.arange(len(products)), np.finfo(products.dtype)
     products -= (centre_squared * ((1 - error) / 2)).astype(products.dtype)
-    labels = products.argmax(axis=1)
-    best = products[lines, labels]
-    least = best - error * (row_squared + centre_squared[labels]) - float(limits.tiny) * 2.0**40
-    products[lines, labels] = -np.inf
+    underflow = float(np.finfo(products.dtype).tiny) * 2.0**40
+    labels, best, second = (_best_two if products.flags.c_contiguous else _best_two_by_columns)(products)
+    least = best - error * (row_squared + centre_squared.take(labels)) - underflow
     # NaN, from an overflow, rules nothing out.
-    close = np.flatnonzero(~(products.max(axis=1) < least))
-    products[lines, labels] = best
+    close = np.flatnonzero(~(second < least))
     return labels, close, ~(products[close] < least[close, None])
+
+
+def _best_two(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Where each line's highest score is, that score, and the highest of the rest."""
+    labels = scores.argmax(axis=1)
+    cells = np.arange(len(scores)), labels
+    best, scores[cells] = scores[cells], -np.inf
+    second = scores.max(axis=1)
+    scores[cells] = best
+    return labels, best, second
+
+
+def _best_two_by_columns(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The same, for scores in Fortran order."""
+    best, second = scores[:, 0].copy(), np.full(len(scores), -np.inf, scores.dtype)
+    labels = np.zeros(len(scores), np.min_scalar_type(scores.shape[1]))
+    for label, column in enumerate(scores.T[1:], 1):
+        np.maximum(labels, (column > best) * labels.dtype.type(label), out=labels)
+        np.maximum(second, np.minimum(best, column), out=second)
+        np.maximum(best, column, out=best)
+    return labels, best, second
 
 
 def settle(candidates: np.ndarray, distances: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:

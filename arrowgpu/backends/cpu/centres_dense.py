@@ -15,6 +15,8 @@ from arrowgpu.vectors.dense import Dense
 _VALUES_AT_ONCE = 1 << 16
 _SCORES_AT_ONCE = 1 << 18
 _ORIGIN_SAMPLE_ROWS = 64
+# NumPy is slow to reduce short lines, so up to these sizes each centre's scores lie together.
+_FEW_CENTRES, _FEW_VALUES = 32, 128
 
 
 class DenseRows:
@@ -49,6 +51,7 @@ class DenseRows:
         wide = centres - self._origin
         narrow, squared = (wide * self._gain).astype(np.float32), np.square(wide).sum(axis=1)
         scaled_squared, error = squared * self._gain**2, 2.0 * (self.values_per_row + 8)
+        by_centre = len(centres) <= _FEW_CENTRES and self.values_per_row <= _FEW_VALUES
 
         @cache
         def originals() -> np.ndarray:
@@ -66,7 +69,8 @@ class DenseRows:
             return found
 
         def choose(part: slice) -> None:
-            products, at = narrow_rows[part] @ narrow.T, self._present[part]
+            rows, at = narrow_rows[part], self._present[part]
+            products = (narrow @ rows.T).T if by_centre else rows @ narrow.T
             found, close, _ = screen(products, row_squared[part], scaled_squared, error * 2.0**-24)
             if len(close):
                 found[close] = in_float64(at[close])
