@@ -113,7 +113,10 @@ class SparseVectorArray(VectorArray):
         return np.fromiter((None if row is pd.NA else row._key() for row in self), object, len(self))
 
     def _equal_rows(self, other: Self) -> np.ndarray:
-        return self._as_objects(None) == other._as_objects(None)
+        # A row equals itself even if it holds NaN, as a key must.
+        rows = self._as_objects(None)
+        holds_nan = np.array([row is not None and np.isnan(row.values).any() for row in rows], bool)
+        return (rows == other._as_objects(None)) & ~holds_nan
 
     def _values_for_argsort(self) -> np.ndarray:
         keys = [() if row is pd.NA else row._sort_key() for row in self]

@@ -321,6 +321,7 @@ class VectorArray(Arithmetic, ExtensionArray):
         return bool((self._keys() == other._keys()).all())
 
     def isin(self, values: Any) -> np.ndarray:
+        values = list(values)
         rows = {row for row in values if isinstance(row, self.dtype.type)}
         rows.update(self._comparable_row(row) for row in values if not isinstance(row, self.dtype.type))
         return np.array([row in rows for row in self._as_objects(None)], bool)

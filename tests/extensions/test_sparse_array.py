@@ -85,3 +85,16 @@ def test_text_exports_read_back_exactly(frame):
     assert ag.sparse(pd.read_csv(io.StringIO(frame.to_csv())).terms).equals(expected)
     records = io.StringIO(frame.to_json(orient="records", double_precision=15))
     assert ag.sparse(pd.read_json(records).terms).equals(expected)
+
+
+@pytest.mark.parametrize("make", [ag.sparse, ag.tensor])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_nan_equals_nothing_except_as_a_key(make, dtype):
+    column = make([[np.nan, 0], [np.nan, 0], [1, 0], None], dtype=dtype)
+    assert (column == column).tolist() == [False, False, True, False]
+    assert column.duplicated().tolist() == [False, True, False, False]
+
+
+@pytest.mark.parametrize("make", [ag.sparse, ag.tensor])
+def test_isin_takes_an_iterator(make):
+    assert make([[1, 0], [0, 2]]).isin(iter([[0, 2]])).tolist() == [False, True]
