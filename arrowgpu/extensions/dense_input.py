@@ -70,13 +70,13 @@ class _Reader:
         if isinstance(rows, Dense):
             return rows
         if isinstance(data, pd.DataFrame):
-            return wide_frames.from_pandas_frame(data, self.dtype is not None)
+            return wide_frames.from_pandas_frame(data, self.dtype)
         if isinstance(data, pd.arrays.ArrowExtensionArray):
             return self._arrow(data.__arrow_array__())
         if isinstance(data, pd.api.extensions.ExtensionArray):
             return self._array(np.asarray(data))
         if isinstance(data, pa.Table | pa.RecordBatch):
-            return wide_frames.from_arrow_table(data, self.dtype is not None)
+            return wide_frames.from_arrow_table(data, self.dtype)
         if isinstance(data, pa.Array | pa.ChunkedArray):
             return self._arrow(data)
         if isinstance(data, list | tuple):
@@ -140,7 +140,12 @@ class _Reader:
                     f"row {position} is a {type(row).__name__}, expected a {kind.__name__} "
                     "like the rows before it; give all rows in one form"
                 )
-        return self._arrow(pa.array([None if is_null(row) else row for row in rows]))
+        try:
+            return self._arrow(pa.array([None if is_null(row) else row for row in rows]))
+        except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
+            raise InvalidTypeError(
+                f"the rows' fields must hold numbers or lists of them ({error}); correct or drop such rows"
+            ) from None
 
     def _array(self, data: Any) -> Dense:
         values, read_only = view_of(data)

@@ -1,6 +1,7 @@
 """Stacking a Python sequence of rows: arrays, lists, row scalars, text and nulls."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from numbers import Number
 from operator import attrgetter
 from types import NoneType
@@ -19,7 +20,7 @@ from arrowgpu.vectors.arrays import Array, device_of
 from arrowgpu.vectors.casting import cast_rows
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import copy_into, new_rows, put_rows, zero_rows
-from arrowgpu.vectors.value_types import VALUE_TYPES, as_value_type, type_holding
+from arrowgpu.vectors.value_types import FLOAT64_COUNTS_TO, VALUE_TYPES, as_value_type, type_holding
 
 _NARROWED = {np.dtype("float64"): np.dtype("float32"), np.dtype("complex128"): np.dtype("complex64")}
 _BLOCK_ROWS = 512
@@ -35,7 +36,7 @@ def stack_rows(
     alike = _stack_alike(rows)
     if alike is not None:
         return alike if dtype is None else alike.astype(dtype)
-    cells, present, untyped = _as_arrays(rows)
+    cells, present, untyped = _as_arrays(rows, dtype)
     if not cells:
         if fallback_shape is None:
             raise row_errors.unknown_shape()
@@ -96,7 +97,7 @@ def _stack_alike(rows: list[Any]) -> Dense | None:
     return Dense(values, None if valid.all() else valid)
 
 
-def _as_arrays(rows: list[Any]) -> tuple[list[Array], np.ndarray, set[int]]:
+def _as_arrays(rows: list[Any], dtype: np.dtype | None) -> tuple[list[Array], np.ndarray, set[int]]:
     """The rows that are not null as arrays, their positions, and which of the arrays were Python numbers."""
     cells: list[Array] = []
     present, untyped = [], set()
@@ -106,7 +107,7 @@ def _as_arrays(rows: list[Any]) -> tuple[list[Array], np.ndarray, set[int]]:
         elif is_null(row) or (isinstance(row, pa.Scalar) and not row.is_valid):
             continue
         else:
-            cell = _as_array(row, position)
+            cell = _as_array(row, position, dtype)
             if cell.size and type(_first_value(row)) in (int, float, complex):
                 untyped.add(len(cells))
         cells.append(cell)
@@ -114,17 +115,17 @@ def _as_arrays(rows: list[Any]) -> tuple[list[Array], np.ndarray, set[int]]:
     return cells, np.array(present, np.int64), untyped
 
 
-def _as_array(row: Any, position: int) -> Array:
+def _as_array(row: Any, position: int, dtype: np.dtype | None) -> Array:
     if isinstance(row, list | tuple | range):
-        return _from_nested(row, position)
+        return _from_nested(row, position, dtype)
     if isinstance(row, np.ndarray) and row.ndim and row.dtype.kind == "O":
         # pyarrow gives nested lists to pandas as arrays of arrays.
-        return _from_nested(_unboxed(row), position)
+        return _from_nested(_unboxed(row), position, dtype)
     if isinstance(row, pa.Array | pa.ListScalar):
         values = row if isinstance(row, pa.Array) else row.values
         if values.null_count:
             raise row_errors.null_inside(position)
-        return _as_array(values.to_numpy(zero_copy_only=False), position)
+        return _as_array(values.to_numpy(zero_copy_only=False), position, dtype)
     if np.ma.isMaskedArray(row) and np.ma.is_masked(row):
         raise row_errors.null_inside(position)
     if is_array(row) and (cell := view_of(row)[0]).ndim:
@@ -140,7 +141,7 @@ def _as_array(row: Any, position: int) -> Array:
     )
 
 
-def _from_nested(row: Any, position: int) -> np.ndarray:
+def _from_nested(row: Any, position: int, dtype: np.dtype | None) -> np.ndarray:
     try:
         cell = np.asarray(row)
     except ValueError:
@@ -149,12 +150,23 @@ def _from_nested(row: Any, position: int) -> np.ndarray:
         raise row_errors.null_inside(position)
     if cell is None:
         raise InvalidValueError(f"row {position} is ragged: its own lists differ in length; pad or drop it")
-    if cell.dtype == np.float64 and cell.size and type(_first_value(row)) is int and cell.max() >= 2**63:
-        # NumPy reads integers on both sides of 2**63 as floats, and so rounds them.
-        exact = np.array(row, object)
-        if all(type(value) is int and value >= 0 for value in exact.flat):
-            return exact.astype(np.uint64)
-    return cell
+    return unrounded(cell, row, dtype) if cell.dtype == np.float64 and cell.size else cell
+
+
+def unrounded(floats: np.ndarray, numbers: Any, dtype: np.dtype | None) -> np.ndarray:
+    """NumPy's reading of a list of `numbers`, or their exact values if they are to be integers.
+
+    NumPy makes `floats` of integers that stand beside a float, or on both sides of 2**63.
+    """
+    asked = dtype is not None and dtype.kind in "iu"
+    if not (asked or type(_first_value(numbers)) is int) or not np.abs(floats).max() >= FLOAT64_COUNTS_TO:
+        return floats
+    exact = np.array(numbers, object).ravel().tolist()
+    if all(type(value) is int or (asked and float(value).is_integer()) for value in exact):
+        with suppress(OverflowError):
+            whole = np.array(list(map(int, exact)), np.int64 if floats.min() < 0 else np.uint64)
+            return whole.reshape(floats.shape)
+    return floats
 
 
 def _unboxed(value: Any) -> Any:

@@ -9,12 +9,15 @@ import pyarrow as pa
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.extensions import row_errors, sparse_entries
+from arrowgpu.extensions.python_rows import unrounded
+from arrowgpu.extensions.spark_vectors import SPARK_DENSE
 from arrowgpu.extensions.sparse_entries import UNSTATED, WIDTH_NAMES, Entries
 from arrowgpu.extensions.text_numbers import excerpt
 from arrowgpu.extensions.text_sparse import parse_sparse
 from arrowgpu.extensions.vector_array import is_null
 from arrowgpu.vectors import sparse_csr, sparse_scipy
 from arrowgpu.vectors.arrays import to_host
+from arrowgpu.vectors.casting import cast_rows
 from arrowgpu.vectors.sparse_csr import Csr
 from arrowgpu.vectors.value_types import BFLOAT16, as_value_type, type_holding
 
@@ -37,10 +40,10 @@ def is_sparse_row(row: Any) -> bool:
     return isinstance(row, Mapping) or (hasattr(row, "indices") and hasattr(row, "values"))
 
 
-def entries_from_rows(rows: Iterable[Any], dtype: Any = None) -> Entries:
+def entries_from_rows(rows: Iterable[Any], dtype: np.dtype | None) -> Entries:
     """Python floats become float32 unless `dtype` says otherwise; NumPy values keep their type."""
     rows = list(rows)
-    valid = np.array([not is_null(row) for row in rows], bool)
+    valid = np.array([not _is_null_row(row) for row in rows], bool)
     positions = np.flatnonzero(valid).tolist()
     if all(isinstance(rows[at], str) for at in positions):
         texts = [row if present else None for row, present in zip(rows, valid, strict=True)]
@@ -49,7 +52,7 @@ def entries_from_rows(rows: Iterable[Any], dtype: Any = None) -> Entries:
     all_indices, all_values, types, bases = [], [], set(), set()
     for at in positions:
         row = _read_row(rows[at], at, dtype)
-        values, value_type = _as_values(row.values, at)
+        values, value_type = _as_values(row.values, at, dtype)
         if row.indices is None:
             indices = np.flatnonzero(values != 0)
             row, values = row._replace(dim=len(values), base=0), values[indices]
@@ -64,10 +67,23 @@ def entries_from_rows(rows: Iterable[Any], dtype: Any = None) -> Entries:
             all_indices.append(indices)
             all_values.append(values)
     offsets = sparse_csr.offsets_from(counts)
-    wanted = _common_type(types) if dtype is None else as_value_type(dtype)
+    wanted = _common_type(types) if dtype is None else dtype
+    if wanted.kind in "iu" and len({values.dtype for values in all_values}) > 1:
+        # The type that holds them all may be float64, which would round large integers.
+        all_values = [
+            values if values.dtype == wanted else cast_rows(values[None], wanted, numbers=at)[0]
+            for values, at in zip(all_values, np.argwhere(counts), strict=True)
+        ]
     values = sparse_csr.cast(sparse_entries.concatenate(all_values or [np.empty(0, wanted)]), wanted, offsets)
     indices = np.concatenate(all_indices or [np.empty(0, np.int64)])
     return Entries(Csr(offsets, indices, values), valid, dims, 0 if 0 in bases else None)
+
+
+def _is_null_row(row: Any) -> bool:
+    """Pinecone's files mark a row with no sparse part by nulls inside the struct, which pandas keeps."""
+    if not isinstance(row, dict):
+        return is_null(row)
+    return row.get("entries", row.get("values", ())) is None and row.get("indices") is None
 
 
 def _read_row(row: Any, at: int, dtype: Any) -> _Row:
@@ -103,24 +119,23 @@ def _read_row(row: Any, at: int, dtype: Any) -> _Row:
 
 def _read_mapping(row: Mapping[Any, Any], at: int) -> _Row:
     if "entries" in row:
-        return _read_sequence(list(row["entries"]), at)._replace(dim=_stated_width(row), base=0)
+        return _read_pairs(row["entries"], at)._replace(dim=_stated_width(row), base=0)
     if "values" not in row:
         return _Row(list(row), list(row.values()))
-    if "type" in row:
-        is_dense = row["type"] == 1
-        return (
-            _Row(None, row["values"])
-            if is_dense
-            else _Row(row["indices"], row["values"], _stated_width(row), 0)
-        )
+    if row.get("type") == SPARK_DENSE:
+        return _Row(None, row["values"])
     if row.get("indices") is None:
         raise InvalidValueError(f"row {at} has 'values' and no 'indices'; give both, or make the row null")
-    return _Row(row["indices"], row["values"], _stated_width(row))
+    return _Row(row["indices"], row["values"], _stated_width(row), 0 if "type" in row else None)
 
 
 def _read_sequence(row: list[Any], at: int) -> _Row:
     if row and not isinstance(row[0], Mapping | list | tuple | np.ndarray):
         return _Row(None, row)
+    return _read_pairs(row, at)
+
+
+def _read_pairs(row: Any, at: int) -> _Row:
     try:
         pairs = [
             (pair["index" if "index" in pair else "key"], pair["value"])
@@ -177,7 +192,7 @@ def _as_indices(given: Any, at: int) -> np.ndarray:
     )
 
 
-def _as_values(given: Any, at: int) -> tuple[np.ndarray, np.dtype | type | None]:
+def _as_values(given: Any, at: int, dtype: np.dtype | None) -> tuple[np.ndarray, np.dtype | type | None]:
     """The values at full precision, and the type they ask for: a NumPy one, `int`, `float` or `complex`."""
     try:
         values = np.asarray(given)
@@ -185,7 +200,8 @@ def _as_values(given: Any, at: int) -> tuple[np.ndarray, np.dtype | type | None]
             values = np.asarray(values.tolist())
     except ValueError:
         values = np.empty((0, 0))
-    if values.dtype == object and any(value is None or value is pd.NA for value in values.flat):
+    holds_null = values.dtype == object and any(value is None or value is pd.NA for value in values.flat)
+    if holds_null or (isinstance(given, np.ma.MaskedArray) and np.ma.is_masked(given)):
         raise row_errors.null_inside(at)
     if values.ndim != 1 or (values.dtype.kind not in "biufc" and values.dtype != BFLOAT16):
         raise InvalidTypeError(f"row {at} is not a sparse vector: expected numbers, found {excerpt(given)}")
@@ -195,6 +211,8 @@ def _as_values(given: Any, at: int) -> tuple[np.ndarray, np.dtype | type | None]
         return values, as_value_type(values.dtype)
     if len(values) == 0:
         return values, None
+    if (dtype is None or dtype.kind in "iu") and values.dtype == np.float64:
+        values = unrounded(values, given, dtype)
     from_numpy = isinstance(next(iter(given)), np.generic) or values.dtype.kind == "u"
     return values, values.dtype if from_numpy else type(values[0].item())
 
@@ -203,8 +221,9 @@ def _common_type(types: set[Any]) -> np.dtype:
     python = {complex: np.complex64, float: np.float32, int: np.int64}
     typed = [kind for kind in types if isinstance(kind, np.dtype)]
     widest = next((np.dtype(python[kind]) for kind in python if any(kind is found for found in types)), None)
-    # Python numbers defer to a NumPy float type, as they do in NumPy.
+    # Python numbers defer to a NumPy float type, and integers to uint64, as they do in NumPy.
     has_floats = any(kind.kind not in "iu" for kind in typed)
-    if widest is not None and (widest.kind == "c" or not has_floats):
+    defers = has_floats or (widest == np.int64 and np.dtype(np.uint64) in typed)
+    if widest is not None and (widest.kind == "c" or not defers):
         typed.append(widest)
     return type_holding(typed or [np.dtype(np.float32)])

@@ -1,6 +1,7 @@
 """Numbers in text, for the dense and the sparse forms. Arrow's kernels parse them; nothing is evaluated."""
 
 from collections.abc import Callable
+from decimal import Decimal
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow.compute as pc
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.extensions.arrow_lists import lengths_of, mask
+from arrowgpu.vectors.value_types import FLOAT64_COUNTS_TO
 
 RowOf: TypeAlias = Callable[[int], int]
 """The row that a token came from, by the token's position. Called only to word an error."""
@@ -115,7 +117,21 @@ def to_numbers(tokens: pa.Array, dtype: np.dtype, row_of: RowOf) -> np.ndarray:
     if numbers is None:
         bad = _first_unparsed(tokens, pa.float64())
         _refuse(tokens[bad].as_py(), row_of(bad), "a number")
+    if dtype.kind in "iu" and dtype.itemsize == 8:
+        return _exact_integers(tokens, numbers, dtype, row_of)
     return narrow(numbers, dtype, row_of)
+
+
+def _exact_integers(tokens: pa.Array, numbers: np.ndarray, dtype: np.dtype, row_of: RowOf) -> np.ndarray:
+    """`numbers` as `dtype`, with those that float64 may have rounded read again from their `tokens`."""
+    large = np.isfinite(numbers) & (np.abs(numbers) >= FLOAT64_COUNTS_TO)
+    whole, limits = narrow(np.where(large, 0, numbers), dtype, row_of), np.iinfo(dtype)
+    for at, token in zip(np.flatnonzero(large).tolist(), tokens.filter(large).to_pylist(), strict=True):
+        exact = Decimal(token)
+        if exact != int(exact) or not limits.min <= exact <= limits.max:
+            raise _does_not_fit(row_of(at), token, dtype)
+        whole[at] = int(exact)
+    return whole
 
 
 def to_indices(tokens: pa.Array, row_of: RowOf) -> np.ndarray:
@@ -136,11 +152,14 @@ def narrow(numbers: np.ndarray, dtype: np.dtype, row_of: RowOf) -> np.ndarray:
         lost = narrowed != numbers if dtype.kind in "iu" else np.isinf(narrowed) & np.isfinite(numbers)
     if lost.any():
         bad = int(lost.argmax())
-        raise InvalidValueError(
-            f"row {row_of(bad)} holds {numbers.flat[bad]}, which {dtype} cannot hold; "
-            "choose another dtype, such as float64"
-        )
+        raise _does_not_fit(row_of(bad), numbers.flat[bad], dtype)
     return narrowed
+
+
+def _does_not_fit(row: int, value: Any, dtype: np.dtype) -> InvalidValueError:
+    return InvalidValueError(
+        f"row {row} holds {value}, which {dtype} cannot hold; choose another dtype, such as float64"
+    )
 
 
 def excerpt(text: Any, length: int = 40) -> str:
@@ -149,6 +168,9 @@ def excerpt(text: Any, length: int = 40) -> str:
 
 
 def _cast(tokens: pa.Array, arrow_type: pa.DataType) -> np.ndarray | None:
+    # Arrow reads hexadecimal integers as bits, so that 0xFF would be the int8 -1.
+    if pa.types.is_integer(arrow_type) and (contains(tokens, "x") or contains(tokens, "X")):
+        return None
     try:
         return tokens.cast(arrow_type).to_numpy()
     except pa.ArrowInvalid:

@@ -1,4 +1,4 @@
-"""Frames with one column a dimension, as dense rows. With `takes_booleans`, those count as 0 and 1."""
+"""Frames with one column a dimension, as dense rows. Given a `dtype`, booleans count as 0 and 1."""
 
 from typing import Any
 
@@ -11,6 +11,7 @@ from arrowgpu.extensions import row_errors
 from arrowgpu.extensions.arrow_lists import is_number, null_mask
 from arrowgpu.extensions.tensor_type import value_type_from
 from arrowgpu.vectors.arrays import Array, to_host
+from arrowgpu.vectors.casting import cast_rows
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import copy_rows, new_rows
 from arrowgpu.vectors.value_types import type_holding
@@ -18,27 +19,27 @@ from arrowgpu.vectors.value_types import type_holding
 _BLOCK_VALUES = 1 << 20
 
 
-def from_pandas_frame(frame: pd.DataFrame, takes_booleans: bool) -> Dense:
+def from_pandas_frame(frame: pd.DataFrame, dtype: np.dtype | None) -> Dense:
     """A row that is missing in every column is null. A NaN among numbers stays a NaN."""
     columns, nulls = [], []
     for name, series in frame.items():
+        if isinstance(series.dtype, pd.SparseDtype):
+            series = series.sparse.to_dense()
         stored = getattr(series.dtype, "numpy_dtype", series.dtype)
-        if takes_booleans and stored.kind == "b":
+        if dtype is not None and stored.kind == "b":
             series, stored = series.astype("UInt8"), np.dtype(np.uint8)
-        _require_numbers(
-            name, series.dtype, stored.kind in "iuf" or stored.name == "bfloat16" or stored.kind == "c"
-        )
+        _require_numbers(name, series.dtype, stored.kind in "iufc" or stored.name == "bfloat16")
         plain = isinstance(series.dtype, np.dtype)
         columns.append(series.to_numpy() if plain else series.to_numpy(stored, na_value=0))
         nulls.append(None if plain else series.isna().to_numpy())
-    return _interleave(columns, nulls, ~frame.isna().to_numpy().all(axis=1))
+    return _interleave(columns, nulls, ~frame.isna().to_numpy().all(axis=1), dtype)
 
 
-def from_arrow_table(table: pa.Table | pa.RecordBatch, takes_booleans: bool) -> Dense:
+def from_arrow_table(table: pa.Table | pa.RecordBatch, dtype: np.dtype | None) -> Dense:
     columns, nulls = [], []
     valid = np.zeros(table.num_rows, bool)
     for field, column in zip(table.schema, table.columns, strict=True):
-        if takes_booleans and pa.types.is_boolean(field.type):
+        if dtype is not None and pa.types.is_boolean(field.type):
             field, column = field.with_type(pa.uint8()), column.cast(pa.uint8())
         _require_numbers(field.name, field.type, is_number(field.type))
         nulls.append(null_mask(column))
@@ -46,7 +47,7 @@ def from_arrow_table(table: pa.Table | pa.RecordBatch, takes_booleans: bool) -> 
         values = np.zeros(len(column), value_type_from(field.type))
         values[~nulls[-1]] = column.drop_null().to_numpy(zero_copy_only=False)
         columns.append(values)
-    return _interleave(columns, list(nulls), valid)
+    return _interleave(columns, list(nulls), valid, dtype)
 
 
 def from_cudf_frame(frame: Any, takes_booleans: bool) -> Dense:
@@ -65,12 +66,17 @@ def from_cudf_frame(frame: Any, takes_booleans: bool) -> Dense:
     return Dense(copy_rows(values), None if valid.all() else valid)
 
 
-def _interleave(columns: list[np.ndarray], nulls: list[np.ndarray | None], valid: np.ndarray) -> Dense:
+def _interleave(
+    columns: list[np.ndarray], nulls: list[np.ndarray | None], valid: np.ndarray, wanted: np.dtype | None
+) -> Dense:
     if not columns:
         raise row_errors.empty_cells()
     masks = [mask for mask in nulls if mask is not None]
     if masks:
         _refuse_partly_null(valid & np.any(masks, axis=0))
+    if wanted is not None and wanted.kind in "iu" and len({column.dtype for column in columns}) > 1:
+        # The type that holds them all may be float64, which would round large integers.
+        columns = [cast_rows(column[:, None], wanted, valid)[:, 0] for column in columns]
     dtype = value_type_from(type_holding(column.dtype for column in columns))
     values = new_rows(columns[0], (len(valid), len(columns)), dtype)
     # Transposing a block at a time keeps the scattered writes in cache.

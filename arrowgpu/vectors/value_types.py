@@ -14,6 +14,9 @@ _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64
 REAL_TYPES = (np.dtype("float16"), BFLOAT16, *map(np.dtype, ["float32", "float64", *_INTEGERS]))
 VALUE_TYPES = (*REAL_TYPES, np.dtype("complex64"), np.dtype("complex128"))
 
+FLOAT64_COUNTS_TO = 2**53
+"""Past this, float64 lacks some of the integers."""
+
 
 def as_value_type(spelling: Any) -> np.dtype:
     """The native-order NumPy dtype for a name, a dtype or a scalar type."""

@@ -271,3 +271,45 @@ def test_cupyx_is_shared_on_request_and_checked_on_the_device():
     matrix.indices[2] = 4
     with pytest.raises(ValueError, match="row 2 has index 4"):
         ag.sparse(matrix)
+
+
+@pytest.mark.parametrize(
+    ("rows", "dtype", "expected"),
+    [
+        ([{0: 2**53 + 1}, None, {}, {0: 1.0}], "int64", [2**53 + 1, 1]),
+        ([{0: 2**53 + 1, 1: 1.0}], "int64", [2**53 + 1, 1]),
+        ([{0: 2**63 + 1}, {0: 1}], None, [2**63 + 1, 1]),
+        ([{0: 2**63 + 1, 1: 1}], None, [2**63 + 1, 1]),
+    ],
+)
+def test_large_integers_are_not_rounded(rows, dtype, expected):
+    assert ag.sparse(rows, dim=2, dtype=dtype)._vectors.values.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (np.ma.array([1, 2], mask=[False, True]), "row 2 has a null value"),
+        ({"indices": [0], "values": np.ma.array([1], mask=[True])}, "row 2 has a null value"),
+        ({"dim": 2, "entries": 5}, "row 2 is not a sparse vector"),
+        ({"type": 0, "size": 2, "values": [1]}, "row 2 has 'values' and no 'indices'"),
+        ({0: 0.5}, "row 2 holds 0.5"),
+    ],
+)
+def test_a_damaged_row_is_named(row, message):
+    with pytest.raises(ag.ArrowGpuError, match=message):
+        ag.sparse([{0: 1}, {}, row], dim=2, dtype="int32")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [{"indices": None, "values": None}, {"indices": [1], "values": [0.5]}],
+        [{"dim": 2, "entries": None}, {"dim": 2, "entries": [{"index": 1, "value": 0.5}]}],
+    ],
+)
+@pytest.mark.parametrize("holder", [list, pa.array, lambda rows: pa.array(rows).to_pandas()])
+def test_a_struct_of_nulls_is_a_null_row(rows, holder):
+    column = ag.sparse(holder(rows), dim=2)
+    assert column.isna().tolist() == [True, False]
+    assert np.asarray(column[1]).tolist() == [0, 0.5]

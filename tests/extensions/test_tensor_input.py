@@ -260,3 +260,48 @@ def test_a_cudf_frame_stays_on_the_device():
     assert column.stacked(0).tolist() == [[1, 2], [0, 0], [3, 4]]
     with pytest.raises(ValueError, match="row 1 has a null"):
         ag.tensor(cudf.DataFrame({"a": [1.0, None], "b": [2.0, 3.0]}))
+
+
+ODD = 2**53 + 1
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        [[ODD, 1.0], [-ODD, 2]],
+        [f"[{ODD}, 1.0]", f"[-{ODD}.0, +2]"],
+        pd.DataFrame({"a": [ODD, -ODD], "b": [1.0, 2.0]}),
+        pa.table({"a": [ODD, -ODD], "b": np.array([1, 2], np.uint64)}),
+    ],
+    ids=["lists", "text", "frame", "table"],
+)
+def test_large_integers_beside_floats_are_not_rounded(data):
+    assert ag.tensor(data, dtype="int64").stacked().tolist() == [[ODD, 1], [-ODD, 2]]
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        [[1, 1], [ODD, 0.5]],
+        [[1, 1], [2**63, 1.0]],
+        ["[1, 1]", f"[{ODD}.5, 1]"],
+        ["[1, 1]", f"[{2**63}, 1]"],
+        pd.DataFrame({"a": [1, ODD], "b": [1.0, 0.5]}),
+    ],
+)
+def test_large_values_that_are_no_int64_are_refused(data):
+    with pytest.raises(ag.ArrowGpuError, match="row 1 holds"):
+        ag.tensor(data, dtype="int64")
+
+
+@pytest.mark.parametrize("fill_value", [0, 1, np.nan])
+def test_a_frame_of_pandas_sparse_columns(fill_value):
+    frame = pd.DataFrame(X).astype(pd.SparseDtype(np.float32, fill_value))
+    np.testing.assert_array_equal(ag.tensor(frame).stacked(), X, strict=True)
+    np.testing.assert_array_equal(ag.tensor(ag.sparse(frame)).stacked(), X, strict=True)
+
+
+@pytest.mark.parametrize("fields", [{"values": ["a", 1]}, {"type": "dense"}])
+def test_spark_rows_that_hold_text_are_refused(fields):
+    with pytest.raises(ag.ArrowGpuError, match="must hold numbers"):
+        ag.tensor([{"type": 1, "size": None, "indices": None, "values": [1.0], **fields}])

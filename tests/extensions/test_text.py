@@ -193,3 +193,10 @@ def test_text_is_never_evaluated(tmp_path):
     with pytest.raises(ValueError, match="row 0"):
         ag.sparse([f"{{0: {call}}}"], dim=1)
     assert not list(tmp_path.iterdir())
+
+
+def test_hexadecimal_is_no_number():
+    with pytest.raises(ag.ArrowGpuError, match=r"row 1 .*'0xFF'"):
+        ag.tensor(["[1, 2]", "[0xFF, 1]"], dtype="int8")
+    with pytest.raises(ag.ArrowGpuError, match=r"row 1 .*'0X10'"):
+        ag.sparse(["{1: 1}", "{0X10: 1}"], dim=20)
