@@ -93,7 +93,7 @@ class _ColumnReader:
         if self.stated is None:
             return recognition.judge(field, column)
         # What `write` stored comes back as it went in, except that lists of one length are typed.
-        if not is_list(getattr(field.type, "storage_type", field.type)):
+        if not is_list(stored_form.storage_type(field.type)):
             return Verdict.OTHER
         if field.name in self.stated:
             return Verdict.VECTORS

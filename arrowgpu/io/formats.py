@@ -37,10 +37,10 @@ _VECS = {"fvecs": "float32", "ivecs": "int32", "bvecs": "uint8"}
 _BIGANN = {"fbin": "float32", "f16bin": "float16", "ibin": "int32", "u8bin": "uint8", "i8bin": "int8"}
 
 FORMATS = {
-    "parquet": Format(parquet.read_parquet, (".parquet", ".pq", ".parq"), (parquet.MAGIC,)),
+    "parquet": Format(parquet.read_parquet, parquet.SUFFIXES, (parquet.MAGIC,)),
     "ipc": Format(
         ipc.read_ipc,
-        (".arrow", ".arrows", ".feather", ".ipc"),
+        (*ipc.FILE_SUFFIXES, ipc.STREAM_SUFFIX),
         (ipc.FILE_MAGIC, ipc.STREAM_MAGIC),
         can_map=True,
     ),

@@ -10,6 +10,8 @@ from arrowgpu.io.request import Request
 
 FILE_MAGIC = b"ARROW1"
 STREAM_MAGIC = b"\xff\xff\xff\xff"
+FILE_SUFFIXES = ".arrow", ".feather", ".ipc"
+STREAM_SUFFIX = ".arrows"
 
 
 def read_ipc(path: Path, request: Request) -> pa.Table:

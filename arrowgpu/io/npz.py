@@ -27,9 +27,8 @@ def read_npz(path: Path, request: Request) -> dict[str, Any]:
         return {MATRIX_COLUMN: _sparse_rows(arrays, request.dim_of(MATRIX_COLUMN))}
     if len(arrays) == 1:
         return {MATRIX_COLUMN: as_rows(*arrays.values())}
-    if len({array.shape[:1] for array in arrays.values()} - {()}) != 1 or any(
-        a.ndim == 0 for a in arrays.values()
-    ):
+    lengths = {array.shape[:1] for array in arrays.values()}
+    if len(lengths) != 1 or () in lengths:
         found = ", ".join(f"{name} {array.shape}" for name, array in arrays.items()) or "none"
         raise InvalidValueError(
             f"expected a SciPy sparse matrix, or arrays with the same number of rows, found {found}; "

@@ -10,12 +10,13 @@ import pyarrow.compute as pc
 
 from arrowgpu.errors import ArrowGpuError
 from arrowgpu.extensions import text_numbers
-from arrowgpu.extensions.arrow_lists import is_list
+from arrowgpu.extensions.arrow_lists import is_list, storage_of
 from arrowgpu.extensions.arrow_metadata import cell_format
 from arrowgpu.extensions.spark_vectors import is_spark_vector
 from arrowgpu.extensions.sparse_arrow import has_sparse_rows, is_sparse_layout
 from arrowgpu.extensions.text import is_base64
 from arrowgpu.extensions.text_sparse import looks_sparse
+from arrowgpu.io.stored_form import storage_type
 
 MOST = 2 / 3
 """The share of rows that must agree before those that do not are taken for faults."""
@@ -69,18 +70,12 @@ def judge(field: pa.Field, column: pa.ChunkedArray) -> Verdict:
         return Verdict.VECTORS if isinstance(field.type, pa.FixedShapeTensorType) else Verdict.OTHER
     if form.shape is not None:
         return Verdict.VECTORS
-    lists = pa.chunked_array(
-        [getattr(chunk, "storage", chunk) for chunk in column.chunks], _storage(field.type)
-    )
+    lists = pa.chunked_array(map(storage_of, column.chunks), storage_type(field.type))
     if pa.types.is_fixed_size_list(lists.type):
         return Verdict.VECTORS if named or form.dtype.kind not in "iu" else Verdict.MAYBE
     lengths = pc.list_value_length(lists).drop_null().to_numpy()
     nested = is_list(lists.type.value_type)
     return _judge_lengths(lengths * 2 if nested else lengths, form.dtype.kind not in "iu", named)
-
-
-def _storage(arrow_type: pa.DataType) -> pa.DataType:
-    return getattr(arrow_type, "storage_type", arrow_type)
 
 
 def _judge_lengths(lengths: np.ndarray, floats: bool, named: bool) -> Verdict:

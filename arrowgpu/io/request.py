@@ -39,7 +39,7 @@ class Request:
         encoding: Any,
         delimiter: Any,
         header: Any,
-        memory_map: Any = False,
+        memory_map: Any,
     ) -> Self:
         if vectors is not None:
             if not isinstance(vectors, Iterable) or isinstance(vectors, bytes):

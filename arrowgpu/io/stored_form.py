@@ -24,7 +24,7 @@ def to_stored(table: pa.Table, for_parquet: bool) -> pa.Table:
         column, kind = table.column(at), field.type
         if isinstance(kind, SparseVectorType):
             stated[field.name] = {"kind": "sparse", "dtype": kind.value_dtype.name, "dim": kind.dim}
-        elif is_tensor(kind):
+        elif _is_tensor(kind):
             with about(f"column {field.name!r}"):
                 sample = dense_from_arrow(column[:0], field)
                 stated[field.name] = {
@@ -82,18 +82,22 @@ def in_one_layout(parts: list[pa.Table]) -> list[pa.Table]:
     """`parts` with a tensor column as lists in all of them, if null rows made it so in some."""
     types: dict[str, set[str]] = {}
     for field in (field for part in parts for field in part.schema):
-        types.setdefault(field.name, set()).add(str(getattr(field.type, "storage_type", field.type)))
+        types.setdefault(field.name, set()).add(str(storage_type(field.type)))
     return [_with_lists(part, {name for name, found in types.items() if len(found) > 1}) for part in parts]
 
 
-def is_tensor(arrow_type: pa.DataType) -> bool:
+def storage_type(arrow_type: pa.DataType) -> pa.DataType:
+    return getattr(arrow_type, "storage_type", arrow_type)
+
+
+def _is_tensor(arrow_type: pa.DataType) -> bool:
     return isinstance(arrow_type, pa.FixedShapeTensorType | TensorType)
 
 
 def _with_lists(table: pa.Table, names: set[str]) -> pa.Table:
     for at, field in enumerate(table.schema):
         described = (field.metadata or {}).get(b"ARROW:extension:name") == b"arrow.fixed_shape_tensor"
-        if field.name in names and (is_tensor(field.type) or described):
+        if field.name in names and (_is_tensor(field.type) or described):
             table = table.set_column(
                 at, field.name, dense_to_lists(dense_from_arrow(table.column(at), field))
             )

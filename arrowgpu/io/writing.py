@@ -7,15 +7,13 @@ import pyarrow as pa
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.frames.convert import to_arrow
-from arrowgpu.io import stored_form
-from arrowgpu.io.ipc import write_ipc_file, write_ipc_stream
-from arrowgpu.io.parquet import write_parquet
+from arrowgpu.io import ipc, parquet, stored_form
 from arrowgpu.io.paths import about_file, local_path, replacing
 
 _WRITERS = {
-    **dict.fromkeys((".parquet", ".pq", ".parq"), write_parquet),
-    **dict.fromkeys((".arrow", ".feather", ".ipc"), write_ipc_file),
-    ".arrows": write_ipc_stream,
+    **dict.fromkeys(parquet.SUFFIXES, parquet.write_parquet),
+    **dict.fromkeys(ipc.FILE_SUFFIXES, ipc.write_ipc_file),
+    ipc.STREAM_SUFFIX: ipc.write_ipc_stream,
 }
 
 
@@ -54,6 +52,6 @@ def write(frame: Any, path: str | os.PathLike[str]) -> None:
                     f"expected a frame, found a {type(frame).__name__}; use its .to_frame()"
                 )
             with replacing(target) as file:
-                writer(stored_form.to_stored(table, for_parquet=writer is write_parquet), file)
+                writer(stored_form.to_stored(table, for_parquet=writer is parquet.write_parquet), file)
         except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
             raise InvalidTypeError(f"a column cannot be stored ({error}); convert or drop it") from None
