@@ -11,7 +11,7 @@ from arrowgpu.errors import about
 from arrowgpu.flight import incoming
 from arrowgpu.flight.columns import ColumnBuilder
 from arrowgpu.flight.limits import Limits
-from arrowgpu.flight.messages import unwarned
+from arrowgpu.flight.notices import unwarned
 from arrowgpu.flight.tables import Table
 
 _MOST_WAITING = 8

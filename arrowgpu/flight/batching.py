@@ -15,7 +15,7 @@ from pyarrow import flight
 
 from arrowgpu.backends.protocol import Matches
 from arrowgpu.errors import ArrowGpuError, InvalidValueError, collecting_warnings
-from arrowgpu.flight import failures, hits, messages
+from arrowgpu.flight import failures, hits, messages, notices
 from arrowgpu.flight.catalog import Catalog
 from arrowgpu.flight.commands import Command
 from arrowgpu.flight.tables import Table
@@ -128,7 +128,7 @@ def _scan(table: Table, at: int, group: list[_Asked], shapes: dict[Command, _Sha
         own = found if len(places) == 1 else _among(found, alike, shape.k)
         taken = table.take(own.positions, shape.columns, {"_distance": own.distances})
         starts = [0] if len(group) == 1 else np.searchsorted(own.queries, alike).tolist()
-        _share_out(messages.with_warnings(taken, warnings), starts, [group[place] for place in alike])
+        _share_out(notices.in_table(taken, warnings), starts, [group[place] for place in alike])
 
 
 def _queries(table: Table, at: int, group: list[_Asked]) -> tuple[Vectors, Vectors]:

@@ -48,10 +48,8 @@ class Catalog:
         own = tables.pop(name, None)
         if own is None and len(tables) >= limits.TABLES:
             raise LimitError(f"this server has {limits.TABLES:,} tables, which is the limit; drop one")
-        kept, others = (
-            own.nbytes if appending and own is not None else 0,
-            sum(t.nbytes for t in tables.values()),
-        )
+        kept = own.nbytes if appending and own is not None else 0
+        others = sum(table.nbytes for table in tables.values())
         return lambda nbytes: self.limits.check_table(kept + nbytes, others)
 
     def put(

@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from arrowgpu.errors import InvalidValueError
 from arrowgpu.flight import commands, filters, limits, messages, numbers, outgoing
-from arrowgpu.flight.connection import Connection, Unit
+from arrowgpu.flight.connection import Connection
+from arrowgpu.flight.messages import Unit
 
 
 def connect(
@@ -81,9 +82,8 @@ class Client:
         if outgoing.is_frame(frame):
             # They let the server set room aside, or refuse, before any row is sent.
             sizes = {"rows": sum(map(len, first)), "nbytes": sum(map(messages.own_bytes, first))}
-        return self._connection.put(commands.encode("put", table=name, mode=mode, **sizes), first, units)[
-            "rows"
-        ]
+        command = commands.encode("put", table=name, mode=mode, **sizes)
+        return self._connection.put(command, first, units)["rows"]
 
     def get(self, name: str, *, columns: str | Sequence[str] | None = None) -> pa.Table:
         """A table's rows, in the order in which they were put.
@@ -267,16 +267,9 @@ class Client:
         >>> [batch["label"].to_pylist() for batch in client.stream_join("centres", batches)]
         [['low', 'high'], ['high']]
         """
-        fields = {
-            "table": name,
-            "k": k,
-            "on": on,
-            "left_on": left_on,
-            "right_on": right_on,
-            "by": _listed(by),
-        }
-        fields |= {"metric": metric, "max_distance": max_distance, "how": how, "suffixes": suffixes}
-        return self._stream("join", batches, **fields, exact=exact, effort=effort)
+        columns = {"on": on, "left_on": left_on, "right_on": right_on, "by": _listed(by)}
+        search = {"k": k, "metric": metric, "max_distance": max_distance, "exact": exact, "effort": effort}
+        return self._stream("join", batches, table=name, how=how, suffixes=suffixes, **columns, **search)
 
     def stream_eval(
         self, batches: Any, expression: str, into: str, values: Mapping[str, Any] | None = None

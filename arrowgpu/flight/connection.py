@@ -12,16 +12,14 @@ from urllib.parse import urlsplit
 import pyarrow as pa
 from pyarrow import flight
 
-from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, warn
-from arrowgpu.flight import access, commands, failures, messages
+from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError
+from arrowgpu.flight import access, commands, failures, messages, notices
+from arrowgpu.flight.messages import Unit
 from arrowgpu.io.paths import about_file, local_path
 
 _SCHEMES = "grpc", "grpc+tcp", "grpc+tls"
 _FAILURES = flight.FlightError, pa.ArrowException, OSError
 _COMMIT = b'{"commit": true}'
-
-Unit = list[pa.RecordBatch]
-"""The batches, one at least, of one frame."""
 
 
 class Connection:
@@ -61,7 +59,7 @@ class Connection:
         client, action = self._open(), flight.Action(name, commands.encode(name, **fields))
         with self._translated:
             (result,) = client.do_action(action, self._options)
-        return _heard(json.loads(result.body.to_pybytes()))
+        return notices.heard_in_json(json.loads(result.body.to_pybytes()))
 
     def get(self, ticket: bytes) -> pa.Table:
         client = self._open()
@@ -69,10 +67,7 @@ class Connection:
             reader = client.do_get(flight.Ticket(ticket), self._options)
             batches = [batch for batch, _ in messages.received(reader)]
             table = pa.Table.from_batches(batches or [messages.empty_batch(reader.schema)])
-        table, warnings = messages.without_warnings(table)
-        for warning in warnings:
-            warn(warning)
-        return table
+        return notices.heard_in_table(table)
 
     def put(self, command: bytes, first: Unit, later: Iterable[Unit]) -> dict[str, Any]:
         client, schema = self._open(), messages.opening_schema(first[0].schema)
@@ -98,7 +93,7 @@ class Connection:
                 writer.close()
         if reply is None:
             raise failures.ServerError(f"{self.address} did not acknowledge the put; check what it holds")
-        return _heard(json.loads(reply.to_pybytes()))
+        return notices.heard_in_json(json.loads(reply.to_pybytes()))
 
     def exchange(self, command: bytes, units: Iterable[Unit], is_stream: bool) -> Generator[Unit, None, None]:
         """The answer to each unit. One is sent only when its answer is wanted, so neither side can clog."""
@@ -156,7 +151,7 @@ class Connection:
             else:
                 writer.close()
                 raise failures.UnreachableError(f"{self.address} ended the stream early; start it again")
-        _heard(note)
+        notices.heard_in_json(note)
         return pieces
 
 
@@ -175,12 +170,6 @@ class _Translated:
             if isinstance(ours, failures.UnreachableError):
                 self.was_unreachable = True
             raise ours from None
-
-
-def _heard(answer: dict[str, Any]) -> dict[str, Any]:
-    for warning in answer.pop("warnings", ()):
-        warn(warning)
-    return answer
 
 
 def _checked_host(uri: Any) -> str:

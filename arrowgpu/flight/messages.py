@@ -13,30 +13,32 @@ import pyarrow as pa
 from pyarrow import flight
 
 from arrowgpu.errors import InvalidValueError
-from arrowgpu.flight.failures import first_line, shortened
+from arrowgpu.flight.failures import first_line
 
 MESSAGE_BYTES = 4 << 20
 PIECE_BYTES = MESSAGE_BYTES - (32 << 10)
 # The first message of a put holds the command too.
 SCHEMA_BYTES = 2 << 20
 
-_WARNINGS = b"arrowgpu:warnings"
 _MORE, _FRAGMENT = b"+", b"#"
 _NO_COLUMNS = pa.schema([])
 _ANY_LENGTH = pa.ipc.IpcWriteOptions(allow_64bit=True)
+
+Unit = list[pa.RecordBatch]
+"""The batches, one at least, of one frame."""
 
 
 def empty_batch(schema: pa.Schema) -> pa.RecordBatch:
     return pa.RecordBatch.from_arrays([pa.nulls(0, field.type) for field in schema], schema=schema)
 
 
-def batches_of(table: pa.Table) -> list[pa.RecordBatch]:
+def batches_of(table: pa.Table) -> Unit:
     """One at least, and none without rows unless it is the only one."""
     batches = table.to_batches()
     return [batch for batch in batches if len(batch)] or batches[:1] or [empty_batch(table.schema)]
 
 
-def as_one(batches: list[pa.RecordBatch]) -> pa.RecordBatch:
+def as_one(batches: Unit) -> pa.RecordBatch:
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
 
 
@@ -50,28 +52,6 @@ def is_small(table: pa.Table) -> bool:
     return table.get_total_buffer_size() + table.schema.serialize().size <= SCHEMA_BYTES
 
 
-def with_warnings(table: pa.Table, warnings: list[str]) -> pa.Table:
-    """A ticket's answer has only its schema in which to carry them."""
-    if not warnings:
-        return table
-    noted = json.dumps(list(map(shortened, warnings)))
-    return table.replace_schema_metadata({**(table.schema.metadata or {}), _WARNINGS: noted})
-
-
-def unwarned(schema: pa.Schema) -> pa.Schema:
-    """A search's answer may be put as a table, and its warnings are not that table's."""
-    metadata = schema.metadata or {}
-    return schema if metadata.pop(_WARNINGS, None) is None else schema.with_metadata(metadata)
-
-
-def without_warnings(table: pa.Table) -> tuple[pa.Table, list[str]]:
-    metadata = table.schema.metadata
-    if not metadata or _WARNINGS not in metadata:
-        return table, []
-    warnings = json.loads(metadata.pop(_WARNINGS))
-    return table.replace_schema_metadata(metadata or None), warnings
-
-
 def opening_schema(schema: pa.Schema) -> pa.Schema:
     """The schema with which to open a stream whose reader takes fragments."""
     return schema if schema.serialize().size <= SCHEMA_BYTES else _NO_COLUMNS
@@ -83,7 +63,7 @@ class Sender:
     def __init__(self, writer: Any, fragments: bool, schema: pa.Schema | None = None) -> None:
         self._writer, self._fragments, self._schema = writer, fragments, schema
 
-    def send(self, batches: list[pa.RecordBatch], note: dict[str, Any] | None = None) -> None:
+    def send(self, batches: Unit, note: dict[str, Any] | None = None) -> None:
         writer, schema, ending = self._writer, batches[0].schema, json.dumps(note or {}).encode()
         if self._schema is None:
             self._schema = opening_schema(schema) if self._fragments else schema
@@ -165,7 +145,7 @@ def _note(content: bytes) -> dict[str, Any]:
     return note
 
 
-def _pieces(batches: list[pa.RecordBatch], all_must_fit: bool) -> list[pa.RecordBatch] | None:
+def _pieces(batches: Unit, all_must_fit: bool) -> list[pa.RecordBatch] | None:
     """None if all must fit a message and one cannot: a row, or a dictionary, is too large."""
     pieces, pending = [], batches[::-1]
     # A slice of no rows still has its dictionaries, which travel whole.
@@ -192,7 +172,7 @@ def _message_size(batch: pa.RecordBatch) -> int:
         return max(batch.nbytes, 1 << 31)
 
 
-def _fragments(batches: list[pa.RecordBatch]) -> Iterator[bytes]:
+def _fragments(batches: Unit) -> Iterator[bytes]:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batches[0].schema, options=_ANY_LENGTH) as writer:
         for batch in batches:

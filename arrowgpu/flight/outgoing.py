@@ -10,7 +10,7 @@ from arrowgpu.accessor.queries import Queries, read_queries, read_sparse_queries
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.flight import messages
 from arrowgpu.flight.arrow_types import without_views
-from arrowgpu.flight.connection import Unit
+from arrowgpu.flight.messages import Unit
 from arrowgpu.frames import arrow_columns
 from arrowgpu.frames.adapter import Vectors
 from arrowgpu.frames.convert import to_arrow

@@ -22,6 +22,7 @@ from arrowgpu.flight import (
     incoming_streams,
     limits,
     messages,
+    notices,
     query_batches,
 )
 from arrowgpu.flight.actions import DESCRIPTIONS, Actions, Counters
@@ -119,7 +120,7 @@ class Server(flight.FlightServerBase):
                 name, incoming_streams.until_committed(reader, check_size), appending, command.rows
             )
         self._counters.count("puts")
-        writer.write(json.dumps({"rows": rows, **_noted(warnings)}).encode())
+        writer.write(json.dumps({"rows": rows, **notices.as_json(warnings)}).encode())
 
     @_call
     def do_exchange(
@@ -133,7 +134,7 @@ class Server(flight.FlightServerBase):
                 with self._options(), collecting_warnings() as warnings:
                     result = self._answer(command, pieces)
                 self._counters.count(_COUNTED_AS[command.name])
-                sender.send(messages.batches_of(result), _noted(warnings))
+                sender.send(messages.batches_of(result), notices.as_json(warnings))
                 del result
 
     @_call
@@ -146,7 +147,7 @@ class Server(flight.FlightServerBase):
         command = commands.parse(action.body.to_pybytes() or commands.encode(action.type), (action.type,))
         with self._options(), collecting_warnings() as warnings:
             answer = self._actions.run(command)
-        return [json.dumps(answer | _noted(warnings)).encode()]
+        return [json.dumps(answer | notices.as_json(warnings)).encode()]
 
     @_call
     def list_actions(self, context: Any) -> list[tuple[str, str]]:
@@ -231,7 +232,3 @@ def _info(name: str, table: Table) -> flight.FlightInfo:
     descriptor = flight.FlightDescriptor.for_path(name)
     endpoint = flight.FlightEndpoint(commands.encode("get", table=name), [])
     return flight.FlightInfo(table.data.schema, descriptor, [endpoint], len(table), table.nbytes)
-
-
-def _noted(warnings: list[str]) -> dict[str, Any]:
-    return {"warnings": list(map(failures.shortened, dict.fromkeys(warnings)))} if warnings else {}
