@@ -11,6 +11,7 @@ from arrowgpu.accessor import gpuvec
 from arrowgpu.accessor.aggregation import groups_of
 from arrowgpu.dask import metadata
 from arrowgpu.dask.graph import Graph, Refs, holding, planned
+from arrowgpu.dask.partitions import typed_rows
 from arrowgpu.dask.steps import Step
 from arrowgpu.frames.adapter import Adapter, Vectors, as_array
 from arrowgpu.frames.assembly import rows_at
@@ -64,7 +65,7 @@ def _reduced(shard: Any, *, request: _Request) -> _Groups:
     frame, how = adapt(shard), request.how
     at = column_named(frame, request.on, "on")
     keys, codes = _grouped(frame, request)
-    rows = metadata.typed_rows(frame, at, request.dtype)
+    rows = typed_rows(frame, at, request.dtype)
     members = codes if rows.valid is None else codes[rows.valid]
     counts = np.bincount(members[members >= 0], minlength=len(keys))
     # Partial results are rounded only in float64, so that the partitioning hardly shows.

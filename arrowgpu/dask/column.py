@@ -11,6 +11,7 @@ import pandas as pd
 from arrowgpu.dask import metadata
 from arrowgpu.dask.graph import Graph, Refs, computed, holding, is_persisted, planned
 from arrowgpu.dask.joining import join_local
+from arrowgpu.dask.partitions import dtypes_of, position_of, typed_rows
 from arrowgpu.dask.rowwise import check_beside, mapped
 from arrowgpu.dask.steps import Step
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, collecting_warnings
@@ -34,9 +35,7 @@ class DaskColumn:
         return HeldShards(self._data, beside)
 
     def map(self, function: Callable[[Any], Any], quiet: bool = False) -> Any:
-        name = metadata.vector_name(self._data, None)
-        vectors = self._data if self._data.ndim == 1 else self._data[name]
-        return mapped("model", _applied, vectors, function, quiet)
+        return mapped("model", _applied, metadata.vector_series(self._data, None), function, quiet)
 
     def joined_to(self, left: Any, k: Any, **options: Any) -> Any:
         return join_local(left, self._data, k, **options)
@@ -60,10 +59,10 @@ class HeldShards:
                 )
             check_beside(data, other, "y or sample_weight")
         meta, on = adapt(data._meta), metadata.vector_name(data, None)
-        at, dtype = metadata.position_of(meta, on), metadata.dtype_of(data, on)
+        at, dtype = position_of(meta, on), metadata.dtype_of(data, on)
         self.name, self.is_sparse = meta.describe(at), isinstance(dtype, SparseVectorDtype)
         self.width = samples_in(adapt(metadata.sample_of(data, [on])), at).rows.width
-        source, stated = holding(data, [on]), data.dtype if meta.is_series else data.dtypes.iloc[at]
+        source, stated = holding(data, [on]), dtypes_of(meta)[at]
         as_it_is = is_persisted(data) and isinstance(stated, VectorDtype)
         hold = Step(_kept, on=on, dtype=None if as_it_is else dtype)
         held = planned("hold", Step(_plan_holding, hold=hold), source._meta, source, *beside, like_first=True)
@@ -111,7 +110,7 @@ def _kept(partition: Any, *beside: Any, on: Hashable, dtype: Any) -> _Held:
         return _Held(None, beside)
     frame = adapt(partition)
     # As samples, borrowed rows keep their copies from one pass to the next.
-    rows = read_samples(metadata.typed_rows(frame, metadata.position_of(frame, on), dtype)).rows
+    rows = read_samples(typed_rows(frame, position_of(frame, on), dtype)).rows
     return _Held(pd.Series(as_array(rows), copy=False), beside)
 
 
@@ -142,7 +141,7 @@ def _visited(
     function: Callable[..., Any],
 ) -> list[Any]:
     frame = adapt(shard if held.vectors is None else held.vectors)
-    rows = metadata.typed_rows(frame, metadata.position_of(frame, on), dtype)
+    rows = typed_rows(frame, position_of(frame, on), dtype)
     return [function(rows, start, *held.beside, *arguments)]
 
 

@@ -9,7 +9,7 @@ from arrowgpu.accessor.compared_rows import own_rows, rows_and_queries
 from arrowgpu.accessor.keys import key_codes
 from arrowgpu.accessor.where import allowed_rows
 from arrowgpu.backends.placement import move_array
-from arrowgpu.dask.metadata import position_of
+from arrowgpu.dask.partitions import position_of
 from arrowgpu.errors import about
 from arrowgpu.frames.columns import column_named
 from arrowgpu.frames.libraries import adapt

@@ -10,9 +10,10 @@ import pandas as pd
 from arrowgpu import errors, options
 from arrowgpu.accessor.operands import vectors_in
 from arrowgpu.dask.dtypes import ones
+from arrowgpu.dask.partitions import dtypes_of, is_blank, position_of
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, about
 from arrowgpu.extensions.vector_array import VectorDtype
-from arrowgpu.frames.adapter import Adapter, Vectors, as_array
+from arrowgpu.frames.adapter import Adapter, as_array
 from arrowgpu.frames.assembly import assembler_for
 from arrowgpu.frames.columns import column_named, vector_column, vector_columns
 from arrowgpu.frames.libraries import adapt
@@ -53,6 +54,12 @@ def vector_name(data: Any, on: Any, argument: str = "on") -> Hashable:
     return meta.names()[vector_column(_among_others(data, candidates))]
 
 
+def vector_series(data: Any, on: Any) -> Any:
+    """The column that `vector_name` names, as a Dask series."""
+    name = vector_name(data, on)
+    return data if data.ndim == 1 else data[name]
+
+
 def vector_names(data: Any) -> list[Hashable]:
     meta = adapt(data._meta)
     return [meta.names()[at] for at in vector_columns(_among_others(data, plain_columns(meta)))]
@@ -65,7 +72,7 @@ def possible_vectors(meta: Adapter) -> list[int]:
 
 def plain_columns(meta: Adapter) -> list[int]:
     """The columns that may hold vectors, of a width that their type does not give a sample."""
-    dtypes = _dtypes(meta)
+    dtypes = dtypes_of(meta)
     return [at for at in possible_vectors(meta) if not isinstance(dtypes[at], VectorDtype)]
 
 
@@ -81,7 +88,7 @@ def sample_of(data: Any, read: Sequence[Hashable]) -> Any:
     """
     meta = adapt(data._meta)
     names, columns = meta.names(), _null_columns(meta, 1)
-    for at, dtype in enumerate(_dtypes(meta)):
+    for at, dtype in enumerate(dtypes_of(meta)):
         if isinstance(dtype, VectorDtype):
             columns[at] = ones(dtype, 1)
     for at in plain_columns(meta):
@@ -108,26 +115,6 @@ def dtype_of(data: Any, name: Hashable) -> Any:
     at = position_of(sample, name)
     with about(sample.describe(at)):
         return as_array(vectors_in(sample, at)).dtype
-
-
-def position_of(frame: Adapter, name: Hashable) -> int:
-    return 0 if frame.is_series else column_named(frame, name, "on")
-
-
-def typed_rows(partition: Adapter, at: int, dtype: Any) -> Vectors:
-    """A partition's vectors in the dtype of the whole column, in place if they have it."""
-    if is_blank(partition, at):
-        return ones(dtype, 1).take(np.full(len(partition), -1), allow_fill=True)._vectors
-    with about(f"{partition.describe(at)} in one partition"):
-        return as_array(vectors_in(partition, at)).astype(dtype, copy=False)._vectors
-
-
-def is_blank(frame: Adapter, at: int) -> bool:
-    """Whether a plain column has no value in this partition, so that nothing says how wide it is."""
-    if isinstance(_dtypes(frame)[at], VectorDtype):
-        return False
-    column = frame.data if frame.is_series else frame.data.iloc[:, at]
-    return not column.iloc[:1].count() and not column.count()
 
 
 def _among_others(data: Any, candidates: list[int]) -> Adapter:
@@ -174,9 +161,5 @@ def _as_frame(data: Any) -> Any:
     return data.to_frame() if data.ndim == 1 else data
 
 
-def _dtypes(frame: Adapter) -> list[Any]:
-    return [frame.data.dtype] if frame.is_series else list(frame.data.dtypes)
-
-
 def _is_text(meta: Adapter, at: int) -> bool:
-    return isinstance(_dtypes(meta)[at], pd.StringDtype)
+    return isinstance(dtypes_of(meta)[at], pd.StringDtype)

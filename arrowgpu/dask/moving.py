@@ -5,6 +5,7 @@ from typing import Any
 
 from arrowgpu.accessor import moving
 from arrowgpu.dask import metadata
+from arrowgpu.dask.partitions import typed_rows
 from arrowgpu.dask.steps import Step
 from arrowgpu.frames.adapter import Adapter, as_array
 from arrowgpu.frames.columns import no_vector_column, selected_columns
@@ -32,7 +33,7 @@ def to_cpu(data: Any, on: Any = None) -> Any:
 
 def _typed(frame: Adapter, dtypes: dict[Hashable, Any]) -> Any:
     named = ((at, name) for at, name in enumerate(frame.names()) if name in dtypes)
-    return frame.replace({at: metadata.typed_rows(frame, at, dtypes[name]) for at, name in named})
+    return frame.replace({at: typed_rows(frame, at, dtypes[name]) for at, name in named})
 
 
 def _names(data: Any, on: Any) -> list[Hashable]:
@@ -66,6 +67,6 @@ def _to_cpu(partition: Any, *, dtypes: dict[Hashable, Any]) -> Any:
 def _from_cudf(partition: Any, *, dtypes: dict[Hashable, Any]) -> Any:
     frame = adapt(partition)
     named = {at: dtypes[name] for at, name in enumerate(frame.names()) if name in dtypes}
-    columns = {at: as_array(metadata.typed_rows(frame, at, dtype)) for at, dtype in named.items()}
+    columns = {at: as_array(typed_rows(frame, at, dtype)) for at, dtype in named.items()}
     vectors = {at: column.to_device("cpu")._vectors for at, column in columns.items()}
     return adapt(to_pandas(frame.without(named))).replace(vectors)

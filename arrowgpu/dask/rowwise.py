@@ -8,6 +8,7 @@ from dask import is_dask_collection
 
 from arrowgpu.accessor import gpuvec
 from arrowgpu.dask import metadata
+from arrowgpu.dask.partitions import is_blank
 from arrowgpu.dask.steps import Step
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, about
 from arrowgpu.frames.libraries import adapt
@@ -86,7 +87,7 @@ def _on_partitions(
     meta: Any,
 ) -> Any:
     frames = zip(map(adapt, partitions), vector_columns, strict=True)
-    if not len(partitions[0]) or any(metadata.is_blank(frame, at) for frame, own in frames for at in own):
+    if not len(partitions[0]) or any(is_blank(frame, at) for frame, own in frames for at in own):
         return metadata.null_series(meta, partitions[0])
     arguments = list(partitions)
     for at, value in constants.items():

@@ -17,7 +17,7 @@ from arrowgpu.dask import metadata
 from arrowgpu.dask.graph import Graph, Refs, computed, holding, is_persisted, one_partition, planned
 from arrowgpu.dask.hits import Hits, Question
 from arrowgpu.dask.matching import Matching, Winners, limits, no_winners
-from arrowgpu.dask.metadata import position_of
+from arrowgpu.dask.partitions import position_of
 from arrowgpu.dask.rowwise import check_beside
 from arrowgpu.dask.steps import Step
 from arrowgpu.errors import InvalidTypeError, about

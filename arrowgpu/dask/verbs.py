@@ -5,7 +5,7 @@ from typing import Any
 
 from arrowgpu.accessor.model_verbs import estimator
 from arrowgpu.dask.column import DaskColumn
-from arrowgpu.dask.metadata import vector_name
+from arrowgpu.dask.metadata import vector_series
 from arrowgpu.errors import ArrowGpuError
 from arrowgpu.frames.columns import column_named
 from arrowgpu.frames.libraries import adapt
@@ -50,7 +50,7 @@ class DaskVerbs:
         if isinstance(sample_weight, str):
             column_named(adapt(data._meta), sample_weight, "sample_weight")
             sample_weight = data[sample_weight] if data.ndim == 2 else data
-        labels = model.fit(self._vectors(on), sample_weight=sample_weight).labels_
+        labels = model.fit(vector_series(data, on), sample_weight=sample_weight).labels_
         return self._named(labels.astype("Int64" if labels.dtype == "Int32" else "int64"))
 
     def pca(self, n_components: int | float | None, *, on: Hashable | None = None, **parameters: Any) -> Any:
@@ -65,12 +65,9 @@ class DaskVerbs:
         1     [5]
         dtype: tensor[float32, 1]
         """
-        model, vectors = estimator("PCA", parameters, n_components=n_components), self._vectors(on)
+        model = estimator("PCA", parameters, n_components=n_components)
+        vectors = vector_series(self._data, on)
         return self._named(DaskColumn(vectors).map(model.fit(vectors)._coordinates, quiet=True))
-
-    def _vectors(self, on: Hashable | None) -> Any:
-        name = vector_name(self._data, on)
-        return self._data if self._data.ndim == 1 else self._data[name]
 
     def _named(self, series: Any) -> Any:
         """As the local verbs name it: after a series, and not after a frame's column."""
