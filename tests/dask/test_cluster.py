@@ -5,6 +5,7 @@ import signal
 import sys
 import warnings
 from collections import Counter
+from itertools import cycle
 
 import dask.dataframe as dd
 import numpy as np
@@ -14,6 +15,7 @@ from distributed import Client, LocalCluster, WorkerPlugin, futures_of, wait
 
 import arrowgpu as ag
 from arrowgpu import options
+from arrowgpu.dask.graph import is_persisted
 from arrowgpu.dask.steps import Step
 from tests.dask.spreading import PRIVATE, assert_same, spread, with_copies
 from tests.libraries import Cudf, Pandas, PandasOnDevice
@@ -75,9 +77,15 @@ def frame_of(library):
 
 
 def persisted(client, frame, cuts=CUTS):
-    """With partitions on both workers."""
-    data = spread(frame, cuts).persist()
-    holders = client.who_has(wait(data).done).values()
+    """With partitions on each worker in turn. Left to itself, Dask would place them by the workers' load."""
+    lazy, turns = spread(frame, cuts), cycle(client.nthreads())
+    futures = [futures_of(part.persist(workers=[next(turns)]))[0] for part in lazy.partitions]
+    holders, graph = client.who_has(wait(futures).done).values(), {future.key: future for future in futures}
+    # Once placed they are like any others, and are made again elsewhere if their worker dies.
+    anywhere = dict.fromkeys(graph)
+    client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.set_restrictions(anywhere))
+    data = dd.from_graph(graph, lazy._meta, lazy.divisions, list(graph), "placed")
+    assert is_persisted(data)
     assert len({worker for workers in holders for worker in workers}) == 2
     return data
 
@@ -213,6 +221,8 @@ def test_killing_a_worker_in_the_middle_of_a_job_gives_the_same_answer(client, k
         return rows.gpuvec.search(QUERIES, 20) if job == "search" else rows.gpuvec.kmeans(5, random_state=0)
 
     found = run(data).compute()
+    # The worker that replaces it must not be half started when the others are called.
+    client.wait_for_workers(2, timeout=120)
     client.unregister_worker_plugin(KillAtScan.name)
     assert pid not in client.run(os.getpid).values()
     assert_same(found, run(frame))

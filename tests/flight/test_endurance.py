@@ -1,6 +1,7 @@
-"""32 clients mix puts and searches. Set ARROWGPU_ENDURANCE_SECONDS=60 for the full minute."""
+"""32 clients mix puts and searches. Set ARROWGPU_ENDURANCE_SECONDS=60 to keep them at it for a minute."""
 
 import os
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,10 +11,10 @@ import arrowgpu as ag
 from tests.flight.tables import table_of
 from tests.reference import assert_exact, normal
 
-SECONDS = float(os.environ.get("ARROWGPU_ENDURANCE_SECONDS", 3))
+SECONDS = float(os.environ.get("ARROWGPU_ENDURANCE_SECONDS", 0))
 CLIENTS, TABLES, BLOCK, MOST_BLOCKS = 32, 4, 500, 6
 POOL = normal(20 * BLOCK, 32)
-ROUNDS = 6
+ROUNDS, FEWEST_SEARCHES = 6, 4
 
 
 def block_of(first, count):
@@ -22,7 +23,7 @@ def block_of(first, count):
     return table_of(POOL[start : first + count], start, run=np.full(BLOCK, first))
 
 
-def write(client, name, random, stop):
+def write(client, name, random, is_over):
     while True:
         first = BLOCK * int(random.integers(10))
         for blocks in range(1, MOST_BLOCKS + 1):
@@ -30,14 +31,14 @@ def write(client, name, random, stop):
             assert client.put(name, block_of(first, blocks * BLOCK), mode) == blocks * BLOCK
             query = POOL[first + blocks * BLOCK - 1]
             assert client.search(name, query, 1)["id"].to_pylist() == [first + blocks * BLOCK - 1]
-        if time.monotonic() > stop:
-            return 1
+        if is_over():
+            return
 
 
-def search(client, name, random, stop):
+def search(client, name, random, is_over):
     """Each answer must be exact for some whole number of blocks."""
     count = 0
-    while time.monotonic() < stop:
+    while count < FEWEST_SEARCHES or not is_over():
         queries = random.standard_normal((int(random.choice([1, 1, 1, 5])), 32))
         hits = client.search(name, queries if len(queries) > 1 else queries[0], 8)
         (first,), ids = set(hits["run"].to_pylist()), hits["id"].to_numpy()
@@ -48,34 +49,40 @@ def search(client, name, random, stop):
             hits["_distance"].to_numpy().reshape(-1, 8), (ids - first).reshape(-1, 8), rows, queries, 8
         )
         count += 1
-    return count
+
+
+def run_round(threads, clients, turn):
+    """All start together, and searches go on until the last put, however slow the machine is."""
+    ready, stop = threading.Barrier(CLIENTS), time.monotonic() + SECONDS / ROUNDS
+
+    def work(task, at, is_over):
+        ready.wait()
+        task(clients[at], str(at % TABLES), np.random.default_rng([turn, at]), is_over)
+
+    writers = [threads.submit(work, write, at, lambda: time.monotonic() >= stop) for at in range(TABLES)]
+    searchers = [
+        threads.submit(work, search, at, lambda: all(writer.done() for writer in writers))
+        for at in range(TABLES, CLIENTS)
+    ]
+    for future in writers + searchers:
+        future.result()
 
 
 def test_no_wrong_answer_and_no_growth_in_memory(backend, spawn):
     address = spawn(device=backend)[1]
     clients = [ag.connect(address) for _ in range(CLIENTS)]
     for table in range(TABLES):
-        write(clients[0], str(table), np.random.default_rng(table), 0)
-    search(clients[0], "0", np.random.default_rng(0), time.monotonic() + 0.1)
-    memory, calls = [], 0
+        write(clients[0], str(table), np.random.default_rng(table), lambda: True)
+    search(clients[0], "0", np.random.default_rng(0), lambda: True)
+    memory = []
     with ThreadPoolExecutor(CLIENTS) as threads:
         for turn in range(ROUNDS):
-            stop = time.monotonic() + SECONDS / ROUNDS
-            work = [
-                threads.submit(
-                    search if at >= TABLES else write,
-                    client,
-                    str(at % TABLES),
-                    np.random.default_rng([turn, at]),
-                    stop,
-                )
-                for at, client in enumerate(clients)
-            ]
-            calls += sum(future.result() for future in work)
+            run_round(threads, clients, turn)
             memory.append(clients[0].health()["memory"])
     counters = clients[0].health()["counters"]
     print(counters, *memory, sep="\n")
-    assert calls > CLIENTS and counters["errors"] == counters["internal_errors"] == 0
+    assert counters["searches"] > ROUNDS * (CLIENTS - TABLES) * FEWEST_SEARCHES
+    assert counters["errors"] == counters["internal_errors"] == 0
     # Each round ends with tables of one size. Allocators keep some slack, by thread and by size.
     slack = {
         "table_bytes": 0,

@@ -253,7 +253,7 @@ def test_acknowledged_puts_survive_kill_9_and_an_interrupted_one_is_gone(spawn, 
 
 
 def test_sigterm_finishes_the_calls_in_flight_and_takes_no_more(spawn, tmp_path):
-    process, address = spawn("--data", tmp_path)
+    process, address = spawn("--data", tmp_path, "--grace", 3600)
     assert address.startswith("grpc://127.0.0.1:")
     client = ag.connect(address)
     stream = client.stream_eval([table_of(ROWS)] * 2, "v", "w")

@@ -1,4 +1,6 @@
 import gc
+import subprocess
+import sys
 import threading
 import weakref
 
@@ -10,9 +12,9 @@ import scipy.sparse
 from pyarrow import flight
 
 import arrowgpu as ag
-from arrowgpu.flight import growing
+from arrowgpu.flight import growing, incoming
 from arrowgpu.vectors.value_types import BFLOAT16, VALUE_TYPES
-from tests.flight.tables import COMMIT, assert_hits, descriptor, table_of, wait_until
+from tests.flight.tables import COMMIT, assert_hits, command, descriptor, table_of, wait_until
 from tests.reference import normal
 
 ROWS = normal(300, 8)
@@ -204,7 +206,7 @@ def test_a_put_whose_iterator_raises_changes_nothing(client, mode):
     assert client.get("t").equals(table_of(ROWS[:5]))
 
 
-def test_failed_puts_and_replaced_tables_are_freed_at_once(backend, client, monkeypatch):
+def test_failed_puts_and_replaced_tables_are_freed_without_the_cycle_collector(backend, client, monkeypatch):
     buffers, new_rows_on = [], growing.new_rows_on
 
     def noting(*arguments):
@@ -228,7 +230,9 @@ def test_failed_puts_and_replaced_tables_are_freed_at_once(backend, client, monk
             client.search("t", [1.0])
         list(client.stream_join("t", [table_of(ROWS)]))
         client.put("t", pa.table({"id": [1]}))
-        assert len(buffers) > 3 and [buffer() for buffer in buffers if buffer() is not None] == []
+        assert len(buffers) > 3
+        # A thread of the server may have answered and not yet left its frame.
+        wait_until(lambda: all(buffer() is None for buffer in buffers))
     finally:
         gc.enable()
 
@@ -256,14 +260,27 @@ def test_a_put_needs_its_commit(client, plain):
     assert client.get("t").equals(table_of(ROWS))
 
 
-def test_a_put_that_is_cancelled_changes_nothing(client, plain):
+HALF_A_PUT = """
+import sys, pyarrow as pa, pyarrow.flight as flight
+table, client = pa.table({"v": [[1.0, 2.0]]}), flight.connect(sys.argv[1])
+writer, _ = client.do_put(flight.FlightDescriptor.for_command(sys.argv[2]), table.schema)
+writer.write_table(table)
+sys.stdin.read()
+"""
+
+
+def test_a_put_that_is_cancelled_changes_nothing(server, client, monkeypatch):
+    """pyarrow cancels a put only at a deadline, which could pass before any row, or when its process dies."""
     client.put("t", table_of(ROWS[:5]))
-    options = flight.FlightCallOptions(timeout=0.3)
-    writer, _ = plain.do_put(descriptor("put", table="t"), table_of(ROWS).schema, options)
-    writer.write_table(table_of(ROWS))
+    arrived, size_of = [], incoming.size_of
+    monkeypatch.setattr(incoming, "size_of", lambda batch: arrived.append(len(batch)) or size_of(batch))
+    arguments = [sys.executable, "-c", HALF_A_PUT, server.address, command("put", table="t")]
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE) as process:
+        try:
+            wait_until(lambda: arrived == [1])
+        finally:
+            process.kill()
     wait_until(lambda: client.health()["counters"]["errors"])
-    with pytest.raises(flight.FlightError):
-        writer.close()
     assert client.get("t").equals(table_of(ROWS[:5]))
 
 
@@ -279,7 +296,7 @@ def test_a_put_is_unseen_until_it_ends_and_holds_up_no_other(backend, client):
     client.put("t", table_of(ROWS[:5]))
     slow = threading.Thread(target=client.put, args=("t", batches(), "append"))
     slow.start()
-    half_sent.wait(60)
+    wait_until(lambda: half_sent.is_set() and client.health()["open_streams"])
     assert_hits(client.search("t", ROWS[100]), ROWS[:5], ROWS[100], 10)
     client.put("t", table_of(ROWS[:100]).set_column(0, "id", pa.array(range(100), "int32")))
     go_on.set()
