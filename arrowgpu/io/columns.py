@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, about
 from arrowgpu.extensions import text_numbers
-from arrowgpu.extensions.arrow_lists import is_list
+from arrowgpu.extensions.arrow_lists import is_list, storage_type_of
 from arrowgpu.extensions.sparse_array import SparseVectorArray
 from arrowgpu.extensions.sparse_arrow import sparse_from_arrow
 from arrowgpu.extensions.tensor_array import TensorArray
@@ -93,7 +93,7 @@ class _ColumnReader:
         if self.stated is None:
             return recognition.judge(field, column)
         # What `write` stored comes back as it went in, except that lists of one length are typed.
-        if not is_list(stored_form.storage_type(field.type)):
+        if not is_list(storage_type_of(field.type)):
             return Verdict.OTHER
         if field.name in self.stated:
             return Verdict.VECTORS

@@ -11,11 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from arrowgpu.errors import ArrowGpuError, InvalidValueError, about
+from arrowgpu.extensions.arrow_lists import storage_type_of
 from arrowgpu.extensions.tensor_arrow import PARQUET_KEEPS_NULL_TENSORS
 from arrowgpu.io import stored_form
 from arrowgpu.io.parquet_row_groups import read_row_groups
 from arrowgpu.io.request import Request
-from arrowgpu.io.stored_form import storage_type
 
 MAGIC = b"PAR1"
 SUFFIXES = ".parquet", ".pq", ".parq"
@@ -34,7 +34,7 @@ def read_parquet(path: Path, request: Request) -> pa.Table:
 def write_parquet(table: pa.Table, file: IO[bytes]) -> None:
     rows = min(_ROW_GROUP_ROWS, max(1, _ROW_GROUP_BYTES * len(table) // max(table.nbytes, 1)))
     # A dictionary of a vector's values only costs time.
-    flat = [field.name for field in table.schema if not storage_type(field.type).num_fields]
+    flat = [field.name for field in table.schema if not storage_type_of(field.type).num_fields]
     pq.write_table(table, file, row_group_size=rows, use_dictionary=flat)
 
 
@@ -65,7 +65,7 @@ def _read_whole(path: Path) -> pa.Table:
 def _read_fixed_lists_as_plain(path: Path) -> pa.Table:
     """pyarrow before 26 fails on a null fixed-size list. Without the Arrow schema it is a plain one."""
     schema = pq.read_schema(path)
-    fixed = [field.name for field in schema if pa.types.is_fixed_size_list(storage_type(field.type))]
+    fixed = [field.name for field in schema if pa.types.is_fixed_size_list(storage_type_of(field.type))]
     with path.open("rb") as file:
         file.seek(-8, os.SEEK_END)
         file.seek(-8 - int.from_bytes(file.read(4), "little"), os.SEEK_END)

@@ -12,8 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from arrowgpu.extensions.arrow_lists import storage_of
-from arrowgpu.io.stored_form import storage_type
+from arrowgpu.extensions.arrow_lists import storage_of, storage_type_of
 
 # Pages read a little at a time are still in cache when they are decoded.
 _READ_BYTES = 1 << 16
@@ -27,7 +26,7 @@ class _Landing:
     def __init__(self, arrow_type: pa.DataType, counts: list[int]) -> None:
         self.type = arrow_type
         self.starts = [0, *accumulate(counts)]
-        dtype = np.dtype(storage_type(arrow_type).value_type.to_pandas_dtype())
+        dtype = np.dtype(storage_type_of(arrow_type).value_type.to_pandas_dtype())
         # Arrow's pool reuses pages, which saves the faults that fresh ones cost.
         self.values = np.frombuffer(pa.allocate_buffer(self.starts[-1] * dtype.itemsize), dtype)
         self.filled = self.starts[:-1]
@@ -48,7 +47,7 @@ class _Landing:
         # Parquet counts a null or empty list as a value, so either leaves a gap.
         if self.filled != self.starts[1:]:
             return column
-        if pa.types.is_fixed_size_list(storage_type(self.type)):
+        if pa.types.is_fixed_size_list(storage_type_of(self.type)):
             return self._lists(len(column), [None], self.values)
         offsets = np.zeros(len(column) + 1, np.int64)
         np.cumsum(pc.list_value_length(column).to_numpy(), dtype=np.int64, out=offsets[1:])
@@ -59,7 +58,7 @@ class _Landing:
         return self._lists(len(column), [None, pa.py_buffer(offsets)], self.values)
 
     def _lists(self, rows: int, buffers: list[pa.Buffer | None], values: np.ndarray) -> pa.Array:
-        lists = pa.Array.from_buffers(storage_type(self.type), rows, buffers, children=[pa.array(values)])
+        lists = pa.Array.from_buffers(storage_type_of(self.type), rows, buffers, children=[pa.array(values)])
         return lists if lists.type == self.type else pa.ExtensionArray.from_storage(self.type, lists)
 
 
@@ -95,12 +94,12 @@ def read_row_groups(path: Path, metadata: pq.FileMetaData, schema: pa.Schema) ->
 
 def _holds_number_lists(arrow_type: pa.DataType) -> bool:
     plain = pa.types.is_list(arrow_type) or pa.types.is_large_list(arrow_type)
-    if not plain and not pa.types.is_fixed_size_list(storage_type(arrow_type)):
+    if not plain and not pa.types.is_fixed_size_list(storage_type_of(arrow_type)):
         return False
-    values = storage_type(arrow_type).value_type
+    values = storage_type_of(arrow_type).value_type
     return pa.types.is_floating(values) or pa.types.is_integer(values)
 
 
 def _count_leaves(arrow_type: pa.DataType) -> int:
-    kind = storage_type(arrow_type)
+    kind = storage_type_of(arrow_type)
     return sum(_count_leaves(kind.field(at).type) for at in range(kind.num_fields)) or 1

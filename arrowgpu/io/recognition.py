@@ -10,13 +10,12 @@ import pyarrow.compute as pc
 
 from arrowgpu.errors import ArrowGpuError
 from arrowgpu.extensions import text_numbers
-from arrowgpu.extensions.arrow_lists import is_list, storage_of
+from arrowgpu.extensions.arrow_lists import is_list, storage_of, storage_type_of
 from arrowgpu.extensions.arrow_metadata import cell_format
 from arrowgpu.extensions.spark_vectors import is_spark_vector
 from arrowgpu.extensions.sparse_arrow import has_sparse_rows, is_sparse_layout
 from arrowgpu.extensions.text import is_base64
 from arrowgpu.extensions.text_sparse import looks_sparse
-from arrowgpu.io.stored_form import storage_type
 
 MOST = 2 / 3
 """The share of rows that must agree before those that do not are taken for faults."""
@@ -70,7 +69,7 @@ def judge(field: pa.Field, column: pa.ChunkedArray) -> Verdict:
         return Verdict.VECTORS if isinstance(field.type, pa.FixedShapeTensorType) else Verdict.OTHER
     if form.shape is not None:
         return Verdict.VECTORS
-    lists = pa.chunked_array(map(storage_of, column.chunks), storage_type(field.type))
+    lists = pa.chunked_array(map(storage_of, column.chunks), storage_type_of(field.type))
     if pa.types.is_fixed_size_list(lists.type):
         return Verdict.VECTORS if named or form.dtype.kind not in "iu" else Verdict.MAYBE
     lengths = pc.list_value_length(lists).drop_null().to_numpy()

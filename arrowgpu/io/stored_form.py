@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from arrowgpu.errors import InvalidValueError, about
+from arrowgpu.extensions.arrow_lists import storage_type_of
 from arrowgpu.extensions.sparse_type import SparseVectorType
 from arrowgpu.extensions.tensor_arrow import dense_from_arrow, dense_to_lists
 from arrowgpu.extensions.tensor_type import TensorType, as_cell_shape
@@ -82,12 +83,8 @@ def in_one_layout(parts: list[pa.Table]) -> list[pa.Table]:
     """`parts` with a tensor column as lists in all of them, if null rows made it so in some."""
     types: dict[str, set[str]] = {}
     for field in (field for part in parts for field in part.schema):
-        types.setdefault(field.name, set()).add(str(storage_type(field.type)))
+        types.setdefault(field.name, set()).add(str(storage_type_of(field.type)))
     return [_with_lists(part, {name for name, found in types.items() if len(found) > 1}) for part in parts]
-
-
-def storage_type(arrow_type: pa.DataType) -> pa.DataType:
-    return getattr(arrow_type, "storage_type", arrow_type)
 
 
 def _is_tensor(arrow_type: pa.DataType) -> bool:
