@@ -4,13 +4,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from arrowgpu.accessor.operands import vectors_in
 from arrowgpu.accessor.searching import with_queries
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.extensions.tensor_type import shape_text
-from arrowgpu.frames.adapter import Adapter, Vectors, as_array
+from arrowgpu.frames.adapter import Adapter, as_array
+from arrowgpu.frames.columns import vectors_in
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 
 Column: TypeAlias = tuple[Adapter, int, str]
 """A frame, the position of its vector column, and what messages call that."""

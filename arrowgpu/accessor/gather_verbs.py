@@ -9,9 +9,8 @@ from arrowgpu.accessor.operands import read_array, read_rows, read_sparse
 from arrowgpu.accessor.verbs import Verbs
 from arrowgpu.errors import about
 from arrowgpu.extensions.operands import as_out
-from arrowgpu.frames.adapter import Vectors
 from arrowgpu.ops import elements, gathering
-from arrowgpu.ops.operands import densified, sparsified
+from arrowgpu.vectors.kinds import Vectors, densified, sparsified
 from arrowgpu.vectors.sparse import Sparse
 
 

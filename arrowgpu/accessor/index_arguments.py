@@ -11,12 +11,12 @@ from arrowgpu.accessor.queries import Queries, read_queries, read_sparse_queries
 from arrowgpu.accessor.where import allowed_rows
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, UnknownColumnError, about
 from arrowgpu.extensions.tensor_type import shape_text
-from arrowgpu.frames.adapter import Vectors
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.index import originals
 from arrowgpu.index.snapshot import Snapshot
 from arrowgpu.vectors.arrays import Array, to_host
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 
 
 def queries(snapshot: Snapshot, query: Any) -> Queries:

@@ -4,10 +4,9 @@ from collections.abc import Hashable
 from typing import Any
 
 from arrowgpu.accessor.index import Index
-from arrowgpu.accessor.operands import vectors_in
 from arrowgpu.accessor.verbs import Verbs
 from arrowgpu.errors import about
-from arrowgpu.frames.columns import vector_column
+from arrowgpu.frames.columns import vector_column, vectors_in
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.index.body import checked_place
 from arrowgpu.index.snapshot import Snapshot

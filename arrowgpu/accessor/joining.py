@@ -11,7 +11,7 @@ from arrowgpu.accessor.compared_rows import Column, own_rows, rows_and_queries, 
 from arrowgpu.accessor.keys import key_codes, key_columns
 from arrowgpu.accessor.using import checked_lookup, metric_without_index
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
-from arrowgpu.frames.adapter import Adapter, Vectors, as_array
+from arrowgpu.frames.adapter import Adapter, as_array
 from arrowgpu.frames.assembly import assembler_for, joined
 from arrowgpu.frames.columns import column_named, top_level, vector_column
 from arrowgpu.frames.cudf_proxies import unwrap
@@ -19,6 +19,7 @@ from arrowgpu.index import originals
 from arrowgpu.index.lookup import Lookup
 from arrowgpu.index.snapshot import Snapshot
 from arrowgpu.search.matches import find_matches
+from arrowgpu.vectors.kinds import Vectors
 
 _ADDED = ("index_right", "_distance")
 

@@ -5,11 +5,12 @@ from typing import Any
 from arrowgpu.backends.placement import target_gpu
 from arrowgpu.errors import about
 from arrowgpu.frames import mirrors, sparse_mirrors
-from arrowgpu.frames.adapter import Adapter, Vectors, as_array
+from arrowgpu.frames.adapter import Adapter, as_array
 from arrowgpu.frames.columns import no_vector_column, selected_columns, vector_columns
 from arrowgpu.frames.convert import to_pandas
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 
 
 def to_gpu(frame: Adapter, on: Any = None) -> Any:

@@ -11,25 +11,17 @@ from arrowgpu.extensions.dense_input import as_dense
 from arrowgpu.extensions.operands import as_numbers, column_of
 from arrowgpu.extensions.sparse_rows import is_sparse_row
 from arrowgpu.extensions.sparse_sources import as_sparse
-from arrowgpu.frames import mirrors
-from arrowgpu.frames.adapter import Adapter, Vectors
+from arrowgpu.frames.adapter import Adapter
+from arrowgpu.frames.columns import vectors_in
 from arrowgpu.frames.cudf_proxies import unwrap
 from arrowgpu.frames.libraries import try_adapt
 from arrowgpu.frames.scalars import scalars_of
-from arrowgpu.ops.operands import Cell, densified
+from arrowgpu.ops.operands import Cell
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors, densified
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_scipy import is_sparse_matrix
-
-UNKNOWN_SHAPE = (1,)
-"""The cell shape in which a plain column with no value is read."""
-
-
-def vectors_in(frame: Adapter, at: int) -> Vectors:
-    """A vector column, with whatever copy `to_gpu` keeps of it."""
-    rows = frame.vectors(at, fallback_shape=UNKNOWN_SHAPE)
-    return mirrors.original_of(rows) if "cuda" not in frame.holds and isinstance(rows, Dense) else rows
 
 
 def column_in(frame: Adapter, at: int) -> Vectors:

@@ -17,7 +17,7 @@ from arrowgpu.extensions.foreign_arrays import view_of
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import column_named, vector_column
 from arrowgpu.frames.scalars import scalars_of
-from arrowgpu.ops.operands import densified
+from arrowgpu.vectors.kinds import densified
 
 if TYPE_CHECKING:
     from arrowgpu.accessor.plot_colours import Colouring

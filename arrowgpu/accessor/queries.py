@@ -18,13 +18,13 @@ from arrowgpu.extensions.tensor_row import TensorRow
 from arrowgpu.extensions.tensor_type import shape_text
 from arrowgpu.extensions.vector_array import VectorArray, is_null
 from arrowgpu.frames import arrow_columns
-from arrowgpu.frames.adapter import Adapter, Shape, Vectors
+from arrowgpu.frames.adapter import Adapter, Shape
 from arrowgpu.frames.columns import vector_columns
 from arrowgpu.frames.cudf_proxies import unwrap
 from arrowgpu.frames.libraries import try_adapt
-from arrowgpu.ops.operands import densified
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors, densified
 from arrowgpu.vectors.row_moves import address_of
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_scipy import is_sparse_matrix

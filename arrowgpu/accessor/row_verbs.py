@@ -5,17 +5,18 @@ from typing import Any
 
 import numpy as np
 
-from arrowgpu.accessor.operands import read_array, read_other, read_rows, vectors_in
+from arrowgpu.accessor.operands import read_array, read_other, read_rows
 from arrowgpu.accessor.verbs import Verbs
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.extensions.operands import as_out
 from arrowgpu.extensions.tensor_type import as_cell_shape, shape_text, value_type_from
-from arrowgpu.frames.adapter import Vectors
+from arrowgpu.frames.columns import vectors_in
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.metrics import as_metric
 from arrowgpu.ops import products, rowwise
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 
 
 class RowVerbs(Verbs):

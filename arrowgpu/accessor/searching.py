@@ -3,20 +3,20 @@
 from typing import Any
 
 from arrowgpu.accessor import index_arguments
-from arrowgpu.accessor.operands import UNKNOWN_SHAPE, vectors_in
 from arrowgpu.accessor.queries import Queries, read_queries, read_sparse_queries
 from arrowgpu.accessor.using import checked_lookup, metric_without_index
 from arrowgpu.accessor.where import allowed_rows
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.errors import about
-from arrowgpu.frames.adapter import Adapter, Vectors
-from arrowgpu.frames.columns import selected_columns, top_level, vector_column
+from arrowgpu.frames.adapter import Adapter
+from arrowgpu.frames.columns import UNKNOWN_SHAPE, selected_columns, top_level, vector_column, vectors_in
 from arrowgpu.index.lookup import Lookup
 from arrowgpu.metrics import as_metric
 from arrowgpu.search import neighbours
 from arrowgpu.search.matches import find_matches
 from arrowgpu.vectors.arrays import namespace, on_device_of
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 
 
 def search(

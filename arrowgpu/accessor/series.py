@@ -15,11 +15,11 @@ from arrowgpu.errors import InvalidValueError, about
 from arrowgpu.extensions import dlpack
 from arrowgpu.extensions.tensor_array import TensorArray
 from arrowgpu.frames import mirrors
-from arrowgpu.frames.adapter import Adapter, Vectors
+from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.cudf_proxies import wrap_like
 from arrowgpu.frames.libraries import adapt
-from arrowgpu.ops.operands import densified, sparsified
 from arrowgpu.vectors.arrays import Array
+from arrowgpu.vectors.kinds import Vectors, densified, sparsified
 
 
 class SeriesAccessor(RowVerbs, GatherVerbs, ModelVerbs, IndexVerbs):

@@ -8,13 +8,14 @@ import numpy as np
 from arrowgpu.accessor.index import Index
 from arrowgpu.backends.placement import move_array
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
-from arrowgpu.frames.adapter import Adapter, Vectors, as_array
+from arrowgpu.frames.adapter import Adapter, as_array
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.index import originals
 from arrowgpu.index.lookup import Lookup, checked_effort
 from arrowgpu.index.snapshot import Snapshot
 from arrowgpu.metrics import Metric, as_metric
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 
 _SAMPLED_ROWS = 32
 _WAY_OUT = "build the index again on this frame, in this order"

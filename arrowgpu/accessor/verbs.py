@@ -3,12 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from arrowgpu.accessor.operands import vectors_in
 from arrowgpu.errors import about
-from arrowgpu.frames.adapter import Adapter, Vectors
+from arrowgpu.frames.adapter import Adapter
+from arrowgpu.frames.columns import vectors_in
 from arrowgpu.frames.cudf_proxies import wrap_like
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.results import series_like
+from arrowgpu.vectors.kinds import Vectors
 
 
 class Verbs:

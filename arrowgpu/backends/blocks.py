@@ -9,7 +9,7 @@ import numpy as np
 
 from arrowgpu.backends import placement
 from arrowgpu.backends.block_sizes import Demand
-from arrowgpu.backends.budget import Budget, within_memory
+from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.placement import Rows
 from arrowgpu.backends.protocol import Allowance
 from arrowgpu.progress import Progress
@@ -18,8 +18,6 @@ from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import copy_into, new_rows_on
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_csr import Csr
-
-__all__ = ["Blocks", "Budget", "blocks_of", "blocks_to_fill", "within_memory"]
 
 
 class Blocks(Generic[Rows]):

@@ -11,6 +11,7 @@ from arrowgpu.vectors import sparse_scipy
 from arrowgpu.vectors.arrays import Array, namespace
 from arrowgpu.vectors.casting import widened
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import densified
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_csr import Csr
 
@@ -25,7 +26,7 @@ def sample_size(clusters: int) -> int:
 
 def as_centres(rows: Dense | Sparse, metric: Metric) -> Array:
     """The rows in float64, on their device, and under cosine of length 1."""
-    matrix = widened((rows.to_dense() if isinstance(rows, Sparse) else rows).matrix)
+    matrix = widened(densified(rows).matrix)
     centres, xp = matrix.astype(np.float64, order="C"), namespace(matrix)
     if metric is Metric.COSINE:
         centres /= xp.sqrt((centres * centres).sum(axis=1, keepdims=True))

@@ -13,7 +13,7 @@ from arrowgpu.dask import metadata
 from arrowgpu.dask.graph import Graph, Refs, holding, planned
 from arrowgpu.dask.partitions import typed_rows
 from arrowgpu.dask.steps import Step
-from arrowgpu.frames.adapter import Adapter, Vectors, as_array
+from arrowgpu.frames.adapter import Adapter, as_array
 from arrowgpu.frames.assembly import rows_at
 from arrowgpu.frames.columns import column_named, selected_columns
 from arrowgpu.frames.libraries import adapt
@@ -23,6 +23,7 @@ from arrowgpu.ops.evaluation import evaluate
 from arrowgpu.ops.grouped import reduce_down, result_type
 from arrowgpu.ops.parsing import parse
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 
 
 class _Request(NamedTuple):

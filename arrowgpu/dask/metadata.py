@@ -8,14 +8,13 @@ import numpy as np
 import pandas as pd
 
 from arrowgpu import errors, options
-from arrowgpu.accessor.operands import vectors_in
 from arrowgpu.dask.dtypes import ones
 from arrowgpu.dask.partitions import dtypes_of, is_blank, position_of
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, about
 from arrowgpu.extensions.vector_array import VectorDtype
 from arrowgpu.frames.adapter import Adapter, as_array
 from arrowgpu.frames.assembly import assembler_for
-from arrowgpu.frames.columns import column_named, vector_column, vector_columns
+from arrowgpu.frames.columns import column_named, vector_column, vector_columns, vectors_in
 from arrowgpu.frames.libraries import adapt
 
 _ROWS_SAMPLED = 1024

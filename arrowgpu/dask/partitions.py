@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from arrowgpu.accessor.operands import vectors_in
 from arrowgpu.dask.dtypes import ones
 from arrowgpu.errors import about
 from arrowgpu.extensions.vector_array import VectorDtype
-from arrowgpu.frames.adapter import Adapter, Vectors, as_array
-from arrowgpu.frames.columns import column_named
+from arrowgpu.frames.adapter import Adapter, as_array
+from arrowgpu.frames.columns import column_named, vectors_in
+from arrowgpu.vectors.kinds import Vectors
 
 
 def position_of(frame: Adapter, name: Hashable) -> int:

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from sklearn.base import ClusterMixin
 
-from arrowgpu.backends.blocks import Budget
+from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.placement import move
 from arrowgpu.cluster.dbscan import Clusters, dbscan
 from arrowgpu.estimators.base import VectorEstimator

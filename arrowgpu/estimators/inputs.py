@@ -20,16 +20,15 @@ from arrowgpu.extensions.operands import column_of
 from arrowgpu.extensions.sparse_row import SparseRow
 from arrowgpu.extensions.sparse_sources import as_sparse
 from arrowgpu.extensions.tensor_row import TensorRow
-from arrowgpu.frames import mirrors
-from arrowgpu.frames.adapter import Adapter, Vectors
-from arrowgpu.frames.columns import vector_columns
+from arrowgpu.frames.adapter import Adapter
+from arrowgpu.frames.columns import vector_columns, vectors_in
 from arrowgpu.frames.cudf_proxies import unwrap
 from arrowgpu.frames.libraries import try_adapt
 from arrowgpu.frames.scalars import scalars_of
-from arrowgpu.ops.operands import densified
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.casting import widened
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors, densified
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_scipy import is_sparse_matrix
 
@@ -68,9 +67,7 @@ def samples_in(frame: Adapter, at: int) -> Samples:
     """The vector column at that position."""
     name = frame.describe(at)
     with about(name):
-        rows = frame.vectors(at, fallback_shape=(1,))
-    if "cuda" not in frame.holds and isinstance(rows, Dense):
-        rows = mirrors.original_of(rows)
+        rows = vectors_in(frame, at)
     return _samples(rows, name, is_column=True)
 
 

@@ -20,13 +20,12 @@ from arrowgpu.estimators.parameters import (
     whole_number,
 )
 from arrowgpu.estimators.samples import Samples
-from arrowgpu.frames.adapter import Vectors
 from arrowgpu.metrics import Metric
-from arrowgpu.ops.operands import densified, sparsified
 from arrowgpu.search.arguments import comparable_queries
 from arrowgpu.search.matches import find_matches
 from arrowgpu.search.neighbours import kneighbors
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors, densified, sparsified
 from arrowgpu.vectors.sparse import Sparse
 
 _MINKOWSKI = {1: Metric.MANHATTAN, 2: Metric.EUCLIDEAN, inf: Metric.CHEBYSHEV}

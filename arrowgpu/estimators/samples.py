@@ -7,11 +7,11 @@ import numpy as np
 
 from arrowgpu.backends.placement import move_array
 from arrowgpu.errors import InvalidValueError
-from arrowgpu.frames.adapter import Vectors
 from arrowgpu.metrics import Metric
 from arrowgpu.search.arguments import warn_of_unusable
 from arrowgpu.search.missing import unusable_rows
 from arrowgpu.vectors.arrays import Array, device_of, namespace, on_device_of
+from arrowgpu.vectors.kinds import Vectors
 
 
 @dataclass(slots=True)

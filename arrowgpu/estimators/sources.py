@@ -11,7 +11,6 @@ from arrowgpu.backends.placement import move_array, work_device
 from arrowgpu.errors import InvalidValueError, about
 from arrowgpu.estimators.inputs import read_numbers, read_weights
 from arrowgpu.estimators.samples import warn_left_out
-from arrowgpu.frames.adapter import Vectors
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.partitioned import Partitioned
 from arrowgpu.linalg.moments import Moments, merged
@@ -19,6 +18,7 @@ from arrowgpu.linalg.source import Shard
 from arrowgpu.metrics import Metric
 from arrowgpu.search.missing import unusable_rows
 from arrowgpu.vectors.arrays import Array, namespace, on_device_of, to_host
+from arrowgpu.vectors.kinds import Vectors
 
 T = TypeVar("T")
 

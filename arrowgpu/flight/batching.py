@@ -19,10 +19,10 @@ from arrowgpu.flight import failures, hits, messages, notices
 from arrowgpu.flight.catalog import Catalog
 from arrowgpu.flight.commands import Command
 from arrowgpu.flight.tables import Table
-from arrowgpu.frames.adapter import Vectors
 from arrowgpu.frames.columns import vector_column
 from arrowgpu.search.matches import DEFAULT_K
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 
 Item = TypeVar("Item")
 Key = TypeVar("Key")

@@ -14,9 +14,9 @@ from arrowgpu.flight.failures import LimitError, first_line
 from arrowgpu.flight.growing import Growing
 from arrowgpu.flight.limits import Limits
 from arrowgpu.frames import arrow_columns
-from arrowgpu.frames.adapter import Vectors
 from arrowgpu.index.originals import nulls_like
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 
 # Taking rows from few chunks is quicker, so chunks are joined up to this size.
 _JOINED_BYTES = 256 << 20

@@ -12,9 +12,9 @@ import numpy as np
 
 from arrowgpu.backends.placement import move_array
 from arrowgpu.errors import OutOfMemoryError
-from arrowgpu.frames.adapter import Vectors
 from arrowgpu.vectors.arrays import Array, device_of, on_device_of
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 from arrowgpu.vectors.row_moves import copy_into, new_rows_on
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_csr import Csr, index_type

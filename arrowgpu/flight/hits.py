@@ -13,11 +13,11 @@ from arrowgpu.errors import InvalidValueError, about
 from arrowgpu.extensions.sparse_arrow import is_sparse_layout
 from arrowgpu.flight.commands import Command
 from arrowgpu.flight.tables import Bounded, Table
-from arrowgpu.frames.adapter import Vectors
 from arrowgpu.index.lookup import Lookup, checked_effort
 from arrowgpu.search import radius
 from arrowgpu.search.matches import find_matches
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 
 RESULT_LIMIT = "this server's --max-result-bytes"
 _HIT_BYTES = 24

@@ -10,7 +10,8 @@ from arrowgpu.flight import arrow_types, limits
 from arrowgpu.flight.failures import LimitError, first_line
 from arrowgpu.flight.limits import Limits
 from arrowgpu.frames import arrow_columns
-from arrowgpu.frames.adapter import Shape, Vectors, as_array
+from arrowgpu.frames.adapter import Shape, as_array
+from arrowgpu.vectors.kinds import Vectors
 
 _UNNAMED_LABELS = "__index_level_0__"
 _FAMILIES = (

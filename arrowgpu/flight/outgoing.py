@@ -12,11 +12,11 @@ from arrowgpu.flight import messages
 from arrowgpu.flight.arrow_types import without_views
 from arrowgpu.flight.messages import Unit
 from arrowgpu.frames import arrow_columns
-from arrowgpu.frames.adapter import Vectors
 from arrowgpu.frames.convert import to_arrow
 from arrowgpu.frames.libraries import try_adapt
 from arrowgpu.index.originals import moved
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 
 _FLOAT64 = np.dtype("<f8")
 _JSON_ENTRY_BYTES = 48

@@ -16,10 +16,11 @@ from arrowgpu.flight import arrow_types, incoming
 from arrowgpu.flight.columns import Column
 from arrowgpu.flight.limits import Limits
 from arrowgpu.flight.messages import own_bytes
-from arrowgpu.frames.adapter import Shape, Vectors, as_array
+from arrowgpu.frames.adapter import Shape, as_array
 from arrowgpu.frames.arrow_adapter import ArrowAdapter
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 
 _REMEMBERED = 16
 _ADDED_BYTES = 8

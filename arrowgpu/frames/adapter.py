@@ -11,9 +11,8 @@ from arrowgpu.extensions.tensor_array import TensorArray
 from arrowgpu.extensions.vector_array import VectorArray
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
-from arrowgpu.vectors.sparse import Sparse
+from arrowgpu.vectors.kinds import Vectors
 
-Vectors: TypeAlias = Dense | Sparse
 Shape: TypeAlias = tuple[int, ...]
 
 COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {

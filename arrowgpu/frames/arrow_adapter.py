@@ -9,7 +9,8 @@ import pyarrow.compute as pc
 
 from arrowgpu.extensions.arrow_lists import is_number, mask, null_mask
 from arrowgpu.frames import arrow_columns
-from arrowgpu.frames.adapter import Adapter, Shape, Vectors, as_array
+from arrowgpu.frames.adapter import Adapter, Shape, as_array
+from arrowgpu.vectors.kinds import Vectors
 
 _KERNELS = {
     "==": "equal",

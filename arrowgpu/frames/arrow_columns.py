@@ -18,8 +18,9 @@ from arrowgpu.extensions.sparse_arrow import (
 )
 from arrowgpu.extensions.tensor_arrow import dense_to_arrow
 from arrowgpu.frames import sparse_mirrors
-from arrowgpu.frames.adapter import Shape, Vectors
+from arrowgpu.frames.adapter import Shape
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 
 _TYPED = ("arrow.fixed_shape_tensor", "arrowgpu.tensor", "arrowgpu.sparse_vector")
 

@@ -1,4 +1,4 @@
-"""Finding columns by name, and the vector column when it is not named."""
+"""Finding columns by name, and finding and reading the vector column."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
@@ -6,10 +6,16 @@ from typing import Any
 from pandas.api.types import is_hashable
 
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, UnknownColumnError
+from arrowgpu.frames import mirrors
 from arrowgpu.frames.adapter import Adapter
+from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 
 _ROWS_SAMPLED = 64
 _NAMES_SHOWN = 20
+
+UNKNOWN_SHAPE = (1,)
+"""The cell shape in which a plain column with no value is read."""
 
 
 def columns_named(frame: Adapter, name: Any, argument: str) -> list[int]:
@@ -95,3 +101,9 @@ def _listed(names: Sequence[Hashable]) -> str:
     shown = ", ".join(map(repr, names[:_NAMES_SHOWN]))
     more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
     return f"[{shown}]{more}"
+
+
+def vectors_in(frame: Adapter, at: int) -> Vectors:
+    """A vector column, with whatever copy `to_gpu` keeps of it."""
+    rows = frame.vectors(at, fallback_shape=UNKNOWN_SHAPE)
+    return mirrors.original_of(rows) if "cuda" not in frame.holds and isinstance(rows, Dense) else rows

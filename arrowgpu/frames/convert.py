@@ -13,9 +13,10 @@ import pyarrow as pa
 from arrowgpu.backends.cuda import availability
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, MissingPackageError, about
 from arrowgpu.frames import arrow_columns, cudf_limits
-from arrowgpu.frames.adapter import Adapter, Vectors
+from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.cudf_proxies import unwrap, wrap_like
 from arrowgpu.frames.libraries import adapt
+from arrowgpu.vectors.kinds import Vectors
 
 
 def to_pandas(data: Any) -> Any:

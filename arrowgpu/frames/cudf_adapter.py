@@ -16,12 +16,13 @@ from arrowgpu.backends.placement import move_array
 from arrowgpu.errors import InvalidTypeError, about
 from arrowgpu.extensions.tensor_array import TensorArray
 from arrowgpu.frames import cudf_buffers, cudf_dense, cudf_limits, cudf_sparse
-from arrowgpu.frames.adapter import COMPARISONS, Adapter, Shape, Vectors, as_array
+from arrowgpu.frames.adapter import COMPARISONS, Adapter, Shape, as_array
 from arrowgpu.frames.arrow_columns import holds_vectors
 from arrowgpu.frames.cudf_buffers import Window
 from arrowgpu.frames.pandas_adapter import comparable
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 
 
 class CudfAdapter(Adapter):

@@ -1,8 +1,8 @@
 """What a cuDF column cannot hold. Checked before anything is moved, and without cuDF."""
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
-from arrowgpu.frames.adapter import Vectors
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 
 MOST_VALUES = 2**31 - 1
 

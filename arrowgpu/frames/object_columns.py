@@ -12,7 +12,8 @@ from arrowgpu.extensions.spark_vectors import SPARK_DENSE, SPARK_FIELDS
 from arrowgpu.extensions.sparse_rows import is_sparse_row
 from arrowgpu.extensions.sparse_sources import as_sparse
 from arrowgpu.extensions.vector_array import is_null
-from arrowgpu.frames.adapter import Shape, Vectors
+from arrowgpu.frames.adapter import Shape
+from arrowgpu.vectors.kinds import Vectors
 
 _CELLS_SAMPLED = 16
 

@@ -12,7 +12,8 @@ from pandas.api.types import infer_dtype, is_numeric_dtype
 from arrowgpu.extensions.dense_input import as_dense
 from arrowgpu.extensions.vector_array import VectorArray
 from arrowgpu.frames import arrow_columns, object_columns
-from arrowgpu.frames.adapter import COMPARISONS, Adapter, Shape, Vectors, as_array
+from arrowgpu.frames.adapter import COMPARISONS, Adapter, Shape, as_array
+from arrowgpu.vectors.kinds import Vectors
 
 _IS_PANDAS_3 = int(pd.__version__.partition(".")[0]) >= 3
 # Under `cudf.pandas`, this module's `pd` makes proxies, which real frames cannot hold.

@@ -8,7 +8,8 @@ import polars as pl
 import pyarrow as pa
 
 from arrowgpu.frames import arrow_columns, object_columns
-from arrowgpu.frames.adapter import COMPARISONS, Adapter, Shape, Vectors
+from arrowgpu.frames.adapter import COMPARISONS, Adapter, Shape
+from arrowgpu.vectors.kinds import Vectors
 
 
 class PolarsAdapter(Adapter):

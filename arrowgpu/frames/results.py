@@ -10,9 +10,10 @@ import pyarrow as pa
 from arrowgpu.backends import placement
 from arrowgpu.errors import InvalidTypeError
 from arrowgpu.frames import arrow_columns
-from arrowgpu.frames.adapter import Adapter, Vectors, as_array
+from arrowgpu.frames.adapter import Adapter, as_array
 from arrowgpu.frames.cudf_proxies import unwrap
 from arrowgpu.frames.libraries import adapt
+from arrowgpu.vectors.kinds import Vectors
 
 
 def series_like(source: Adapter, rows: Vectors, name: Hashable, *, aligned: bool = True) -> Any:

@@ -11,11 +11,12 @@ from arrowgpu import options
 from arrowgpu.backends.placement import move_array
 from arrowgpu.errors import InvalidValueError, OutOfMemoryError
 from arrowgpu.index import kinds, originals
-from arrowgpu.index.originals import Vectors, working_on
+from arrowgpu.index.originals import working_on
 from arrowgpu.index.stored import Stored
 from arrowgpu.index.structure import Structure
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors import cache
+from arrowgpu.vectors.kinds import Vectors
 
 PLACES = (None, "device", "host")
 

@@ -12,7 +12,6 @@ from arrowgpu.backends.protocol import Backend, Neighbours
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.index import originals
-from arrowgpu.index.originals import Vectors
 from arrowgpu.index.snapshot import Snapshot
 from arrowgpu.index.structure import Probe
 from arrowgpu.search.choice import search_of
@@ -20,6 +19,7 @@ from arrowgpu.search.merge import merge
 from arrowgpu.search.outcome import Outcome
 from arrowgpu.vectors.arrays import Array, device_of, namespace, on_device_of
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 from arrowgpu.vectors.row_moves import copy_rows
 
 _NONE = np.empty(0, np.int64)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +13,8 @@ from arrowgpu.metrics import Metric
 from arrowgpu.search.choice import search_of
 from arrowgpu.vectors.arrays import to_host
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 from arrowgpu.vectors.sparse import Sparse
-
-Vectors: TypeAlias = Dense | Sparse
 
 
 @contextmanager

@@ -8,11 +8,12 @@ import numpy as np
 from arrowgpu.backends.placement import work_device
 from arrowgpu.index import kinds, originals
 from arrowgpu.index.body import PLACES, Body
-from arrowgpu.index.originals import Vectors, working_on
+from arrowgpu.index.originals import working_on
 from arrowgpu.index.snapshot import SHAPELESS, Snapshot
 from arrowgpu.index.stored import Stored, damaged
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_csr import Csr, index_type
 from arrowgpu.vectors.value_types import REAL_TYPES

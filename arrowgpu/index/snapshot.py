@@ -10,11 +10,12 @@ from arrowgpu.backends.placement import move_array, work_device
 from arrowgpu.errors import OutOfRangeError
 from arrowgpu.index import kinds, originals
 from arrowgpu.index.body import Body
-from arrowgpu.index.originals import Vectors, working_on
+from arrowgpu.index.originals import working_on
 from arrowgpu.metrics import Metric
 from arrowgpu.search.arguments import warn_of_unusable
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 
 # Added rows are searched exactly until they are this many, and a share of the rest. So each row is
 # copied a bounded number of times on average, however small the adds.

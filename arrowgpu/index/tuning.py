@@ -9,10 +9,11 @@ import numpy as np
 from arrowgpu.backends.placement import move_array, work_device
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.index.lookup import IndexSearch
-from arrowgpu.index.originals import Vectors, working_on
+from arrowgpu.index.originals import working_on
 from arrowgpu.index.snapshot import Snapshot
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import Progress
+from arrowgpu.vectors.kinds import Vectors
 
 _QUERIES = 2000
 # A fold holds out at most this share of the rows, so that the rest are much like the whole.

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, about
 from arrowgpu.extensions import text_numbers
 from arrowgpu.extensions.arrow_lists import is_list, storage_type_of
+from arrowgpu.extensions.spark_vectors import SPARK_FIELDS
 from arrowgpu.extensions.sparse_array import SparseVectorArray
 from arrowgpu.extensions.sparse_arrow import sparse_from_arrow
 from arrowgpu.extensions.tensor_array import TensorArray
@@ -22,7 +23,6 @@ from arrowgpu.io.request import Request
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 
-_SPARK_FIELDS = {"type", "size", "indices", "values"}
 _FLOAT32 = np.dtype(np.float32)
 _LARGEST_EXACT_FLOAT32 = 2**24
 _NO_COPY = {"copy": False} if pd.__version__.startswith("2.") else {}
@@ -132,7 +132,7 @@ class _ColumnReader:
 def _as_plain_layout(column: pa.ChunkedArray, expected: bool) -> pa.ChunkedArray:
     """`column` in a layout that the vector readers take. `expected` says that it should hold vectors."""
     kind = column.type
-    if pa.types.is_struct(kind) and {"type", "values"} <= set(kind.names) <= _SPARK_FIELDS:
+    if pa.types.is_struct(kind) and {"type", "values"} <= set(kind.names) <= SPARK_FIELDS:
         # In JSON, the null fields of Spark's dense rows are absent or have no type.
         is_dense = pc.struct_field(column, "type").drop_null().unique().to_pylist() == [1]
         return pc.struct_field(column, "values") if is_dense else column

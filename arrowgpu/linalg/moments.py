@@ -25,6 +25,7 @@ from arrowgpu.progress import Progress
 from arrowgpu.search.missing import unusable_rows
 from arrowgpu.vectors.arrays import Array, device_of, namespace, on_device_of, to_host
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import densified
 from arrowgpu.vectors.sparse import Sparse
 
 _ROWS_SAMPLED = 15
@@ -145,7 +146,7 @@ def _typical_row(shard: Shard, weights: np.ndarray | None) -> np.ndarray:
         starts = np.searchsorted(reached, shares * reached[-1]) * run
         positions = np.array([start + weights[start : start + run].argmax() for start in starts])
     rows = shard.rows.take(positions)
-    sample = move(rows if isinstance(rows, Dense) else rows.to_dense(), "cpu").matrix.astype(np.float64)
+    sample = move(densified(rows), "cpu").matrix.astype(np.float64)
     if shard.targets is not None:
         sample = np.hstack([sample, to_host(Dense(shard.targets).take(positions).values)])
     return np.sort(sample, axis=0)[_ROWS_SAMPLED // 2].copy()

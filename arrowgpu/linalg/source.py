@@ -18,6 +18,7 @@ from arrowgpu.vectors.cache import WORK_SHARE
 from arrowgpu.vectors.casting import widened
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.host_memory import physical_memory
+from arrowgpu.vectors.kinds import densified
 from arrowgpu.vectors.sparse import Sparse
 
 T = TypeVar("T")
@@ -91,7 +92,7 @@ class Piece(NamedTuple):
     def shifted(self, part: slice, shift: Array) -> ShiftedRows:
         """Sparse rows are written out, so ask for few."""
         rows = self.rows[part]
-        matrix = (rows if isinstance(rows, Dense) else rows.to_dense()).matrix
+        matrix = densified(rows).matrix
         scales, targets = (None if whole is None else whole[part] for whole in (self.scales, self.targets))
         return ShiftedRows(matrix, shift, scales, targets)
 

@@ -9,11 +9,12 @@ from arrowgpu.backends.protocol import Backend
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, OutOfRangeError, about
 from arrowgpu.ops.grouped import checked_reduction
-from arrowgpu.ops.operands import Vectors, at_work, streaming_device, valid_in_all
+from arrowgpu.ops.operands import at_work, streaming_device, valid_in_all
 from arrowgpu.ops.streaming import joined_from_blocks
 from arrowgpu.vectors import sparse_csr
 from arrowgpu.vectors.arrays import to_host
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 from arrowgpu.vectors.row_moves import copy_rows, new_rows_on
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_csr import Csr

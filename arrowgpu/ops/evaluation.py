@@ -14,7 +14,6 @@ from arrowgpu.ops.functions import Tree
 from arrowgpu.ops.operands import (
     Cell,
     Operand,
-    Vectors,
     home_of,
     present_on,
     refuse_copy_while_capturing,
@@ -25,6 +24,7 @@ from arrowgpu.ops.operands import (
 from arrowgpu.ops.planning import Kind, Plan, plan
 from arrowgpu.vectors.arrays import Array, device_of
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 from arrowgpu.vectors.row_moves import copy_into, new_rows_on
 from arrowgpu.vectors.sparse import Sparse
 

@@ -11,10 +11,11 @@ from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, OutOfRangeError, about
 from arrowgpu.ops import grouped, outputs, promotion
 from arrowgpu.ops.evaluation import fill
-from arrowgpu.ops.operands import Vectors, at_work, in_type, present_on, valid_in_all
+from arrowgpu.ops.operands import at_work, in_type, present_on, valid_in_all
 from arrowgpu.ops.rowwise import converted
 from arrowgpu.vectors.arrays import Array, device_of, namespace, to_host
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 from arrowgpu.vectors.row_moves import new_rows_on
 from arrowgpu.vectors.sparse import Sparse
 

@@ -15,11 +15,12 @@ from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import InvalidValueError
 from arrowgpu.ops import entries, promotion
 from arrowgpu.ops.evaluation import evaluate
-from arrowgpu.ops.operands import Vectors, at_work, streaming_device
+from arrowgpu.ops.operands import at_work, streaming_device
 from arrowgpu.ops.promotion import FLOAT64
 from arrowgpu.ops.streamed_groups import Fetched, totals_on_gpu
 from arrowgpu.vectors.arrays import Array, device_of, namespace
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 from arrowgpu.vectors.row_moves import new_rows_on, zero_rows
 from arrowgpu.vectors.sparse import Sparse
 

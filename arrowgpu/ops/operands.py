@@ -10,9 +10,9 @@ from arrowgpu.backends import placement
 from arrowgpu.errors import InvalidValueError, OutOfMemoryError
 from arrowgpu.vectors.arrays import Array, device_of, namespace, on_device_of
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 from arrowgpu.vectors.sparse import Sparse
 
-Vectors: TypeAlias = Dense | Sparse
 """A column. A `Dense` whose cells have no axes holds a number for each row."""
 
 
@@ -23,14 +23,6 @@ class Cell(NamedTuple):
 
 
 Operand: TypeAlias = Vectors | Cell | np.generic | int | float | complex
-
-
-def densified(rows: Vectors) -> Dense:
-    return rows if isinstance(rows, Dense) else rows.to_dense()
-
-
-def sparsified(rows: Vectors) -> Sparse:
-    return rows if isinstance(rows, Sparse) else Sparse.from_dense(rows)
 
 
 def rows_of(operand: Operand) -> Vectors | None:

@@ -13,11 +13,12 @@ from arrowgpu.errors import InvalidValueError
 from arrowgpu.metrics import Metric
 from arrowgpu.ops import promotion, streaming
 from arrowgpu.ops.evaluation import evaluate
-from arrowgpu.ops.operands import Cell, Vectors, densified, sparsified, streaming_device, valid_in_all
+from arrowgpu.ops.operands import Cell, streaming_device, valid_in_all
 from arrowgpu.ops.promotion import FLOAT16, FLOAT64
 from arrowgpu.search.sparse_pairs import fill_distances
 from arrowgpu.vectors.arrays import Array, namespace
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors, densified, sparsified
 from arrowgpu.vectors.packed_bits import as_packed_bits
 from arrowgpu.vectors.row_moves import copy_into, new_rows_on, zero_rows
 from arrowgpu.vectors.sparse import Sparse

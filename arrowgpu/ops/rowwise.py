@@ -12,10 +12,11 @@ from arrowgpu.metrics import Metric
 from arrowgpu.ops import promotion
 from arrowgpu.ops.evaluation import evaluate
 from arrowgpu.ops.functions import Tree, cast
-from arrowgpu.ops.operands import Cell, Vectors, rows_of
+from arrowgpu.ops.operands import Cell, rows_of
 from arrowgpu.ops.promotion import FLOAT64
 from arrowgpu.vectors.arrays import Array, on_device_of
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 from arrowgpu.vectors.packed_bits import as_packed_bits
 from arrowgpu.vectors.sparse import Sparse
 

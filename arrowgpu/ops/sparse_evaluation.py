@@ -12,11 +12,12 @@ from arrowgpu.backends.program import REDUCTIONS, Program, Step
 from arrowgpu.backends.protocol import Backend, Reduction
 from arrowgpu.errors import InvalidValueError
 from arrowgpu.ops import entries
-from arrowgpu.ops.operands import Cell, Vectors, present_on
+from arrowgpu.ops.operands import Cell, present_on
 from arrowgpu.ops.promotion import BOOL, INT64
 from arrowgpu.vectors import sparse_csr
 from arrowgpu.vectors.arrays import Array, namespace
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 from arrowgpu.vectors.row_moves import copy_rows, new_rows_on, zero_rows
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_csr import Csr

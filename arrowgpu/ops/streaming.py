@@ -14,10 +14,11 @@ from arrowgpu.backends.block_sizes import Demand
 from arrowgpu.backends.blocks import blocks_of, blocks_to_fill
 from arrowgpu.backends.budget import Budget, within_memory
 from arrowgpu.backends.protocol import Backend
-from arrowgpu.ops.operands import Vectors, refuse_copy_while_capturing
+from arrowgpu.ops.operands import refuse_copy_while_capturing
 from arrowgpu.progress import Progress
 from arrowgpu.vectors.arrays import Array, device_of
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 
 # The work is quicker than its copies, so short blocks let those of the two directions overlap sooner.
 _MOST_BYTES = 256 << 20

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from arrowgpu.backends import placement
-from arrowgpu.backends.blocks import Blocks, Budget, within_memory
+from arrowgpu.backends.blocks import Blocks
+from arrowgpu.backends.budget import Budget, within_memory
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.arrays import namespace, on_device_of, to_host

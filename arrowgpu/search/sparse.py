@@ -5,7 +5,8 @@ from math import inf
 
 import numpy as np
 
-from arrowgpu.backends.blocks import Blocks, Budget, within_memory
+from arrowgpu.backends.blocks import Blocks
+from arrowgpu.backends.budget import Budget, within_memory
 from arrowgpu.backends.placement import move_array, work_device
 from arrowgpu.backends.postings import Postings, Scope, building_bytes
 from arrowgpu.backends.protocol import Backend

@@ -6,7 +6,8 @@ import scipy.sparse
 
 import arrowgpu as ag
 from arrowgpu.backends import placement
-from arrowgpu.backends.blocks import Blocks, Budget, blocks_to_fill, within_memory
+from arrowgpu.backends.blocks import Blocks, blocks_to_fill
+from arrowgpu.backends.budget import Budget, within_memory
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import OutOfMemoryError
 from arrowgpu.vectors import cache

@@ -11,7 +11,8 @@ import pytest
 
 import arrowgpu as ag
 from arrowgpu.backends import block_sizes
-from arrowgpu.backends.blocks import Blocks, Budget
+from arrowgpu.backends.blocks import Blocks
+from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.placement import move_array
 from arrowgpu.vectors import cache
 from arrowgpu.vectors.dense import Dense
