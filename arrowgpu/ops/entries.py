@@ -64,13 +64,13 @@ def union(parts: Sequence[Csr], dim: int) -> tuple[Csr, list[Array]]:
     return pattern, aligned
 
 
-def looked_up(source: Csr, pattern: Csr, dim: int) -> Array:
-    """The values of `source`, or of its only row, at the places of `pattern`; 0 where it stores none."""
+def looked_up(source: Csr, pattern: Csr, dim: int) -> tuple[Array, Array | slice]:
+    """The values of `source`, or its only row, at the places of `pattern`; and the gaps, where they are 0."""
     if source.indices is pattern.indices and source.offsets is pattern.offsets:
-        return source.values
+        return source.values, slice(0)
     xp = namespace(source.values)
     if not len(source.values) or not len(pattern.indices):
-        return zero_rows(source.values, pattern.indices.shape, source.values.dtype)
+        return zero_rows(source.values, pattern.indices.shape, source.values.dtype), slice(None)
     stored, wanted = source.indices.astype(np.int64), pattern.indices.astype(np.int64)
     if len(source.offsets) > 2:
         if len(source.offsets) * dim >= 2**63:
@@ -84,9 +84,9 @@ def looked_up(source: Csr, pattern: Csr, dim: int) -> Array:
         stored += rows_of_entries(source) * dim
         wanted += rows_of_entries(pattern) * dim
     at = xp.minimum(xp.searchsorted(stored, wanted), len(stored) - 1)
-    found = sparse_csr.gather(source.values, at)
-    found[stored[at] != wanted] = 0
-    return found
+    found, absent = sparse_csr.gather(source.values, at), stored[at] != wanted
+    found[absent] = 0
+    return found, absent
 
 
 def rows_of_entries(csr: Csr) -> Array:

@@ -99,17 +99,22 @@ class _Runner:
         parts = [(arguments[at] if count == 1 else self.for_each_row(arguments[at])).csr for at in leading]
         pattern, aligned = entries.union(parts, step.size)
         stored = dict(zip(leading, aligned, strict=True))
+        absent = []
+        for at in set(sparse) - set(leading):
+            stored[at], gaps = entries.looked_up(arguments[at].csr, pattern, step.size)
+            absent.append(gaps)
         arrays = [
             stored[at] if at in stored else self._at_entries(argument, pattern)
             for at, argument in enumerate(arguments)
         ]
-        return Sparse(pattern._replace(values=self._dense(step.op, arrays, step.dtype)), step.size)
+        values = self._dense(step.op, arrays, step.dtype)
+        for gaps in absent:
+            values[gaps] = 0
+        return Sparse(pattern._replace(values=values), step.size)
 
     def _at_entries(self, argument: Any, pattern: Csr) -> Any:
         if isinstance(argument, np.generic):
             return argument
-        if isinstance(argument, Sparse):
-            return entries.looked_up(argument.csr, pattern, argument.dim)
         found = new_rows_on(self.backend.device, pattern.indices.shape, argument.dtype)
         if len(found):
             indices = pattern.indices if argument.width > 1 else namespace(found).zeros_like(pattern.indices)

@@ -34,6 +34,16 @@ def test_what_keeps_zeros_stays_sparse(device, apply):
     assert_column(found, apply(A, B), nulls=[5], roundings=2)
 
 
+@pytest.mark.parametrize("wild", [np.inf, np.nan])
+@pytest.mark.parametrize("others", [[[0, 3, 4], [0, 0, 0]], [[0, 0, 0], [0, 0, 0]]])
+def test_what_one_factor_lacks_is_zero_in_either_order(device, wild, others):
+    left, right = np.array([[wild, 2, 0], [0, 0, wild]], np.float32), np.array(others, np.float32)
+    a, b, product = sparse(left, device), sparse(right, device), np.nan_to_num(left, posinf=0) * right
+    for one, other in [(a, b), (b, a)]:
+        assert_column(one * other, product)
+        assert one.gpuvec.dot(other).tolist() == product.sum(axis=1).tolist()
+
+
 def test_a_product_with_a_dense_column(device):
     assert_column(dense(B, device, [0]) * sparse(A, device), A * B, nulls=[0])
 
