@@ -109,13 +109,13 @@ class collecting_warnings:
         _collected.reset(self._token)
 
 
-def warn(message: str) -> None:
-    """Raise a `VectorWarning` that points at the caller's line rather than ours."""
-    if (messages := _collected.get()) is not None:
+def warn(message: str, category: type[Warning] = VectorWarning) -> None:
+    """Raise a warning that points at the caller's line rather than ours."""
+    if category is VectorWarning and (messages := _collected.get()) is not None:
         messages.append(message)
         return
     package = dirname(__file__) + sep
     frame, level = currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(package):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, VectorWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)

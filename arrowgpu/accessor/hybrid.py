@@ -1,7 +1,7 @@
 """`hybrid_search`: one search for each column, fused by rank."""
 
 from collections.abc import Hashable, Mapping
-from math import isfinite
+from math import inf
 from numbers import Real
 from typing import Any
 
@@ -15,6 +15,7 @@ from arrowgpu.metrics import as_metric
 from arrowgpu.search.arguments import checked_k
 from arrowgpu.search.fusion import fuse
 from arrowgpu.search.matches import find_matches
+from arrowgpu.vectors.value_types import nearest_float
 
 _FEWEST_CANDIDATES = 100
 
@@ -94,7 +95,7 @@ def _for_each(queries: Mapping[Hashable, Any], given: Any, argument: str, defaul
 def _checked_weight(weight: Any, name: Hashable) -> float:
     if not isinstance(weight, Real) or isinstance(weight, bool):
         raise InvalidTypeError(f"weights: expected a number for column {name!r} and found {weight!r:.60}")
-    if not isfinite(weight) or weight < 0:
+    if not 0 <= nearest_float(weight) < inf:
         raise InvalidValueError(
             f"weights: expected a finite number, 0 or more, for column {name!r} and found {weight}"
         )

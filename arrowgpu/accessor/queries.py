@@ -28,6 +28,7 @@ from arrowgpu.vectors.kinds import Vectors, densified
 from arrowgpu.vectors.row_moves import address_of
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_scipy import is_sparse_matrix
+from arrowgpu.vectors.value_types import nearest_float
 
 _USUAL_TYPES = (np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.uint8))
 
@@ -181,7 +182,11 @@ def _from_list(items: list[Any] | tuple[Any, ...], cell_shape: Shape | None) -> 
     kinds = set(map(type, items))
     if kinds and all(issubclass(kind, Number) for kind in kinds):
         is_complex = any(issubclass(kind, complex | np.complexfloating) for kind in kinds)
-        return _from_array(np.array(items, np.complex128 if is_complex else np.float64), cell_shape)
+        try:
+            values = np.array(items, np.complex128 if is_complex else np.float64)
+        except OverflowError:
+            raise InvalidValueError("a value is beyond the range of float64; scale the query") from None
+        return _from_array(values, cell_shape)
     first = next((item for item in items if not is_null(item)), None)
     if isinstance(first, str):
         raise InvalidTypeError("expected numbers and found text; embed it with the model that made the rows")
@@ -201,7 +206,7 @@ def _as_numbers(items: list[Any] | tuple[Any, ...]) -> np.ndarray:
                 f"expected a number at position {at} and found {item!r:.60}; fill it in, "
                 "or pass None as the whole query"
             )
-        values[at] = float(item)
+        values[at] = nearest_float(item)
     return values
 
 

@@ -1,6 +1,5 @@
 """k-means as a scikit-learn estimator."""
 
-import warnings
 from collections.abc import Callable
 from copy import copy
 from functools import partial
@@ -15,7 +14,7 @@ from arrowgpu.backends.placement import move_array
 from arrowgpu.cluster.kmeans import Clustering, Lloyd
 from arrowgpu.cluster.kmeans_rows import Column, Dataset
 from arrowgpu.cluster.kmeans_shards import Sharded
-from arrowgpu.errors import InvalidValueError, about
+from arrowgpu.errors import InvalidValueError, about, warn
 from arrowgpu.estimators.base import VectorTransformer
 from arrowgpu.estimators.inputs import read_weights
 from arrowgpu.estimators.kmeans_centres import read_centres
@@ -274,11 +273,10 @@ class KMeans(ClusterMixin, VectorTransformer):
     def _keep(self, best: Clustering, inertia: float, metric: Metric, names: np.ndarray | None) -> None:
         centres, filled = move_array(best.centres, "cpu"), np.count_nonzero(best.weights)
         if filled < len(centres):
-            warnings.warn(
+            warn(
                 f"Number of distinct clusters ({filled}) found smaller than n_clusters ({len(centres)}): "
                 "too few rows differ, so the other centres have none. Lower n_clusters",
                 ConvergenceWarning,
-                stacklevel=3,
             )
         self.cluster_centers_, self.inertia_, self.n_iter_ = centres, inertia, best.rounds
         self._metric, self._n_features_out = metric.value, len(centres)

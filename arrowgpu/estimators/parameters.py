@@ -9,6 +9,7 @@ import numpy as np
 
 from arrowgpu.errors import ArrowGpuError
 from arrowgpu.metrics import Metric
+from arrowgpu.vectors.value_types import nearest_float
 
 T = TypeVar("T")
 
@@ -31,7 +32,7 @@ def real_number(
 ) -> float:
     """A number from `least`, or strictly `above` it. Never NaN."""
     is_number = isinstance(value, Real) and not isinstance(value, bool)
-    number = float(value) if is_number else np.nan
+    number = nearest_float(value) if is_number else np.nan
     if not least <= number or (above and number == least) or (finite and abs(number) == inf):
         lower = "" if least == -inf else f" above {least:g}" if above else f" of at least {least:g}"
         kind = "a finite number" if finite else "a number"

@@ -1,13 +1,12 @@
 """Principal component analysis, and the truncated SVD of sparse columns."""
 
-import warnings
 from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from arrowgpu.errors import InvalidValueError
+from arrowgpu.errors import InvalidValueError, warn
 from arrowgpu.estimators.base import VectorTransformer
 from arrowgpu.estimators.inputs import read_samples
 from arrowgpu.estimators.parameters import InvalidParameterError, flag, generator_from, one_of, real_number
@@ -19,6 +18,7 @@ from arrowgpu.linalg.moments import Moments
 from arrowgpu.linalg.projection import Affine, project
 from arrowgpu.linalg.source import OneShard, Shard, Source
 from arrowgpu.vectors.arrays import Array
+from arrowgpu.vectors.value_types import nearest_float
 
 # Whether each of scikit-learn's solvers multiplies the columns by each other.
 _SOLVERS = {"auto": None, "full": None, "covariance_eigh": True, "arpack": False, "randomized": False}
@@ -184,7 +184,7 @@ class PCA(VectorTransformer):
         axes = principal_axes(source, wanted, random, check)
         if not axes.converged:
             message = "PCA: the axes have not settled, as their variances are nearly equal; raise tol"
-            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            warn(message, ConvergenceWarning)
         self._keep(axes, wanted.centred)
         self._fitted_on(source.width, samples.feature_names)
         return self
@@ -193,7 +193,7 @@ class PCA(VectorTransformer):
         size: Any = self.n_components
         if isinstance(size, Integral) and not isinstance(size, bool) and 1 <= int(size) <= source.width:
             size = int(size)
-        elif isinstance(size, Real) and 0 < float(size) < 1:
+        elif isinstance(size, Real) and 0 < nearest_float(size) < 1:
             size = float(size)
         elif size is not None:
             raise InvalidParameterError(

@@ -1,13 +1,12 @@
 """Least squares with a penalty on the size of the coefficients."""
 
-import warnings
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import MultiOutputMixin, RegressorMixin
 from sklearn.exceptions import ConvergenceWarning
 
-from arrowgpu.errors import InvalidValueError
+from arrowgpu.errors import InvalidValueError, warn
 from arrowgpu.estimators import scores
 from arrowgpu.estimators.base import VectorEstimator
 from arrowgpu.estimators.inputs import read_weights
@@ -107,7 +106,7 @@ class Ridge(MultiOutputMixin, RegressorMixin, VectorEstimator):
         found = ridge(source, problem, check)
         if not found.converged:
             message = f"Ridge: tol was not reached in {found.passes:,} passes; raise max_iter, tol or alpha"
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+            warn(message, ConvergenceWarning)
         self.coef_: Any = found.coefficients[0] if len(found.coefficients) == 1 else found.coefficients
         self.intercept_: Any = float(found.intercepts[0]) if has_one_axis else found.intercepts
         self.n_iter_ = found.passes

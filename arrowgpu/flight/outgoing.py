@@ -67,7 +67,10 @@ def _in_known_types(units: Iterator[Unit]) -> Iterator[Unit]:
 def flat_values(query: Any) -> bytes | None:
     """The usual query, which means the same whatever the column, as float64. None for any other."""
     if type(query) is list and query and set(map(type, query)) <= _PLAIN_NUMBERS:
-        query = np.array(query, _FLOAT64)
+        try:
+            query = np.array(query, _FLOAT64)
+        except OverflowError:
+            return None
     is_usual = type(query) is np.ndarray and query.ndim == 1 and query.size and query.dtype.kind in "fiu"
     return query.astype(_FLOAT64, copy=False).tobytes() if is_usual else None
 

@@ -14,6 +14,7 @@ from arrowgpu.index.snapshot import Snapshot
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import Progress
 from arrowgpu.vectors.kinds import Vectors
+from arrowgpu.vectors.value_types import nearest_float
 
 _QUERIES = 2000
 # A fold holds out at most this share of the rows, so that the rest are much like the whole.
@@ -35,7 +36,7 @@ class _Fold(NamedTuple):
 def checked_recall(recall: Any) -> float:
     if not isinstance(recall, Real) or isinstance(recall, bool):
         raise InvalidTypeError(f"recall must be a number, not {recall!r}")
-    if not 0 < float(recall) <= 1:
+    if not 0 < nearest_float(recall) <= 1:
         raise InvalidValueError(f"recall must be above 0 and at most 1, such as 0.95, not {recall}")
     return float(recall)
 

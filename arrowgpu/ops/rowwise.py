@@ -19,6 +19,7 @@ from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
 from arrowgpu.vectors.packed_bits import as_packed_bits
 from arrowgpu.vectors.sparse import Sparse
+from arrowgpu.vectors.value_types import nearest_float
 
 _LEFT, _RIGHT = cast(0, FLOAT64), cast(1, FLOAT64)
 _PRODUCT, _LEFT_SQUARED, _RIGHT_SQUARED = (
@@ -115,8 +116,9 @@ def _as_bytes(rows: Any, other: Any, metric: Metric) -> Any:
 
 
 def _norm(rows: Vectors, order: Any) -> tuple[Tree, list[Any]]:
-    if not isinstance(order, Real) or isinstance(order, bool) or not float(order) >= 0:
+    if not isinstance(order, Real) or isinstance(order, bool) or not nearest_float(order) >= 0:
         raise InvalidValueError(f"ord must be 0, a positive number or inf, not {order!r}")
+    order = nearest_float(order)
     if order == 2:
         return ("norm", 0), [rows]
     dtype = promotion.mean_type(rows.dtype)
@@ -125,7 +127,7 @@ def _norm(rows: Vectors, order: Any) -> tuple[Tree, list[Any]]:
         return cast(("sum", ("logical_not", ("logical_not", 0))), promotion.part_type(dtype)), [rows]
     if order in (1, inf):
         return ("sum" if order == 1 else "max", sizes), [rows]
-    return ("norm", 0, 1), [rows, float(order)]
+    return ("norm", 0, 1), [rows, order]
 
 
 def _shaped_like(rows: Vectors, other: Vectors | Cell) -> Vectors | Cell:

@@ -10,6 +10,7 @@ from arrowgpu.errors import InvalidTypeError, InvalidValueError, warn
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.packed_bits import as_packed_bits
+from arrowgpu.vectors.value_types import nearest_float
 
 
 def checked_k(k: Any, argument: str = "k") -> int:
@@ -23,9 +24,10 @@ def checked_k(k: Any, argument: str = "k") -> int:
 def checked_radius(max_distance: Any) -> float:
     if not isinstance(max_distance, Real) or isinstance(max_distance, bool):
         raise InvalidTypeError(f"max_distance must be a number, not {max_distance!r}")
-    if isnan(max_distance):
+    radius = nearest_float(max_distance)
+    if isnan(radius):
         raise InvalidValueError("max_distance must be a number, not NaN; leave it out for no limit")
-    return float(max_distance)
+    return radius
 
 
 def comparable_queries(rows: Any, queries: Any, metric: Metric) -> Any:

@@ -1,6 +1,7 @@
 """The types that a vector's values may have."""
 
 from collections.abc import Iterable
+from math import inf
 from typing import Any
 
 import ml_dtypes
@@ -37,3 +38,11 @@ def type_holding(types: Iterable[np.dtype]) -> np.dtype:
         return distinct.pop()
     # NumPy's promotion of bfloat16 with another type is partial.
     return np.result_type(*(np.float32 if dtype == BFLOAT16 else dtype for dtype in distinct))
+
+
+def nearest_float(number: Any) -> float:
+    """As `float`, but an integer or fraction beyond its range is infinite."""
+    try:
+        return float(number)
+    except OverflowError:
+        return inf if number > 0 else -inf

@@ -120,8 +120,9 @@ def test_a_column_larger_than_the_memory_limit(backend, make):
 
 
 def test_too_few_passes_are_reported(backend):
-    with pytest.warns(ConvergenceWarning, match="2 passes"):
+    with pytest.warns(ConvergenceWarning, match="2 passes") as caught:
         assert ag.Ridge(solver="sparse_cg", max_iter=2).fit(graded(50, 20), noise(50)).n_iter_ == 2
+    assert caught[0].filename == __file__
 
 
 @pytest.mark.gpu
