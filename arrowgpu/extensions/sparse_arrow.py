@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from arrowgpu.errors import InvalidTypeError
 from arrowgpu.extensions import row_errors, sparse_entries, text_numbers
 from arrowgpu.extensions.arrow_lists import fields_of, is_list, is_number, lengths_of, mask, null_mask
+from arrowgpu.extensions.python_rows import unrounded
 from arrowgpu.extensions.spark_vectors import SPARK_DENSE, is_spark_vector
 from arrowgpu.extensions.sparse_entries import UNSTATED, WIDTH_NAMES, Entries
 from arrowgpu.extensions.sparse_type import SparseVectorType, stored_value_type
@@ -19,6 +20,8 @@ from arrowgpu.vectors import sparse_csr
 from arrowgpu.vectors.arrays import to_host
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_csr import Csr
+
+_INT64 = np.dtype(np.int64)
 
 _Reader: TypeAlias = Callable[[pa.Array, int], Entries]
 """Reads one chunk, given the number of its first row."""
@@ -195,9 +198,10 @@ def _read_numbered_fields(chunk: pa.StructArray, start: int) -> Entries:
     offsets = sparse_csr.offsets_from(np.bincount(owners, minlength=len(chunk)))
     names = text_numbers.to_indices(pa.array(list(fields), pa.string()), lambda _: start)
     indices = np.repeat(names, [len(present) for present in rows])
-    values = np.concatenate(
-        [field.drop_null().to_numpy() for field in fields.values()] or [np.empty(0, "f4")]
-    )
+    columns = [field.drop_null().to_numpy() for field in fields.values()] or [np.empty(0, "f4")]
+    values = np.concatenate(columns)
+    if values.dtype == np.float64 and any(column.dtype.kind in "iu" and len(column) for column in columns):
+        values = unrounded(values, [value for column in columns for value in column.tolist()], _INT64)
     return Entries(Csr(offsets, indices[order], values[order]), _valid(chunk))
 
 

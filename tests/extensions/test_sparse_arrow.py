@@ -165,3 +165,9 @@ def test_storage_that_does_not_match_the_metadata_is_refused():
     kind = type(ag.sparse_type("float32", 4))(np.dtype("float64"), 4, storage.type)
     with pytest.raises(TypeError, match="must be stored as"):
         ag.sparse(pa.ExtensionArray.from_storage(kind, storage))
+
+
+@pytest.mark.parametrize("other", [pa.float64(), pa.uint64()])
+def test_a_numbered_field_keeps_large_integers_beside_another_type(other):
+    rows = pa.array([{"0": 2**53 + 1, "2": 3}], pa.struct([("0", pa.int64()), ("2", other)]))
+    assert ag.sparse(rows, dim=3, dtype="int64")[0].values.tolist() == [2**53 + 1, 3]
