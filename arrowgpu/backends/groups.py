@@ -40,8 +40,12 @@ class Groups:
         return cls.of_offsets(offsets, order.astype(np.int32) if len(order) <= INT32_MAX else order)
 
     @cached_property
+    def host_offsets(self) -> np.ndarray:
+        return to_host(self.offsets)
+
+    @cached_property
     def sizes(self) -> np.ndarray:
         """How many members each group has, on the host."""
         if self.offsets is None:
             return np.full(self.count, self.longest)
-        return np.diff(to_host(self.offsets))
+        return np.diff(self.host_offsets)

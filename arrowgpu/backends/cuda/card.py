@@ -35,6 +35,9 @@ class Card(NamedTuple):
             raise InvalidValueError(f"{_PATH_VARIABLE} is {path!r}; this card has {', '.join(self.paths)}")
         return path
 
+    def path(self) -> str:
+        return self.forced_path() or self.paths[0]
+
 
 def current_card() -> Card:
     return _card(runtime.getDevice())

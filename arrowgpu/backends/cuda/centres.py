@@ -77,16 +77,11 @@ def move(centres: cupy.ndarray, sums: cupy.ndarray, grid: Grid, spherical: bool)
     @cache
     def outcome() -> Outcome:
         done.synchronize()
-        with _side_stream(report.device.id):
+        with transfer.side_stream(report.device.id):
             shifts, weights = transfer.read_into(np.empty(report.shape), report)
         return Outcome(float(shifts.sum()), weights)
 
     return Move(moved, outcome)
-
-
-@cache
-def _side_stream(device: int) -> cupy.cuda.Stream:
-    return cupy.cuda.Stream(non_blocking=True)
 
 
 def spread(rows: Dense | Sparse, metric: Metric, weights: np.ndarray, dice: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from arrowgpu.backends.cuda import transfer
 from arrowgpu.backends.cuda.card import current_card
 from arrowgpu.backends.cuda.codes import METRIC_CODES
 from arrowgpu.backends.cuda.launch import Kernel, Launch, Variant, blocks_for, kernel, variant
-from arrowgpu.backends.cuda.memory import scratch, zeroed_scratch
+from arrowgpu.backends.cuda.memory import fill_bytes, scratch, zeroed_scratch
 from arrowgpu.backends.cuda.usable import device_rows
 from arrowgpu.backends.fixed_point import LEAST_EXPONENT, Grid, Sizes, precision_of
 from arrowgpu.metrics import Metric
@@ -44,9 +44,7 @@ def rows_source(file: str, value_type: Any = np.float32, index_type: Any = None)
 
 
 def unlabelled(count: int) -> cupy.ndarray:
-    labels = scratch(count, np.int32)
-    labels.data.memset_async(0xFF, labels.nbytes, cupy.cuda.get_current_stream())
-    return labels
+    return fill_bytes(scratch(count, np.int32), 0xFF)
 
 
 class ClusterRows:

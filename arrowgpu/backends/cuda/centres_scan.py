@@ -9,7 +9,7 @@ from arrowgpu.backends.cuda import screen
 from arrowgpu.backends.cuda.centres_rows import ClusterRows
 from arrowgpu.backends.cuda.codes import SLAB_BYTES, TILE
 from arrowgpu.backends.cuda.launch import Launch, Variant, blocks_for, kernel, variant
-from arrowgpu.backends.cuda.memory import new_array, scratch, zeroed_scratch
+from arrowgpu.backends.cuda.memory import fill_bytes, new_array, scratch, zeroed_scratch
 from arrowgpu.backends.cuda.products import pairwise
 from arrowgpu.backends.cuda.scan import plan_scan
 from arrowgpu.metrics import Metric
@@ -44,7 +44,7 @@ class DenseAssignment(ClusterRows):
             self._clusters, self._launches = 0, []
             self._launches, self._clusters = self._plan(len(centres)), len(centres)
         self.now_about(centres)
-        self.tallies.data.memset_async(0, self.tallies.nbytes, cupy.cuda.get_current_stream())
+        fill_bytes(self.tallies, 0)
         for launch, reads_centres in self._launches:
             launch(**{"centres": centres} if reads_centres else {})
 

@@ -10,7 +10,7 @@ import numpy as np
 from arrowgpu.backends.cuda.card import Card
 from arrowgpu.backends.cuda.knn_apart import LINKED_SETS, knn_apart
 from arrowgpu.backends.cuda.launch import Variant, blocks_for, kernel, variant
-from arrowgpu.backends.cuda.memory import scratch
+from arrowgpu.backends.cuda.memory import fill_bytes, scratch
 from arrowgpu.backends.cuda.scan import scan_source
 from arrowgpu.backends.cuda.transfer import download
 from arrowgpu.backends.density import Forest, Lines
@@ -35,7 +35,7 @@ def offer_edges(forest: Forest, lines: Lines) -> None:
 def choose_edges(forest: Forest, count: int) -> tuple[np.ndarray, np.ndarray]:
     rows = len(forest.components)
     lightest, in_doubt = scratch((count, 3), np.uint64), scratch(rows, bool)
-    lightest.data.memset_async(0xFF, lightest.nbytes, cupy.cuda.get_current_stream())
+    fill_bytes(lightest, 0xFF)
     shared = {"components": forest.components, "lightest": lightest}
     for word in range(3):
         _for_each(rows, _SPANNING_EDGES, "lower_edges", edges=forest.edges, word=word, **shared)

@@ -8,7 +8,7 @@ from arrowgpu.backends.cuda.codes import METRIC_CODES
 from arrowgpu.backends.cuda.idle import Idle
 from arrowgpu.backends.cuda.launch import blocks_for, kernel, variant
 from arrowgpu.backends.cuda.lines import Lines
-from arrowgpu.backends.cuda.memory import scratch
+from arrowgpu.backends.cuda.memory import fill_bytes, scratch
 from arrowgpu.backends.cuda.ranking import plan_ranking
 from arrowgpu.backends.cuda.terms import as_terms, for_metric
 from arrowgpu.backends.cuda.transfer import first_int32
@@ -122,7 +122,7 @@ class _Pipeline:
             grouping = {"tiles": tiles, "tile_count": len(tiles)}
             # All ones is NaN: a group shorter than the first range leaves the rest of its list so.
             first_lists = lists["listed_distances"][: count * min(longest, self._first_range)]
-            first_lists.data.memset_async(0xFF, first_lists.nbytes, cupy.cuda.get_current_stream())
+            fill_bytes(first_lists, 0xFF)
         elif count <= FEW_QUERIES:
             name, self._blocks_per_tile = "direct_few", count
         else:

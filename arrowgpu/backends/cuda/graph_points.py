@@ -9,7 +9,8 @@ from arrowgpu.backends.cuda import transfer
 from arrowgpu.backends.cuda.card import current_card
 from arrowgpu.backends.cuda.codes import METRIC_CODES
 from arrowgpu.backends.cuda.launch import blocks_for, kernel, variant
-from arrowgpu.backends.cuda.memory import new_array, scratch
+from arrowgpu.backends.cuda.lines import unwritten
+from arrowgpu.backends.cuda.memory import scratch
 from arrowgpu.backends.cuda.ranking import plan_ranking
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.metrics import Metric
@@ -103,7 +104,7 @@ class Points:
     def ranked(self, found: cupy.ndarray, asked: Asked, k: int, allowed: cupy.ndarray | None) -> Neighbours:
         """The rows of the k nearest among the points `found` for each query. k is at most 1,024."""
         count, plan = len(found), plan_ranking(current_card(), k, len(found))
-        hits = Neighbours(new_array((count, k), np.float64), new_array((count, k), np.int64))
+        hits = unwritten(count, k)
         kernel(variant(_SOURCE, self._rows.dtype), "rank_nodes")(
             count,
             plan.threads,

@@ -44,7 +44,7 @@ class _Job:
         """Fill these lines of `found`, and return those that the screen could not prove."""
         rows, device, card, k = self.rows, self.rows.device, current_card(), self.question.k
         allowed = upload(self.components >= 0, device) if self.components.min() < 0 else None
-        path = card.forced_path() or card.paths[0]
+        path = card.path()
         search = ScreenedSearch(card, path, copy, device_rows(rows).matrix, self.question, allowed)
         if not search.feasible:
             return lines

@@ -16,7 +16,7 @@ from arrowgpu.backends.cuda.usable import contiguous, device_rows
 from arrowgpu.backends.groups import Groups
 from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Allowance, Eligible, Neighbours, Question
-from arrowgpu.vectors.arrays import Array, device_of, to_host
+from arrowgpu.vectors.arrays import Array, device_of
 from arrowgpu.vectors.dense import Dense
 
 # A group is large if one block would be slow over it, or if enough queries can share each read of it.
@@ -47,7 +47,7 @@ def knn_in_groups(
         lines = np.flatnonzero(in_large)
         # Narrow keys sort faster.
         keys = query_groups[lines].astype(np.min_scalar_type(groups.count))
-        offsets = to_host(groups.offsets).astype(np.int32)
+        offsets = groups.host_offsets.astype(np.int32)
         spans = np.stack([offsets[:-1], offsets[1:]], axis=1)[query_groups]
         job = _LargeGroups(
             current_card(), rows, groups, queries, spans, question, allowance.work_bytes, found
@@ -91,7 +91,7 @@ class _LargeGroups:
         copy = screen.screen_in_groups(self.rows, self.question.metric, half, self.groups)
         if copy is None:
             return lines
-        path = self.card.forced_path() or self.card.paths[0]
+        path = self.card.path()
         search = ScreenedSearch(self.card, path, copy, device_rows(self.rows).matrix, self.question, None)
         return self._in_batches(lines, search.run_in_groups, search.bytes_per_query)
 

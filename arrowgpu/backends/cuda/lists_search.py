@@ -9,10 +9,10 @@ from arrowgpu import options
 from arrowgpu.backends.cuda.card import current_card
 from arrowgpu.backends.cuda.idle import Idle
 from arrowgpu.backends.cuda.launch import blocks_for
+from arrowgpu.backends.cuda.lines import unwritten
 from arrowgpu.backends.cuda.lists_codes import ListCodes
 from arrowgpu.backends.cuda.lists_pipeline import ListPipeline, Masks, Plan
 from arrowgpu.backends.cuda.lists_rank import Ranker
-from arrowgpu.backends.cuda.memory import new_array
 from arrowgpu.backends.cuda.transfer import download
 from arrowgpu.backends.lists import GROUP, Request
 from arrowgpu.backends.protocol import Neighbours
@@ -55,7 +55,7 @@ class ListSearch:
 
     def _answer(self, job: _Job, queries: cupy.ndarray, growth: int) -> tuple[Neighbours, bool]:
         count, plan = len(queries), self._plan(job, growth)
-        found = Neighbours(new_array((count, job.k), np.float64), new_array((count, job.k), np.int64))
+        found = unwritten(count, job.k)
         most = max(1, job.work_bytes // plan.bytes_per_query(self._codes))
         if count <= most:
             return found, self._fill(job, plan, growth, queries, found)

@@ -59,8 +59,12 @@ def _pooled(shape: int | tuple[int, ...], dtype: Any, most_bytes: float) -> cupy
 
 
 def zeroed_scratch(shape: int | tuple[int, ...], dtype: Any) -> cupy.ndarray:
-    array = scratch(shape, dtype)
-    array.data.memset_async(0, array.nbytes, cupy.cuda.get_current_stream())
+    return fill_bytes(scratch(shape, dtype), 0)
+
+
+def fill_bytes(array: cupy.ndarray, byte: int) -> cupy.ndarray:
+    """Set every byte of a contiguous array, with no kernel to compile."""
+    array.data.memset_async(byte, array.nbytes, cupy.cuda.get_current_stream())
     return array
 
 

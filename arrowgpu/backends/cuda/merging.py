@@ -1,10 +1,9 @@
 """Merging two sorted lines of hits for each query, in one launch."""
 
 import cupy
-import numpy as np
 
 from arrowgpu.backends.cuda.launch import blocks_for, kernel, variant
-from arrowgpu.backends.cuda.memory import new_array
+from arrowgpu.backends.cuda.lines import unwritten
 from arrowgpu.backends.protocol import Neighbours
 
 _THREADS = 256
@@ -13,7 +12,7 @@ _THREADS = 256
 def merge_sorted(earlier: Neighbours, later: Neighbours, offset: int, k: int) -> Neighbours:
     (queries, earlier_width), later_width = earlier.positions.shape, later.positions.shape[1]
     shape = queries, min(k, earlier_width + later_width)
-    merged = Neighbours(new_array(shape, np.float64), new_array(shape, np.int64))
+    merged = unwritten(*shape)
     if merged.positions.size:
         kernel(variant("merge_sorted.cu"))(
             blocks_for(queries * (earlier_width + later_width), _THREADS),

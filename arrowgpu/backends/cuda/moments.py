@@ -45,7 +45,7 @@ def written_out(rows: ShiftedRows) -> cupy.ndarray:
 
 def products(rows: ShiftedRows, work_bytes: int) -> cupy.ndarray:
     card = current_card()
-    if (card.forced_path() or card.paths[0]) in ("plain", "direct"):
+    if card.path() in ("plain", "direct"):
         return _products_by_cublas(rows, work_bytes)
     count, columns = len(rows.matrix), len(rows.shift)
     across, cells = blocks_for(columns, _TILE), (columns + 1) * columns

@@ -7,7 +7,7 @@ import numpy as np
 
 from arrowgpu.backends.cuda import transfer
 from arrowgpu.backends.cuda.launch import FEW_POSITIONS, Kernel, Variant, blocks_for, kernel, variant
-from arrowgpu.backends.cuda.memory import scratch, zeroed_scratch
+from arrowgpu.backends.cuda.memory import fill_bytes, scratch, zeroed_scratch
 from arrowgpu.backends.program import carrier
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.sparse_csr import Csr
@@ -30,8 +30,7 @@ def position_bounds(positions: cupy.ndarray) -> tuple[int, int]:
 
 
 def last_writers(positions: cupy.ndarray, count: int) -> cupy.ndarray:
-    writers = scratch(count, np.int64)
-    writers.data.memset_async(0xFF, writers.nbytes, cupy.cuda.get_current_stream())
+    writers = fill_bytes(scratch(count, np.int64), 0xFF)
     kernel(_POSITIONS, "last_writers")(
         _looping_blocks(positions), _THREADS, positions=positions, writers=writers, count=positions.size
     )
@@ -62,17 +61,12 @@ def gather_rows(
     cupy.cuda.get_current_stream().synchronize()
     step = max(_PIECE_POSITIONS, blocks_for(count, _MOST_PIECES))
     for part in (slice(start, start + step) for start in range(0, count, step)):
-        with _side_stream(device):
+        with transfer.side_stream(device):
             piece = transfer.write_into(uploaded[part], positions[part])
         others = None if otherwise is None else otherwise[part]
         changes = {"positions": piece, "out": out[part], "otherwise": others, "count": len(piece)}
         gather(blocks_for(len(piece) * words, _BLOCK_WORDS), **changes)
     return uploaded
-
-
-@cache
-def _side_stream(device: int) -> cupy.cuda.Stream:
-    return cupy.cuda.Stream(non_blocking=True)
 
 
 def gather_elements(matrix: cupy.ndarray, entries: Csr) -> None:

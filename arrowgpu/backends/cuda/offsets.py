@@ -5,7 +5,7 @@ import numpy as np
 
 from arrowgpu.backends.cuda.idle import Idle
 from arrowgpu.backends.cuda.launch import Launch, blocks_for, kernel, variant
-from arrowgpu.backends.cuda.memory import scratch
+from arrowgpu.backends.cuda.memory import fill_bytes, scratch
 from arrowgpu.backends.cuda.transfer import read_into
 
 _idle = Idle()
@@ -15,7 +15,7 @@ def even_span(offsets: cupy.ndarray) -> tuple[int, int] | None:
     """The first and last of these int32 offsets, or None unless they are evenly spaced."""
     lists, key = len(offsets) - 1, Idle.key()
     launch, report = prepared = _idle.take(key) or _prepared()
-    report.data.memset_async(0, report.nbytes, cupy.cuda.get_current_stream())
+    fill_bytes(report, 0)
     launch(blocks_for(lists, 256), offsets=offsets, lists=lists)
     first, last, uneven = read_into(np.empty(3, np.int32), report).tolist()
     _idle.keep(key, prepared, report.nbytes)

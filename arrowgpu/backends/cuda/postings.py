@@ -8,7 +8,8 @@ import numpy as np
 from arrowgpu.backends.cuda.card import current_card
 from arrowgpu.backends.cuda.codes import METRIC_CODES
 from arrowgpu.backends.cuda.launch import Kernel, blocks_for, kernel, variant
-from arrowgpu.backends.cuda.memory import new_array, scratch
+from arrowgpu.backends.cuda.lines import unwritten
+from arrowgpu.backends.cuda.memory import scratch
 from arrowgpu.backends.cuda.ranking import RankingPlan
 from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.postings import Lengths, Postings, Scope, invert, spans_within
@@ -39,7 +40,7 @@ def sparse_knn(
 ) -> Neighbours:
     offsets = move_array(queries.offsets, "cpu").astype(np.int64)
     count = len(offsets) - 1
-    found = Neighbours(new_array((count, k), np.float64), new_array((count, k), np.int64))
+    found = unwritten(count, k)
     scan = _Scan(postings, k, metric, scope, count, work_bytes)
     bytes_before = offsets * scan.bytes_per_entry + np.arange(count + 1) * scan.bytes_per_query
     if bytes_before[-1] <= work_bytes:

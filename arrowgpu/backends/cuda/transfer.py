@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
+from functools import cache
 
 import cupy
 import numpy as np
@@ -67,6 +68,12 @@ def read_into(target: np.ndarray, array: cupy.ndarray) -> np.ndarray:
         runtime.memcpyAsync(address, array.data.ptr, target.nbytes, runtime.memcpyDeviceToHost, stream)
         runtime.streamSynchronize(stream)
     return target
+
+
+@cache
+def side_stream(device: int) -> cupy.cuda.Stream:
+    """For a copy that need not wait for the work queued on the current stream."""
+    return cupy.cuda.Stream(non_blocking=True)
 
 
 def first_int32(array: cupy.ndarray) -> int:

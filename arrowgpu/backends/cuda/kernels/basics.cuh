@@ -19,6 +19,16 @@ __device__ inline double warp_sum(double x) {
   return x;
 }
 
+// The sum over this lane and those before it.
+template <class T>
+__device__ inline T warp_sum_through(T x) {
+  for (int step = 1; step < 32; step <<= 1) {
+    const T earlier = __shfl_up_sync(ALL_LANES, x, step);
+    if (lane_id() >= step) x += earlier;
+  }
+  return x;
+}
+
 template <class T>
 __device__ inline T warp_max(T x) {
   for (int step = 16; step; step >>= 1) x = max(x, __shfl_xor_sync(ALL_LANES, x, step));

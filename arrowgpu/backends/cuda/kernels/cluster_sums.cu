@@ -68,11 +68,7 @@ extern "C" __global__ void count_moves(const ClusterSumsArgs a) {
   const int first = min(buckets, (int)threadIdx.x * each), end = min(buckets, first + each);
   unsigned mine = 0;
   for (int bucket = first; bucket < end; ++bucket) mine += __ldcg(a.counts + bucket);
-  unsigned running = mine;
-  for (int step = 1; step < 32; step <<= 1) {
-    const unsigned below = __shfl_up_sync(ALL_LANES, running, step);
-    if (lane_id() >= step) running += below;
-  }
+  unsigned running = warp_sum_through(mine);
   if (lane_id() == 31) warp_totals[threadIdx.x >> 5] = running;
   __syncthreads();
   running -= mine;

@@ -112,6 +112,12 @@ __device__ inline Sums sums_under(const Value* row, const double* query, long lo
   return sums;
 }
 
+// A thread's loads follow one another, so ask for the start of its row all at once.
+__device__ inline void prefetch(const Value* row, int width) {
+  for (int at = 0; at < min(width * (int)sizeof(Value), 4096); at += 128)
+    asm volatile("prefetch.global.L2 [%0];" ::"l"((const char*)row + at));
+}
+
 // One thread, one row.
 __device__ inline Sums row_sums(const Value* row, const double* query, long long width, int metric) {
   return with_terms(metric, [&](auto terms) { return sums_under<decltype(terms)::value>(row, query, width); });

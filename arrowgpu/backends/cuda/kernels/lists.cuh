@@ -58,11 +58,7 @@ __device__ inline unsigned signs_at(unsigned bits, int shift) { return ~((bits >
 // The sum of `mine` over the block's earlier threads, and over all of them in `total`.
 __device__ inline long long sum_before(long long mine, long long& total) {
   __shared__ long long of_warp[32];
-  long long through = mine;
-  for (int step = 1; step < 32; step <<= 1) {
-    const long long earlier = __shfl_up_sync(ALL_LANES, through, step);
-    if (lane_id() >= step) through += earlier;
-  }
+  long long through = warp_sum_through(mine);
   __syncthreads();
   if (lane_id() == 31) of_warp[threadIdx.x >> 5] = through;
   __syncthreads();

@@ -55,9 +55,7 @@ extern "C" __global__ void __launch_bounds__(256, 3) rank_candidates(const RankC
       },
       [&](double& distance, int& position) {
         const Value* row = a.rows + row_of(a, position) * a.width;
-        // A thread's loads follow one another, so ask for the start of its row all at once.
-        for (int at = 0; at < min(a.width * (int)sizeof(Value), 4096); at += 128)
-          asm volatile("prefetch.global.L2 [%0];" ::"l"((const char*)row + at));
+        prefetch(row, a.width);
         distance = to_distance(row_sums(row, a.queries + query * a.width, a.width, a.metric), a.metric);
       });
   best.write(distances, positions);

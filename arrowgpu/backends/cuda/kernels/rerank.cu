@@ -32,12 +32,6 @@ __device__ inline double score_to_beat(const RerankArgs& a, const BestRows& best
   return least_score(a.score_lines[blockIdx.x], best.full() ? fmin(best.farthest(), a.radius) : a.radius, a.metric);
 }
 
-// A thread's loads follow one another, so ask for the start of its row all at once.
-__device__ inline void prefetch(const Value* row, int width) {
-  for (int at = 0; at < min(width * (int)sizeof(Value), 4096); at += 128)
-    asm volatile("prefetch.global.L2 [%0];" ::"l"((const char*)row + at));
-}
-
 extern "C" __global__ void __launch_bounds__(256, 3) rerank(const RerankArgs a) {
   const long long query = blockIdx.x;
   const Candidate* candidates = a.candidates + query * a.capacity;

@@ -25,11 +25,7 @@ __device__ inline float kth_largest(Getter value, int count, int k) {
       const int top = 255 - 8 * threadIdx.x;
       int mine = 0;
       for (int i = 0; i < 8; ++i) mine += histogram[top - i];
-      int through = mine;
-      for (int step = 1; step < 32; step <<= 1) {
-        const int earlier = __shfl_up_sync(ALL_LANES, through, step);
-        if (threadIdx.x >= step) through += earlier;
-      }
+      const int through = warp_sum_through(mine);
       int left = k - (through - mine), bin = top;
       if (left >= 1 && left <= mine) {
         while (left > histogram[bin]) left -= histogram[bin--];

@@ -53,11 +53,7 @@ __device__ inline int item_at(double& target, int count, Mass mass_of) {
     for (int i = 0; i < RUN; ++i) masses[i] = mass_of(min(first + i, count - 1));
 #pragma unroll
     for (int i = 0; i < RUN; ++i) mine += masses[i] = first + i < count ? masses[i] : 0;
-    double running = mine;
-    for (int step = 1; step < 32; step <<= 1) {
-      const double below = __shfl_up_sync(ALL_LANES, running, step);
-      if (lane_id() >= step) running += below;
-    }
+    const double running = warp_sum_through(mine);
     const double total = __shfl_sync(ALL_LANES, running, 31), below = __shfl_up_sync(ALL_LANES, running, 1);
     // The last item with any mass that starts at or before the target.
     int item = -1;
