@@ -5,9 +5,12 @@ import os
 from functools import cache
 from typing import Any
 
+from numpy.lib import NumpyVersion
+
 from arrowgpu.errors import DeviceError
 
-_OLDEST_CUPY = 14
+# As in pyproject.toml, which does not bind a CuPy that was installed apart.
+_OLDEST_CUPY = "14.2.0"
 _started_in: int | None = None
 
 
@@ -82,7 +85,7 @@ def _probe() -> str | None:
         import cupy
     except ImportError as error:
         return f"CuPy cannot be imported ({str(error).strip()}); {remedy}"
-    if int(cupy.__version__.split(".")[0]) < _OLDEST_CUPY:
+    if NumpyVersion(cupy.__version__) < _OLDEST_CUPY:
         return f"CuPy is {cupy.__version__} and {_OLDEST_CUPY} or later is needed; {remedy}"
     try:
         cupy.cuda.runtime.getDeviceCount()
