@@ -1,9 +1,14 @@
 """The distances. Smaller is nearer in all of them."""
 
+import sys
 from enum import StrEnum
+from math import inf
 from typing import Any
 
 from arrowgpu.errors import InvalidValueError
+
+# A subnormal square has too few digits to divide by.
+LEAST_SQUARED_LENGTH = sys.float_info.min
 
 
 class Metric(StrEnum):
@@ -28,3 +33,8 @@ def as_metric(name: Any) -> Metric:
     except ValueError:
         legal = ", ".join(repr(metric.value) for metric in Metric)
         raise InvalidValueError(f"unknown metric {name!r}; use one of {legal}") from None
+
+
+def has_direction(squared_lengths: Any) -> Any:
+    """Whether vectors of these squared lengths have a cosine."""
+    return (squared_lengths >= LEAST_SQUARED_LENGTH) & (squared_lengths < inf)

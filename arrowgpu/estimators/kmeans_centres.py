@@ -9,7 +9,7 @@ from arrowgpu.cluster.kmeans_rows import LARGEST_EXPONENT
 from arrowgpu.errors import about
 from arrowgpu.estimators.inputs import read_numbers
 from arrowgpu.estimators.parameters import InvalidParameterError
-from arrowgpu.metrics import Metric
+from arrowgpu.metrics import Metric, has_direction
 from arrowgpu.vectors.sparse_scipy import is_sparse_matrix
 
 
@@ -35,7 +35,7 @@ def read_centres(given: Any, name: str, clusters: int | None, width: int, metric
 
 def _of_length_one(centres: np.ndarray) -> np.ndarray:
     lengths = np.linalg.norm(centres, axis=1, keepdims=True)
-    if not lengths.all():
+    if not has_direction(lengths**2).all():
         raise InvalidParameterError(f"centre {lengths.argmin()} is zero, which has no cosine; give another")
     # Fitted centres keep their bits, so that `predict` repeats `labels_`.
     return np.divide(centres, lengths, out=centres, where=np.abs(lengths - 1) > 1e-13)

@@ -8,8 +8,8 @@ from arrowgpu.backends import placement
 from arrowgpu.backends.blocks import Blocks
 from arrowgpu.backends.budget import Budget, within_memory
 from arrowgpu.backends.selection import backend_for
-from arrowgpu.metrics import Metric
-from arrowgpu.vectors.arrays import namespace, on_device_of, to_host
+from arrowgpu.metrics import LEAST_SQUARED_LENGTH, Metric
+from arrowgpu.vectors.arrays import Array, namespace, on_device_of, to_host
 from arrowgpu.vectors.casting import widened
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
@@ -45,6 +45,16 @@ def _in_sparse(rows: Any, metric: Metric) -> np.ndarray:
         if len(faulty):
             broken[np.searchsorted(to_host(offsets), faulty, side="right") - 1] = True
         if metric is Metric.COSINE:
-            nonzero_before = xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(measures > 0)])
-            broken |= to_host(xp.diff(nonzero_before[offsets]) == 0)
+            broken |= _too_short(measures, offsets)
     return np.flatnonzero(broken if rows.valid is None else broken & rows.valid)
+
+
+def _too_short(squares: Array, offsets: Array) -> np.ndarray:
+    xp, suffices = namespace(squares), squares >= LEAST_SQUARED_LENGTH
+    before = xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(suffices)])
+    short = to_host(xp.diff(before[offsets]) == 0)
+    faint = xp.flatnonzero((squares > 0) & ~suffices)
+    if len(faint):
+        owners = np.searchsorted(to_host(offsets), to_host(faint), side="right") - 1
+        short &= np.bincount(owners, to_host(squares[faint]), len(short)) < LEAST_SQUARED_LENGTH
+    return short

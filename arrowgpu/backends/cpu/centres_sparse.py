@@ -13,7 +13,7 @@ import numpy as np
 from arrowgpu.backends.cpu.centres_choice import Add, at_once, screen, settle, sizes_from
 from arrowgpu.backends.cpu.threads import for_each
 from arrowgpu.backends.fixed_point import Grid, Sizes, precision_of
-from arrowgpu.metrics import Metric
+from arrowgpu.metrics import Metric, has_direction
 from arrowgpu.vectors import sparse_csr, sparse_scipy
 from arrowgpu.vectors.sparse import Sparse
 
@@ -37,7 +37,7 @@ class SparseRows:
         self.live[owners[~np.isfinite(values)]] = False
         if metric is Metric.COSINE:
             squared = np.bincount(owners, values * values, len(rows))
-            self.live &= (squared > 0) & (squared < np.inf)
+            self.live &= has_direction(squared)
             values *= (1 / np.sqrt(squared))[owners]
         values[~self.live[owners]] = 0
         self._matrix = sparse_scipy.host_matrix(csr._replace(values=values), rows.dim)

@@ -8,6 +8,7 @@ import numpy as np
 from arrowgpu.backends.cpu.distances import product_of_lengths
 from arrowgpu.backends.cpu.threads import for_each
 from arrowgpu.backends.program import REDUCTIONS, Program, Step
+from arrowgpu.metrics import has_direction
 
 _VALUES_AT_ONCE = 1 << 16
 
@@ -59,7 +60,8 @@ def _whole_reciprocal(values: np.ndarray) -> np.ndarray:
 
 def _cosine(product: np.ndarray, left_squared: np.ndarray, right_squared: np.ndarray) -> np.ndarray:
     lengths = product_of_lengths(left_squared, right_squared)
-    return np.where((lengths > 0) & (lengths < np.inf), np.maximum(1 - product / lengths, 0), np.nan)
+    is_defined = has_direction(left_squared) & has_direction(right_squared)
+    return np.where(is_defined, np.maximum(1 - product / lengths, 0), np.nan)
 
 
 _OWN: dict[tuple[str, str], Callable[..., np.ndarray]] = {

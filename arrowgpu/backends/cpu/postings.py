@@ -10,7 +10,7 @@ from arrowgpu.backends.cpu.postings_ranking import Query, Ranking
 from arrowgpu.backends.cpu.threads import for_each, thread_count
 from arrowgpu.backends.postings import Lengths, Postings, Scope, invert, spans_within
 from arrowgpu.backends.protocol import Neighbours
-from arrowgpu.metrics import Metric
+from arrowgpu.metrics import Metric, has_direction
 from arrowgpu.vectors import sparse_csr, sparse_scipy
 from arrowgpu.vectors.arrays import to_host
 from arrowgpu.vectors.sparse_csr import Csr
@@ -77,7 +77,7 @@ def _lengths(csr: Csr) -> Lengths:
     squared = _matrix(csr._replace(indices=np.arange(entries)), entries) @ csr.values
     broken = np.flatnonzero(~np.isfinite(csr.values))
     squared[np.searchsorted(csr.offsets, broken, "right") - 1] = np.nan
-    return Lengths(squared, np.where((squared > 0) & (squared < np.inf), 1 / np.sqrt(squared), np.nan))
+    return Lengths(squared, np.where(has_direction(squared), 1 / np.sqrt(squared), np.nan))
 
 
 def _shared_products(queries: Csr, postings: Postings) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from arrowgpu.backends.protocol import Eligible
-from arrowgpu.metrics import Metric
+from arrowgpu.metrics import Metric, has_direction
 from arrowgpu.vectors.dense import Dense
 
 _VALUES_AT_ONCE = 1 << 16
@@ -14,7 +14,7 @@ def usable(matrix: np.ndarray, metric: Metric) -> np.ndarray:
     if metric is Metric.COSINE:
         wide = matrix.astype(np.float64, copy=False)
         squared = np.einsum("ij,ij->i", wide, wide)
-        return np.isfinite(squared) & (squared > 0)
+        return has_direction(squared)
     return np.isfinite(matrix).all(axis=1)
 
 

@@ -35,6 +35,17 @@ __device__ inline T warp_max(T x) {
   return x;
 }
 
+// As in metrics.py.
+__device__ inline bool has_direction(double squared_length) {
+  return squared_length >= 0x1p-1022 && squared_length < INF_D;
+}
+
+// What cosine divides by. One root of the product makes a row's distance to itself exactly 0; two cannot overflow.
+__device__ inline double product_of_lengths(double x_squared, double y_squared) {
+  const double both = x_squared * y_squared;
+  return both > 1e-290 && both < 1e290 ? sqrt(both) : sqrt(x_squared) * sqrt(y_squared);
+}
+
 __device__ inline unsigned scramble(unsigned x) {
   x = (x ^ (x >> 16)) * 0x9e3779b1u;
   x = (x ^ (x >> 15)) * 0x85ebca6bu;

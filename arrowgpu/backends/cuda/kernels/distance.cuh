@@ -16,13 +16,7 @@ __device__ inline double to_distance(Sums sums, int metric) {
   double distance = sums.total;
   if (metric == EUCLIDEAN) distance = sqrt(distance);
   if (metric == DOT) distance = 0.0 - distance;
-  if (metric == COSINE) {
-    // One root of the product makes a row's distance to itself exactly 0; two roots cannot overflow.
-    const double product = sums.row_squared * sums.query_squared;
-    const bool in_range = product > 1e-290 && product < 1e290;
-    const double lengths = in_range ? sqrt(product) : sqrt(sums.row_squared) * sqrt(sums.query_squared);
-    distance = fmax(1 - distance / lengths, 0.0);
-  }
+  if (metric == COSINE) distance = fmax(1 - distance / product_of_lengths(sums.row_squared, sums.query_squared), 0.0);
   // Sums that overflowed both ways have no value: they rank last.
   return isnan(distance) ? INF_D : distance;
 }

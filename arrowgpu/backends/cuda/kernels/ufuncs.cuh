@@ -150,10 +150,8 @@ UNARY(reciprocal, is_float<T> || x == 1 || (is_signed<T> && x == T(-1)) ? T(1 / 
 
 // 1 - cos from a product and two squared lengths, as search has it; NaN where there is no direction.
 __device__ inline double cosine(double product, double x_squared, double y_squared) {
-  if (!(x_squared > 0 && x_squared < INF_D && y_squared > 0 && y_squared < INF_D)) return NAN_D;
-  const double both = x_squared * y_squared;
-  const double lengths = both > 1e-290 && both < 1e290 ? ::sqrt(both) : ::sqrt(x_squared) * ::sqrt(y_squared);
-  return ::fmax(1 - product / lengths, 0.0);
+  if (!has_direction(x_squared) || !has_direction(y_squared)) return NAN_D;
+  return ::fmax(1 - product / product_of_lengths(x_squared, y_squared), 0.0);
 }
 
 #undef UNARY

@@ -22,10 +22,6 @@ __device__ inline double widen(T x) { return convert<double>(x); }
 __device__ inline bool is_number(double x) { return isfinite(x); }
 #endif
 
-__device__ inline bool has_direction(double squared_length) {
-  return squared_length > 0 && squared_length < INF_D;
-}
-
 // For a whole warp: the factor that makes `vector` a unit one under cosine, 1 under other metrics,
 // and 0 if it is unusable.
 __device__ inline double warp_unit_factor(const Value* vector, long long width, int metric) {
