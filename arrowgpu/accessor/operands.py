@@ -52,13 +52,7 @@ def series_beside(frame: Adapter, value: Any) -> Adapter | None:
     other = try_adapt(value)
     if other is None or not other.is_series:
         return None
-    ours, theirs = frame.labels(), other.labels()
-    if (
-        other.library == frame.library
-        and theirs is not None
-        and len(other) == len(frame)
-        and not ours.equals(theirs)
-    ):
+    if len(other) == len(frame) and not frame.lines_up_with(other):
         raise InvalidValueError(
             "the series has another index, and rows are paired by position; reindex it, or pass its .array"
         )

@@ -138,7 +138,7 @@ def _as_mask(frame: Adapter, where: Any) -> Array:
         found = f"a series of {series.type_name(0)}" if series.is_series else "a frame"
         raise InvalidTypeError(f"{_EXPECTED}, and found {found}; compare it with something first")
     _check_length(frame, len(mask))
-    if not _same_labels(frame.labels(), series.labels()):
+    if not frame.lines_up_with(series):
         raise InvalidValueError(
             "where is a Series whose index differs from the frame's, and masks are not aligned; "
             "pass where.reindex(frame.index) to go by label, or where.to_numpy() to go by position"
@@ -178,11 +178,3 @@ def _check_length(frame: Adapter, length: int) -> None:
         raise InvalidValueError(
             f"where has {length:,} values and the frame has {len(frame):,} rows; give one boolean a row"
         )
-
-
-def _same_labels(first: Any, second: Any) -> bool:
-    if first is None or second is None or first is second:
-        return True
-    if hasattr(first, "to_pandas") != hasattr(second, "to_pandas"):
-        first, second = (unwrap(i.to_pandas()) if hasattr(i, "to_pandas") else i for i in (first, second))
-    return bool(first.equals(second))

@@ -87,7 +87,7 @@ class _Reader:
         library = type(data).__module__.partition(".")[0]
         if library == "cudf":
             if data.ndim == 2:
-                return wide_frames.from_cudf_frame(data, self.dtype is not None)
+                return wide_frames.from_cudf_frame(data, self.dtype)
             data = data.to_pylibcudf()[0]
         elif library == "polars":
             return self.read(data.to_arrow())

@@ -1,5 +1,6 @@
 """Frames with one column a dimension, as dense rows. Given a `dtype`, booleans count as 0 and 1."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from arrowgpu.errors import InvalidTypeError
 from arrowgpu.extensions import row_errors
 from arrowgpu.extensions.arrow_lists import is_number, null_mask
 from arrowgpu.extensions.tensor_type import value_type_from
-from arrowgpu.vectors.arrays import Array, to_host
+from arrowgpu.vectors.arrays import namespace, to_host
 from arrowgpu.vectors.casting import cast_rows
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import copy_rows, new_rows
@@ -50,20 +51,30 @@ def from_arrow_table(table: pa.Table | pa.RecordBatch, dtype: np.dtype | None) -
     return _interleave(columns, list(nulls), valid, dtype)
 
 
-def from_cudf_frame(frame: Any, takes_booleans: bool) -> Dense:
+def from_cudf_frame(frame: Any, dtype: np.dtype | None) -> Dense:
     """The values stay on the GPU; only the count of nulls in each row comes to the host."""
-    booleans = [name for name, dtype in frame.dtypes.items() if getattr(dtype, "kind", "O") == "b"]
-    if takes_booleans and booleans:
+    booleans = [name for name, stored in frame.dtypes.items() if getattr(stored, "kind", "O") == "b"]
+    if dtype is not None and booleans:
         frame = frame.astype(dict.fromkeys(booleans, "uint8"))
-    for name, dtype in frame.dtypes.items():
-        _require_numbers(name, dtype, getattr(dtype, "kind", "O") in "iuf")
+    for name, stored in frame.dtypes.items():
+        _require_numbers(name, stored, getattr(stored, "kind", "O") in "iuf")
     if not frame.shape[1]:
         raise row_errors.empty_cells()
     missing = to_host(frame.isna().to_cupy().sum(axis=1))
     valid = missing < frame.shape[1]
     _refuse_partly_null(valid & (missing > 0))
-    values: Array = (frame.fillna(0) if missing.any() else frame).to_cupy()
+    filled = frame.fillna(0) if missing.any() else frame
+    if dtype is not None and _casts_each_column(frame.dtypes, dtype):
+        columns = [cast_rows(series.to_cupy()[:, None], dtype, valid) for _, series in filled.items()]
+        values = namespace(columns[0]).concatenate(columns, axis=1)
+    else:
+        values = filled.to_cupy()
     return Dense(copy_rows(values), None if valid.all() else valid)
+
+
+def _casts_each_column(types: Iterable[Any], wanted: np.dtype) -> bool:
+    """The type that holds them all may be float64, which would round large integers."""
+    return wanted.kind in "iu" and len(set(types)) > 1
 
 
 def _interleave(
@@ -74,8 +85,7 @@ def _interleave(
     masks = [mask for mask in nulls if mask is not None]
     if masks:
         _refuse_partly_null(valid & np.any(masks, axis=0))
-    if wanted is not None and wanted.kind in "iu" and len({column.dtype for column in columns}) > 1:
-        # The type that holds them all may be float64, which would round large integers.
+    if wanted is not None and _casts_each_column((column.dtype for column in columns), wanted):
         columns = [cast_rows(column[:, None], wanted, valid)[:, 0] for column in columns]
     dtype = value_type_from(type_holding(column.dtype for column in columns))
     values = new_rows(columns[0], (len(valid), len(columns)), dtype)

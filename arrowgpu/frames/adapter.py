@@ -9,6 +9,7 @@ from arrowgpu.errors import about
 from arrowgpu.extensions.sparse_array import SparseVectorArray
 from arrowgpu.extensions.tensor_array import TensorArray
 from arrowgpu.extensions.vector_array import VectorArray
+from arrowgpu.frames.cudf_proxies import unwrap
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
@@ -67,6 +68,15 @@ class Adapter(ABC):
     def labels(self) -> Any:
         """The index, or None where the library has none."""
         return None
+
+    def lines_up_with(self, other: "Adapter") -> bool:
+        """Whether both have the same index, or one has none."""
+        ours, theirs = self.labels(), other.labels()
+        if ours is None or theirs is None or ours is theirs:
+            return True
+        if hasattr(ours, "to_pandas") != hasattr(theirs, "to_pandas"):
+            ours, theirs = (unwrap(i.to_pandas()) if hasattr(i, "to_pandas") else i for i in (ours, theirs))
+        return bool(ours.equals(theirs))
 
     def blank_columns(self) -> list[int]:
         """The columns whose type does not say what vectors they might hold, and which have no value to."""

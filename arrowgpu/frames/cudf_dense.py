@@ -24,7 +24,7 @@ def read(lists: Window, fallback_shape: tuple[int, ...] | None) -> Dense:
     if not lists.size or (valid is not None and not valid.any()):
         if fallback_shape is None:
             raise row_errors.unknown_shape()
-        return Dense(cupy.zeros((lists.size, *fallback_shape), np.float32), valid)
+        return Dense(cupy.zeros((lists.size, *fallback_shape), _value_type(lists)), valid)
     if valid is None:
         return Dense(_cells(lists, lists.offsets(), int), borrowed=True)
     present = np.flatnonzero(valid)
@@ -56,6 +56,12 @@ def write(values: cupy.ndarray, valid: np.ndarray | None) -> plc.Column:
             _even_offsets(prod(values.shape[:axis]), values.shape[axis]), column
         )
     return cudf_buffers.with_nulls(cudf_buffers.list_column(offsets, column), valid)
+
+
+def _value_type(lists: Window) -> np.dtype:
+    while lists.is_list:
+        lists = lists.items(0, 0)
+    return lists.dtype
 
 
 def _even_offsets(lists: int, length: int) -> cupy.ndarray:

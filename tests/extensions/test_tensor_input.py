@@ -279,6 +279,17 @@ def test_large_integers_beside_floats_are_not_rounded(data):
     assert ag.tensor(data, dtype="int64").stacked().tolist() == [[ODD, 1], [-ODD, 2]]
 
 
+@pytest.mark.gpu
+def test_large_integers_beside_floats_in_cudf():
+    cudf = pytest.importorskip("cudf")
+    frame = cudf.DataFrame({"a": [ODD, None, -ODD], "b": [1.0, None, 2.0]})
+    column = pd.Series(ag.tensor(frame, dtype="int64"))
+    assert column.isna().tolist() == [False, True, False]
+    assert column.dropna().gpuvec.to_numpy().tolist() == [[ODD, 1], [-ODD, 2]]
+    with pytest.raises(ValueError, match="row 1"):
+        ag.tensor(cudf.DataFrame({"a": [1, ODD], "b": [1.0, 0.5]}), dtype="int64")
+
+
 @pytest.mark.parametrize(
     "data",
     [

@@ -31,6 +31,22 @@ def address_of_values(column):
     return column.data().ptr
 
 
+@pytest.mark.parametrize("count", [0, 2])
+@pytest.mark.parametrize("cell", [[1, 2], [[1], [2]]], ids=["flat", "nested"])
+def test_a_column_with_no_value_keeps_its_type(cudf, count, cell):
+    series = cudf.Series(pa.array([None, None, cell])).iloc[:count]
+    column = ag.gpuvec(series.to_frame("v")).eval("v + one", {"one": np.ones(2, np.int8)})
+    assert column.dtype.leaf_type == np.int64 and column.isna().to_numpy().tolist() == [True] * count
+
+
+def test_a_series_of_the_other_library_must_have_the_same_index(cudf):
+    rows = pd.Series(ag.tensor(np.array([[1.0, 2.0], [3.0, 4.0]])), index=[5, 7])
+    for ours, theirs in ((rows, ag.to_cudf(rows)), (ag.to_cudf(rows), rows)):
+        assert ours.gpuvec.dot(theirs).to_numpy().tolist() == [5, 25]
+        with pytest.raises(ValueError, match="another index"):
+            ours.gpuvec.dot(theirs.iloc[::-1])
+
+
 def test_a_list_column_is_read_in_place(cudf):
     series = cudf.Series(lists_of(ROWS))
     start = address_of_values(series.to_pylibcudf()[0])
