@@ -66,6 +66,21 @@ def test_back_ends_take_unsorted_indices_and_rows_of_any_length(device, index_ty
     np.testing.assert_array_equal(on_host(target), matrix)
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("most", [4, 30, 150, 250, 500])
+def test_a_large_scatter_at_each_spacing(most):
+    import cupy
+
+    rng, count, width = cupy.random.default_rng(0), 70_000, 512
+    stored = rng.random((count, width), "f4") < rng.random((count, 1), "f4") * (most / width)
+    values, expected = cupy.zeros((count, width), "f4"), (rng.random((count, width), "f4") + 1) * stored
+    column, pattern = (pd.Series(ag.tensor(values)), pd.Series(ag.sparse(expected)))
+    written = column.gpuvec.scatter_elements(pattern)
+    assert cupy.array_equal(written.gpuvec.to_cupy(), expected)
+    found = written.gpuvec.gather_elements(pattern).gpuvec.to_dense()
+    assert cupy.array_equal(found.gpuvec.to_cupy(), expected)
+
+
 def test_one_unsorted_row_serves_for_all(device):
     column = dense(np.arange(8, dtype="f4").reshape(2, 4), device)
     pattern = ag.sparse([{"indices": [3, 0], "values": [30, 10]}], dim=4)

@@ -3,7 +3,17 @@
 from contextlib import AbstractContextManager
 
 from arrowgpu.backends.centres import CentreOperations
-from arrowgpu.backends.cuda import centres, density, evaluation, grouped, lists, moments, moves, products
+from arrowgpu.backends.cuda import (
+    centres,
+    density,
+    elements,
+    evaluation,
+    grouped,
+    lists,
+    moments,
+    moves,
+    products,
+)
 from arrowgpu.backends.cuda.codes import LINE_BYTES
 from arrowgpu.backends.cuda.hits import place_hits
 from arrowgpu.backends.cuda.knn import knn, precisions_for, scans_as_rows_arrive
@@ -40,8 +50,8 @@ class CudaBackend:
     position_bounds = staticmethod(moves.position_bounds)
     last_writers = staticmethod(moves.last_writers)
     gather_rows = staticmethod(moves.gather_rows)
-    gather_elements = staticmethod(moves.gather_elements)
-    scatter_elements = staticmethod(moves.scatter_elements)
+    gather_elements = staticmethod(elements.gather_elements)
+    scatter_elements = staticmethod(elements.scatter_elements)
     pairwise = staticmethod(products.pairwise)
     sparse_matmul = staticmethod(products.sparse_matmul)
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from arrowgpu.backends.cuda import centres, compiler, density, lists, moments
 from arrowgpu.backends.cuda.card import Card
+from arrowgpu.backends.cuda.elements import elements_source
 from arrowgpu.backends.cuda.generator import generate
 from arrowgpu.backends.cuda.grouped import reduction_source
 from arrowgpu.backends.cuda.launch import C_TYPES, Variant, variant
 from arrowgpu.backends.cuda.mapping import map_threads
-from arrowgpu.backends.cuda.moves import elements_source
 from arrowgpu.backends.cuda.scan import scan_source
 from arrowgpu.backends.cuda.terms import for_metric
 from arrowgpu.backends.program import Program, Step, carrier
@@ -76,11 +76,11 @@ def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
         for file, half_flag in product(("encode_queries.cu", "encode_rows.cu"), (0, 1)):
             yield variant(file, value_type, HALF=half_flag)
         yield from (variant(file, value_type, INDEX=_INT32) for file in _FOR_POSTINGS)
-        yield elements_source(value_type, _INT32, 1)
+        yield elements_source(value_type, _INT32, 512, 1)
         yield reduction_source((value_type, _FLOAT64, _FLOAT64, _INT32), "sum", 2, True, False)
         yield reduction_source((value_type, carrier(value_type), value_type, _INT64), "max", 1, False, True)
         yield generated(_every_step(value_type, (3, 1)))
-    yield elements_source(np.dtype("complex64"), _INT64, 16)
+    yield elements_source(np.dtype("complex64"), _INT64, 128, 16)
     yield from (variant(file, np.dtype("float32"), INDEX=_INT64) for file in _FOR_POSTINGS)
     yield generated(_every_step(np.dtype("complex64"), (3, 1)))
     for width in _WIDTHS:

@@ -1,4 +1,4 @@
-"""Gathering and scattering rows and elements."""
+"""Gathering and scattering rows."""
 
 from functools import cache
 
@@ -6,11 +6,9 @@ import cupy
 import numpy as np
 
 from arrowgpu.backends.cuda import transfer
-from arrowgpu.backends.cuda.launch import FEW_POSITIONS, Kernel, Variant, blocks_for, kernel, variant
+from arrowgpu.backends.cuda.launch import FEW_POSITIONS, Kernel, blocks_for, kernel, variant
 from arrowgpu.backends.cuda.memory import fill_bytes, scratch, zeroed_scratch
-from arrowgpu.backends.program import carrier
 from arrowgpu.vectors.arrays import Array
-from arrowgpu.vectors.sparse_csr import Csr
 
 _THREADS = 256
 _BLOCK_WORDS = 1024
@@ -67,40 +65,6 @@ def gather_rows(
         changes = {"positions": piece, "out": out[part], "otherwise": others, "count": len(piece)}
         gather(blocks_for(len(piece) * words, _BLOCK_WORDS), **changes)
     return uploaded
-
-
-def gather_elements(matrix: cupy.ndarray, entries: Csr) -> None:
-    _move_elements("gather_elements", matrix, entries)
-
-
-def scatter_elements(matrix: cupy.ndarray, entries: Csr, add: bool) -> None:
-    _move_elements("add_elements" if add else "set_elements", matrix, entries)
-
-
-@cache
-def elements_source(dtype: np.dtype, index_type: np.dtype, entries_each: int) -> Variant:
-    return variant("move_elements.cu", dtype, CARRIER=carrier(dtype), INDEX=index_type, ENTRIES=entries_each)
-
-
-def _entries_each(name: str, bytes_apart: float) -> int:
-    """Close entries share memory sectors, so more must be in flight. Far ones go faster with fewer."""
-    steps = ((16, 16), (32, 4), (64, 2)) if name == "gather_elements" else ((8, 8), (64, 2))
-    return next((entries for farthest, entries in steps if bytes_apart <= farthest), 1)
-
-
-def _move_elements(name: str, matrix: cupy.ndarray, entries: Csr) -> None:
-    offsets, indices, values = entries
-    entries_each = _entries_each(name, (len(offsets) - 1) * matrix.shape[1] * matrix.itemsize / len(indices))
-    kernel(elements_source(matrix.dtype, indices.dtype, entries_each), name)(
-        blocks_for(len(indices), _THREADS * entries_each),
-        _THREADS,
-        dense=matrix,
-        offsets=offsets,
-        indices=indices,
-        values=values,
-        rows=len(offsets) - 1,
-        entries=len(indices),
-    )
 
 
 @cache

@@ -5,7 +5,7 @@
 
 using Value = VALUE;
 using Index = INDEX;
-constexpr int THREADS = 256, MY_ENTRIES = ENTRIES, BLOCK_ENTRIES = THREADS * MY_ENTRIES;
+constexpr int THREADS = BLOCK_THREADS, MY_ENTRIES = ENTRIES, BLOCK_ENTRIES = THREADS * MY_ENTRIES;
 
 struct ElementArgs {
   Rows<Value> dense;
