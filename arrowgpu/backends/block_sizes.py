@@ -8,7 +8,7 @@ import numpy as np
 
 from arrowgpu.backends import placement
 from arrowgpu.backends.budget import Budget
-from arrowgpu.backends.postings import spans_within
+from arrowgpu.backends.spans import spans_within
 from arrowgpu.vectors import cache
 from arrowgpu.vectors.arrays import to_host
 from arrowgpu.vectors.dense import Dense

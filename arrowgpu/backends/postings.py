@@ -88,16 +88,6 @@ def rounding_share(terms: int) -> float:
     return (terms + 4) * 2.0**-50
 
 
-def spans_within(costs_before: np.ndarray, budget: int) -> list[slice]:
-    """Runs of items that each cost at most `budget`, or are one item. The costs are summed from 0."""
-    spans, start = [], 0
-    while start < len(costs_before) - 1:
-        stop = max(start + 1, int(np.searchsorted(costs_before, costs_before[start] + budget, "right")) - 1)
-        spans.append(slice(start, stop))
-        start = stop
-    return spans
-
-
 def _runs(ordered: Array) -> tuple[Array, Array]:
     """The distinct values, and where the run of each starts and the last one ends."""
     xp = namespace(ordered)

@@ -17,7 +17,7 @@ from arrowgpu.extensions.arrow_lists import is_list, locate, storage_of
 from arrowgpu.extensions.arrow_metadata import cell_format
 from arrowgpu.extensions.capsules import struct_in
 from arrowgpu.extensions.tensor_arrow import as_lists, dense_from_layout, flat_values, without_nulls
-from arrowgpu.vectors.arrays import Array, namespace, on_device_of, to_host
+from arrowgpu.vectors.arrays import Array, to_host, wait_for
 from arrowgpu.vectors.dense import Dense
 
 _CPU, _CUDA, _CUDA_MANAGED = 1, 2, 13
@@ -70,8 +70,7 @@ def export_device_array(rows: Dense) -> tuple[Any, Any]:
                 uploads.append(placement.move_array(padded, rows.device))
                 node.buffers[slot] = uploads[-1].data.ptr
         level, node = level.values, node.children[0].contents
-    with on_device_of(values):
-        namespace(values).cuda.get_current_stream().synchronize()
+    wait_for(values)
     exported.device_type, exported.device_id = _CUDA, values.device.id
     return schema, capsule
 

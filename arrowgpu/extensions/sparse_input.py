@@ -4,7 +4,7 @@ from typing import Any
 
 from arrowgpu.extensions.sparse_array import SparseVectorArray
 from arrowgpu.extensions.sparse_sources import as_sparse
-from arrowgpu.vectors.arrays import namespace, on_device_of
+from arrowgpu.vectors.arrays import wait_for
 
 
 def sparse(
@@ -41,6 +41,5 @@ def sparse(
     rows = as_sparse(data, dim, index_base, dtype, copy)
     if copy and rows.device != "cpu":
         # The producer may overwrite or free its arrays, on a stream of its own, as soon as we return.
-        with on_device_of(rows.values):
-            namespace(rows.values).cuda.get_current_stream().synchronize()
+        wait_for(rows.values)
     return SparseVectorArray(rows)

@@ -14,20 +14,15 @@ from arrowgpu.extensions.arrow_lists import is_list
 from arrowgpu.extensions.arrow_metadata import cell_format
 from arrowgpu.extensions.tensor_arrow import dense_to_arrow, dense_to_lists
 from arrowgpu.extensions.tensor_type import shape_text, stored_type
-from arrowgpu.vectors.arrays import Array, namespace, on_device_of
+from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.loans import Loan
 from arrowgpu.vectors.row_moves import copy_rows
 from arrowgpu.vectors.value_types import VALUE_TYPES
 
 
 class ExportError(ArrowGpuError, BufferError, ValueError):
     """The rows cannot be exported as asked. DLPack wants a `BufferError` for that."""
-
-
-class _Loan:
-    """Lives as long as any array over the lent memory, and keeps that memory alive."""
-
-    values: Array
 
 
 def to_numpy(rows: Dense, na_value: Any) -> np.ndarray:
@@ -98,19 +93,8 @@ def to_arrow_type(rows: Dense, arrow_type: pa.DataType) -> pa.Array:
 
 
 def _lend_on_device(rows: Dense) -> Array:
-    # The loan hangs on the memory, not on the array: a slice of that array does not keep it alive.
-    loan = _Loan()
-    values = loan.values = rows.lend(loan, writable=True)
-    if not values.size:
-        return values.view()
-    cupy = namespace(values)
-    row_bytes, span = rows.width * values.itemsize, (len(values) - 1) * values.strides[0]
-    before = max(0, -span)
-    with on_device_of(values):
-        lent = cupy.cuda.UnownedMemory(
-            values.data.ptr - before, abs(span) + row_bytes, loan, values.device.id
-        )
-        return cupy.ndarray(values.shape, values.dtype, cupy.cuda.MemoryPointer(lent, before), values.strides)
+    loan = Loan()
+    return loan.over(rows.lend(loan, writable=True))
 
 
 def _filled(rows: Dense, na_value: Any) -> Dense:

@@ -6,7 +6,7 @@ import pandas as pd
 
 from arrowgpu.extensions.dense_input import as_dense
 from arrowgpu.extensions.tensor_array import TensorArray
-from arrowgpu.vectors.arrays import namespace, on_device_of
+from arrowgpu.vectors.arrays import wait_for
 
 
 def tensor(data: Any, shape: Any = None, dtype: Any = None, copy: bool = True) -> TensorArray:
@@ -43,6 +43,5 @@ def tensor(data: Any, shape: Any = None, dtype: Any = None, copy: bool = True) -
         rows = rows.copy()
     if rows.device != "cpu" and (copy or not shared):
         # The producer may overwrite or free its array, on a stream of its own, as soon as we return.
-        with on_device_of(rows.values):
-            namespace(rows.values).cuda.get_current_stream().synchronize()
+        wait_for(rows.values)
     return TensorArray(rows)

@@ -50,17 +50,15 @@ def to_host(array: Array) -> np.ndarray:
     return array if isinstance(array, np.ndarray) else array.get()
 
 
+def wait_for(array: Array) -> None:
+    """Return once the work queued on the current stream of `array`'s GPU is done."""
+    with on_device_of(array):
+        namespace(array).cuda.get_current_stream().synchronize()
+
+
 def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """A host array that starts on a 64-byte boundary, as Arrow and DLPack consumers prefer."""
     size = prod(shape) * np.dtype(dtype).itemsize
     raw = np.empty(size + ALIGNMENT, np.uint8)
     start = -raw.ctypes.data % ALIGNMENT
     return raw[start : start + size].view(dtype).reshape(shape)
-
-
-def empty_beside(array: Array, shape: tuple[int, ...], dtype: Any) -> Array:
-    """An aligned array on the device that holds `array`."""
-    if isinstance(array, np.ndarray):
-        return aligned_empty(shape, dtype)
-    with on_device_of(array):
-        return namespace(array).empty(shape, dtype)

@@ -8,10 +8,11 @@ import numpy as np
 
 from arrowgpu.errors import OutOfMemoryError
 from arrowgpu.vectors import sparse_csr, sparse_scipy
-from arrowgpu.vectors.arrays import Array, device_of, empty_beside, namespace, on_device_of, to_host
+from arrowgpu.vectors.arrays import Array, device_of, on_device_of, to_host
 from arrowgpu.vectors.cache import Cache
 from arrowgpu.vectors.dense import Dense
-from arrowgpu.vectors.row_moves import copy_rows
+from arrowgpu.vectors.loans import Loan
+from arrowgpu.vectors.row_moves import copy_rows, new_rows
 from arrowgpu.vectors.sparse_csr import Csr
 from arrowgpu.vectors.window import Storage, Window, valid_of_all
 
@@ -20,21 +21,6 @@ from arrowgpu.vectors.window import Storage, Window, valid_of_all
 class _Storage(Storage):
     csr: Csr
     dim: int
-
-
-@dataclass
-class _Loan:
-    """Keeps lent device arrays alive, and lives as long as any array over their memory."""
-
-    csr: Csr
-
-    def over(self, array: Array) -> Array:
-        # The loan hangs on the memory, not on the array: a slice of that array does not keep it alive.
-        if len(array) == 0:
-            return array
-        cupy = namespace(array)
-        memory = cupy.cuda.UnownedMemory(array.data.ptr, array.nbytes, self, array.device.id)
-        return cupy.ndarray(array.shape, array.dtype, cupy.cuda.MemoryPointer(memory, 0))
 
 
 class Sparse(Window):
@@ -183,7 +169,7 @@ class Sparse(Window):
         csr = self.csr
         size = len(self) * self.dim * self.dtype.itemsize
         try:
-            matrix = empty_beside(csr.values, (len(self), self.dim), self.dtype)
+            matrix = new_rows(csr.values, (len(self), self.dim), self.dtype)
         except (MemoryError, ValueError, OverflowError):
             raise OutOfMemoryError(
                 f"{len(self):,} rows of {self.dim:,} {self.dtype} values take {size:,} bytes when dense, "
@@ -203,10 +189,9 @@ class Sparse(Window):
 
     def lend(self) -> Csr:
         """A device column's arrays, for others. Nothing is cached while they live and can be written."""
-        loan = _Loan(self.csr)
+        loan = Loan()
         self._storage.cache.suspend_while(loan)
-        with on_device_of(loan.csr.values):
-            return Csr(*(loan.over(array) for array in loan.csr))
+        return Csr(*map(loan.over, self.csr))
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A view pickles its own rows, not the whole storage.

@@ -8,8 +8,9 @@ import numpy as np
 from arrowgpu.backends.cpu.hits import no_hits
 from arrowgpu.backends.cpu.postings_ranking import Query, Ranking
 from arrowgpu.backends.cpu.threads import for_each, thread_count
-from arrowgpu.backends.postings import Lengths, Postings, Scope, invert, spans_within
+from arrowgpu.backends.postings import Lengths, Postings, Scope, invert
 from arrowgpu.backends.protocol import Neighbours
+from arrowgpu.backends.spans import spans_within
 from arrowgpu.metrics import Metric, has_direction
 from arrowgpu.vectors import sparse_csr, sparse_scipy
 from arrowgpu.vectors.arrays import to_host

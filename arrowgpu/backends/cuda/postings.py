@@ -12,8 +12,9 @@ from arrowgpu.backends.cuda.lines import unwritten
 from arrowgpu.backends.cuda.memory import scratch
 from arrowgpu.backends.cuda.ranking import RankingPlan
 from arrowgpu.backends.placement import move_array
-from arrowgpu.backends.postings import Lengths, Postings, Scope, invert, spans_within
+from arrowgpu.backends.postings import Lengths, Postings, Scope, invert
 from arrowgpu.backends.protocol import Neighbours
+from arrowgpu.backends.spans import spans_within
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.arrays import Array, device_of
 from arrowgpu.vectors.row_moves import copy_rows
