@@ -1,5 +1,7 @@
 """k-means the naive way, in float64."""
 
+from fractions import Fraction
+
 import numpy as np
 
 from tests.columns import exact
@@ -20,8 +22,15 @@ def assert_nearest(labels, rows, centres):
     own, least = distances[np.arange(len(rows)), labels], distances.min(axis=1)
     assert labels.min() >= 0
     np.testing.assert_array_less(own - least, 1e-12 * least + 1e-300)
-    tied = own == least
-    np.testing.assert_array_equal(labels[tied], distances.argmin(axis=1)[tied])
+    first = distances.argmin(axis=1)
+    # Sums that round alike here may differ in another order, so only a true tie must go to the first.
+    for at in np.flatnonzero((own == least) & (labels != first)):
+        ours, theirs = (_exactly_squared(rows[at], centres[label]) for label in (labels[at], first[at]))
+        assert ours != theirs, at
+
+
+def _exactly_squared(row, centre):
+    return sum((Fraction(float(x)) - Fraction(float(c))) ** 2 for x, c in zip(row, centre, strict=True))
 
 
 def lloyd(rows, centres, rounds, weights=None, spherical=False):
