@@ -3,13 +3,13 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from arrowgpu.accessor.keys import ranked
 from arrowgpu.backends import placement
 from arrowgpu.errors import InvalidValueError, about
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import selected_columns, vector_column, vectors_in
+from arrowgpu.frames.real_pandas import pd
 from arrowgpu.frames.results import with_column
 from arrowgpu.ops.grouped import checked_reduction, reduce_down
 

@@ -6,12 +6,11 @@ from numbers import Number
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import column_named, selected_columns
-from arrowgpu.frames.cudf_proxies import unwrap
+from arrowgpu.frames.real_pandas import pd
 from arrowgpu.frames.scalars import scalars_of
 
 _KINDS: dict[str, Any] = {
@@ -96,7 +95,7 @@ def _scalars(frame: Adapter, at: int, argument: str) -> Any:
     if frame.is_typed(at):
         raise _no_key(frame, at, argument)
     try:
-        values = unwrap(scalars_of(frame, at))
+        values = scalars_of(frame, at)
     except InvalidTypeError:
         raise _no_key(frame, at, argument) from None
     if isinstance(values, np.ndarray):

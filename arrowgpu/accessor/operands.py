@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
@@ -15,6 +14,7 @@ from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import vectors_in
 from arrowgpu.frames.cudf_proxies import unwrap
 from arrowgpu.frames.libraries import try_adapt
+from arrowgpu.frames.real_pandas import pd
 from arrowgpu.frames.scalars import scalars_of
 from arrowgpu.ops.operands import Cell
 from arrowgpu.vectors.arrays import Array

@@ -4,9 +4,10 @@ from colorsys import hsv_to_rgb
 from typing import Any, Protocol
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 from matplotlib import cm, colormaps, colors, dates, lines
+
+from arrowgpu.frames.real_pandas import pd
 
 _GREY = 0.72, 0.72, 0.72
 _MOST_IN_LEGEND = 20

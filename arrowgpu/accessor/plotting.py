@@ -3,7 +3,6 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 from pandas.api.types import is_hashable, is_list_like
 
 from arrowgpu.accessor.operands import series_beside
@@ -16,6 +15,7 @@ from arrowgpu.estimators.samples import Samples
 from arrowgpu.extensions.foreign_arrays import view_of
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import column_named, vector_column
+from arrowgpu.frames.real_pandas import pd
 from arrowgpu.frames.scalars import scalars_of
 from arrowgpu.vectors.kinds import densified
 

@@ -6,7 +6,6 @@ from operator import and_, or_
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
@@ -16,6 +15,7 @@ from arrowgpu.frames.cudf_proxies import unwrap
 from arrowgpu.frames.libraries import try_adapt
 from arrowgpu.frames.pandas_adapter import flags_of
 from arrowgpu.frames.partitioned import is_partitioned
+from arrowgpu.frames.real_pandas import pd
 from arrowgpu.vectors.arrays import Array
 
 _EXPECTED = "where must be a boolean mask or (column, op, value) triples"

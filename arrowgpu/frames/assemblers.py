@@ -6,12 +6,11 @@ from importlib import import_module
 from typing import Any, ClassVar
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from arrowgpu.frames import arrow_columns
 from arrowgpu.frames.arrow_adapter import ArrowAdapter
-from arrowgpu.frames.cudf_proxies import unwrap
+from arrowgpu.frames.real_pandas import pd
 
 
 class Assembler(ABC):
@@ -92,7 +91,7 @@ class PandasAssembler(Assembler):
         values[~missing] = column[slots[~missing]]
         if column.dtype.kind in "iub":
             make = pd.arrays.BooleanArray if column.dtype.kind == "b" else pd.arrays.IntegerArray
-            return unwrap(make(values, missing))
+            return make(values, missing)
         values[missing] = None if column.dtype == object else np.nan
         return values
 
@@ -111,11 +110,11 @@ class PandasAssembler(Assembler):
     def series(self, name: Hashable, column: Any) -> Any:
         data = self.data
         made = data._constructor_sliced(column, index=data.index, dtype=column.dtype, name=name, copy=False)
-        return unwrap(made).__finalize__(data)
+        return made.__finalize__(data)
 
     def _of(self, columns: Sequence[Any], header: pd.Index, index: pd.Index) -> Any:
         # The checks would infer a new type for each column of objects.
-        return self.data._from_arrays(list(columns), unwrap(header), unwrap(index), verify_integrity=False)
+        return self.data._from_arrays(list(columns), header, index, verify_integrity=False)
 
 
 class ArrowAssembler(Assembler):

@@ -6,7 +6,6 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from arrowgpu.backends.placement import move_array
 from arrowgpu.frames import convert
@@ -14,6 +13,7 @@ from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.assemblers import ArrowAssembler, Assembler, PandasAssembler, PolarsAssembler
 from arrowgpu.frames.cudf_proxies import unwrap
 from arrowgpu.frames.libraries import adapt
+from arrowgpu.frames.real_pandas import pd
 from arrowgpu.frames.scalars import scalars_of
 
 _ON_HOST: dict[str, type[Assembler]] = {
@@ -107,4 +107,4 @@ def _with_exact_nulls(source: Adapter, at: int, converted: Any) -> Any:
     exact = scalars_of(source, at)
     make = pd.arrays.BooleanArray if exact.dtype.kind == "b" else pd.arrays.IntegerArray
     zero = exact.dtype.numpy_dtype.type(0).item()
-    return unwrap(make(exact.to_numpy(exact.dtype.numpy_dtype, na_value=zero), exact.isna()))
+    return make(exact.to_numpy(exact.dtype.numpy_dtype, na_value=zero), exact.isna())

@@ -7,7 +7,6 @@ from typing import Any
 import cudf
 import cupy
 import numpy as np
-import pandas as pd
 from cudf.core.column import ColumnBase
 from cudf.core.column_accessor import ColumnAccessor
 
@@ -20,6 +19,7 @@ from arrowgpu.frames.adapter import COMPARISONS, Adapter, Shape, as_array
 from arrowgpu.frames.arrow_columns import holds_vectors
 from arrowgpu.frames.cudf_buffers import Window
 from arrowgpu.frames.pandas_adapter import comparable
+from arrowgpu.frames.real_pandas import pd
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors

@@ -4,7 +4,6 @@ from numbers import Number
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from arrowgpu.errors import about
 from arrowgpu.extensions.dense_input import as_dense
@@ -13,6 +12,7 @@ from arrowgpu.extensions.sparse_rows import is_sparse_row
 from arrowgpu.extensions.sparse_sources import as_sparse
 from arrowgpu.extensions.vector_array import is_null
 from arrowgpu.frames.adapter import Shape
+from arrowgpu.frames.real_pandas import pd
 from arrowgpu.vectors.kinds import Vectors
 
 _CELLS_SAMPLED = 16

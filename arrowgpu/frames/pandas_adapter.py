@@ -1,23 +1,24 @@
 """pandas frames and series. Columns are reached as arrays: making a Series costs more than reading one."""
 
+import sys
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import lru_cache
 from numbers import Number
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from pandas.api.types import infer_dtype, is_numeric_dtype
 
 from arrowgpu.extensions.dense_input import as_dense
 from arrowgpu.extensions.vector_array import VectorArray
 from arrowgpu.frames import arrow_columns, object_columns
 from arrowgpu.frames.adapter import COMPARISONS, Adapter, Shape, as_array
+from arrowgpu.frames.real_pandas import pd
 from arrowgpu.vectors.kinds import Vectors
 
 _IS_PANDAS_3 = int(pd.__version__.partition(".")[0]) >= 3
-# Under `cudf.pandas`, this module's `pd` makes proxies, which real frames cannot hold.
-_BUILDS_FRAMES = _IS_PANDAS_3 and not hasattr(pd.Index, "_fsproxy_fast_type")
+# Under `cudf.pandas`, the function imported here would make proxies.
+_BUILDS_FRAMES = _IS_PANDAS_3 and sys.modules["pandas"] is pd
 if _BUILDS_FRAMES:
     from pandas.api.internals import create_dataframe_from_blocks
 

@@ -4,15 +4,14 @@ from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pyarrow as pa
 
 from arrowgpu.backends import placement
 from arrowgpu.errors import InvalidTypeError
 from arrowgpu.frames import arrow_columns
 from arrowgpu.frames.adapter import Adapter, as_array
-from arrowgpu.frames.cudf_proxies import unwrap
 from arrowgpu.frames.libraries import adapt
+from arrowgpu.frames.real_pandas import pd
 from arrowgpu.vectors.kinds import Vectors
 
 
@@ -55,7 +54,7 @@ def _pandas_series(source: Adapter, rows: Vectors, name: Hashable, labels: Any) 
             array[~rows.valid] = np.nan
     data = source.data
     make = data._constructor if source.is_series else data._constructor_sliced
-    return unwrap(make(array, index=labels, name=name, copy=False)).__finalize__(data)
+    return make(array, index=labels, name=name, copy=False).__finalize__(data)
 
 
 def _arrow_numbers(source: Adapter, rows: Vectors) -> pa.Array:

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 
 from arrowgpu.frames.adapter import Adapter
+from arrowgpu.frames.real_pandas import pd
 
 
 def scalars_of(frame: Adapter, at: int) -> Any:

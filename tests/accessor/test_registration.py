@@ -40,13 +40,11 @@ print(frame["v"].gpuvec.device, cudf.pandas.is_proxy_object(ag.to_pandas(frame))
 typed = library.DataFrame({{"id": [7, 8], "v": ag.tensor([[0, 1], [4, 5]])}})
 hits = typed.gpuvec.to_gpu().gpuvec.search([4, 5], where=typed["id"] > 0)
 print(hits["id"].tolist(), cudf.pandas.is_proxy_object(hits))
-plain = library.DataFrame({{"id": [7, 8], "v": [[0.0, 1.0], [4.0, 5.0]]}})
-for left, right in ((plain, plain[::-1]), (typed, plain), (plain, typed)):
-    joined = left.gpuvec.join_nearest(right, on="v", suffixes=("", "_found"))
-    print(joined["id_found"].tolist(), cudf.pandas.is_proxy_object(joined))
+from tests.catalogue.under_cudf_pandas import print_faults
+print_faults()
 """
     found = run_python(program, CUDF_PANDAS_RMM_MODE="cuda")
-    assert found.splitlines() == [FOUND, "cuda:0 True 3", "[8, 7] True", *["[7, 8] True"] * 3]
+    assert found.splitlines() == [FOUND, "cuda:0 True 3", "[8, 7] True"], found
 
 
 def test_a_frame_is_freed_without_the_garbage_collector():
