@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.real_pandas import pd
+
+_UNVIEWED = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 
 def scalars_of(frame: Adapter, at: int) -> Any:
@@ -17,11 +20,15 @@ def scalars_of(frame: Adapter, at: int) -> Any:
         if not frame.is_series:
             data = data.to_series(at) if frame.library == "polars" else data.iloc[:, at]
         if frame.library == "pandas":
-            return data._values
+            values = data._values
+            # pandas cannot hash numbers of the other byte order.
+            is_swapped = isinstance(values, np.ndarray) and not values.dtype.isnative
+            return values.astype(values.dtype.newbyteorder()) if is_swapped else values
         column = data.to_arrow()
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if pa.types.is_floating(column.type):
         return column.to_numpy(zero_copy_only=False)
-    is_view = pa.types.is_string_view(column.type)
-    return pd.arrays.ArrowExtensionArray(column.cast(pa.large_string()) if is_view else column)
+    if pa.types.is_string_view(column.type) or pa.types.is_binary_view(column.type):
+        column = column.cast(_UNVIEWED[column.type])
+    return pd.arrays.ArrowExtensionArray(column)

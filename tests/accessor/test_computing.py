@@ -141,6 +141,34 @@ def test_aggregate_takes_nan_as_null_and_both_zeros_as_one_key(keys):
     assert verbs.aggregate("key", "sum", dropna=False).v.gpuvec.to_numpy().tolist() == [[5], [10]]
 
 
+@pytest.mark.parametrize(
+    "keys",
+    [
+        np.array([10**6, 1, 10**6], ">i8"),
+        np.array([2.5, 1, 2.5], ">f8"),
+        pa.array(["b", "a", "b"], pa.string_view()),
+        pa.array([b"b", b"a", b"b"], pa.binary_view()),
+    ],
+    ids=["swapped integers", "swapped floats", "string views", "binary views"],
+)
+def test_keys_that_pandas_cannot_hash_as_they_are(keys):
+    frame = pd.DataFrame({"v": ag.tensor([[1], [2], [4]])})
+    is_arrow = isinstance(keys, pa.Array)
+    if not is_arrow and pd.__version__.startswith("2."):
+        pytest.skip("pandas 2 cannot take rows of the other byte order")
+    frame = ag.to_arrow(frame).append_column("key", keys) if is_arrow else frame.assign(key=keys)
+    verbs = ag.gpuvec(frame)
+    assert ag.gpuvec(verbs.aggregate("key", "sum")["v"]).to_numpy().tolist() == [[2], [5]]
+    assert np.asarray(verbs.duplicated(5, by="key")).tolist() == [False, False, True]
+    assert np.asarray(verbs.join_nearest(frame, 2, on="v", by="key")["index_right"]).tolist() == [
+        0,
+        2,
+        1,
+        2,
+        0,
+    ]
+
+
 def test_aggregate_keeps_the_order_of_categories():
     keys = pd.Categorical(["a", "b", None, "b"], ["b", "unused", "a"])
     found = pd.DataFrame({"key": keys, "v": ag.tensor([[1], [2], [4], [8]])}).gpuvec.aggregate("key", "sum")
