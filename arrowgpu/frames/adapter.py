@@ -9,7 +9,7 @@ from arrowgpu.errors import about
 from arrowgpu.extensions.sparse_array import SparseVectorArray
 from arrowgpu.extensions.tensor_array import TensorArray
 from arrowgpu.extensions.vector_array import VectorArray
-from arrowgpu.frames.cudf_proxies import unwrap
+from arrowgpu.frames.cudf_proxies import in_pandas
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
@@ -75,7 +75,9 @@ class Adapter(ABC):
         if ours is None or theirs is None or ours is theirs:
             return True
         if hasattr(ours, "to_pandas") != hasattr(theirs, "to_pandas"):
-            ours, theirs = (unwrap(i.to_pandas()) if hasattr(i, "to_pandas") else i for i in (ours, theirs))
+            ours, theirs = (
+                in_pandas(i.to_pandas()) if hasattr(i, "to_pandas") else i for i in (ours, theirs)
+            )
         return bool(ours.equals(theirs))
 
     def blank_columns(self) -> list[int]:

@@ -11,7 +11,6 @@ from arrowgpu.backends.placement import move_array
 from arrowgpu.frames import convert
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.assemblers import ArrowAssembler, Assembler, PandasAssembler, PolarsAssembler
-from arrowgpu.frames.cudf_proxies import unwrap
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.real_pandas import pd
 from arrowgpu.frames.scalars import scalars_of
@@ -91,7 +90,7 @@ def _converted(owner: Assembler, names: Sequence[Hashable], columns: list[Any], 
     if library == "cudf":
         return assembler_for(adapt(convert.to_cudf(bare))).columns()
     if library == "pandas":
-        arrays = PandasAssembler(unwrap(convert.to_pandas(bare))).columns()
+        arrays = PandasAssembler(convert.to_pandas(bare)).columns()
         return [_with_exact_nulls(adapt(bare), at, array) for at, array in enumerate(arrays)]
     table = convert.to_arrow(bare)
     if library == "pyarrow":

@@ -14,7 +14,7 @@ from arrowgpu.backends.cuda import availability
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, MissingPackageError, about
 from arrowgpu.frames import arrow_columns, cudf_limits
 from arrowgpu.frames.adapter import Adapter
-from arrowgpu.frames.cudf_proxies import unwrap, wrap_like
+from arrowgpu.frames.cudf_proxies import in_pandas, wrap_like
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.vectors.kinds import Vectors
 
@@ -39,7 +39,7 @@ def to_pandas(data: Any) -> Any:
     source = source if source.library == "cudf" else _in_arrow(source)
     vectors = _vectors_of(source)
     with _converting("pandas"):
-        rest = unwrap(source.without(vectors).to_pandas())
+        rest = in_pandas(source.without(vectors).to_pandas())
     if source.is_series and source.library != "cudf":
         rest.name = adapt(data).names()[0]
     return wrap_like(data, adapt(rest).replace(_renumbered(source, vectors)))

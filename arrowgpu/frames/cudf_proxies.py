@@ -16,6 +16,11 @@ def unwrap(data: Any) -> Any:
     return data._fsproxy_wrapped if is_proxy(data) else data
 
 
+def in_pandas(data: Any) -> Any:
+    """The real pandas object for what another library's `to_pandas` gave."""
+    return data.as_cpu_object() if is_proxy(data) else data
+
+
 def wrap_like(original: Any, result: Any) -> Any:
     """`result`, as a proxy if `original` is one."""
     return sys.modules["cudf.pandas"].as_proxy_object(result) if is_proxy(original) else result

@@ -49,4 +49,4 @@ def print_faults():
         try:
             check(*arguments)
         except Exception:
-            print(*arguments, traceback.format_exc(-6))
+            print(*arguments, traceback.format_exc(-6, chain=False))
