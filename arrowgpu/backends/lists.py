@@ -105,7 +105,8 @@ class CodedLists(Protocol):
     def search(self, originals: Dense, queries: Array, request: Request) -> tuple[Neighbours, bool]:
         """The nearest rows of the lists visited, with true distances, and whether every line has k of them.
 
-        Only rows whose estimates are too low by several standard errors are left unmeasured.
+        Only rows whose estimates are too low by several standard errors are left unmeasured. A query that the
+        codes leave with very many rows to measure may get an empty line, since exact search is then sooner.
         `originals` are on this device or the host. `queries` are a contiguous matrix on this device.
         """
 

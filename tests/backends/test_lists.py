@@ -180,6 +180,15 @@ def test_thousands_of_equal_rows_give_the_earliest(backend, bits, far):
     assert positions.tolist() == [[first + 4 * i for i in range(5)] for first in range(3)]
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("far", [False, True])
+def test_a_crowded_query_is_left_to_exact_search(far):
+    rows = normal(30_000, 8)
+    rows[2000:] = 100
+    lists = Lists(rows, 2, labels=np.minimum(np.arange(30_000) // 2000, 1), far=far)
+    assert lists.search(rows[[7, -1]], k=1, effort=1)[1].tolist() == [[7], [-1]]
+
+
 def _one_wild_row(rows):
     rows[100] *= 1e6
     return rows

@@ -10,7 +10,7 @@ import arrowgpu as ag
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from tests.index.kinds import assert_same, assert_sound, clustered
 from tests.peaks import peak_on
-from tests.reference import METRICS, normal
+from tests.reference import METRICS, host, normal
 
 
 def build(rows, **options):
@@ -94,6 +94,17 @@ def test_many_queries_stay_within_the_memory_limit(backend, bits, equal_rows):
         distances, positions = index.search(queries, effort=4)
     assert peak.nbytes <= limit
     assert assert_sound((distances[::30], positions[::30]), rows, queries[::30], 10) > 0.9
+
+
+@pytest.mark.parametrize("originals", ["device", "host"])
+@pytest.mark.parametrize("bits", [8, 1])
+def test_queries_among_very_many_equal_rows_are_answered_beside_the_others(backend, bits, originals):
+    rows, queries = clustered(70_000), clustered(6, 1)
+    rows[5000:] = queries[::2] = rows[0] + 100
+    index = build(rows, bits=bits, n_lists=10, originals=originals)
+    distances, positions = map(host, index.search(queries, k=3, where=np.arange(70_000) != 5001, effort=3))
+    assert positions[::2].tolist() == [[5000, 5002, 5003]] * 3 and not distances[::2].any()
+    assert assert_sound((distances[1::2], positions[1::2]), rows, queries[1::2], 3) > 0.7
 
 
 @pytest.mark.gpu

@@ -23,6 +23,8 @@ from arrowgpu.vectors.row_moves import put_rows, take_rows
 # By bits: room for so many candidates, and as many opened quarters, and for so many more for each hit.
 _CAPACITY = {8: (128, 8), 1: (512, 32)}
 _GROWTH = 8
+# Past a 32nd of the rows, measuring each candidate alone takes longer than exact search.
+_ROWS_PER_CANDIDATE, _ALWAYS_GROWS_BELOW = 32, 2048
 # Each batch reads the lists again. So where memory has not been limited or found short, more of it is taken.
 _AMPLE_WORK_BYTES, _AMPLE_FACTOR = 1 << 30, 4
 _FEWEST_IDLE_BYTES, _MOST_IDLE_BYTES = 1 << 18, 32 << 20
@@ -40,6 +42,8 @@ class ListSearch:
     def __init__(self, codes: ListCodes) -> None:
         self._codes, self.nbytes = codes, codes.nbytes
         self._most_groups = np.cumsum(np.sort(codes.layout.groups)[::-1]).tolist()
+        listed = int(codes.layout.sizes.sum())
+        self._grows_below = max(_ALWAYS_GROWS_BELOW, listed // (_ROWS_PER_CANDIDATE * _GROWTH))
         self._idle = Idle(min(_MOST_IDLE_BYTES, max(_FEWEST_IDLE_BYTES, codes.nbytes // 8)))
 
     def search(self, originals: Dense, queries: cupy.ndarray, request: Request) -> tuple[Neighbours, bool]:
@@ -71,12 +75,14 @@ class ListSearch:
         if counts is None:
             return True
         all_full, crowded = bool((counts >= job.k).all()), np.flatnonzero(counts > plan.capacity)
-        if len(crowded):
-            again, full = self._answer(job, take_rows(batch, crowded), _GROWTH * growth)
-            put_rows(lines.distances, crowded, again.distances)
-            put_rows(lines.positions, crowded, again.positions)
-            all_full &= full
-        return all_full
+        if not len(crowded):
+            return all_full
+        if growth > 1 and plan.capacity >= self._grows_below:
+            return False
+        again, full = self._answer(job, take_rows(batch, crowded), _GROWTH * growth)
+        put_rows(lines.distances, crowded, again.distances)
+        put_rows(lines.positions, crowded, again.positions)
+        return all_full and full
 
     def _run(self, job: _Job, plan: Plan, batch: cupy.ndarray, lines: Neighbours) -> np.ndarray | None:
         """Each query's count of candidates, unless every line is full."""
@@ -90,7 +96,6 @@ class ListSearch:
         return counts
 
     def _plan(self, job: _Job, growth: int) -> Plan:
-        """The room grows until every row that a query can visit has a place."""
         card, k = current_card(), job.k
         forced = card.forced_path()
         path = card.paths[0] if forced in (None, "direct") else forced
