@@ -230,11 +230,12 @@ class Client:
             return self._connection.get(b"%s\0%s" % (command, single))
         if single is not None:
             return self._connection.get(commands.encode("search", **fields, fragments=True, query=single))
+        if not queries.is_batch:
+            command = commands.encode("search", **fields, fragments=True, single=True)
         (found,) = self._connection.exchange(
             command, [outgoing.unit_of_queries(queries.rows)], is_stream=False
         )
-        hits = pa.Table.from_batches(found)
-        return hits if queries.is_batch else hits.drop_columns(["_query", "_rank"])
+        return pa.Table.from_batches(found)
 
     def stream_join(
         self,

@@ -24,7 +24,7 @@ _MATCHING = "table", "k", "metric", "max_distance", "exact", "effort", "fragment
 _FIELDS = {
     "put": ("table", "mode", "rows", "nbytes"),
     "get": ("table", "columns", "fragments"),
-    "search": (*_MATCHING, "on", "columns", "where", "query"),
+    "search": (*_MATCHING, "on", "columns", "where", "query", "single"),
     "join": (*_MATCHING, "on", "left_on", "right_on", "by", "how", "suffixes"),
     "eval": ("expression", "into", "values", "fragments"),
     "tables": (),
@@ -55,6 +55,7 @@ class Command:
     exact: bool = False
     effort: int | None = None
     query: Any = NO_QUERY
+    single: bool = False
     on: str | None = None
     left_on: str | None = None
     right_on: str | None = None
@@ -205,7 +206,7 @@ def _values(key: str, value: Any) -> dict[str, Any]:
 _READERS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(("on", "left_on", "right_on", "how", "expression", "into", "kind", "originals"), _text),
     **dict.fromkeys(("rows", "nbytes", "effort", *INDEX_OPTIONS), _count),
-    **dict.fromkeys(("fragments", "exact"), _flag),
+    **dict.fromkeys(("fragments", "exact", "single"), _flag),
     **dict.fromkeys(("columns", "by"), _names),
     "table": lambda _, value: table_name(value),
     "mode": _mode,

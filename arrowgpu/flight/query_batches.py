@@ -18,12 +18,11 @@ from arrowgpu.frames.columns import vector_column
 from arrowgpu.index.originals import count_present
 from arrowgpu.search.matches import DEFAULT_K
 
-_ADDED = "_query", "_rank", "_distance"
 _NO_HITS = Matches(*(np.empty(0, dtype) for dtype in ("i8", "i8", "i8", "f8")))
 
 
 def search(table: Table, command: Command, pieces: Iterable[pa.RecordBatch], workers: Workers) -> pa.Table:
-    """The hits of each query, numbered."""
+    """The hits of each query, numbered unless the command says that there is a single one."""
     search, asked, begun = _Search(table, command), 0, []
     try:
         for piece in pieces:
@@ -39,7 +38,9 @@ def search(table: Table, command: Command, pieces: Iterable[pa.RecordBatch], wor
 class _Search:
     def __init__(self, table: Table, command: Command) -> None:
         self._table, self._command, self._at = table, command, vector_column(table, command.on)
-        self.k, self.columns = hits.hits_wanted(command, DEFAULT_K), hits.columns_kept(table, command, _ADDED)
+        self._added = ("_distance",) if command.single else ("_query", "_rank", "_distance")
+        self.k = hits.hits_wanted(command, DEFAULT_K)
+        self.columns = hits.columns_kept(table, command, self._added)
         self._sizes: list[int] = []
 
     def run(self, piece: pa.RecordBatch, first: int) -> pa.Table:
@@ -54,8 +55,8 @@ class _Search:
         if count_present(queries):
             rows, asked = hits.rows_and_queries(table, at, as_array(queries))
             found = hits.find_hits(table, at, self._command, rows, asked.rows, self.k)
-        added = dict(zip(_ADDED, (found.queries + first, found.ranks, found.distances), strict=True))
-        taken = table.take(found.positions, self.columns, added)
+        known = {"_query": found.queries + first, "_rank": found.ranks, "_distance": found.distances}
+        taken = table.take(found.positions, self.columns, {name: known[name] for name in self._added})
         self._sizes.append(sum(map(own_bytes, taken.to_batches())))
         table.limits.check_result(sum(self._sizes))
         return taken

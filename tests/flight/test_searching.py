@@ -57,6 +57,14 @@ def test_every_form_of_query_gives_the_local_answer(client, query, options):
     assert client.search("t", query, **options).equals(ag.gpuvec(table).search(query, **options))
 
 
+def test_a_query_too_wide_for_a_ticket_keeps_the_tables_own_numbering(client):
+    rows = normal(3, 140_000)
+    frame = pd.DataFrame({"_query": ["a", "b", "c"], "_rank": [7, 8, 9], "vector": ag.tensor(rows)})
+    client.put("wide", frame)
+    hits = client.search("wide", rows[1], k=1)
+    assert hits.drop_columns("vector").to_pylist() == [{"_query": "b", "_rank": 8, "_distance": 0.0}]
+
+
 def test_sparse_queries_give_the_local_answer(backend, client):
     matrix = scipy.sparse.random_array((200, 5000), density=0.01, format="csr", dtype="f4", random_state=0)
     table = ag.to_arrow(pd.DataFrame({"id": np.arange(200), "v": ag.sparse(matrix)}))
