@@ -33,7 +33,7 @@ def compare(rows: cupy.ndarray) -> None:
     time_column(rows.astype(np.float16))
 
     print("\n### Gather and scatter of elements, kernel against kernel\n")
-    print("| Values | Indices | Entries a row | Work | ms | cuSPARSE, ms |\n|---|---|---|---|---|---|")
+    print("| Values | Indices | Entries a row | Work | ms | Our time over cuSPARSE's |\n" + "|---" * 6 + "|")
     for value_type, index_type, per_row in [
         ("float32", "int32", 2),
         ("float32", "int32", 8),
@@ -119,7 +119,10 @@ def time_elements(matrix: cupy.ndarray, index_type: np.dtype, per_row: int) -> N
             ("gather_elements", lambda: backend.gather_elements(matrix, entries), vector.gather),
             ("scatter_elements", lambda: backend.scatter_elements(matrix, entries, False), vector.scatter),
         ]:
-            cells = matrix.dtype, index_type, per_row, work, figure(kernel_ms(ours)), figure(kernel_ms(peer))
+            # In turns, since the card drifts by more than some of these differ.
+            times = np.array([(kernel_ms(ours), kernel_ms(peer)) for _ in range(7)])
+            ms, ratio = np.median(times[:, 0]), np.median(times[:, 0] / times[:, 1])
+            cells = matrix.dtype, index_type, per_row, work, figure(ms), f"{ratio:.3f}"
             print(f"| {' | '.join(map(str, cells))} |", flush=True)
             if not cupy.array_equal(entries.values, theirs):
                 raise SystemExit(f"{work} and cuSPARSE disagree")
