@@ -15,7 +15,8 @@ from tests.reference import METRICS
 from tests.sparse_reference import assert_exact_sparse, documents
 
 # (rows, width, query terms, k): several parts, several tiles in one part, long queries, lists that spill
-JOBS = [(8200, 40, 6, 10), (4100, 40, 6, 300), (300, 400, 900, 3), (4200, 20, 4, 1500)]
+# and whose sorting waits for later tiles
+JOBS = [(8200, 40, 6, 10), (4100, 40, 6, 300), (300, 400, 900, 3), (8400, 20, 4, 2500)]
 
 
 def check(rows, queries, k, metric):

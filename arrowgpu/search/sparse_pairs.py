@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from arrowgpu.backends.placement import move_array
+from arrowgpu.backends.placement import move_array, work_device
 from arrowgpu.metrics import Metric
 from arrowgpu.search.arguments import comparable_queries
 from arrowgpu.search.missing import unusable_rows
@@ -17,8 +17,9 @@ _HITS_AT_ONCE = 1 << 22
 def fill_distances(rows: Sparse, others: Sparse, metric: Metric, out: Array) -> None:
     """`out` lies where `rows` do, has a line for each, and is not empty."""
     comparable_queries(others, rows, metric)
-    # A query costs far more than a row, so the shorter side asks.
-    is_turned = len(others) < len(rows)
+    # The CPU pays far more for a query than for a row. A GPU sorts each query's hits in a single block.
+    shorter_asks = work_device(rows.device) == "cpu"
+    is_turned = len(others) < len(rows) if shorter_asks else len(others) > len(rows)
     queries, searched = (others, rows) if is_turned else (rows, others)
     search, xp = SparseSearch(searched, metric, None), namespace(out)
     step = max(1, _HITS_AT_ONCE // len(searched))

@@ -151,6 +151,8 @@ def test_pairwise_of_sparse_rows(device, metric, monkeypatch):
         found = kind(values, device, [6]).gpuvec.pairwise(other(values[:9], "cpu", [6]), metric=metric)
         assert device_of(found) == device
         np.testing.assert_allclose(on_host(found), expected[:, :9], 1e-12, 1e-14)
+        found = kind(values[:9], device, [6]).gpuvec.pairwise(other(values, "cpu", [6]), metric=metric)
+        np.testing.assert_allclose(on_host(found), expected[:9], 1e-12, 1e-14)
     found = sparse(values, device, [6]).gpuvec.pairwise(metric=metric)
     np.testing.assert_allclose(on_host(found), expected, 1e-12, 1e-14)
 

@@ -32,7 +32,8 @@ def assert_same_bits(found, expected):
 
 @every_metric
 @pytest.mark.parametrize(
-    ("count", "k"), [(1, 3), (4095, 1), (4096, 10), (4097, 257), (13000, 10), (9000, 2100)]
+    ("count", "k"),
+    [(1, 3), (4095, 1), (4096, 10), (4097, 257), (13000, 10), (9000, 2100), (20001, 5000), (9001, 9001)],
 )
 def test_hits_are_those_of_float64(metric, count, k):
     signed = count % 2 == 1

@@ -8,6 +8,7 @@ struct BestRows {
   int* positions;
   int* size;
   int k, room, settled;
+  int waiting = 0;  // rows behind the settled ones, complete but not yet sorted in
 
   // `room` is a power of two, at least k + blockDim.x.
   __device__ BestRows(int k, int room, unsigned char* spill) : k(k), room(room), settled(0) {
@@ -33,9 +34,10 @@ struct BestRows {
 
   // Offers `count` items. `pick(i, distance, position)` says whether item i is wanted and gives its row;
   // `complete(distance, position)` may then fill in the distance, with all threads busy.
-  template <class Pick, class Complete>
+  // Sorting after each of many offers takes time quadratic in k, so a PATIENT one may leave it to `finish`.
+  template <bool PATIENT = false, class Pick, class Complete>
   __device__ void offer(int count, Pick pick, Complete complete) {
-    int used = settled;
+    int used = settled + waiting;
     for (int first = 0; first < count; first += blockDim.x) {
       double distance = 0;
       int position = 0;
@@ -46,18 +48,27 @@ struct BestRows {
       }
       used += __syncthreads_count(wanted);
       const bool last = count - first <= blockDim.x;
-      if (used > settled && (last || used + blockDim.x > room)) {
-        for (int i = settled + threadIdx.x; i < used; i += blockDim.x) complete(distances[i], positions[i]);
-        settle(used);
-        used = settled;
+      if (used > settled + waiting && (last || used + blockDim.x > room)) {
+        for (int i = settled + waiting + threadIdx.x; i < used; i += blockDim.x) complete(distances[i], positions[i]);
+        if (PATIENT && used - k < k / 8 && used + blockDim.x <= room) {
+          waiting = used - settled;
+          __syncthreads();
+        } else {
+          settle(used);
+        }
+        used = settled + waiting;
       }
     }
+  }
+
+  __device__ void finish() {
+    if (waiting) settle(settled + waiting);
   }
 
   __device__ void settle(int used) {
     const int span = used > 1 ? 1 << (32 - __clz(used - 1)) : 1;
     for (int i = used + threadIdx.x; i < span; i += blockDim.x) distances[i] = INF_D, positions[i] = 0x7fffffff;
-    settled = min(k, used);
+    settled = min(k, used), waiting = 0;
     if (threadIdx.x == 0) *size = settled;
     __syncthreads();
     for (int run = 1; run < span; run <<= 1) {

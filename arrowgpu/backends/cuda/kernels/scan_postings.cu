@@ -175,7 +175,7 @@ __device__ inline void rank_rows(
     const ScanPostingsArgs& a, const SparseQuery& query, const double* sums, int first_row, unsigned passing,
     BestRows& best) {
   const bool by_differences = a.metric == EUCLIDEAN || a.metric == SQEUCLIDEAN;
-  best.offer(
+  best.offer<true>(
       POSTING_TILE,
       [&](int cell, double& distance, int& position) {
         if (!(passing >> (cell / SCAN_THREADS) & 1)) return false;
@@ -229,6 +229,7 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 4) scan_postings(cons
       for (int cell = threadIdx.x; cell < POSTING_TILE; cell += SCAN_THREADS) sums[cell] = no_terms();
   }
 
+  best.finish();
   // A row whose lower bound was within the radius may have proved to be outside it.
   const long long line = (long long)blockIdx.x * a.k;
   best.write(a.distances + line, a.positions + line, a.radius);
