@@ -10,7 +10,7 @@ INSTALL = -m pip install --quiet --disable-pip-version-check --no-compile
 # Many tests start a Python, which needs bytecode. Workers must collect in one order, and share the cores.
 PYTEST = PYTHONDONTWRITEBYTECODE= PYTHONHASHSEED=0 OMP_NUM_THREADS=1
 # Prints "[cu12]" or "[cu13]" where there is a driver for one, else nothing.
-FITTING_EXTRA = from arrowgpu.backends.cuda.availability import driver_version; \
+FITTING_EXTRA = from arrowgpu.backends.cuda.runtime.availability import driver_version; \
 	major = (driver_version() or (0,))[0]; print(f"[cu{min(major, 13)}]" if major >= 12 else "")
 # The other tests use neither pandas nor pyarrow.
 FRAME_TESTS = tests/accessor tests/extensions tests/flight tests/frames tests/io tests/index/test_saved_form.py

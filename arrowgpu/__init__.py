@@ -5,9 +5,9 @@ from typing import Any as _Any
 
 from arrowgpu.accessor import gpuvec
 from arrowgpu.errors import ArrowGpuError, VectorWarning
-from arrowgpu.extensions.sparse_input import sparse
+from arrowgpu.extensions.make_sparse import sparse
+from arrowgpu.extensions.make_tensor import tensor
 from arrowgpu.extensions.sparse_type import sparse_type
-from arrowgpu.extensions.tensor_input import tensor
 from arrowgpu.extensions.tensor_type import tensor_type
 from arrowgpu.frames.convert import to_arrow, to_cudf, to_pandas
 from arrowgpu.io.reading import read
@@ -25,7 +25,7 @@ _HOMES = {
     "NearestNeighbors": "estimators.neighbours",
     "PCA": "estimators.pca",
     "Ridge": "estimators.ridge",
-    "connect": "flight.client",
+    "connect": "flight.client.api",
     "load_index": "accessor.index",
 }
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 import arrowgpu as ag
 from arrowgpu import options
-from arrowgpu.backends.cuda import availability
+from arrowgpu.backends.cuda.runtime import availability
 from arrowgpu.backends.placement import work_device
 from arrowgpu.errors import ArrowGpuError, InvalidValueError, OutOfRangeError
 from arrowgpu.frames.columns import vector_column, vector_columns
@@ -102,7 +102,7 @@ def _between(least: int, most: int) -> Callable[[str], int]:
 
 
 def _serve(given: argparse.Namespace) -> None:
-    from arrowgpu.flight.serving import serve
+    from arrowgpu.flight.server.process import serve
 
     serve(given)
 

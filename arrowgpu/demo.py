@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from sklearn.datasets import load_digits
 
-from arrowgpu.backends.cuda import availability
+from arrowgpu.backends.cuda.runtime import availability
 from arrowgpu.backends.placement import work_device
-from arrowgpu.extensions.tensor_input import tensor
+from arrowgpu.extensions.make_tensor import tensor
 from arrowgpu.vectors.arrays import to_host
 
 _QUERY_ROW = 3

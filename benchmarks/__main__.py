@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from arrowgpu.backends.cuda import availability
+from arrowgpu.backends.cuda.runtime import availability
 from benchmarks import chart, cpu_search, datasets, first_search
 from benchmarks.peers import installed
 from benchmarks.report import Report

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 import arrowgpu as ag
-from arrowgpu.backends.cuda import availability
+from arrowgpu.backends.cuda.runtime import availability
 from benchmarks.timing import median_ms
 
 SETTLING_SECONDS = 0.5

@@ -12,7 +12,7 @@ import cupy
 import numpy as np
 import pandas as pd
 
-from arrowgpu.backends.cuda.card import current_card
+from arrowgpu.backends.cuda.runtime.card import current_card
 from arrowgpu.extensions.tensor_array import TensorArray
 from arrowgpu.vectors.dense import Dense
 from benchmarks import datasets, peers

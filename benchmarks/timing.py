@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from arrowgpu.backends.cuda import availability
+from arrowgpu.backends.cuda.runtime import availability
 
 
 def once_ms(function: Callable[[], object]) -> float:

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import arrowgpu as ag
-from arrowgpu.backends.cuda import availability
+from arrowgpu.backends.cuda.runtime import availability
 
 ON_GPU = pytest.mark.gpu
 

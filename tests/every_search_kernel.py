@@ -10,9 +10,9 @@ from itertools import product
 import cupy
 import numpy as np
 
-from arrowgpu.backends.cuda import card, launch
-from arrowgpu.backends.cuda.offsets import even_span
-from arrowgpu.backends.cuda.usable import unusable
+from arrowgpu.backends.cuda.ops.offsets import even_span
+from arrowgpu.backends.cuda.runtime import card, launch
+from arrowgpu.backends.cuda.topk.eligible import unusable
 from arrowgpu.backends.placement import move
 from arrowgpu.metrics import Metric
 from arrowgpu.search.matches import find_matches

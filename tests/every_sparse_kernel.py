@@ -7,8 +7,8 @@ import cupy
 import numpy as np
 
 import arrowgpu as ag
-from arrowgpu.backends.cuda import launch
-from arrowgpu.extensions.sparse_sources import as_sparse
+from arrowgpu.backends.cuda.runtime import launch
+from arrowgpu.extensions.readers.sparse import as_sparse
 from arrowgpu.metrics import Metric
 from arrowgpu.search.sparse import SparseSearch
 from tests.reference import METRICS

@@ -4,7 +4,7 @@ import pyarrow as pa
 import pytest
 
 import arrowgpu as ag
-from arrowgpu.backends.cuda import availability
+from arrowgpu.backends.cuda.runtime import availability
 from arrowgpu.cli import main
 from tests.processes import run
 

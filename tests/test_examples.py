@@ -39,7 +39,7 @@ def cases():
 @pytest.fixture
 def address():
     """That of a server with no tables, for the examples that connect to one."""
-    from arrowgpu.flight.server import Server
+    from arrowgpu.flight.server.service import Server
 
     with closing(Server()) as server:
         yield server.address

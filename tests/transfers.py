@@ -6,7 +6,7 @@ import pytest
 @pytest.fixture
 def transfers(monkeypatch):
     """The size in bytes of each real copy to the GPU and from it, as the test goes on."""
-    from arrowgpu.backends.cuda import prefetch, transfer
+    from arrowgpu.backends.cuda.runtime import prefetch, transfer
 
     sizes = {"upload": [], "download": []}
 

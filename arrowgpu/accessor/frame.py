@@ -3,12 +3,14 @@
 from collections.abc import Hashable, Mapping
 from typing import Any
 
-from arrowgpu.accessor import aggregation, expressions, moving, searching
 from arrowgpu.accessor.index import Index
-from arrowgpu.accessor.index_verbs import IndexVerbs
-from arrowgpu.accessor.matching_verbs import MatchingVerbs
-from arrowgpu.accessor.model_verbs import ModelVerbs
-from arrowgpu.frames.cudf_proxies import wrap_like
+from arrowgpu.accessor.methods.index import IndexVerbs
+from arrowgpu.accessor.methods.matching import MatchingVerbs
+from arrowgpu.accessor.methods.models import ModelVerbs
+from arrowgpu.accessor.verbs import aggregate as aggregation
+from arrowgpu.accessor.verbs import evaluate, to_device
+from arrowgpu.accessor.verbs import search as searching
+from arrowgpu.frames.cudf.proxies import wrap_like
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.results import series_like
 from arrowgpu.vectors.arrays import Array
@@ -155,7 +157,7 @@ class FrameAccessor(MatchingVerbs, ModelVerbs, IndexVerbs):
         [2, 0]
         """
         frame = adapt(self._data)
-        result = expressions.evaluate_on(frame, expression, values, out)
+        result = evaluate.evaluate_on(frame, expression, values, out)
         return out if out is not None else wrap_like(self._data, series_like(frame, result, None))
 
     def aggregate(
@@ -198,7 +200,7 @@ class FrameAccessor(MatchingVerbs, ModelVerbs, IndexVerbs):
         >>> df.gpuvec.to_gpu().vector.gpuvec.device  # doctest: +GPU
         'cuda:0'
         """
-        return wrap_like(self._data, moving.to_gpu(adapt(self._data), on))
+        return wrap_like(self._data, to_device.to_gpu(adapt(self._data), on))
 
     def to_cpu(self, *, on: Any = None) -> Any:
         """The frame with its vector columns, or those named in `on`, on the host.
@@ -212,4 +214,4 @@ class FrameAccessor(MatchingVerbs, ModelVerbs, IndexVerbs):
         >>> df.gpuvec.to_cpu().vector.gpuvec.device
         'cpu'
         """
-        return wrap_like(self._data, moving.to_cpu(adapt(self._data), on))
+        return wrap_like(self._data, to_device.to_cpu(adapt(self._data), on))

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from arrowgpu.accessor import index_arguments
+from arrowgpu.accessor.arguments import index as index_arguments
 from arrowgpu.errors import InvalidTypeError, about
 from arrowgpu.frames.adapter import as_array
 from arrowgpu.index import saved_form, tuning

@@ -6,17 +6,17 @@ from typing import Any
 import numpy as np
 from pandas.api.extensions import no_default
 
-from arrowgpu.accessor import moving, searching
-from arrowgpu.accessor.gather_verbs import GatherVerbs
-from arrowgpu.accessor.index_verbs import IndexVerbs
-from arrowgpu.accessor.model_verbs import ModelVerbs
-from arrowgpu.accessor.row_verbs import RowVerbs
+from arrowgpu.accessor.methods.gather import GatherVerbs
+from arrowgpu.accessor.methods.index import IndexVerbs
+from arrowgpu.accessor.methods.models import ModelVerbs
+from arrowgpu.accessor.methods.rows import RowVerbs
+from arrowgpu.accessor.verbs import search, to_device
 from arrowgpu.errors import InvalidValueError, about
-from arrowgpu.extensions import dlpack
+from arrowgpu.extensions.interchange import dlpack
 from arrowgpu.extensions.tensor_array import TensorArray
 from arrowgpu.frames import mirrors
 from arrowgpu.frames.adapter import Adapter
-from arrowgpu.frames.cudf_proxies import wrap_like
+from arrowgpu.frames.cudf.proxies import wrap_like
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.kinds import Vectors, densified, sparsified
@@ -57,7 +57,7 @@ class SeriesAccessor(RowVerbs, GatherVerbs, ModelVerbs, IndexVerbs):
         >>> distances, positions
         (array([[0., 5.]]), array([[1, 0]]))
         """
-        return searching.kneighbors(adapt(self._data), queries, k, on=None, metric=metric, where=where)
+        return search.kneighbors(adapt(self._data), queries, k, on=None, metric=metric, where=where)
 
     def to_gpu(self) -> Any:
         """The column on the GPU. In Polars and pyarrow it stays on the host, and keeps a copy on the GPU.
@@ -68,7 +68,7 @@ class SeriesAccessor(RowVerbs, GatherVerbs, ModelVerbs, IndexVerbs):
         >>> pd.Series(ag.tensor([[0.5, 1.0]])).gpuvec.to_gpu().gpuvec.device  # doctest: +GPU
         'cuda:0'
         """
-        return wrap_like(self._data, moving.to_gpu(adapt(self._data)))
+        return wrap_like(self._data, to_device.to_gpu(adapt(self._data)))
 
     def to_cpu(self) -> Any:
         """The column on the host. A cuDF series comes back as a pandas one.
@@ -79,7 +79,7 @@ class SeriesAccessor(RowVerbs, GatherVerbs, ModelVerbs, IndexVerbs):
         >>> pd.Series(ag.tensor([[0.5, 1.0]])).gpuvec.to_cpu().gpuvec.device
         'cpu'
         """
-        return wrap_like(self._data, moving.to_cpu(adapt(self._data)))
+        return wrap_like(self._data, to_device.to_cpu(adapt(self._data)))
 
     def to_dense(self) -> Any:
         """A tensor column of the same rows, where they live.

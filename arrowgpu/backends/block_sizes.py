@@ -111,7 +111,7 @@ class Demand:
 
 
 def _free_on(device: str) -> int:
-    from arrowgpu.backends.cuda import memory
+    from arrowgpu.backends.cuda.runtime import memory
 
     with memory.allocating_on(device):
         return memory.free_bytes()

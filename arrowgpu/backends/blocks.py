@@ -87,7 +87,7 @@ def blocks_of(rows: Rows, edges: Sequence[int], device: str) -> Generator[Rows]:
     if rows.device != "cpu" or device == "cpu":
         yield from (placement.move(part.apart(), device) for part in parts)
         return
-    from arrowgpu.backends.cuda.prefetch import arriving
+    from arrowgpu.backends.cuda.runtime.prefetch import arriving
 
     parcels: Iterator[Any]
     if isinstance(rows, Dense):
@@ -111,7 +111,7 @@ def blocks_to_fill(out: Array, edges: Sequence[int], device: str) -> Generator[A
     if home == device:
         yield from parts
     elif home == "cpu":
-        from arrowgpu.backends.cuda.prefetch import leaving
+        from arrowgpu.backends.cuda.runtime.prefetch import leaving
 
         yield from leaving(parts)
     else:

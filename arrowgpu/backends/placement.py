@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from arrowgpu import options
-from arrowgpu.backends.cuda import availability
+from arrowgpu.backends.cuda.runtime import availability
 from arrowgpu.vectors.arrays import Array, device_of
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
@@ -49,7 +49,7 @@ def move_array(array: Array, device: str) -> Array:
 @cache
 def _transfer() -> Any:
     availability.require()
-    from arrowgpu.backends.cuda import transfer
+    from arrowgpu.backends.cuda.runtime import transfer
 
     return transfer
 

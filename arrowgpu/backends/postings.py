@@ -83,7 +83,7 @@ def rounding_share(terms: int) -> float:
 
     `terms` counts the entries of both. With u = 2**-53, the two lengths are off by at most terms·u·S
     together, and so is the doubled product. The direct sum is at most 2S, and off by (terms + 2)·u of
-    that. This is twice their total, which covers the last few operations. kernels/scan_postings.cu agrees.
+    that. This is twice their total, which covers the last few operations. sparse/scan_postings.cu agrees.
     """
     return (terms + 4) * 2.0**-50
 

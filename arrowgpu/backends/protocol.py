@@ -15,10 +15,10 @@ from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse_csr import Csr
 
 if TYPE_CHECKING:
-    from arrowgpu.backends.centres import CentreOperations
     from arrowgpu.backends.density import DensityOperations
-    from arrowgpu.backends.lists import ListOperations
-    from arrowgpu.backends.moments import MomentOperations
+    from arrowgpu.backends.ivf import ListOperations
+    from arrowgpu.backends.kmeans import CentreOperations
+    from arrowgpu.backends.linalg import MomentOperations
 
 
 class Neighbours(NamedTuple):

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arrowgpu.backends.centres import Lottery, Move
 from arrowgpu.backends.fixed_point import Sizes, grid_for
+from arrowgpu.backends.kmeans import Lottery, Move
 from arrowgpu.backends.placement import move_array
 from arrowgpu.cluster import seeding
 from arrowgpu.cluster.kmeans_rows import Dataset

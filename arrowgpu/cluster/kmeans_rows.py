@@ -13,8 +13,8 @@ import numpy as np
 
 from arrowgpu.backends.blocks import Blocks
 from arrowgpu.backends.budget import Budget, within_memory
-from arrowgpu.backends.centres import Assignment, Lottery
 from arrowgpu.backends.fixed_point import Grid, Sizes, no_sizes
+from arrowgpu.backends.kmeans import Assignment, Lottery
 from arrowgpu.backends.placement import move, move_array, work_device
 from arrowgpu.backends.protocol import Backend
 from arrowgpu.backends.selection import backend_for

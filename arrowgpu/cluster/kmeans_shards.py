@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from arrowgpu.backends.centres import Lottery
 from arrowgpu.backends.fixed_point import Grid, Sizes
+from arrowgpu.backends.kmeans import Lottery
 from arrowgpu.backends.placement import move, move_array
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.cluster.kmeans_rows import Column, Draw, Survey, winners

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from arrowgpu.backends.centres import TRIALS, Lottery, luck
 from arrowgpu.backends.fixed_point import Grid
+from arrowgpu.backends.kmeans import TRIALS, Lottery, luck
 from arrowgpu.backends.placement import move_array
 from arrowgpu.cluster.kmeans_rows import Dataset
 from arrowgpu.metrics import Metric

@@ -8,7 +8,7 @@ import pandas as pd
 from dask.dataframe.dispatch import concat
 
 from arrowgpu.accessor import gpuvec
-from arrowgpu.accessor.aggregation import groups_of
+from arrowgpu.accessor.verbs.aggregate import groups_of
 from arrowgpu.dask import metadata
 from arrowgpu.dask.graph import Graph, Refs, holding, planned
 from arrowgpu.dask.partitions import typed_rows

@@ -12,10 +12,10 @@ from dask.dataframe.extensions import make_array_nonempty
 from dask.tokenize import normalize_token
 
 from arrowgpu.backends.placement import move
+from arrowgpu.extensions.arrow.tensor import PARQUET_KEEPS_NULL_TENSORS, dense_to_lists
+from arrowgpu.extensions.make_sparse import sparse
 from arrowgpu.extensions.sparse_array import SparseVectorArray, SparseVectorDtype
-from arrowgpu.extensions.sparse_input import sparse
 from arrowgpu.extensions.tensor_array import TensorArray, TensorDtype
-from arrowgpu.extensions.tensor_arrow import PARQUET_KEEPS_NULL_TENSORS, dense_to_lists
 from arrowgpu.extensions.tensor_row import TensorRow
 from arrowgpu.extensions.tensor_type import tensor_type
 from arrowgpu.extensions.vector_array import VectorArray

@@ -143,4 +143,4 @@ def _partitions_of(expr: Expr) -> Refs:
 def _keep_shards() -> None:
     # There can be no client before `distributed` is imported, and it need not be installed.
     if "distributed" in sys.modules:
-        import_module("arrowgpu.dask.locality").keep_shards()
+        import_module("arrowgpu.dask.patches.scheduler").keep_shards()

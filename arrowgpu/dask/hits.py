@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrowgpu.accessor.compared_rows import own_rows, rows_and_queries
-from arrowgpu.accessor.keys import key_codes
-from arrowgpu.accessor.where import allowed_rows
+from arrowgpu.accessor.arguments.keys import key_codes
+from arrowgpu.accessor.arguments.where import allowed_rows
+from arrowgpu.accessor.verbs.compared_rows import own_rows, rows_and_queries
 from arrowgpu.backends.placement import move_array
 from arrowgpu.dask.partitions import position_of
 from arrowgpu.errors import about

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from arrowgpu.accessor import gpuvec
-from arrowgpu.accessor.compared_rows import second_frame
-from arrowgpu.accessor.joining import columns_of, result_names, with_unmatched
+from arrowgpu.accessor.verbs.compared_rows import second_frame
+from arrowgpu.accessor.verbs.join import columns_of, result_names, with_unmatched
 from arrowgpu.dask import metadata
 from arrowgpu.dask.graph import Graph, Refs, computed, holding, is_persisted, one_partition, planned
 from arrowgpu.dask.hits import Question
@@ -19,7 +19,7 @@ from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.frames import convert
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.assembly import joined, rows_at
-from arrowgpu.frames.cudf_proxies import unwrap, wrap_like
+from arrowgpu.frames.cudf.proxies import unwrap, wrap_like
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.partitioned import is_partitioned
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import Any
 
-from arrowgpu.accessor import moving
+from arrowgpu.accessor.verbs import to_device
 from arrowgpu.dask import metadata
 from arrowgpu.dask.partitions import typed_rows
 from arrowgpu.dask.steps import Step
@@ -57,11 +57,11 @@ def _moved(
 
 
 def _to_gpu(partition: Any, *, dtypes: dict[Hashable, Any]) -> Any:
-    return moving.to_gpu(adapt(_typed(adapt(partition), dtypes)), list(dtypes))
+    return to_device.to_gpu(adapt(_typed(adapt(partition), dtypes)), list(dtypes))
 
 
 def _to_cpu(partition: Any, *, dtypes: dict[Hashable, Any]) -> Any:
-    return moving.to_cpu(adapt(partition), list(dtypes) or None)
+    return to_device.to_cpu(adapt(partition), list(dtypes) or None)
 
 
 def _from_cudf(partition: Any, *, dtypes: dict[Hashable, Any]) -> Any:

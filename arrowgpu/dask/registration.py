@@ -5,14 +5,15 @@ from typing import Any
 
 import dask.dataframe as dd
 
-from arrowgpu.dask import dtypes, grouping, reading
+from arrowgpu.dask import dtypes
+from arrowgpu.dask.patches import groupby, readers
 from arrowgpu.frames.partitioned import HOOK
 
 
 def attach(name: str) -> None:
     dtypes.register()
-    grouping.register()
-    reading.register()
+    groupby.register()
+    readers.register()
     for collection, accessor in ((dd.DataFrame, "DaskFrameAccessor"), (dd.Series, "DaskSeriesAccessor")):
         setattr(collection, name, _Attribute(accessor))
         setattr(collection, HOOK, _partitioned)

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from dask import is_dask_collection
 
-from arrowgpu.accessor.compared_rows import own_rows
-from arrowgpu.accessor.searching import kept_columns, with_queries
-from arrowgpu.accessor.using import metric_without_index
-from arrowgpu.accessor.where import allowed_rows, plain_triples
+from arrowgpu.accessor.arguments.where import allowed_rows, plain_triples
+from arrowgpu.accessor.verbs.compared_rows import own_rows
+from arrowgpu.accessor.verbs.search import kept_columns, with_queries
+from arrowgpu.accessor.verbs.using import metric_without_index
 from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.dask import metadata

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import Any
 
-from arrowgpu.accessor.model_verbs import estimator
+from arrowgpu.accessor.methods.models import estimator
 from arrowgpu.dask.column import DaskColumn
 from arrowgpu.dask.metadata import vector_series
 from arrowgpu.errors import ArrowGpuError

@@ -14,15 +14,15 @@ import pyarrow as pa
 from arrowgpu.backends.placement import move_array
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.estimators.samples import Samples
-from arrowgpu.extensions.dense_input import as_dense
-from arrowgpu.extensions.foreign_arrays import is_array, view_of
+from arrowgpu.extensions.interchange.foreign_arrays import is_array, view_of
 from arrowgpu.extensions.operands import column_of
+from arrowgpu.extensions.readers.dense import as_dense
+from arrowgpu.extensions.readers.sparse import as_sparse
 from arrowgpu.extensions.sparse_row import SparseRow
-from arrowgpu.extensions.sparse_sources import as_sparse
 from arrowgpu.extensions.tensor_row import TensorRow
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import vector_columns, vectors_in
-from arrowgpu.frames.cudf_proxies import unwrap
+from arrowgpu.frames.cudf.proxies import unwrap
 from arrowgpu.frames.libraries import try_adapt
 from arrowgpu.frames.scalars import scalars_of
 from arrowgpu.vectors.arrays import Array

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from arrowgpu.backends.cuda import availability
+from arrowgpu.backends.cuda.runtime import availability
 from arrowgpu.backends.placement import move_array, work_device
 from arrowgpu.errors import InvalidValueError, about
 from arrowgpu.estimators.inputs import read_numbers, read_weights

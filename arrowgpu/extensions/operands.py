@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
-from arrowgpu.extensions.foreign_arrays import is_array, view_of
+from arrowgpu.extensions.interchange.foreign_arrays import is_array, view_of
 from arrowgpu.extensions.sparse_row import SparseRow
 from arrowgpu.extensions.tensor_row import TensorRow
 from arrowgpu.ops.operands import Cell, Operand
@@ -68,8 +68,8 @@ def _is_column_of_objects(value: Any) -> bool:
 
 def _read_rows(value: Any) -> Dense | Sparse:
     # The readers import the array classes, which import this module.
-    from arrowgpu.extensions.dense_input import as_dense
-    from arrowgpu.extensions.sparse_sources import as_sparse
+    from arrowgpu.extensions.readers.dense import as_dense
+    from arrowgpu.extensions.readers.sparse import as_sparse
 
     is_dense = isinstance(value, np.ndarray) and not any(isinstance(row, SparseRow) for row in value)
     return as_dense(value) if is_dense else as_sparse(value)

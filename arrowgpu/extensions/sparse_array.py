@@ -11,11 +11,11 @@ import pyarrow as pa
 from pandas.api.extensions import register_extension_dtype
 
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError
-from arrowgpu.extensions.sparse_arrow import sparse_to_arrow
-from arrowgpu.extensions.sparse_entries import check_dim
+from arrowgpu.extensions.arrow.sparse import sparse_to_arrow
+from arrowgpu.extensions.raw_csr import check_dim
+from arrowgpu.extensions.readers.sparse import as_sparse
+from arrowgpu.extensions.readers.sparse_objects import is_sparse_row
 from arrowgpu.extensions.sparse_row import SparseRow
-from arrowgpu.extensions.sparse_rows import is_sparse_row
-from arrowgpu.extensions.sparse_sources import as_sparse
 from arrowgpu.extensions.sparse_type import SparseVectorType
 from arrowgpu.extensions.tensor_type import value_type_from
 from arrowgpu.extensions.vector_array import VectorArray, VectorDtype, is_null

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from arrowgpu.errors import InvalidValueError
-from arrowgpu.extensions.sparse_entries import check_dim
+from arrowgpu.extensions.raw_csr import check_dim
 from arrowgpu.extensions.tensor_type import stored_type, value_type_from
 from arrowgpu.vectors.sparse_csr import index_type
 from arrowgpu.vectors.value_types import as_value_type

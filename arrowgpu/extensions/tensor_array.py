@@ -12,9 +12,10 @@ from pandas.api.extensions import no_default, register_extension_dtype
 from arrowgpu.backends import placement
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import ArrowGpuError
-from arrowgpu.extensions import dlpack, tensor_export
-from arrowgpu.extensions.dense_input import as_dense
-from arrowgpu.extensions.tensor_arrow import PARQUET_KEEPS_NULL_TENSORS, dense_to_arrow, dense_to_lists
+from arrowgpu.extensions import tensor_export
+from arrowgpu.extensions.arrow.tensor import PARQUET_KEEPS_NULL_TENSORS, dense_to_arrow, dense_to_lists
+from arrowgpu.extensions.interchange import dlpack
+from arrowgpu.extensions.readers.dense import as_dense
 from arrowgpu.extensions.tensor_row import TensorRow, canonical
 from arrowgpu.extensions.tensor_type import as_cell_shape, shape_text, tensor_type, value_type_from
 from arrowgpu.extensions.vector_array import VectorArray, VectorDtype
@@ -142,7 +143,7 @@ class TensorArray(VectorArray):
             raise NotImplementedError(f"Received unsupported keyword argument(s): {unknown}")
         if self.device == "cpu":
             return dense_to_arrow(self._vectors).__arrow_c_device_array__(requested_schema)
-        from arrowgpu.extensions.arrow_device import export_device_array
+        from arrowgpu.extensions.arrow.c_device import export_device_array
 
         return export_device_array(self._vectors)
 

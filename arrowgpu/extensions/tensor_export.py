@@ -7,12 +7,12 @@ import pyarrow as pa
 from pandas.api.extensions import no_default
 
 from arrowgpu.backends import placement
-from arrowgpu.backends.cuda import availability
+from arrowgpu.backends.cuda.runtime import availability
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, about
-from arrowgpu.extensions import dlpack
-from arrowgpu.extensions.arrow_lists import is_list
-from arrowgpu.extensions.arrow_metadata import cell_format
-from arrowgpu.extensions.tensor_arrow import dense_to_arrow, dense_to_lists
+from arrowgpu.extensions.arrow.lists import is_list
+from arrowgpu.extensions.arrow.metadata import cell_format
+from arrowgpu.extensions.arrow.tensor import dense_to_arrow, dense_to_lists
+from arrowgpu.extensions.interchange import dlpack
 from arrowgpu.extensions.tensor_type import shape_text, stored_type
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense

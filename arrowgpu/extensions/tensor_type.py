@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
-from arrowgpu.extensions.arrow_lists import is_number
+from arrowgpu.extensions.arrow.lists import is_number
 from arrowgpu.vectors.value_types import BFLOAT16, as_value_type
 
 EXTENSION_NAME = "arrowgpu.tensor"

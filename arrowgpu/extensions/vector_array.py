@@ -10,7 +10,7 @@ from pandas.api.extensions import ExtensionArray, ExtensionDtype, no_default
 from pandas.api.types import is_integer, is_list_like, pandas_dtype
 
 from arrowgpu.backends import placement
-from arrowgpu.backends.cuda import availability
+from arrowgpu.backends.cuda.runtime import availability
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.extensions import indexers
 from arrowgpu.extensions.arithmetic import Arithmetic

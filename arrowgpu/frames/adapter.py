@@ -9,7 +9,7 @@ from arrowgpu.errors import about
 from arrowgpu.extensions.sparse_array import SparseVectorArray
 from arrowgpu.extensions.tensor_array import TensorArray
 from arrowgpu.extensions.vector_array import VectorArray
-from arrowgpu.frames.cudf_proxies import in_pandas
+from arrowgpu.frames.cudf.proxies import in_pandas
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors

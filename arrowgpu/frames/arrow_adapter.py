@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arrowgpu.extensions.arrow_lists import is_number, mask, null_mask
+from arrowgpu.extensions.arrow.lists import is_number, mask, null_mask
 from arrowgpu.frames import arrow_columns
 from arrowgpu.frames.adapter import Adapter, Shape, as_array
 from arrowgpu.vectors.kinds import Vectors

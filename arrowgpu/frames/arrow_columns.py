@@ -7,16 +7,16 @@ from typing import Any
 import pyarrow as pa
 
 from arrowgpu.errors import InvalidTypeError, about
-from arrowgpu.extensions.arrow_lists import is_list, is_number, storage_type_of
-from arrowgpu.extensions.dense_input import as_dense
-from arrowgpu.extensions.spark_vectors import is_spark_vector
-from arrowgpu.extensions.sparse_arrow import (
+from arrowgpu.extensions.arrow.lists import is_list, is_number, storage_type_of
+from arrowgpu.extensions.arrow.spark import is_spark_vector
+from arrowgpu.extensions.arrow.sparse import (
     has_sparse_rows,
     is_sparse_layout,
     sparse_from_arrow,
     sparse_to_arrow,
 )
-from arrowgpu.extensions.tensor_arrow import dense_to_arrow
+from arrowgpu.extensions.arrow.tensor import dense_to_arrow
+from arrowgpu.extensions.readers.dense import as_dense
 from arrowgpu.frames import sparse_mirrors
 from arrowgpu.frames.adapter import Shape
 from arrowgpu.vectors.dense import Dense

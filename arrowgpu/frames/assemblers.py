@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from arrowgpu.frames import arrow_columns
 from arrowgpu.frames.arrow_adapter import ArrowAdapter
-from arrowgpu.frames.real_pandas import pd
+from arrowgpu.frames.cudf.real_pandas import pd
 
 
 class Assembler(ABC):

@@ -11,8 +11,8 @@ from arrowgpu.backends.placement import move_array
 from arrowgpu.frames import convert
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.assemblers import ArrowAssembler, Assembler, PandasAssembler, PolarsAssembler
+from arrowgpu.frames.cudf.real_pandas import pd
 from arrowgpu.frames.libraries import adapt
-from arrowgpu.frames.real_pandas import pd
 from arrowgpu.frames.scalars import scalars_of
 
 _ON_HOST: dict[str, type[Assembler]] = {
@@ -24,7 +24,7 @@ _ON_HOST: dict[str, type[Assembler]] = {
 
 def assembler_for(frame: Adapter) -> Assembler:
     if frame.library == "cudf":
-        return import_module("arrowgpu.frames.cudf_assembler").CudfAssembler(frame.data)
+        return import_module("arrowgpu.frames.cudf.assembler").CudfAssembler(frame.data)
     return _ON_HOST[frame.library](frame.data)
 
 

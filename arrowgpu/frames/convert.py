@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from arrowgpu.backends.cuda import availability
+from arrowgpu.backends.cuda.runtime import availability
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, MissingPackageError, about
-from arrowgpu.frames import arrow_columns, cudf_limits
+from arrowgpu.frames import arrow_columns
 from arrowgpu.frames.adapter import Adapter
-from arrowgpu.frames.cudf_proxies import in_pandas, wrap_like
+from arrowgpu.frames.cudf import limits
+from arrowgpu.frames.cudf.proxies import in_pandas, wrap_like
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.vectors.kinds import Vectors
 
@@ -96,7 +97,7 @@ def to_cudf(data: Any) -> Any:
     vectors = _vectors_of(source)
     for at, rows in vectors.items():
         with about(source.describe(at)):
-            cudf_limits.check_fits(rows)
+            limits.check_fits(rows)
     cudf = _import_cudf()
     with _converting("cuDF"):
         rest = source.without(vectors)

@@ -7,7 +7,7 @@ from typing import Any
 
 from arrowgpu.errors import InvalidTypeError
 from arrowgpu.frames.adapter import Adapter
-from arrowgpu.frames.cudf_proxies import unwrap
+from arrowgpu.frames.cudf.proxies import unwrap
 
 # (library, class) -> (adapter's module, adapter, whether the class is a series)
 _ADAPTERS = {
@@ -15,8 +15,8 @@ _ADAPTERS = {
     ("pandas", "Series"): ("pandas_adapter", "PandasAdapter", True),
     ("polars", "DataFrame"): ("polars_adapter", "PolarsAdapter", False),
     ("polars", "Series"): ("polars_adapter", "PolarsAdapter", True),
-    ("cudf", "DataFrame"): ("cudf_adapter", "CudfAdapter", False),
-    ("cudf", "Series"): ("cudf_adapter", "CudfAdapter", True),
+    ("cudf", "DataFrame"): ("cudf.adapter", "CudfAdapter", False),
+    ("cudf", "Series"): ("cudf.adapter", "CudfAdapter", True),
     ("pyarrow", "Table"): ("arrow_adapter", "ArrowAdapter", False),
     ("pyarrow", "RecordBatch"): ("arrow_adapter", "ArrowAdapter", False),
     ("pyarrow", "Array"): ("arrow_adapter", "ArrowAdapter", True),

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from pandas.api.types import infer_dtype, is_numeric_dtype
 
-from arrowgpu.extensions.dense_input import as_dense
+from arrowgpu.extensions.readers.dense import as_dense
 from arrowgpu.extensions.vector_array import VectorArray
 from arrowgpu.frames import arrow_columns, object_columns
 from arrowgpu.frames.adapter import COMPARISONS, Adapter, Shape, as_array
-from arrowgpu.frames.real_pandas import pd
+from arrowgpu.frames.cudf.real_pandas import pd
 from arrowgpu.vectors.kinds import Vectors
 
 _IS_PANDAS_3 = int(pd.__version__.partition(".")[0]) >= 3

@@ -10,8 +10,8 @@ from arrowgpu.backends import placement
 from arrowgpu.errors import InvalidTypeError
 from arrowgpu.frames import arrow_columns
 from arrowgpu.frames.adapter import Adapter, as_array
+from arrowgpu.frames.cudf.real_pandas import pd
 from arrowgpu.frames.libraries import adapt
-from arrowgpu.frames.real_pandas import pd
 from arrowgpu.vectors.kinds import Vectors
 
 

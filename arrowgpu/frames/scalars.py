@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 
 from arrowgpu.frames.adapter import Adapter
-from arrowgpu.frames.real_pandas import pd
+from arrowgpu.frames.cudf.real_pandas import pd
 
 _UNVIEWED = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 

@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from arrowgpu.backends.cuda import availability
+from arrowgpu.backends.cuda.runtime import availability
 from arrowgpu.backends.placement import move_array
 from arrowgpu.errors import DeviceError, InvalidValueError, MissingPackageError
 from arrowgpu.index import originals
@@ -121,7 +121,7 @@ class Cagra:
 def _graphs(device: str) -> Any:
     """The module that calls cuVS."""
     try:
-        import_module("cuvs" if device == "cpu" else "arrowgpu.backends.cuda.graphs")
+        import_module("cuvs" if device == "cpu" else "arrowgpu.backends.cuda.cagra.cuvs_calls")
     except (ImportError, OSError) as error:
         driver = availability.driver_version()
         extra = "cuvs-cu12 or cuvs-cu13" if driver is None else f"cuvs-cu{min(max(driver[0], 12), 13)}"
@@ -132,4 +132,4 @@ def _graphs(device: str) -> Any:
     if device == "cpu":
         reason = availability.why_unusable() or "the option device is 'cpu'"
         raise DeviceError(f"the kind 'cagra' needs a GPU ({reason}); 'ivf' also runs on a CPU")
-    return import_module("arrowgpu.backends.cuda.graphs")
+    return import_module("arrowgpu.backends.cuda.cagra.cuvs_calls")

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from arrowgpu.backends.budget import Budget, within_memory
-from arrowgpu.backends.lists import GROUP, LARGEST_FRAMED, CodedLists, Frame, Layout, Request
+from arrowgpu.backends.ivf import GROUP, LARGEST_FRAMED, CodedLists, Frame, Layout, Request
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import InvalidValueError
 from arrowgpu.index import ivf_training

@@ -6,7 +6,7 @@ import numpy as np
 
 from arrowgpu.backends.blocks import Blocks
 from arrowgpu.backends.budget import Budget, within_memory
-from arrowgpu.backends.lists import Frame
+from arrowgpu.backends.ivf import Frame
 from arrowgpu.backends.placement import move, move_array
 from arrowgpu.backends.protocol import Backend
 from arrowgpu.cluster.kmeans import Lloyd

@@ -9,14 +9,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, about
-from arrowgpu.extensions import text_numbers
-from arrowgpu.extensions.arrow_lists import is_list, storage_type_of
-from arrowgpu.extensions.spark_vectors import SPARK_FIELDS
+from arrowgpu.extensions.arrow.lists import is_list, storage_type_of
+from arrowgpu.extensions.arrow.spark import SPARK_FIELDS
+from arrowgpu.extensions.arrow.sparse import sparse_from_arrow
+from arrowgpu.extensions.arrow.tensor import dense_from_arrow
 from arrowgpu.extensions.sparse_array import SparseVectorArray
-from arrowgpu.extensions.sparse_arrow import sparse_from_arrow
 from arrowgpu.extensions.tensor_array import TensorArray
-from arrowgpu.extensions.tensor_arrow import dense_from_arrow
-from arrowgpu.extensions.text import is_base64, parse_dense
+from arrowgpu.extensions.text import numbers
+from arrowgpu.extensions.text.dense import is_base64, parse_dense
 from arrowgpu.io import pandas_metadata, recognition, stored_form
 from arrowgpu.io.recognition import Verdict
 from arrowgpu.io.request import Request
@@ -109,7 +109,7 @@ class _ColumnReader:
                 request.dtype,
                 borrowed=request.memory_map,
             )
-        elif text_numbers.is_text(field.type):
+        elif numbers.is_text(field.type):
             return _parse(column, request.dtype)
         else:
             # Another program can write to a mapped file.
@@ -121,7 +121,7 @@ class _ColumnReader:
 
     def _holds_bare_pairs(self, name: str, column: pa.ChunkedArray) -> bool:
         """`3:0.5 9:1` could be a time of day, so it is a vector only in a column that is named as one."""
-        if not (self.request.insists_on(name) and text_numbers.is_text(column.type)):
+        if not (self.request.insists_on(name) and numbers.is_text(column.type)):
             return False
         first = column.drop_null()[:100].cast(pa.large_string())
         return bool(
@@ -138,7 +138,7 @@ def _as_plain_layout(column: pa.ChunkedArray, expected: bool) -> pa.ChunkedArray
         return pc.struct_field(column, "values") if is_dense else column
     if expected and is_list(kind) and pa.types.is_decimal(kind.value_type):
         return column.cast(pa.large_list(pa.float64()))
-    if expected and is_list(kind) and text_numbers.is_text(kind.value_type):
+    if expected and is_list(kind) and numbers.is_text(kind.value_type):
         rows = [None if row is None else f"[{','.join(map(str, row))}]" for row in column.to_pylist()]
         return pa.chunked_array([rows], pa.large_string())
     return column

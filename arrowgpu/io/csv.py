@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from arrowgpu.errors import InvalidValueError
-from arrowgpu.extensions.text_numbers import NULL_WORDS, excerpt
+from arrowgpu.extensions.text.numbers import NULL_WORDS, excerpt
 from arrowgpu.io import csv_dialect
 from arrowgpu.io.csv_dialect import BRACKETED, QUOTED, Dialect
 from arrowgpu.io.request import MATRIX_COLUMN, Request

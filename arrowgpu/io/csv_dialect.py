@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from arrowgpu.errors import InvalidValueError
-from arrowgpu.extensions.text import is_base64
-from arrowgpu.extensions.text_numbers import NULL_WORDS
+from arrowgpu.extensions.text.dense import is_base64
+from arrowgpu.extensions.text.numbers import NULL_WORDS
 from arrowgpu.io.recognition import is_vector_name
 
 QUOTED = rb'"(?:[^"]++|"")*+"'

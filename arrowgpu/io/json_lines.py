@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.json
 
 from arrowgpu.errors import InvalidValueError
-from arrowgpu.extensions.text_numbers import excerpt
+from arrowgpu.extensions.text.numbers import excerpt
 from arrowgpu.io.request import MATRIX_COLUMN, Request
 from arrowgpu.io.text_files import read_text
 

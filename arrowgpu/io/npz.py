@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, about
-from arrowgpu.extensions.sparse_sources import as_sparse
+from arrowgpu.extensions.readers.sparse import as_sparse
 from arrowgpu.io.npy import as_rows, read_array
 from arrowgpu.io.paths import cut_short
 from arrowgpu.io.request import MATRIX_COLUMN, Request

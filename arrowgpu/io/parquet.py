@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from arrowgpu.errors import ArrowGpuError, InvalidValueError, about
-from arrowgpu.extensions.arrow_lists import storage_type_of
-from arrowgpu.extensions.tensor_arrow import PARQUET_KEEPS_NULL_TENSORS
+from arrowgpu.extensions.arrow.lists import storage_type_of
+from arrowgpu.extensions.arrow.tensor import PARQUET_KEEPS_NULL_TENSORS
 from arrowgpu.io import stored_form
 from arrowgpu.io.parquet_row_groups import read_row_groups
 from arrowgpu.io.request import Request

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from arrowgpu.extensions.arrow_lists import storage_of, storage_type_of
+from arrowgpu.extensions.arrow.lists import storage_of, storage_type_of
 
 # Pages read a little at a time are still in cache when they are decoded.
 _READ_BYTES = 1 << 16

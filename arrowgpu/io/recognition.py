@@ -9,13 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrowgpu.errors import ArrowGpuError
-from arrowgpu.extensions import text_numbers
-from arrowgpu.extensions.arrow_lists import is_list, storage_of, storage_type_of
-from arrowgpu.extensions.arrow_metadata import cell_format
-from arrowgpu.extensions.spark_vectors import is_spark_vector
-from arrowgpu.extensions.sparse_arrow import has_sparse_rows, is_sparse_layout
-from arrowgpu.extensions.text import is_base64
-from arrowgpu.extensions.text_sparse import looks_sparse
+from arrowgpu.extensions.arrow.lists import is_list, storage_of, storage_type_of
+from arrowgpu.extensions.arrow.metadata import cell_format
+from arrowgpu.extensions.arrow.spark import is_spark_vector
+from arrowgpu.extensions.arrow.sparse import has_sparse_rows, is_sparse_layout
+from arrowgpu.extensions.text import numbers
+from arrowgpu.extensions.text.dense import is_base64
+from arrowgpu.extensions.text.sparse import looks_sparse
 
 MOST = 2 / 3
 """The share of rows that must agree before those that do not are taken for faults."""
@@ -45,7 +45,7 @@ def holds_sparse(column: pa.ChunkedArray) -> bool:
     """Whether `column`, if it holds vectors at all, holds sparse ones."""
     if is_spark_vector(column.type):
         return has_sparse_rows(column)
-    if text_numbers.is_text(column.type):
+    if numbers.is_text(column.type):
         sample = _sample(column)
         # Spark prints sparse rows among dense ones, and a first sparse row may come late.
         late = pc.match_substring_regex(column.cast(pa.large_string()), r"^\s*\(\d+,\s*\[")
@@ -59,7 +59,7 @@ def is_vector_name(name: str) -> bool:
 
 def judge(field: pa.Field, column: pa.ChunkedArray) -> Verdict:
     named = is_vector_name(field.name)
-    if text_numbers.is_text(field.type):
+    if numbers.is_text(field.type):
         return _judge_text(_sample(column), named)
     if is_sparse_layout(field.type):
         return Verdict.VECTORS if _has_numbered_keys(column) else Verdict.OTHER
@@ -103,9 +103,7 @@ def _has_numbered_keys(column: pa.ChunkedArray) -> bool:
         for pair in row or ()
     ]
     if not keys:
-        return not text_numbers.is_text(
-            kind.key_type if pa.types.is_map(kind) else kind.value_type.field(0).type
-        )
+        return not numbers.is_text(kind.key_type if pa.types.is_map(kind) else kind.value_type.field(0).type)
     return all(str(key).removeprefix("-").isdigit() for key in keys)
 
 
@@ -115,7 +113,7 @@ def _sample(column: pa.ChunkedArray) -> pa.Array:
     for chunk in column.chunks:
         for start in range(0, len(chunk) if chunk.null_count < len(chunk) else 0, _ROWS_SAMPLED):
             block = chunk[start : start + _ROWS_SAMPLED].cast(pa.large_string())
-            found.append(text_numbers.present_rows(block)[0])
+            found.append(numbers.present_rows(block)[0])
             if sum(map(len, found)) >= _ROWS_SAMPLED:
                 return pa.concat_arrays(found)
     return pa.concat_arrays(found)
@@ -124,7 +122,7 @@ def _sample(column: pa.ChunkedArray) -> pa.Array:
 def _judge_text(sample: pa.Array, named: bool) -> Verdict:
     if len(sample) == 0:
         return Verdict.OTHER
-    rows = text_numbers.unwrap(sample).to_pylist()
+    rows = numbers.unwrap(sample).to_pylist()
     dense = np.array([_looks_dense(row, named) for row in rows])
     sparse = looks_sparse(sample)
     enough = 1 if named else MOST * len(rows)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, UnknownColumnError
-from arrowgpu.extensions.sparse_entries import check_dim, check_index_base
+from arrowgpu.extensions.raw_csr import check_dim, check_index_base
 from arrowgpu.extensions.tensor_type import value_type_from
 
 MATRIX_COLUMN = "vector"

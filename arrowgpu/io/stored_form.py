@@ -7,9 +7,9 @@ import numpy as np
 import pyarrow as pa
 
 from arrowgpu.errors import InvalidValueError, about
-from arrowgpu.extensions.arrow_lists import storage_type_of
+from arrowgpu.extensions.arrow.lists import storage_type_of
+from arrowgpu.extensions.arrow.tensor import dense_from_arrow, dense_to_lists
 from arrowgpu.extensions.sparse_type import SparseVectorType
-from arrowgpu.extensions.tensor_arrow import dense_from_arrow, dense_to_lists
 from arrowgpu.extensions.tensor_type import TensorType, as_cell_shape
 from arrowgpu.io import pandas_metadata
 from arrowgpu.vectors.value_types import as_value_type

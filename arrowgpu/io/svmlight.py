@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrowgpu.errors import InvalidValueError, about
-from arrowgpu.extensions import sparse_entries
-from arrowgpu.extensions import text_numbers as numbers
-from arrowgpu.extensions.text_sparse import split_pairs
+from arrowgpu.extensions import raw_csr
+from arrowgpu.extensions.text import numbers
+from arrowgpu.extensions.text.sparse import split_pairs
 from arrowgpu.io.request import MATRIX_COLUMN, Request
 from arrowgpu.io.text_files import read_text
 from arrowgpu.vectors import sparse_csr
@@ -32,9 +32,9 @@ def read_svmlight(path: Path, request: Request) -> dict[str, Any]:
     lines = _lines(read_text(path, request.encoding))
     dtype = np.dtype(np.float32) if request.dtype is None else request.dtype
     starts = range(0, max(len(lines), 1), _BLOCK_ROWS)
-    entries = sparse_entries.join([_entries(lines[at : at + _BLOCK_ROWS], at, dtype) for at in starts])
+    entries = raw_csr.join([_entries(lines[at : at + _BLOCK_ROWS], at, dtype) for at in starts])
     heads = pc.extract_regex(lines, _LINE)
-    columns = {MATRIX_COLUMN: sparse_entries.build(entries, dim, base)}
+    columns = {MATRIX_COLUMN: raw_csr.build(entries, dim, base)}
     with about("column 'label'"):
         columns["label"] = _labels(heads.field("label"))
     if numbers.mask(pc.not_equal(heads.field("qid"), "")).any():
@@ -51,12 +51,12 @@ def _lines(text: bytes) -> pa.Array:
     return lines.filter(pc.not_equal(lines, ""))
 
 
-def _entries(lines: pa.Array, start: int, dtype: np.dtype) -> sparse_entries.Entries:
+def _entries(lines: pa.Array, start: int, dtype: np.dtype) -> raw_csr.Entries:
     pairs = pc.replace_substring_regex(lines, _LINE, "", max_replacements=1)
     indices, values, counts = split_pairs(pairs, start.__add__)
     row_of = numbers.rows_by_count(counts, start.__add__)
     offsets = sparse_csr.offsets_from(counts)
-    return sparse_entries.Entries(
+    return raw_csr.Entries(
         Csr(offsets, numbers.to_indices(indices, row_of), numbers.to_numbers(values, dtype, row_of))
     )
 

@@ -9,7 +9,7 @@ from arrowgpu import options
 from arrowgpu.backends import placement
 from arrowgpu.backends.blocks import Blocks
 from arrowgpu.backends.budget import Budget
-from arrowgpu.backends.moments import ShiftedRows
+from arrowgpu.backends.linalg import ShiftedRows
 from arrowgpu.backends.protocol import Backend
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import OutOfMemoryError

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from arrowgpu.backends.cpu.evaluation import apply
+from arrowgpu.backends.cpu.ops.evaluation import apply
 from arrowgpu.backends.groups import Groups
 from arrowgpu.backends.program import REDUCTIONS, Program, Step
 from arrowgpu.backends.protocol import Backend, Reduction

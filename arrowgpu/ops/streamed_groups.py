@@ -47,7 +47,7 @@ def totals_on_gpu(backend: Backend, rows: Fetched, groups: Groups, reduction: Re
 
     A GPU cuts long groups into pieces and then reduces the pieces' totals. These are the same pieces.
     """
-    from arrowgpu.backends.cuda.grouped import rows_in_a_piece
+    from arrowgpu.backends.cuda.ops.segment_reduce import rows_in_a_piece
 
     reduction = reduction._replace(ordered_as=rows.dtype)
     longest, order, owners = rows_in_a_piece(rows.shape[1], rows.dtype), groups.order, np.arange(groups.count)

@@ -8,7 +8,7 @@ from arrowgpu.backends.protocol import Neighbours
 def merge(earlier: Neighbours, later: Neighbours, offset: int, k: int) -> Neighbours:
     """The k nearest of two sorted lines. `later` counts its rows from `offset`, past all of `earlier`."""
     if not isinstance(earlier.distances, np.ndarray):
-        from arrowgpu.backends.cuda.merging import merge_sorted
+        from arrowgpu.backends.cuda.topk.merge import merge_sorted
 
         return merge_sorted(earlier, later, offset, k)
     shifted = np.where(later.positions < 0, -1, later.positions + offset)

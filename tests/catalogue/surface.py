@@ -9,8 +9,8 @@ import pandas as pd
 import arrowgpu as ag
 from arrowgpu import cli, options
 from arrowgpu.dask.accessor import DaskFrameAccessor, DaskSeriesAccessor
-from arrowgpu.flight import commands
-from arrowgpu.flight.client import Client
+from arrowgpu.flight.client.api import Client
+from arrowgpu.flight.protocol import commands
 from arrowgpu.metrics import Metric
 from arrowgpu.ops import functions
 

@@ -50,7 +50,7 @@ def refusing(is_refused):
 
 @pytest.mark.parametrize(("name", "kind", "device"), list(cases()))
 def test_each_allocation_may_fail(name, kind, device, monkeypatch):
-    from arrowgpu.backends.cuda.card import current_card
+    from arrowgpu.backends.cuda.runtime.card import current_card
 
     # So few rows would get no screen. The host's column takes the other way.
     if device != "cpu" and not os.environ.get("ARROWGPU_CUDA_PATH"):

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import arrowgpu as ag
-from arrowgpu.backends.centres import TRIALS, Lottery, luck
 from arrowgpu.backends.fixed_point import grid_for
+from arrowgpu.backends.kmeans import TRIALS, Lottery, luck
 from arrowgpu.backends.placement import move, move_array
 from arrowgpu.cluster.kmeans_rows import Column
 from arrowgpu.metrics import Metric

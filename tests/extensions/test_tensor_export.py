@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 import arrowgpu as ag
-from arrowgpu.backends.cuda import availability
+from arrowgpu.backends.cuda.runtime import availability
 
 X = np.arange(12, dtype=np.float32).reshape(4, 3)
 

@@ -8,7 +8,7 @@ import pytest
 from pyarrow import flight
 
 import arrowgpu as ag
-from arrowgpu.flight.server import Server
+from arrowgpu.flight.server.service import Server
 from tests.libraries import library
 from tests.processes import environment
 

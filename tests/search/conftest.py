@@ -9,7 +9,7 @@ CUDA_ROUTES = ["auto", "hopper", "portable", "plain", "direct"]
 def route(request, monkeypatch, _work_on_the_cpu_unless_marked):
     """The CPU, then the GPU as it chooses, then each GPU path forced, since small inputs would skip them."""
     if request.param not in ("cpu", "auto"):
-        from arrowgpu.backends.cuda.card import current_card
+        from arrowgpu.backends.cuda.runtime.card import current_card
 
         if request.param not in current_card().paths:
             pytest.skip(f"this card has no {request.param} path")

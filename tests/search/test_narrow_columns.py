@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import arrowgpu as ag
-from arrowgpu.backends.cpu import knn, knn_tree
+from arrowgpu.backends.cpu.knn import kdtree, search
 from tests.peaks import peak_on
 from tests.reference import assert_exact, distances_to, normal
 
@@ -25,14 +25,14 @@ COLUMNS = {
 @pytest.fixture(autouse=True)
 def scanned(monkeypatch):
     """How many queries each scan was left with. One thread, so that 256 queries repay a tree."""
-    counts, scan = [], knn.scan
+    counts, scan = [], search.scan
 
     def counted(found, rows, queries, pairing, *rest):
         counts.append(len(pairing.lines))
         return scan(found, rows, queries, pairing, *rest)
 
-    monkeypatch.setattr(knn, "scan", counted)
-    monkeypatch.setattr(knn_tree, "thread_count", lambda: 1)
+    monkeypatch.setattr(search, "scan", counted)
+    monkeypatch.setattr(kdtree, "thread_count", lambda: 1)
     return counts
 
 

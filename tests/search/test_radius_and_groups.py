@@ -40,10 +40,10 @@ def grouping(request, backend, monkeypatch):
     rows = {"small": 10**9, "large": 1, "mixed": 300}[request.param]
     if backend == "cpu":
         for name, value in {"_LARGE_VALUES": 0, "_PAIRS_PER_HIT": 0, "_PAIRS_PER_QUERY": rows}.items():
-            monkeypatch.setattr(f"arrowgpu.backends.cpu.knn_in_groups.{name}", value)
+            monkeypatch.setattr(f"arrowgpu.backends.cpu.knn.in_groups.{name}", value)
     else:
         for name in ("_LARGE_ROWS", "_SHARED_ROWS"):
-            monkeypatch.setattr(f"arrowgpu.backends.cuda.knn_in_groups.{name}", rows)
+            monkeypatch.setattr(f"arrowgpu.backends.cuda.knn.in_groups.{name}", rows)
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "chebyshev"])

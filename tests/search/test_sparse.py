@@ -4,7 +4,7 @@ import scipy.sparse
 
 import arrowgpu as ag
 from arrowgpu.backends.placement import move
-from arrowgpu.extensions.sparse_sources import as_sparse
+from arrowgpu.extensions.readers.sparse import as_sparse
 from arrowgpu.metrics import Metric
 from arrowgpu.search.neighbours import kneighbors
 from arrowgpu.search.sparse import SparseSearch

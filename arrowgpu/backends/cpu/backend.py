@@ -5,16 +5,19 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from arrowgpu.backends.centres import CentreOperations
-from arrowgpu.backends.cpu import centres, density, evaluation, grouped, lists, moments, moves, products
-from arrowgpu.backends.cpu.hits import place_hits
-from arrowgpu.backends.cpu.knn import knn
-from arrowgpu.backends.cpu.knn_in_groups import knn_in_groups
-from arrowgpu.backends.cpu.postings import postings, sparse_knn
-from arrowgpu.backends.cpu.usable import eligible, unusable
+from arrowgpu.backends.cpu import density, linalg
+from arrowgpu.backends.cpu.ivf import operations as ivf
+from arrowgpu.backends.cpu.kmeans import operations as kmeans
+from arrowgpu.backends.cpu.knn.in_groups import knn_in_groups
+from arrowgpu.backends.cpu.knn.search import knn
+from arrowgpu.backends.cpu.ops import evaluation, gather, products, segment_reduce
+from arrowgpu.backends.cpu.sparse.search import postings, sparse_knn
+from arrowgpu.backends.cpu.topk.eligible import eligible, unusable
+from arrowgpu.backends.cpu.topk.results import place_hits
 from arrowgpu.backends.density import DensityOperations
-from arrowgpu.backends.lists import ListOperations
-from arrowgpu.backends.moments import MomentOperations
+from arrowgpu.backends.ivf import ListOperations
+from arrowgpu.backends.kmeans import CentreOperations
+from arrowgpu.backends.linalg import MomentOperations
 from arrowgpu.errors import OutOfMemoryError
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.arrays import aligned_empty
@@ -23,10 +26,10 @@ from arrowgpu.vectors.dense import Dense
 
 class CpuBackend:
     device = "cpu"
-    centres: CentreOperations = centres
+    centres: CentreOperations = kmeans
     density: DensityOperations = density
-    lists: ListOperations = lists
-    moments: MomentOperations = moments
+    lists: ListOperations = ivf
+    moments: MomentOperations = linalg
     eligible = staticmethod(eligible)
     knn = staticmethod(knn)
     knn_in_groups = staticmethod(knn_in_groups)
@@ -36,12 +39,12 @@ class CpuBackend:
     unusable = staticmethod(unusable)
     new_array = staticmethod(aligned_empty)
     evaluate = staticmethod(evaluation.evaluate)
-    reduce_groups = staticmethod(grouped.reduce_groups)
-    position_bounds = staticmethod(moves.position_bounds)
-    last_writers = staticmethod(moves.last_writers)
-    gather_rows = staticmethod(moves.gather_rows)
-    gather_elements = staticmethod(moves.gather_elements)
-    scatter_elements = staticmethod(moves.scatter_elements)
+    reduce_groups = staticmethod(segment_reduce.reduce_groups)
+    position_bounds = staticmethod(gather.position_bounds)
+    last_writers = staticmethod(gather.last_writers)
+    gather_rows = staticmethod(gather.gather_rows)
+    gather_elements = staticmethod(gather.gather_elements)
+    scatter_elements = staticmethod(gather.scatter_elements)
     pairwise = staticmethod(products.pairwise)
     sparse_matmul = staticmethod(products.sparse_matmul)
 

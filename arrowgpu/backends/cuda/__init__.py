@@ -1,1 +1,1 @@
-"""The CUDA back end. Only `availability` may be imported where CuPy is missing."""
+"""The CUDA back end. Each folder holds one operation: its kernels, and the code that launches them."""

@@ -2,29 +2,25 @@
 
 from contextlib import AbstractContextManager
 
-from arrowgpu.backends.centres import CentreOperations
-from arrowgpu.backends.cuda import (
-    centres,
-    density,
-    elements,
-    evaluation,
-    grouped,
-    lists,
-    moments,
-    moves,
-    products,
-)
-from arrowgpu.backends.cuda.codes import LINE_BYTES
-from arrowgpu.backends.cuda.hits import place_hits
-from arrowgpu.backends.cuda.knn import knn, precisions_for, scans_as_rows_arrive
-from arrowgpu.backends.cuda.knn_in_groups import knn_in_groups
-from arrowgpu.backends.cuda.memory import allocating_on, new_array
-from arrowgpu.backends.cuda.postings import postings, sparse_knn
-from arrowgpu.backends.cuda.screen import slabs_for
-from arrowgpu.backends.cuda.usable import eligible, unusable
+from arrowgpu.backends.cuda.density import operations as density
+from arrowgpu.backends.cuda.ivf import operations as ivf
+from arrowgpu.backends.cuda.kmeans import operations as kmeans
+from arrowgpu.backends.cuda.knn.in_groups import knn_in_groups
+from arrowgpu.backends.cuda.knn.search import knn, precisions_for, scans_as_rows_arrive
+from arrowgpu.backends.cuda.linalg import operations as linalg
+from arrowgpu.backends.cuda.ops import evaluation, products, segment_reduce
+from arrowgpu.backends.cuda.ops import gather_elements as elements
+from arrowgpu.backends.cuda.ops import gather_rows as moves
+from arrowgpu.backends.cuda.runtime.constants import LINE_BYTES
+from arrowgpu.backends.cuda.runtime.memory import allocating_on, new_array
+from arrowgpu.backends.cuda.scan.quantize import slabs_for
+from arrowgpu.backends.cuda.sparse.search import postings, sparse_knn
+from arrowgpu.backends.cuda.topk.eligible import eligible, unusable
+from arrowgpu.backends.cuda.topk.flatten import place_hits
 from arrowgpu.backends.density import DensityOperations
-from arrowgpu.backends.lists import ListOperations
-from arrowgpu.backends.moments import MomentOperations
+from arrowgpu.backends.ivf import ListOperations
+from arrowgpu.backends.kmeans import CentreOperations
+from arrowgpu.backends.linalg import MomentOperations
 from arrowgpu.vectors.dense import Dense
 
 # A screen's bias and position for each row, and the measures and sort keys that building it takes.
@@ -32,10 +28,10 @@ _BOOKKEEPING_BYTES = 64
 
 
 class CudaBackend:
-    centres: CentreOperations = centres
+    centres: CentreOperations = kmeans
     density: DensityOperations = density
-    lists: ListOperations = lists
-    moments: MomentOperations = moments
+    lists: ListOperations = ivf
+    moments: MomentOperations = linalg
     eligible = staticmethod(eligible)
     knn = staticmethod(knn)
     scans_as_rows_arrive = staticmethod(scans_as_rows_arrive)
@@ -46,7 +42,7 @@ class CudaBackend:
     unusable = staticmethod(unusable)
     new_array = staticmethod(new_array)
     evaluate = staticmethod(evaluation.evaluate)
-    reduce_groups = staticmethod(grouped.reduce_groups)
+    reduce_groups = staticmethod(segment_reduce.reduce_groups)
     position_bounds = staticmethod(moves.position_bounds)
     last_writers = staticmethod(moves.last_writers)
     gather_rows = staticmethod(moves.gather_rows)

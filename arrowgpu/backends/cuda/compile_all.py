@@ -8,32 +8,36 @@ from os import cpu_count
 
 import numpy as np
 
-from arrowgpu.backends.cuda import centres, compiler, density, lists, moments
-from arrowgpu.backends.cuda.card import Card
-from arrowgpu.backends.cuda.elements import elements_source
-from arrowgpu.backends.cuda.generator import generate
-from arrowgpu.backends.cuda.grouped import reduction_source
-from arrowgpu.backends.cuda.launch import C_TYPES, Variant, variant
-from arrowgpu.backends.cuda.mapping import map_threads
-from arrowgpu.backends.cuda.scan import scan_source
-from arrowgpu.backends.cuda.terms import for_metric
+from arrowgpu.backends.cuda.density import operations as density
+from arrowgpu.backends.cuda.ivf import operations as ivf
+from arrowgpu.backends.cuda.kmeans import operations as kmeans
+from arrowgpu.backends.cuda.linalg import operations as linalg
+from arrowgpu.backends.cuda.ops.codegen import generate
+from arrowgpu.backends.cuda.ops.gather_elements import elements_source
+from arrowgpu.backends.cuda.ops.segment_reduce import reduction_source
+from arrowgpu.backends.cuda.ops.thread_layout import map_threads
+from arrowgpu.backends.cuda.runtime import compiler
+from arrowgpu.backends.cuda.runtime.card import Card
+from arrowgpu.backends.cuda.runtime.launch import C_TYPES, Variant, variant
+from arrowgpu.backends.cuda.scan.plan import scan_source
+from arrowgpu.backends.cuda.topk.metrics import for_metric
 from arrowgpu.backends.program import Program, Step, carrier
 from arrowgpu.metrics import Metric
 
 # One card for each path, and the newest.
 _CAPABILITIES = 75, 80, 90, 120
 _WITHOUT_MACROS = (
-    "even_spacing.cu",
-    "guess_thresholds.cu",
-    "list_eligible.cu",
-    "merge_listed.cu",
-    "merge_parts.cu",
-    "merge_sorted.cu",
-    "place_hits.cu",
-    "positions.cu",
-    "restrict_live.cu",
+    "ops/even_spacing.cu",
+    "knn/guess_thresholds.cu",
+    "topk/list_eligible.cu",
+    "knn/merge_listed.cu",
+    "sparse/merge_parts.cu",
+    "topk/merge_sorted.cu",
+    "topk/place_hits.cu",
+    "ops/positions.cu",
+    "knn/restrict_live.cu",
 )
-_FOR_POSTINGS = "scan_postings.cu", "sparse_entries.cu"
+_FOR_POSTINGS = "sparse/scan_postings.cu", "sparse/sparse_entries.cu"
 _INT32, _INT64, _FLOAT64 = map(np.dtype, ["int32", "int64", "float64"])
 # A thread a row, lanes of a warp, several warps, and rows too wide to hold.
 _WIDTHS = 3, 384, 4096, 100_000
@@ -48,32 +52,36 @@ _UFUNCS = {
 
 def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
     value_types = list(value_types)
-    for family in (centres, density, lists, moments):
+    for family in (kmeans, density, ivf, linalg):
         yield from family.variants(card, value_types)
     for file in _WITHOUT_MACROS:
         yield variant(file)
-    yield from (variant("direct.cu", np.dtype("float32"), **{macro: 1}) for macro in ("ALONE", "IN_GROUPS"))
+    yield from (
+        variant("knn/brute_force.cu", np.dtype("float32"), **{macro: 1}) for macro in ("ALONE", "IN_GROUPS")
+    )
     for word_bytes in (1, 16):
-        yield variant("gather_rows.cu", WORD_BYTES=word_bytes)
+        yield variant("ops/gather_rows.cu", WORD_BYTES=word_bytes)
     for path, half, epilogue in product(card.paths[:-1], (False, True), ("SeedEpilogue", "CollectEpilogue")):
-        yield from (scan_source(path, half, epilogue, file) for file in ("scan.cu", "scan_in_groups.cu"))
+        yield from (
+            scan_source(path, half, epilogue, file) for file in ("knn/scan.cu", "knn/scan_in_groups.cu")
+        )
     families = [("float32", Metric.MANHATTAN), ("uint8", Metric.BIT_HAMMING), ("uint64", Metric.BIT_HAMMING)]
     for file, (name, metric) in product(
-        ("direct.cu", "small_groups.cu", "pairwise.cu", "widen_queries.cu"), families
+        ("knn/brute_force.cu", "knn/small_groups.cu", "ops/pairwise.cu", "knn/widen_queries.cu"), families
     ):
         yield for_metric(file, np.dtype(name), metric)
     for value_type in value_types:
         for file in (
-            "direct.cu",
-            "small_groups.cu",
-            "pairwise.cu",
-            "rerank.cu",
-            "survey.cu",
-            "graph_search.cu",
-            "widen_queries.cu",
+            "knn/brute_force.cu",
+            "knn/small_groups.cu",
+            "ops/pairwise.cu",
+            "knn/rerank.cu",
+            "topk/survey.cu",
+            "cagra/graph_search.cu",
+            "knn/widen_queries.cu",
         ):
             yield variant(file, value_type)
-        for file, half_flag in product(("encode_queries.cu", "encode_rows.cu"), (0, 1)):
+        for file, half_flag in product(("knn/quantize_queries.cu", "scan/quantize_rows.cu"), (0, 1)):
             yield variant(file, value_type, HALF=half_flag)
         yield from (variant(file, value_type, INDEX=_INT32) for file in _FOR_POSTINGS)
         yield elements_source(value_type, _INT32, 512, 1)

@@ -1,0 +1,1 @@
+"""Reading a verb's arguments: queries, filters, keys and operands."""

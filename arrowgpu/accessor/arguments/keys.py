@@ -1,0 +1,178 @@
+"""Columns of keys as integer codes, equal where the keys are equal in any of the frames. Null equals null."""
+
+from collections.abc import Sequence
+from datetime import date, datetime, time, timedelta
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from arrowgpu.errors import InvalidTypeError, InvalidValueError
+from arrowgpu.frames.adapter import Adapter
+from arrowgpu.frames.columns import column_named, selected_columns
+from arrowgpu.frames.cudf.real_pandas import pd
+from arrowgpu.frames.scalars import scalars_of
+
+_KINDS: dict[str, Any] = {
+    "numbers": Number | np.bool_,
+    "text": str,
+    "bytes": bytes,
+    "timestamps": datetime,
+    "dates": date,
+    "times": time,
+    "durations": timedelta,
+}
+# pandas would size its hash table for the rows, and keys usually have far fewer values.
+_FIRST_TABLE_SIZE = 1 << 15
+_MOST_CODES = np.iinfo(np.int64).max
+
+
+def key_columns(frame: Adapter, names: Any, argument: str, vectors_at: int) -> list[int]:
+    """The positions for one name or a list of them."""
+    found = selected_columns(frame, names, argument)
+    if not found:
+        raise InvalidValueError(f"{argument} must name one or more columns of keys; leave it out for none")
+    if vectors_at in found:
+        raise _no_key(frame, vectors_at, argument)
+    return [column_named(frame, frame.names()[at], argument) for at in found]
+
+
+def key_codes(
+    frames: Sequence[Adapter], keys: Sequence[Sequence[int]], argument: str, *, ordered: bool = False
+) -> list[np.ndarray]:
+    """A code from 0 for each row of each frame, given each frame's key columns. Some codes may go unused.
+
+    `ordered` makes the codes of a single frame rise with its keys.
+    """
+    total = sum(map(len, frames))
+    codes, count = np.zeros(0, np.int64), 0
+    for columns in zip(*keys, strict=True):
+        own, levels = _codes_of(list(zip(frames, columns, strict=True)), argument, ordered)
+        codes, count = (codes * levels + own, count * levels) if count else (own, levels)
+        if count > total + 1:
+            codes, distinct = pd.factorize(codes, sort=ordered)
+            count = len(distinct)
+    return np.split(np.asarray(codes, np.int64), np.cumsum([len(frame) for frame in frames[:-1]], dtype=int))
+
+
+def factorized(frame: Adapter, at: int, argument: str) -> tuple[np.ndarray, pd.Index]:
+    """Each row's place among the column's distinct values, or -1 for null or NaN; and those values."""
+    return _factorized(frame, at, _scalars(frame, at, argument), argument, ordered=False)
+
+
+def ranked(frame: Adapter, at: int, argument: str) -> tuple[np.ndarray, int]:
+    """Each row's rank among the column's distinct values, or -1 for null or NaN; and how many those are."""
+    values = _scalars(frame, at, argument)
+    if isinstance(values, pd.Categorical):
+        # In the categories' own order, as groupby has them.
+        ranks, distinct = pd.factorize(values, sort=True)
+    else:
+        ranks, distinct = _factorized(frame, at, values, argument, ordered=True)
+    return ranks, len(distinct)
+
+
+def _codes_of(columns: list[tuple[Adapter, int]], argument: str, ordered: bool) -> tuple[np.ndarray, int]:
+    """The codes for one key, frame after frame, and a number above them all."""
+    arrays = [_scalars(frame, at, argument) for frame, at in columns]
+    if (offsets := _offsets_in_range(arrays)) is not None:
+        return offsets
+    (codes, known), *others = (
+        _factorized(*column, array, argument, ordered) for column, array in zip(columns, arrays, strict=True)
+    )
+    # Null takes code 0. A key that the first frame lacks can match nothing there, and gets a code of its own.
+    parts, count = [codes + 1], len(known) + 1
+    for column, (codes, distinct) in zip(columns[1:], others, strict=True):
+        _check_same_kind(columns[0], known, column, distinct, argument)
+        places = _places_among(known, distinct) + 1
+        new = np.flatnonzero(places == 0)
+        places[new] = count + np.arange(len(new))
+        count += len(new)
+        parts.append(np.append(places, 0)[codes])
+    return np.concatenate(parts, dtype=np.int64), count
+
+
+def _scalars(frame: Adapter, at: int, argument: str) -> Any:
+    if frame.is_typed(at):
+        raise _no_key(frame, at, argument)
+    try:
+        values = scalars_of(frame, at)
+    except InvalidTypeError:
+        raise _no_key(frame, at, argument) from None
+    if isinstance(values, np.ndarray):
+        return values.astype(np.float32) if values.dtype == np.float16 else values
+    if values.dtype.kind == "f":
+        return values.to_numpy(np.float64, na_value=np.nan)
+    if values.dtype.kind in "iu" and hasattr(values.dtype, "numpy_dtype") and not values._hasna:
+        return values.to_numpy(values.dtype.numpy_dtype)
+    return values
+
+
+def _offsets_in_range(arrays: list[Any]) -> tuple[np.ndarray, int] | None:
+    """Integers that lie close together are their own codes, which spares hashing them."""
+    if not all(isinstance(array, np.ndarray) and array.dtype.kind in "iu" and len(array) for array in arrays):
+        return None
+    least, most = min(int(array.min()) for array in arrays), max(int(array.max()) for array in arrays)
+    if most - least >= sum(map(len, arrays)) or most > _MOST_CODES:
+        return None
+    codes = np.concatenate(arrays, dtype=np.int64, casting="unsafe")
+    if least:
+        codes -= least
+    return codes, most - least + 1
+
+
+def _factorized(
+    frame: Adapter, at: int, values: Any, argument: str, ordered: bool
+) -> tuple[np.ndarray, pd.Index]:
+    if pd.isna(values[:1]).all() and pd.isna(values).all():
+        return np.full(len(values), -1), pd.Index([], dtype=object)
+    try:
+        codes, distinct = pd.factorize(values, size_hint=_FIRST_TABLE_SIZE)
+        is_category = isinstance(distinct.dtype, pd.CategoricalDtype)
+        distinct = distinct.categories[distinct.codes] if is_category else distinct
+        distinct = pd.Index(distinct, dtype=distinct.dtype, tupleize_cols=False)
+        if ordered:
+            places, distinct = pd.factorize(distinct, sort=True)
+            codes = np.append(places, -1)[codes]
+    except (TypeError, NotImplementedError):
+        raise _no_key(frame, at, argument) from None
+    return codes, distinct
+
+
+def _places_among(known: pd.Index, sought: pd.Index) -> np.ndarray:
+    if known.dtype == sought.dtype and known.dtype != object:
+        return known.get_indexer(sought)
+    # Python compares an integer with a float exactly, where arrays would round both to one type.
+    place_of = {key: place for place, key in enumerate(known.tolist())}
+    return np.fromiter((place_of.get(key, -1) for key in sought.tolist()), np.int64, len(sought))
+
+
+def _check_same_kind(
+    first: tuple[Adapter, int], known: pd.Index, second: tuple[Adapter, int], sought: pd.Index, argument: str
+) -> None:
+    kinds = _kinds_in(known), _kinds_in(sought)
+    if all(kinds) and not kinds[0] & kinds[1]:
+        left, right = (
+            f"{' and '.join(sorted(kind))} ({frame.type_name(at)})"
+            for kind, (frame, at) in zip(kinds, (first, second), strict=True)
+        )
+        raise InvalidTypeError(
+            f"{argument}: {first[0].describe(first[1])} holds {left} on the left and {right} on the right, "
+            "which are never equal; cast one to the other's type"
+        )
+
+
+def _kinds_in(distinct: pd.Index) -> set[str]:
+    values = (distinct if distinct.dtype == object else distinct[:1]).tolist()
+    return set(map(_kind_of, {type(value): value for value in values}.values()))
+
+
+def _kind_of(value: Any) -> str:
+    kind = next((kind for kind, types in _KINDS.items() if isinstance(value, types)), "objects")
+    return f"{kind} with a time zone" if getattr(value, "tzinfo", None) else kind
+
+
+def _no_key(frame: Adapter, at: int, argument: str) -> InvalidTypeError:
+    return InvalidTypeError(
+        f"{argument}: expected one number, text or date in each row of {frame.describe(at)}, and found "
+        f"{frame.type_name(at)}; name another column"
+    )

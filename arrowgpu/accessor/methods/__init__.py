@@ -1,0 +1,1 @@
+"""The signatures and docstrings of `.gpuvec`, as mixins."""

@@ -1,0 +1,45 @@
+"""A groupby for vector columns that works alike in every library."""
+
+from typing import Any
+
+import numpy as np
+
+from arrowgpu.accessor.arguments.keys import ranked
+from arrowgpu.backends import placement
+from arrowgpu.errors import InvalidValueError, about
+from arrowgpu.frames.adapter import Adapter
+from arrowgpu.frames.columns import selected_columns, vector_column, vectors_in
+from arrowgpu.frames.cudf.real_pandas import pd
+from arrowgpu.frames.results import with_column
+from arrowgpu.ops.grouped import checked_reduction, reduce_down
+
+
+def aggregate(frame: Adapter, by: Any, how: Any, on: Any, dropna: bool) -> Any:
+    at, keys = vector_column(frame, on), selected_columns(frame, by, "by")
+    checked_reduction(how, "how")
+    if not keys or at in keys:
+        raise InvalidValueError(f"by must name one or more columns of keys, other than {frame.describe(at)}")
+    codes, members = groups_of(frame, keys, dropna)
+    with about(frame.describe(at)):
+        reduced = reduce_down(vectors_in(frame, at), how, codes, len(members))
+        key_columns = frame.take(placement.move_array(members, frame.device), keys, {})
+        return with_column(key_columns, frame.names()[at], reduced)
+
+
+def groups_of(frame: Adapter, keys: list[int], dropna: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's group, numbered in the order of the keys, or -1; and the position of one row of each."""
+    codes, count = np.zeros(0, np.int64), 0
+    for at in keys:
+        own, levels = ranked(frame, at, "by")
+        if not dropna and (own < 0).any():
+            own, levels = np.where(own < 0, levels, own), levels + 1
+        if at == keys[0]:
+            codes, count = own.astype(np.int64), levels
+            continue
+        present = (codes >= 0) & (own >= 0)
+        codes[present], pairs = pd.factorize((codes * levels + own)[present], sort=True)
+        codes[~present], count = -1, len(pairs)
+    # The place after the last is for the rows of no group.
+    members = np.zeros(count + 1, np.int64)
+    members[codes] = np.arange(len(codes))
+    return codes, members[:count]

@@ -1,0 +1,162 @@
+"""The similarity join: check the arguments, find the pairs, and put the two frames' rows side by side."""
+
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from arrowgpu.accessor.arguments import index
+from arrowgpu.accessor.arguments.keys import key_codes, key_columns
+from arrowgpu.accessor.verbs.compared_rows import Column, own_rows, rows_and_queries, second_frame
+from arrowgpu.accessor.verbs.using import checked_lookup, metric_without_index
+from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
+from arrowgpu.frames.adapter import Adapter, as_array
+from arrowgpu.frames.assembly import assembler_for, joined
+from arrowgpu.frames.columns import column_named, top_level, vector_column
+from arrowgpu.frames.cudf.proxies import unwrap
+from arrowgpu.index import originals
+from arrowgpu.index.lookup import Lookup
+from arrowgpu.index.snapshot import Snapshot
+from arrowgpu.search.matches import find_matches
+from arrowgpu.vectors.kinds import Vectors
+
+_ADDED = ("index_right", "_distance")
+
+
+def join_nearest(
+    left: Adapter,
+    other: Any,
+    k: Any,
+    *,
+    on: Any,
+    left_on: Any,
+    right_on: Any,
+    by: Any,
+    metric: Any,
+    max_distance: Any,
+    how: Any,
+    exclusive: Any,
+    suffixes: Any,
+    using: Any = None,
+    effort: Any = None,
+) -> Any:
+    right = left if unwrap(other) is left.data else second_frame(other, "right")
+    _check_options(left, right, how, exclusive, suffixes)
+    if on is not None and (left_on is not None or right_on is not None):
+        raise InvalidValueError("give on= for a name that both frames share, or left_on= and right_on=")
+    left_at, left_keys = columns_of(left, "left", on, left_on, by)
+    right_at, right_keys = columns_of(right, "right", on, right_on, by)
+    right_columns = [at for at in range(len(right.names())) if at not in right_keys]
+    names = result_names(left, [right.names()[at] for at in right_columns], suffixes)
+
+    groups = None
+    if by is not None:
+        left_codes, right_codes = key_codes([left, right], [left_keys, right_keys], "by")
+        groups = right_codes, left_codes
+    name = f"{right.describe(right_at)} of the right frame"
+    asking = left, left_at, f"{left.describe(left_at)} of the left frame"
+    rows: Vectors | Lookup
+    if using is None:
+        metric = metric_without_index(metric, effort)
+        rows, queries = rows_and_queries((right, right_at, name), asking)
+    else:
+        with about(name):
+            rows = checked_lookup(right, right_at, using, metric, effort)
+        metric, queries = rows.snapshot.body.metric, _queries_for(rows.snapshot, asking)
+    with about(name):
+        hits = find_matches(
+            rows,
+            queries,
+            1 if k is None and max_distance is None else k,
+            metric,
+            max_distance=max_distance,
+            groups=groups,
+            exclusive=bool(exclusive),
+            name=name,
+        )
+    pairs = hits.queries, hits.positions, hits.distances
+    if how == "left":
+        pairs = with_unmatched(*pairs, len(left))
+    return joined(left, right, right_columns, pairs, names)
+
+
+def _queries_for(snapshot: Snapshot, asking: Column) -> Vectors:
+    frame, at, name = asking
+    rows = own_rows(frame, at)
+    if not originals.count_present(rows):
+        return originals.nulls_like(snapshot.body.rows, len(rows))
+    with about(name):
+        return index.queries(snapshot, as_array(rows)).rows
+
+
+def _check_options(left: Adapter, right: Adapter, how: Any, exclusive: Any, suffixes: Any) -> None:
+    if not isinstance(how, str) or how not in ("inner", "left"):
+        raise InvalidValueError(
+            f"how must be 'inner' or 'left', not {how!r}; to keep every right row, swap the frames"
+        )
+    if not isinstance(exclusive, bool | np.bool_):
+        raise InvalidTypeError(f"exclusive must be True or False, not {exclusive!r}")
+    if exclusive and len(left) != len(right):
+        raise InvalidValueError(
+            f"exclusive=True is for a frame joined with itself, and the left has {len(left):,} rows and the "
+            f"right {len(right):,}; join the same rows on both sides, or leave it out"
+        )
+    is_pair = isinstance(suffixes, tuple | list) and len(suffixes) == 2
+    if not is_pair or not all(suffix is None or isinstance(suffix, str) for suffix in suffixes):
+        raise InvalidTypeError(
+            f"suffixes must be two strings, such as ('_left', '_right'), of which one may be None, "
+            f"not {suffixes!r}"
+        )
+
+
+def columns_of(frame: Adapter, side: str, on: Any, own_on: Any, by: Any) -> tuple[int, list[int]]:
+    """The vector column and the key columns of one side."""
+    with about(f"the {side} frame"):
+        at = vector_column(frame, on) if own_on is None else column_named(frame, own_on, f"{side}_on")
+        return at, [] if by is None else key_columns(frame, by, "by", at)
+
+
+def result_names(left: Adapter, right_names: Sequence[Hashable], suffixes: Any) -> list[Hashable]:
+    """A name that two of left, right and the added columns share takes its side's suffix."""
+    assembler = assembler_for(left)
+    ours, theirs, added = (list(map(assembler.spelled, part)) for part in (left.names(), right_names, _ADDED))
+    clashing = (set(ours) & set(theirs)) | set(added)
+    parts = [
+        [_suffixed(name, suffix) if name in clashing else name for name in names]
+        for names, suffix in zip((ours, theirs), suffixes, strict=True)
+    ]
+    names = [*parts[0], *parts[1], *added]
+    # Names that repeat within one frame may go on repeating where the library allows that.
+    origins = [(side, name) for side, part in enumerate((ours, theirs, added)) for name in part]
+    counted = [name for name, _ in dict.fromkeys(zip(names, origins, strict=True))]
+    repeated = [
+        top_level(name)
+        for name, count in Counter(counted if assembler.repeats_names else names).items()
+        if count > 1
+    ]
+    if repeated:
+        raise InvalidValueError(
+            f"with suffixes {tuple(suffixes)!r} the result would have several columns called "
+            f"{', '.join(map(repr, repeated))}; choose other suffixes, or rename or drop those columns"
+        )
+    return names
+
+
+def _suffixed(name: Hashable, suffix: str | None) -> Hashable:
+    if not suffix:
+        return name
+    return (f"{name[0]}{suffix}", *name[1:]) if isinstance(name, tuple) and name else f"{name}{suffix}"
+
+
+def with_unmatched(
+    left_rows: np.ndarray, right_rows: np.ndarray, distances: np.ndarray, count: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The pairs, and in its place among them one with no right row for each left row that has none."""
+    unmatched = np.flatnonzero(np.bincount(left_rows, minlength=count) == 0)
+    places = np.searchsorted(left_rows, unmatched)
+    return (
+        np.insert(left_rows, places, unmatched),
+        np.insert(right_rows, places, -1),
+        np.insert(distances, places, np.nan),
+    )

@@ -1,0 +1,1 @@
+"""IVF on the CPU."""

@@ -1,0 +1,1 @@
+"""The k-means steps on the CPU."""

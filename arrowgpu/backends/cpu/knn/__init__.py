@@ -1,0 +1,1 @@
+"""Exact search of dense rows on the CPU."""

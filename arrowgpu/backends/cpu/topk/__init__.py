@@ -1,0 +1,1 @@
+"""Distances, eligible rows and keeping the k best, on the CPU."""

@@ -1,0 +1,1 @@
+"""CAGRA graphs, through cuVS."""

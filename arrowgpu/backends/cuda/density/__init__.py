@@ -1,0 +1,1 @@
+"""The steps of DBSCAN and HDBSCAN on a GPU."""

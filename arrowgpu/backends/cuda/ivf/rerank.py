@@ -1,0 +1,90 @@
+"""True distances for a pipeline's candidates, from originals on the device or on the host."""
+
+import cupy
+import numpy as np
+
+from arrowgpu.backends.cpu.threads import for_each
+from arrowgpu.backends.cuda.ivf.launches import ListPipeline
+from arrowgpu.backends.cuda.runtime.launch import kernel, variant
+from arrowgpu.backends.cuda.runtime.status_flag import mailbox
+from arrowgpu.backends.cuda.runtime.transfer import download, upload
+from arrowgpu.backends.cuda.topk.ranking import plan_ranking
+from arrowgpu.backends.protocol import Neighbours
+from arrowgpu.vectors.arrays import device_of
+from arrowgpu.vectors.dense import Dense
+
+_MOST_BYTES_SENT = 128 << 20
+_BYTES_PER_TASK = 1 << 20
+
+
+class Ranker:
+    """The last launch of a pipeline that has run, for originals of one value type."""
+
+    def __init__(self, pipeline: ListPipeline, value_type: np.dtype, metric: int) -> None:
+        plan, self.pipeline, self._any_short = pipeline.plan, pipeline, mailbox()
+        ranking = plan_ranking(plan.card, plan.k, pipeline.count)
+        self._launch = kernel(variant("ivf/ivf_rerank.cu", value_type), "rank_candidates").bind(
+            pipeline.count,
+            ranking.threads,
+            ranking.shared_bytes,
+            rows=None,
+            held=None,
+            queries=pipeline.exact,
+            candidates=pipeline.candidates,
+            counts=pipeline.counts,
+            spill=ranking.spill(pipeline.count),
+            distances=None,
+            positions=None,
+            any_short=self._any_short.on_device,
+            held_count=0,
+            resumes=False,
+            capacity=plan.capacity,
+            width=pipeline.exact.shape[1],
+            metric=metric,
+            k=plan.k,
+            room=ranking.room,
+        )
+
+    def run(self, originals: Dense, found: Neighbours, work_bytes: int) -> bool:
+        """Fill `found`, wait for the GPU, and say whether every line is full."""
+        lines = {"distances": found.distances, "positions": found.positions}
+        if originals.device == "cpu":
+            self._from_host(originals, lines, min(work_bytes, _MOST_BYTES_SENT))
+        else:
+            self._launch(rows=originals.matrix, held=None, resumes=False, **lines)
+        return not self._any_short.take()
+
+    def _from_host(self, originals: Dense, lines: dict[str, cupy.ndarray], most_bytes: int) -> None:
+        """Only the candidates' rows travel: each once, in the column's order, a piece at a time."""
+        wanted, device = self._distinct_candidates(), device_of(self.pipeline.counts)
+        if not len(wanted):
+            self._launch(rows=None, held=None, resumes=False, **lines)
+        step = max(1, most_bytes // (originals.width * originals.dtype.itemsize + wanted.itemsize))
+        buffer = np.empty((min(step, len(wanted)), originals.width), originals.dtype)
+        for first in range(0, len(wanted), step):
+            piece = wanted[first : first + step]
+            _gather(originals, piece, buffer)
+            rows, held = upload(buffer[: len(piece)], device), upload(piece, device)
+            self._launch(rows=rows, held=held, held_count=len(piece), resumes=first > 0, **lines)
+            del rows, held
+
+    def _distinct_candidates(self) -> np.ndarray:
+        counts, capacity = download(self.pipeline.counts), self.pipeline.plan.capacity
+        counts[counts > capacity] = 0
+        # Where each candidate lies among the lines, found without a pass over their unused room.
+        shifts = np.arange(len(counts)) * capacity - (np.cumsum(counts) - counts)
+        places = np.repeat(shifts, counts) + np.arange(counts.sum())
+        wanted = np.sort(download(self.pipeline.candidates).ravel()[places])
+        return wanted[np.diff(wanted, prepend=-1) > 0]
+
+
+def _gather(originals: Dense, positions: np.ndarray, out: np.ndarray) -> None:
+    matrix = originals.matrix
+    step = max(1, _BYTES_PER_TASK // (matrix.shape[1] * matrix.itemsize))
+
+    def take(start: int) -> None:
+        part = positions[start : start + step]
+        # NumPy's default mode would write through a buffer.
+        matrix.take(part, axis=0, out=out[start : start + len(part)], mode="wrap")
+
+    for_each(take, range(0, len(positions), step), len(positions) * matrix.shape[1] * matrix.itemsize)

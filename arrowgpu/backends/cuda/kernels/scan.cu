@@ -1,4 +1,0 @@
-// The scan of a search: every query against every tile.
-#include "scan.cuh"
-
-extern "C" __global__ void SCAN_BOUNDS scan(const ScanArgs a) { scan_tiles<EPILOGUE>(a, {0, a.tiles}); }

@@ -1,0 +1,1 @@
+"""The k-means steps on a GPU."""

@@ -1,0 +1,28 @@
+// Centres as the scan of rows reads them, and the rows that it leaves undecided (docs/clustering.md).
+//
+// Their codes are float16 tiles as in scan/quantized_layout.cuh, centre j on line j % 128. Each has one word of facts,
+// at `facts_at` that line's slot: half its squared length as a float, with its codes' exponent in the low byte.
+#pragma once
+#include "scan/quantized_layout.cuh"
+
+// Zeroed before each assignment. RESIDUAL_SHARE holds a float: the largest residual over its centre's length.
+enum Tally { UNDECIDED_ROWS, OPEN_ROWS, RESIDUAL_SHARE };
+
+// An undecided row has eight candidates: each a centre's slot, with WHOLE_GROUP added if any of the 32 slots
+// around it might win, or one of the other two marks.
+constexpr int CANDIDATES = 8, WHOLE_GROUP = 1 << 30, NO_CANDIDATE = -1, ANY_CENTRE = -2;
+constexpr float RESIDUAL_FLOOR = 0x1p-60f;
+
+// Between the slots and the lines of all the tiles.
+__device__ inline int line_at(int slot) { return slot / TILE * TILE + line_of_slot(slot % TILE); }
+__device__ inline int slot_at(int line) {
+  return line / TILE * TILE + 32 * (line >> 1 & 3) + 2 * (line % TILE >> 3) + (line & 1);
+}
+
+// A quad's four lanes read neighbouring words: the tensor cores leave the cache little time to serve them.
+__device__ inline int facts_at(int slot) {
+  return slot / TILE * TILE + 4 * (slot & 28) + 4 * (slot >> 5 & 3) + (slot & 3);
+}
+
+__device__ inline float half_square_of(unsigned facts) { return __uint_as_float(facts); }
+__device__ inline float scale_of(unsigned facts) { return fabsf(__uint_as_float(facts << 23)); }

@@ -1,0 +1,8 @@
+// Labels each row of a screen whose nearest centre the float16 products decide, and lists the others: the
+// search's portable scan, with a block for each tile of rows.
+#include "kmeans/scan_centres.cuh"
+#include "scan/scan_portable.cuh"
+
+extern "C" __global__ void SCAN_BOUNDS scan_centres(const ScanCentresArgs a) {
+  scan_tiles<LabelEpilogue>(a, {0, a.centre_tiles});
+}

@@ -1,0 +1,117 @@
+"""Exact search through a screen: how much room it needs, and reuse of that room between calls."""
+
+from functools import lru_cache
+from math import exp, lgamma, log, log1p, sqrt
+
+import cupy
+import numpy as np
+
+from arrowgpu.backends.cuda.knn.screened_launches import Pipeline, Settings
+from arrowgpu.backends.cuda.runtime.card import Card
+from arrowgpu.backends.cuda.runtime.constants import LINE_BYTES, TILE
+from arrowgpu.backends.cuda.runtime.launch import kernel, variant
+from arrowgpu.backends.cuda.runtime.memory import scratch
+from arrowgpu.backends.cuda.runtime.workspace_cache import Idle
+from arrowgpu.backends.cuda.scan.quantize import Screen
+from arrowgpu.backends.cuda.topk.ranking import plan_ranking
+from arrowgpu.backends.cuda.topk.results import Lines
+from arrowgpu.backends.protocol import Question
+
+# The chance that a query's threshold is guessed too high, so that it must be run again.
+_RISK = 1e-5
+_FEWEST_CANDIDATES = 8192
+_CANDIDATES_PER_EXPECTED = 12
+
+
+class ScreenedSearch:
+    """Searches of one screen for one question and filter."""
+
+    def __init__(
+        self,
+        card: Card,
+        path: str,
+        screen: Screen,
+        matrix: cupy.ndarray,
+        question: Question,
+        allowed: cupy.ndarray | None,
+    ) -> None:
+        self._screen, self._matrix = screen, matrix
+        self._live = screen.live if allowed is None else _restricted(screen, allowed)
+        self._settings, self.bytes_per_query = _sized(
+            card, path, question, matrix.shape[1], screen.slabs, screen.tiles, screen.sample_stride
+        )
+
+    @property
+    def feasible(self) -> bool:
+        """Whether the sample is large enough to place a threshold for this k."""
+        return self._settings.seed_rank <= 2 * self._screen.sample_tiles
+
+    def pipeline(self, queries: cupy.ndarray) -> Pipeline:
+        return Pipeline(self._settings, self._screen, self._matrix, len(queries), queries.dtype)
+
+    def run(self, queries: cupy.ndarray, found: Lines) -> np.ndarray:
+        """Fill `found`, and return the queries whose lines are not proven and must be run another way."""
+        idle, key = self._screen.idle, Idle.key(self._settings, len(queries), queries.dtype)
+        pipeline = idle.take(key) or self.pipeline(queries)
+        deferred = pipeline.run(queries, self._live, found)
+        idle.keep(key, pipeline, len(queries) * self.bytes_per_query)
+        return deferred
+
+    def run_in_groups(self, queries: cupy.ndarray, spans: np.ndarray, found: Lines) -> np.ndarray:
+        """As `run`. The screen and the queries lie in the order of their groups."""
+        pipeline = Pipeline(self._settings, self._screen, self._matrix, len(queries), queries.dtype, spans)
+        return pipeline.run(queries, self._live, found)
+
+    def run_apart(self, queries: cupy.ndarray, apart: dict[str, cupy.ndarray], found: Lines) -> np.ndarray:
+        """As `run`, with each query's own component hidden from it."""
+        pipeline = Pipeline(
+            self._settings, self._screen, self._matrix, len(queries), queries.dtype, apart=apart
+        )
+        return pipeline.run(queries, self._live, found)
+
+
+@lru_cache(maxsize=256)
+def _sized(
+    card: Card, path: str, question: Question, width: int, slabs: int, tiles: int, stride: int
+) -> tuple[Settings, int]:
+    """The settings of a search, and its working memory for each query."""
+    k = question.k
+    rank, slots = seed_rank(k, stride), tiles * TILE
+    # Room for many times the candidates expected, short of where ranking them is slower than no screen.
+    plenty = _CANDIDATES_PER_EXPECTED * rank * stride
+    capacity = min(slots, max(plenty, min(_FEWEST_CANDIDATES, max(slots // 8, 1024))))
+    # Four seeds a range, and several times the rank, so that few of the best rows share a seed.
+    seed_ranges = max(24, 2 * rank)
+    seeds = 4 * min(tiles, seed_ranges + 2 * card.multiprocessors)
+    nbytes = 8 * (capacity + seeds + width) + slabs * LINE_BYTES + plan_ranking(card, k, 1).spill_bytes
+    return Settings(card, path, *question, rank, seed_ranges, capacity), nbytes
+
+
+def seed_rank(k: int, stride: int) -> int:
+    """The least j for which the sample's j-th best row is almost never better than the column's k-th.
+
+    It is better only if j of the column's k - 1 best rows were sampled, each with chance 1 / stride.
+    """
+    if stride == 1:
+        return k
+    chance, trials, tail = 1 / stride, k - 1, 0.0
+    mean = trials * chance
+    for j in range(min(trials, int(mean + 10 * sqrt(mean) + 10)), 0, -1):
+        ways = lgamma(trials + 1) - lgamma(j + 1) - lgamma(trials - j + 1)
+        tail += exp(ways + j * log(chance) + (trials - j) * log1p(-chance))
+        if tail > _RISK:
+            return j + 1
+    return 1
+
+
+def _restricted(screen: Screen, allowed: cupy.ndarray) -> cupy.ndarray:
+    restricted = scratch(len(screen.live), np.uint32)
+    kernel(variant("knn/restrict_live.cu"))(
+        screen.tiles,
+        TILE,
+        live=screen.live,
+        positions=screen.positions,
+        allowed=allowed,
+        restricted=restricted,
+    )
+    return restricted

@@ -1,0 +1,1 @@
+"""The sums and products behind PCA and Ridge, on a GPU."""

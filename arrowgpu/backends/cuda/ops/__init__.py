@@ -1,0 +1,1 @@
+"""Expressions, reductions, gather and scatter on a GPU."""

@@ -1,0 +1,130 @@
+"""Reducing groups of rows, in as many launches as the longest group needs."""
+
+from functools import cache
+from typing import NamedTuple
+
+import cupy
+import numpy as np
+
+from arrowgpu.backends.cuda.ops.thread_layout import PACK_BYTES, pack_for
+from arrowgpu.backends.cuda.runtime.launch import Variant, blocks_for, kernel, variant
+from arrowgpu.backends.cuda.runtime.memory import scratch
+from arrowgpu.backends.groups import Groups
+from arrowgpu.backends.protocol import Reduction
+from arrowgpu.vectors import sparse_csr
+
+_WARPS = 4
+# The rows that one lane adds up. The totals of the pieces are then a small part of the bytes moved.
+_ROWS_A_LANE = 64
+_MOST_PACK = 8
+# With fewer rows than this for a lane, finding a piece costs more than adding it up.
+_BRIEF_BELOW = 4
+_BRIEF_TILES = 4
+_REDUCERS = {"sum": "Sum", "mean": "Sum", "min": "Min", "max": "Max"}
+_INT64 = np.dtype(np.int64)
+
+
+class _Level(NamedTuple):
+    """One launch's pieces. The fields are those of ops/reduce_groups.cu."""
+
+    pieces: int
+    pieces_each: int
+    length: int
+    offsets: cupy.ndarray | None
+    owners: cupy.ndarray | None = None
+    first_pieces: cupy.ndarray | None = None
+    schedule: cupy.ndarray | None = None
+
+
+def reduce_groups(matrix: cupy.ndarray, groups: Groups, reduction: Reduction, out: cupy.ndarray) -> None:
+    how, total_type, centres, initial, ordered_as = reduction
+    width = matrix.shape[1]
+    pack = _pack_of(width, matrix.dtype if ordered_as is None else ordered_as)
+    for array in (matrix, out, initial):
+        if array is not None and array.data.ptr % min(PACK_BYTES, pack * array.dtype.itemsize):
+            pack = 1
+    across = _lanes_across(width, pack)
+    piece_rows = _ROWS_A_LANE * 32 // across
+    if piece_rows not in groups.plans:
+        groups.plans[piece_rows] = _plan(groups, piece_rows, by_position=across < 32)
+    levels, sizes = groups.plans[piece_rows]
+    order = groups.order
+    for level in levels:
+        totals = None if level is levels[-1] else scratch((level.pieces, width), total_type)
+        index_type = _INT64 if order is None else order.dtype
+        members = len(matrix if order is None else order)
+        brief = members * across < _BRIEF_BELOW * 32 * level.pieces
+        warps_each = blocks_for(width, 32 * pack * (_BRIEF_TILES if brief else 1))
+        types = matrix.dtype, total_type, out.dtype, index_type
+        kernel(reduction_source(types, how, pack, centres is not None, brief))(
+            blocks_for(level.pieces * warps_each, _WARPS),
+            32 * _WARPS,
+            rows=matrix,
+            initial=initial,
+            order=order,
+            sizes=sizes,
+            centres=centres,
+            totals=totals,
+            results=out,
+            width=width,
+            size=groups.longest,
+            piece_rows=piece_rows,
+            warps_each=warps_each,
+            across_bits=across.bit_length() - 1,
+            divide=how == "mean",
+            **level._asdict(),
+        )
+        matrix, order, centres = totals, None, None
+
+
+def rows_in_a_piece(width: int, dtype: np.dtype) -> int:
+    """The most members of a group that one launch adds up, where the arrays are aligned."""
+    return _ROWS_A_LANE * 32 // _lanes_across(width, _pack_of(width, dtype))
+
+
+def _pack_of(width: int, dtype: np.dtype) -> int:
+    return min(_MOST_PACK, pack_for(width, dtype.itemsize))
+
+
+def _lanes_across(width: int, pack: int) -> int:
+    return min(32, 1 << (width // pack - 1).bit_length())
+
+
+@cache
+def reduction_source(types: tuple[np.dtype, ...], how: str, pack: int, centred: bool, brief: bool) -> Variant:
+    value, total, result, index = types
+    return variant(
+        "ops/reduce_groups.cu",
+        value,
+        TOTAL=total,
+        RESULT=result,
+        INDEX=index,
+        REDUCER=_REDUCERS[how],
+        PACK=pack,
+        CENTRED=int(centred),
+        BRIEF=int(brief),
+    )
+
+
+def _plan(groups: Groups, piece_rows: int, by_position: bool) -> tuple[list[_Level], cupy.ndarray | None]:
+    """The launches, and the size of each group."""
+    levels: list[_Level] = []
+    longest, offsets = groups.longest, groups.offsets
+    sizes = members = None if offsets is None else offsets[1:] - offsets[:-1]
+    while longest > piece_rows:
+        most_pieces = blocks_for(longest, piece_rows)
+        if members is None:
+            levels.append(_Level(groups.count * most_pieces, most_pieces, longest, None))
+        else:
+            members = (members + (piece_rows - 1)) // piece_rows
+            firsts = sparse_csr.offsets_from(members)
+            pieces = int(firsts[-1])
+            owners, schedule = sparse_csr.entry_rows(firsts, pieces), None
+            if by_position and not levels and groups.order is not None and offsets is not None:
+                # Narrow rows share memory sectors, so pieces that lie together should run together.
+                starts = offsets[owners] + (cupy.arange(pieces) - firsts[owners]) * piece_rows
+                schedule = cupy.argsort(groups.order[starts])
+            levels.append(_Level(pieces, 0, 0, offsets, owners, firsts, schedule))
+            offsets = firsts
+        longest = most_pieces
+    return [*levels, _Level(groups.count, 1, longest, offsets)], sizes

@@ -1,0 +1,1 @@
+"""Compiling, launching, memory and transfers. Only `availability` may be imported without CuPy."""

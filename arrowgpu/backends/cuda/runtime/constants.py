@@ -1,0 +1,12 @@
+"""Numbers that the kernels and their callers must agree on."""
+
+from arrowgpu.metrics import Metric
+
+# runtime/basics.cuh
+METRIC_CODES = {metric: code for code, metric in enumerate(Metric)}
+DEFERRED = 2
+
+# scan/quantized_layout.cuh
+TILE = 128
+LINE_BYTES = 128
+SLAB_BYTES = TILE * LINE_BYTES

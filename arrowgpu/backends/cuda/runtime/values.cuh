@@ -1,0 +1,39 @@
+// The stored value type, chosen by the VALUE macro, and what makes a vector of it usable.
+#pragma once
+#include "runtime/numbers.cuh"
+
+using Value = VALUE;
+
+// Which metrics a kernel is compiled for.
+#define PRODUCT_TERMS 0
+#define ABSOLUTE_TERMS 1
+#define BIT_TERMS 2
+#ifndef FAMILY
+#define FAMILY PRODUCT_TERMS
+#endif
+
+#if FAMILY == BIT_TERMS
+// Packed bits travel in doubles, which are only moved and never computed with.
+__device__ inline double widen(Value x) { return __longlong_as_double(x); }
+__device__ inline bool is_number(double) { return true; }
+#else
+template <class T>
+__device__ inline double widen(T x) { return convert<double>(x); }
+__device__ inline bool is_number(double x) { return isfinite(x); }
+#endif
+
+// For a whole warp: the factor that makes `vector` a unit one under cosine, 1 under other metrics,
+// and 0 if it is unusable.
+__device__ inline double warp_unit_factor(const Value* vector, long long width, int metric) {
+  double squared = 0;
+  bool finite = true;
+#pragma unroll 4
+  for (long long i = lane_id(); i < width; i += 32) {
+    const double x = widen(vector[i]);
+    finite &= is_number(x);
+    squared = fma(x, x, squared);
+  }
+  if (metric != COSINE) return __all_sync(ALL_LANES, finite);
+  squared = warp_sum(squared);
+  return has_direction(squared) ? 1 / sqrt(squared) : 0;
+}

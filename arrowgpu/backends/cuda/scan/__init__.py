@@ -1,0 +1,1 @@
+"""The quantized copy of a column, and its tensor-core scan."""

@@ -1,0 +1,88 @@
+"""Launching a scan of a screen: which kernel, how its work is dealt out, and its shared memory."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from arrowgpu.backends.cuda.runtime.card import Card
+from arrowgpu.backends.cuda.runtime.constants import LINE_BYTES, SLAB_BYTES
+from arrowgpu.backends.cuda.runtime.launch import Launch, Variant, blocks_for, kernel, variant
+
+_QUEUE_BYTES = 32 * 36
+_BARRIER_BYTES = 256
+_GROUP_QUERIES = 64
+_MOST_STAGES = 12
+_FEWEST_STAGES_BESIDE_QUERIES = 4
+# Starting a block costs about as much as this many slabs.
+_BLOCK_START_SLABS = 6
+
+
+class ScanPlan(NamedTuple):
+    source: Variant
+    query_blocks: int
+    ranges: int
+    """The number of blocks among which each query block's tiles are dealt."""
+    threads: int
+    shared_bytes: int
+    sizes: dict[str, int]
+
+    def bind(self, **arguments: Any) -> Launch:
+        grid = self.query_blocks, self.ranges
+        return kernel(self.source, "scan").bind(
+            grid, self.threads, self.shared_bytes, **self.sizes, **arguments
+        )
+
+
+def scan_source(path: str, half: bool, epilogue: str, file: str = "knn/scan.cu") -> Variant:
+    """`file` includes scan/scan.cuh and defines the kernel `scan`."""
+    hopper, tensor_cores = int(path == "hopper"), int(path != "plain")
+    return variant(file, HALF=int(half), EPILOGUE=epilogue, HOPPER=hopper, TENSOR_CORES=tensor_cores)
+
+
+@lru_cache(maxsize=256)
+def plan_scan(
+    card: Card,
+    path: str,
+    epilogue: str,
+    half: bool,
+    slabs: int,
+    tiles: int,
+    queries: int,
+    fewest_ranges: int = 1,
+    file: str = "knn/scan.cu",
+) -> ScanPlan:
+    if path == "hopper":
+        threads, block_queries, concurrent = 640, 256, card.multiprocessors
+        stages, resident, shared = _hopper_memory(card, slabs, queries)
+    else:
+        threads, block_queries = 256, 128
+        stages, resident = (2 if path == "portable" else 1), False
+        shared = stages * 2 * SLAB_BYTES + 8 * _QUEUE_BYTES
+        concurrent = card.multiprocessors * min(stages, card.shared_bytes // shared)
+    query_blocks = blocks_for(queries, block_queries)
+
+    def duration(ranges: int) -> int:
+        waves = blocks_for(query_blocks * ranges, concurrent)
+        return waves * (blocks_for(tiles, ranges) * slabs + _BLOCK_START_SLABS)
+
+    fewest = min(fewest_ranges, tiles)
+    ranges = min(range(fewest, min(tiles, fewest + concurrent) + 1), key=duration)
+    sizes = {
+        "queries": queries,
+        "tiles": tiles,
+        "slabs": slabs,
+        "stages": stages,
+        "queries_resident": resident,
+    }
+    return ScanPlan(scan_source(path, half, epilogue, file), query_blocks, ranges, threads, shared, sizes)
+
+
+def _hopper_memory(card: Card, slabs: int, queries: int) -> tuple[int, bool, int]:
+    """(stages, whether the queries are resident, bytes), as scan_hopper.cuh lays them out."""
+    groups = min(4, blocks_for(queries, _GROUP_QUERIES))
+    query_slab = groups * _GROUP_QUERIES * LINE_BYTES
+    fixed = 4 * groups * _QUEUE_BYTES + _BARRIER_BYTES
+    resident = fixed + slabs * query_slab + _FEWEST_STAGES_BESIDE_QUERIES * SLAB_BYTES <= card.shared_bytes
+    fixed += slabs * query_slab if resident else 0
+    stage = SLAB_BYTES if resident else SLAB_BYTES + query_slab
+    stages = min(_MOST_STAGES, (card.shared_bytes - fixed) // stage)
+    return stages, resident, fixed + stages * stage

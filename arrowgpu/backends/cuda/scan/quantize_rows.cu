@@ -1,0 +1,80 @@
+// Writes the screening copy. One block a tile, one warp a row; bound by one read of the column.
+#include "scan/quantize.cuh"
+
+constexpr int WARPS = 8;
+
+struct QuantizeRowsArgs {
+  const Value* rows;
+  const double* centre;
+  const double* peaks;
+  const double* units;
+  const unsigned long long* sorted_keys;
+  unsigned char* codes;
+  TileBounds* tile_bounds;
+  float* biases;
+  int* positions;
+  unsigned* live;  // a bit a slot
+  double gain;
+  long long count;
+  int width;
+  int slabs;
+};
+
+extern "C" __global__ void __launch_bounds__(32 * WARPS) quantize_rows(const QuantizeRowsArgs a) {
+  __shared__ int positions[TILE];
+  __shared__ double units[TILE], peaks[TILE / 32];
+  __shared__ SquaredLengths measured[TILE];
+  __shared__ TileBounds quarters[TILE / 32];
+  const int warp = threadIdx.x >> 5;
+  const long long my_slot = (long long)blockIdx.x * TILE + threadIdx.x;
+
+  if (threadIdx.x < TILE) {
+    const int position = my_slot < a.count ? a.sorted_keys[my_slot] & 0x7fffffff : 0;
+    const double peak = my_slot < a.count ? a.peaks[position] : -1;
+    a.positions[my_slot] = position;
+    positions[threadIdx.x] = peak >= 0 ? position : -1;
+    units[threadIdx.x] = a.units[position];
+    const unsigned live = __ballot_sync(ALL_LANES, peak >= 0);
+    const double largest = warp_max(fmax(peak, 0.0));
+    if (lane_id() == 0) a.live[my_slot / 32] = live, peaks[warp] = largest;
+  }
+  __syncthreads();
+
+  const double peak = fmax(fmax(peaks[0], peaks[1]), fmax(peaks[2], peaks[3])) * a.gain;
+  const float multiplier = __double2float_rd(fmin(LARGEST_CODE / peak, 0x1p60));
+  const double to_code_units = a.gain * multiplier;
+  unsigned char* tile = a.codes + (long long)blockIdx.x * a.slabs * SLAB_BYTES;
+  for (int slot = warp; slot < TILE; slot += WARPS) {
+    const Value* row = a.rows + (long long)positions[slot] * a.width;
+    const double unit = units[slot];
+    const auto scaled = [&](int i) { return fma(widen(row[i]), unit, -a.centre[i]) * to_code_units; };
+    const int width = positions[slot] < 0 ? 0 : a.width;
+    const SquaredLengths squared = encode_line(scaled, width, a.slabs, tile, line_of_slot(slot));
+    if (lane_id() == 0) measured[slot] = squared;
+  }
+  __syncthreads();
+
+  if (threadIdx.x < TILE) {
+    const double squared_scale = 1 / ((double)multiplier * multiplier);
+    const double squared = measured[threadIdx.x].vector * squared_scale;
+    const float bias = __double2float_ru(-0.5 * (1 - 0x1p-30) * squared);
+    a.biases[my_slot] = bias;
+    const TileBounds quarter = {
+        multiplier,
+        warp_max(positions[threadIdx.x] < 0 ? -0x1p80f : bias),
+        warp_max(__double2float_ru(length_above(measured[threadIdx.x].residual * squared_scale))),
+        warp_max(__double2float_ru(length_above(squared)))};
+    if (lane_id() == 0) quarters[warp] = quarter;
+  }
+  __syncthreads();
+
+  if (threadIdx.x == 0) {
+    TileBounds all = quarters[0];
+    for (const TileBounds& quarter : quarters) {
+      all.bias = fmaxf(all.bias, quarter.bias);
+      all.residual = fmaxf(all.residual, quarter.residual);
+      all.length = fmaxf(all.length, quarter.length);
+    }
+    a.tile_bounds[blockIdx.x] = all;
+  }
+}

@@ -1,0 +1,1 @@
+"""Search and products of sparse rows on a GPU."""

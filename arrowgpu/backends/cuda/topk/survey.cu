@@ -1,0 +1,138 @@
+// What a screen needs to know before rows are encoded: the column's centre, each row's size, and the order
+// in which to lay the rows out. One warp a row; bound by one read of the column.
+#include "runtime/values.cuh"
+
+constexpr int SAMPLE_ROWS = 256;
+
+struct SampleArgs {
+  const Value* rows;
+  const bool* valid;
+  double* sample;  // [width][SAMPLE_ROWS], NaN for a row that cannot serve
+  long long count;
+  int width;
+  int metric;
+};
+
+extern "C" __global__ void sample_rows(const SampleArgs a) {
+  const int which = global_warp();
+  const long long span = max(1LL, a.count / SAMPLE_ROWS);
+  const long long position = min(a.count - 1, which * a.count / SAMPLE_ROWS + scramble(which) % span);
+  const Value* row = a.rows + position * a.width;
+  const double unit = a.valid && !a.valid[position] ? 0 : warp_unit_factor(row, a.width, a.metric);
+  for (int i = lane_id(); i < a.width; i += 32)
+    a.sample[(long long)i * SAMPLE_ROWS + which] = unit ? widen(row[i]) * unit : NAN_D;
+}
+
+struct CentreArgs {
+  const double* sample;
+  double* centre;
+};
+
+// One block a dimension. The mean is trimmed so that one outlying row cannot drag it away from the rest.
+extern "C" __global__ void trimmed_mean(const CentreArgs a) {
+  __shared__ double values[SAMPLE_ROWS], sorted[SAMPLE_ROWS];
+  const double mine = values[threadIdx.x] = a.sample[(long long)blockIdx.x * SAMPLE_ROWS + threadIdx.x];
+  const int usable = __syncthreads_count(!isnan(mine));
+  int rank = 0;
+  for (int other = 0; other < SAMPLE_ROWS; ++other)
+    rank += values[other] < mine || (values[other] == mine && other < threadIdx.x);
+  if (!isnan(mine)) sorted[rank] = mine;
+  __syncthreads();
+  if (threadIdx.x >= 32) return;
+  // Measured from the median, so that equal values give exactly themselves.
+  const double median = usable ? sorted[usable / 2] : 0;
+  const int trim = usable / 16;
+  double sum = 0;
+  for (int i = trim + threadIdx.x; i < usable - trim; i += 32) sum += sorted[i] - median;
+  const double mean = median + warp_sum(sum) / max(1, usable - 2 * trim);
+  if (threadIdx.x == 0) a.centre[blockIdx.x] = isfinite(mean) ? mean : 0;
+}
+
+struct MeasureArgs {
+  const Value* rows;
+  const bool* valid;
+  const double* centre;
+  double* peaks;  // the largest centred value's size; -1 for a null or unusable row
+  double* units;  // the factor that normalises the row under cosine
+  unsigned long long* keys;
+  double* report;  // the largest peak, and whether any row is unusable
+  long long count;
+  int width;
+  int metric;
+  int sample_stride;
+  int sample_salt;
+  int peak_bits;
+};
+
+// Sorted by this key, a random sample of the rows comes first, and neighbouring rows have nearly the same
+// peak and length. A tile can then share one scale and one bias at almost no loss.
+__device__ inline unsigned long long order_key(const MeasureArgs& a, unsigned position, double peak, double squared) {
+  const unsigned pick = scramble(position / a.sample_stride * 2 + a.sample_salt) % a.sample_stride;
+  const unsigned long long outside_sample = position % a.sample_stride != pick;
+  unsigned long long bucket = 0x3fff, length = 0;
+  if (peak >= 0) {
+    bucket = __double_as_longlong(peak) >> (52 - a.peak_bits);
+    const double bucket_start = __longlong_as_double(bucket << (52 - a.peak_bits));
+    const float ratio = fminf(fmaxf(squared / (bucket_start * bucket_start), 1.f), 0x1p31f);
+    length = (__float_as_uint(ratio) - __float_as_uint(1.f)) >> 10;
+    // Lengths rise and fall by turns, so that they do not jump inside a tile that spans two buckets.
+    if (bucket & 1) length ^= 0x3ffff;
+  }
+  return outside_sample << 63 | bucket << 49 | length << 31 | position;
+}
+
+// A warp takes 32 rows one after another, and each lane then writes the results of one.
+extern "C" __global__ void measure_rows(const MeasureArgs a) {
+  const long long first = global_warp() * 32;
+  double my_peak = -1, my_squared = 0, my_unit = 0;
+  for (int turn = 0; turn < 32 && first + turn < a.count; ++turn) {
+    if (a.valid && !a.valid[first + turn]) continue;
+    const Value* row = a.rows + (first + turn) * a.width;
+    const double unit = a.metric == COSINE ? warp_unit_factor(row, a.width, COSINE) : 1;
+    double squared = 0;
+    int peak_high = 0;
+    bool finite = unit != 0;
+#pragma unroll 12
+    for (int i = lane_id(); i < a.width; i += 32) {
+      const double x = widen(row[i]), centred = fma(x, unit, -a.centre[i]);
+      finite &= isfinite(x);
+      squared = fma(centred, centred, squared);
+      peak_high = max(peak_high, __double2hiint(centred) & 0x7fffffff);
+    }
+    squared = warp_sum(squared);
+    peak_high = warp_max(peak_high);
+    if (!__all_sync(ALL_LANES, finite)) {
+      if (lane_id() == 0) a.report[1] = 1;
+    } else if (lane_id() == turn) {
+      // Rounded up from its high word. Zero stays zero: what it hides is far below any usable peak.
+      my_peak = __hiloint2double(min(peak_high + (peak_high > 0), 0x7ff00000), 0);
+      my_squared = squared;
+      my_unit = unit;
+    }
+  }
+  const long long position = first + lane_id();
+  if (position < a.count) {
+    a.peaks[position] = my_peak;
+    a.units[position] = my_unit;
+    a.keys[position] = order_key(a, position, my_peak, my_squared);
+  }
+  const long long largest = __double_as_longlong(warp_max(fmax(my_peak, 0.0)));
+  if (lane_id() == 0) atomicMax((long long*)a.report, largest);
+}
+
+struct UnusableArgs {
+  const Value* rows;
+  const bool* valid;
+  bool* unusable;
+  long long count;
+  long long width;
+  int metric;
+};
+
+extern "C" __global__ void find_unusable(const UnusableArgs a) {
+  const long long position = global_warp();
+  if (position >= a.count) return;
+  const bool present = !a.valid || a.valid[position];
+  const bool unusable = present && !warp_unit_factor(a.rows + position * a.width, a.width, a.metric);
+  if (lane_id() == 0) a.unusable[position] = unusable;
+}

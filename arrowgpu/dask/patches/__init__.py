@@ -1,0 +1,1 @@
+"""Everything that replaces or reaches into Dask's own code."""

@@ -1,0 +1,1 @@
+"""Reading rows from whatever holds them."""

@@ -1,0 +1,1 @@
+"""Reading vectors that are written as text."""

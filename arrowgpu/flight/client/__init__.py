@@ -1,0 +1,1 @@
+"""The client that `ag.connect` returns."""

@@ -1,0 +1,341 @@
+"""`ag.connect`: the client of `arrowgpu serve`."""
+
+import os
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Any, Self
+
+import pyarrow as pa
+
+from arrowgpu.errors import InvalidValueError
+from arrowgpu.flight.client import outgoing
+from arrowgpu.flight.client.connection import Connection
+from arrowgpu.flight.protocol import commands, filters, limits, messages
+from arrowgpu.flight.protocol import values as numbers
+from arrowgpu.flight.protocol.messages import Unit
+
+
+def connect(
+    uri: str,
+    token: str | None = None,
+    *,
+    tls_cert: str | bytes | os.PathLike[str] | None = None,
+    timeout: float | None = None,
+) -> "Client":
+    """A client of the server that ``arrowgpu serve`` started. It connects at its first call.
+
+    Threads may share it. Close it, or use it in a ``with`` block.
+
+    Parameters
+    ----------
+    uri : str
+        As the server printed it: ``grpc://HOST:PORT``, or ``grpc+tls://HOST:PORT``.
+    token : str, optional
+        The content of the server's ``--token-file``.
+    tls_cert : path or PEM text, optional
+        A certificate to trust in place of the system's: the server's own, or its private authority's.
+    timeout : float, optional
+        The seconds that any one call may take. Streams are exempt.
+
+    Examples
+    --------
+    >>> import arrowgpu as ag, pandas as pd
+    >>> words = pd.DataFrame({"word": ["east", "north"], "vector": ag.tensor([[1.0, 0.0], [0.0, 1.0]])})
+    >>> with ag.connect(address) as client:
+    ...     rows = client.put("words", words)
+    ...     client.search("words", [0, 2], k=1, columns=["word"]).to_pylist()
+    [{'word': 'north', '_distance': 1.0}]
+    """
+    return Client(Connection(uri, token, tls_cert, timeout))
+
+
+class Client:
+    """What `connect` returns. Rows come back as Arrow tables, which `ag.to_pandas` converts."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def put(self, name: str, frame: Any, mode: str = "replace") -> int:
+        """Send a table, and give the rows that it has afterwards. A put that fails changes nothing.
+
+        Parameters
+        ----------
+        name : str
+        frame
+            A frame of any supported library, or an iterable of them, which is sent as it is read.
+        mode : {"replace", "append"}
+            Either makes the table if need be. Indexes follow an append, and are dropped by a replace.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, pyarrow as pa
+        >>> client = ag.connect(address)
+        >>> client.put("points", pa.table({"vector": [[0.0, 0.0]]}))
+        1
+        >>> client.put("points", pa.table({"vector": [[3.0, 4.0]]}), mode="append")
+        2
+        """
+        units, sizes = outgoing.units_of(frame), {}
+        first = next(units, None)
+        if first is None and isinstance(frame, pa.RecordBatchReader):
+            first = outgoing.unit_of(messages.empty_batch(frame.schema))
+        if first is None:
+            raise InvalidValueError("expected one frame or more, to tell the table's columns, and found none")
+        if outgoing.is_frame(frame):
+            # They let the server set room aside, or refuse, before any row is sent.
+            sizes = {"rows": sum(map(len, first)), "nbytes": sum(map(messages.own_bytes, first))}
+        command = commands.encode("put", table=name, mode=mode, **sizes)
+        return self._connection.put(command, first, units)["rows"]
+
+    def get(self, name: str, *, columns: str | Sequence[str] | None = None) -> pa.Table:
+        """A table's rows, in the order in which they were put.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, pyarrow as pa
+        >>> client = ag.connect(address)
+        >>> _ = client.put("points", pa.table({"id": [7], "vector": [[3.0, 4.0]]}))
+        >>> client.get("points").to_pylist()
+        [{'id': 7, 'vector': [3.0, 4.0]}]
+        """
+        return self._connection.get(
+            commands.encode("get", table=name, columns=_listed(columns), fragments=True)
+        )
+
+    def tables(self) -> list[str]:
+        """The tables' names, sorted.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag
+        >>> ag.connect(address).tables()
+        []
+        """
+        return self._connection.act("tables")["tables"]
+
+    def describe(self, name: str) -> dict[str, Any]:
+        """A table's ``rows``, ``nbytes`` and ``vectors``: each vector column's form, and its index.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, pyarrow as pa
+        >>> client = ag.connect(address)
+        >>> _ = client.put("points", pa.table({"vector": [[3.0, 4.0]]}))
+        >>> client.describe("points")["vectors"]
+        {'vector': {'kind': 'tensor', 'dtype': 'float64', 'shape': [2], 'index': None}}
+        """
+        return self._connection.act("describe", table=name)
+
+    def drop(self, name: str) -> None:
+        """Remove a table, with its indexes. Searches that have begun on it finish.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, pyarrow as pa
+        >>> client = ag.connect(address)
+        >>> _ = client.put("points", pa.table({"vector": [[3.0, 4.0]]}))
+        >>> client.drop("points")
+        >>> client.tables()
+        []
+        """
+        self._connection.act("drop", table=name)
+
+    def build_index(
+        self,
+        name: str,
+        kind: str = "ivf",
+        *,
+        on: str | None = None,
+        metric: str = "euclidean",
+        recall: float | None = None,
+        n_lists: int | None = None,
+        bits: int | None = None,
+        graph_degree: int | None = None,
+        random_state: int | None = None,
+        originals: str | None = None,
+    ) -> None:
+        """Index a vector column. From then on, searches and joins under the same metric use the index.
+
+        A column has one index at a time. `recall` tunes it, as `Index.tune` does; the other arguments are
+        those of ``df.gpuvec.build_index``.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, pyarrow as pa
+        >>> client = ag.connect(address)
+        >>> _ = client.put("points", pa.table({"vector": [[0.0, 1.0], [3.0, 4.0]]}))
+        >>> client.build_index("points", "flat", metric="cosine")
+        >>> client.describe("points")["vectors"]["vector"]["index"]
+        {'kind': 'flat', 'metric': 'cosine', 'effort': 1}
+        """
+        sizes = {"n_lists": n_lists, "bits": bits, "graph_degree": graph_degree}
+        rest = {"recall": recall, "random_state": random_state, "originals": originals}
+        self._connection.act("build_index", table=name, kind=kind, on=on, metric=metric, **sizes, **rest)
+
+    def drop_index(self, name: str, *, on: str | None = None) -> None:
+        """Remove a column's index, so that its searches are exact again.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, pyarrow as pa
+        >>> client = ag.connect(address)
+        >>> _ = client.put("points", pa.table({"vector": [[3.0, 4.0]]}))
+        >>> client.build_index("points", "flat")
+        >>> client.drop_index("points")
+        """
+        self._connection.act("drop_index", table=name, on=on)
+
+    def search(
+        self,
+        name: str,
+        query: Any,
+        k: int | None = None,
+        *,
+        on: str | None = None,
+        metric: str = "euclidean",
+        where: Any = None,
+        max_distance: float | None = None,
+        columns: str | Sequence[str] | None = None,
+        exact: bool = False,
+        effort: int | None = None,
+    ) -> pa.Table:
+        """The rows nearest to a query or a batch of them, as ``df.gpuvec.search`` gives them.
+
+        `where` takes ``(column, op, value)`` triples only. If the column has an index under this `metric`,
+        it is used, with its default `effort` or this one, unless `exact` is true.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, pyarrow as pa
+        >>> client = ag.connect(address)
+        >>> _ = client.put("points", pa.table({"year": [2019, 2024], "vector": [[0.0, 0.0], [3.0, 4.0]]}))
+        >>> client.search("points", [[0, 0]], where=[("year", ">", 2020)], columns=["year"]).to_pylist()
+        [{'year': 2024, '_query': 0, '_rank': 0, '_distance': 5.0}]
+        """
+        fields = {"table": name, "k": k, "on": on, "metric": metric, "where": filters.to_json(where)}
+        fields |= {
+            "max_distance": max_distance,
+            "columns": _listed(columns),
+            "exact": exact,
+            "effort": effort,
+        }
+        command = commands.encode("search", **fields, fragments=True)
+        single: Any = outgoing.flat_values(query)
+        if single is None or len(command) + len(single) >= limits.COMMAND_BYTES:
+            queries = outgoing.queries_for(query, self.describe(name)["vectors"], on)
+            single = (
+                None
+                if queries.is_batch
+                else outgoing.single(queries.rows, limits.COMMAND_BYTES - len(command))
+            )
+        if isinstance(single, bytes):
+            return self._connection.get(b"%s\0%s" % (command, single))
+        if single is not None:
+            return self._connection.get(commands.encode("search", **fields, fragments=True, query=single))
+        if not queries.is_batch:
+            command = commands.encode("search", **fields, fragments=True, single=True)
+        (found,) = self._connection.exchange(
+            command, [outgoing.unit_of_queries(queries.rows)], is_stream=False
+        )
+        return pa.Table.from_batches(found)
+
+    def stream_join(
+        self,
+        name: str,
+        batches: Any,
+        k: int | None = None,
+        *,
+        on: str | None = None,
+        left_on: str | None = None,
+        right_on: str | None = None,
+        by: str | Sequence[str] | None = None,
+        metric: str = "euclidean",
+        max_distance: float | None = None,
+        how: str = "inner",
+        suffixes: tuple[str | None, str | None] = ("_left", "_right"),
+        exact: bool = False,
+        effort: int | None = None,
+    ) -> Iterator[pa.RecordBatch]:
+        """Yield each of `batches` joined to its neighbours in a table, as ``join_nearest`` joins them.
+
+        `batches` is an iterable of frames of any supported library. One is read and sent each time that a
+        result is asked for, and meets the table as it is then. Indexes apply as in `search`.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, pyarrow as pa
+        >>> client = ag.connect(address)
+        >>> _ = client.put("centres", pa.table({"label": ["low", "high"], "centre": [[0.0], [10.0]]}))
+        >>> batches = [pa.table({"vector": [[1.0], [8.0]]}), pa.table({"vector": [[9.0]]})]
+        >>> [batch["label"].to_pylist() for batch in client.stream_join("centres", batches)]
+        [['low', 'high'], ['high']]
+        """
+        columns = {"on": on, "left_on": left_on, "right_on": right_on, "by": _listed(by)}
+        search = {"k": k, "metric": metric, "max_distance": max_distance, "exact": exact, "effort": effort}
+        return self._stream("join", batches, table=name, how=how, suffixes=suffixes, **columns, **search)
+
+    def stream_eval(
+        self, batches: Any, expression: str, into: str, values: Mapping[str, Any] | None = None
+    ) -> Iterator[pa.RecordBatch]:
+        """Yield each of `batches` with the value of an expression in the column `into`, new or replaced.
+
+        The expression is one that ``df.gpuvec.eval`` takes. `values` maps further names to numbers or
+        vectors. Batches are read as in `stream_join`.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, pyarrow as pa
+        >>> batches = [pa.table({"vector": [[3.0, 4.0]]})]
+        >>> for batch in ag.connect(address).stream_eval(batches, "w * norm(vector)", "size", {"w": 2}):
+        ...     print(batch.to_pylist())
+        [{'vector': [3.0, 4.0], 'size': 10.0}]
+        """
+        return self._stream(
+            "eval", batches, expression=expression, into=into, values=numbers.write_values(values)
+        )
+
+    def health(self) -> dict[str, Any]:
+        """The server's status, version, device, memory, limits and counters.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag
+        >>> ag.connect(address).health()["status"]
+        'ok'
+        """
+        return self._connection.act("health")
+
+    def close(self) -> None:
+        """End any open streams, and hang up.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag
+        >>> ag.connect(address).close()
+        """
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<arrowgpu client of {self._connection.address}>"
+
+    def _stream(self, name: str, batches: Any, **fields: Any) -> Iterator[pa.RecordBatch]:
+        command = commands.encode(name, **fields, fragments=True)
+        # A mistake in the arguments shows here, and not at the first batch.
+        commands.parse(command, (name,))
+        return _joined(self._connection.exchange(command, outgoing.units_of(batches), is_stream=True))
+
+
+def _joined(answers: Generator[Unit, None, None]) -> Iterator[pa.RecordBatch]:
+    with closing(answers):
+        for pieces in answers:
+            yield messages.as_one(pieces)
+
+
+def _listed(names: Any) -> Any:
+    return list(names) if isinstance(names, Iterable) and not isinstance(names, str | bytes) else names

@@ -1,0 +1,1 @@
+"""What client and server agree on: commands, messages, errors and limits."""

@@ -1,0 +1,175 @@
+"""Single queries from many clients, answered by as few scans as possible.
+
+One thread scans. Whatever arrives during a scan goes into the next, so a lone query waits for nothing.
+"""
+
+import threading
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from queue import SimpleQueue
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from pyarrow import flight
+
+from arrowgpu.backends.protocol import Matches
+from arrowgpu.errors import ArrowGpuError, InvalidValueError, collecting_warnings
+from arrowgpu.flight.protocol import errors, messages
+from arrowgpu.flight.protocol import warnings as notices
+from arrowgpu.flight.protocol.commands import Command
+from arrowgpu.flight.server import search as hits
+from arrowgpu.flight.tables.catalog import Catalog
+from arrowgpu.flight.tables.table import Table
+from arrowgpu.frames.columns import vector_column
+from arrowgpu.search.matches import DEFAULT_K
+from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
+
+Item = TypeVar("Item")
+Key = TypeVar("Key")
+
+_FLOAT64 = np.dtype("<f8")
+
+
+class _Shape(NamedTuple):
+    """What may differ between the results of one scan."""
+
+    k: int | None
+    columns: tuple[int, ...]
+
+
+class _Asked:
+    __slots__ = ("command", "done", "outcome", "values")
+
+    def __init__(self, command: Command, values: bytes | None) -> None:
+        self.command, self.values = command, values
+        self.outcome: flight.FlightDataStream | ArrowGpuError | None = None
+        self.done = threading.Lock()
+        self.done.acquire()
+
+
+class Batcher:
+    def __init__(self, catalog: Catalog, options: Callable[[], AbstractContextManager[Any]]) -> None:
+        self.queries = self.scans = 0
+        self._catalog, self._options = catalog, options
+        self._waiting: SimpleQueue[_Asked | None] = SimpleQueue()
+        self._thread = threading.Thread(target=self._run, name="arrowgpu scans", daemon=True)
+        self._thread.start()
+
+    def search(self, command: Command, values: bytes | None) -> flight.FlightDataStream:
+        """The hits of the command's query, or of the one whose float64 `values` are given."""
+        asked = _Asked(command, values)
+        self._waiting.put(asked)
+        asked.done.acquire()
+        if isinstance(asked.outcome, ArrowGpuError):
+            raise type(asked.outcome)(str(asked.outcome))
+        return asked.outcome
+
+    def close(self) -> None:
+        """Call it once nobody can ask any more."""
+        self._waiting.put(None)
+        self._thread.join()
+
+    def _run(self) -> None:
+        with self._options():
+            while self._answer_those_waiting():
+                pass
+
+    def _answer_those_waiting(self) -> bool:
+        waiting = self._waiting
+        arrived = [waiting.get()]
+        arrived += [waiting.get() for _ in range(waiting.qsize())]
+        for group in _grouped(filter(None, arrived), lambda asked: asked.command.scan_key).values():
+            self.queries += len(group)
+            self._answer(group)
+            for asked in group:
+                asked.done.release()
+        return None not in arrived
+
+    def _answer(self, group: list[_Asked]) -> None:
+        """If the group fails, its halves are tried, so that a bad query fails only itself."""
+        try:
+            self._search(self._catalog[group[0].command.table], group)
+            return
+        except Exception as error:
+            if len(group) == 1:
+                group[0].outcome = errors.as_ours(error)
+                return
+        self._answer(group[: len(group) // 2])
+        self._answer(group[len(group) // 2 :])
+
+    def _search(self, table: Table, group: list[_Asked]) -> None:
+        command = group[0].command
+        at, shapes = vector_column(table, command.on), {}
+        for own in {asked.command for asked in group}:
+            columns = tuple(hits.columns_kept(table, own, ["_distance"]))
+            shapes[own] = _Shape(hits.hits_wanted(own, DEFAULT_K), columns)
+            hits.check_hits(table, 1, *shapes[own])
+        index = hits.index_for(table, at, command)
+        if index is None or index.kind == "flat":
+            scans: Iterable[list[_Asked]] = [group]
+        elif index.kind == "ivf":
+            # It looks further for a larger k, so its first hits may differ.
+            scans = _grouped(group, lambda asked: shapes[asked.command].k).values()
+        else:
+            # Where a graph search starts depends on the query's place in its batch.
+            scans = ([asked] for asked in group)
+        for sharing in scans:
+            _scan(table, at, sharing, shapes)
+            self.scans += 1
+
+
+def _scan(table: Table, at: int, group: list[_Asked], shapes: dict[Command, _Shape]) -> None:
+    places = _grouped(range(len(group)), lambda place: shapes[group[place].command])
+    largest = max(shape.k or 0 for shape in places) or None
+    rows, queries = _queries(table, at, group)
+    with collecting_warnings() as warnings:
+        found = hits.find_hits(table, at, group[0].command, rows, queries, largest, numbered=len(group) > 1)
+    for shape, alike in places.items():
+        own = found if len(places) == 1 else _among(found, alike, shape.k)
+        taken = table.take(own.positions, shape.columns, {"_distance": own.distances})
+        starts = [0] if len(group) == 1 else np.searchsorted(own.queries, alike).tolist()
+        _share_out(notices.in_table(taken, warnings), starts, [group[place] for place in alike])
+
+
+def _queries(table: Table, at: int, group: list[_Asked]) -> tuple[Vectors, Vectors]:
+    """The column's rows, and the group's queries in one batch."""
+    held = table.columns[at].vectors
+    if held is not None and isinstance(rows := held.rows, Dense):
+        size, given = rows.width * _FLOAT64.itemsize, [asked.values or b"" for asked in group]
+        if set(map(len, given)) == {size}:
+            matrix = np.frombuffer(b"".join(given), _FLOAT64).reshape(len(group), -1)
+            return rows, Dense(matrix, borrowed=True)
+    parts: list[Any] = []
+    for asked in group:
+        query = asked.command.query if asked.values is None else np.frombuffer(asked.values, _FLOAT64)
+        rows, (part, is_batch) = hits.rows_and_queries(table, at, query)
+        if is_batch:
+            raise InvalidValueError("a ticket takes one query, and this is several or none; use do_exchange")
+        parts.append(part.reshape((part.width,)) if isinstance(part, Dense) else part)
+    if len({(part.width, part.dtype) for part in parts}) > 1:
+        raise InvalidValueError("the queries differ in width, and must be searched apart")
+    return rows, parts[0] if len(parts) == 1 else type(parts[0]).concat(parts)
+
+
+def _among(found: Matches, places: list[int], k: int | None) -> Matches:
+    chosen = np.isin(found.queries, places) & (True if k is None else found.ranks < k)
+    return Matches(*(column[chosen] for column in found))
+
+
+def _share_out(taken: pa.Table, starts: list[int], askers: list[_Asked]) -> None:
+    """The rows of all these queries were taken at once. Give each its slice."""
+    is_small = messages.is_small(taken)
+    for asked, start, stop in zip(askers, starts, [*starts[1:], len(taken)], strict=True):
+        own = taken.slice(start, stop - start)
+        asked.outcome = (
+            flight.RecordBatchStream(own) if is_small else messages.table_stream(own, asked.command.fragments)
+        )
+
+
+def _grouped(items: Iterable[Item], key: Callable[[Item], Key]) -> dict[Key, list[Item]]:
+    groups: dict[Key, list[Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups

@@ -1,0 +1,1 @@
+"""Served tables, in memory and on disk."""

@@ -1,0 +1,99 @@
+"""The batches of one put, checked and moved to the device while later ones are still arriving."""
+
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from arrowgpu.errors import about
+from arrowgpu.flight.protocol.limits import Limits
+from arrowgpu.flight.protocol.warnings import unwarned
+from arrowgpu.flight.tables import validation
+from arrowgpu.flight.tables.columns import ColumnBuilder
+from arrowgpu.flight.tables.table import Table
+
+_MOST_WAITING = 8
+
+
+class Arrived(NamedTuple):
+    table: Table
+    batches: list[pa.RecordBatch]
+
+
+def gather(
+    batches: Iterable[pa.RecordBatch],
+    schema: pa.Schema | None,
+    device: str,
+    limits: Limits,
+    check_size: Callable[[int], None],
+    expected_rows: int = 0,
+) -> Arrived:
+    """`batches`, of which there is one at least, as a table of `schema`, or else of the first one's."""
+    remaining = iter(batches)
+    first = next(remaining)
+    arrival = _Arrival(
+        unwarned(first.schema) if schema is None else schema, device, limits, check_size, expected_rows
+    )
+    arrival.add(first)
+    with ThreadPoolExecutor(1, "arrowgpu upload") as uploader:
+        waiting: deque[Future[None]] = deque()
+        for batch in remaining:
+            waiting.append(uploader.submit(arrival.add, batch))
+            while waiting and (waiting[0].done() or len(waiting) > _MOST_WAITING):
+                waiting.popleft().result()
+        while waiting:
+            waiting.popleft().result()
+    return arrival.finish()
+
+
+class _Arrival:
+    _schema: pa.Schema
+    _checked: pa.Schema
+    _batches: list[pa.RecordBatch]
+
+    def __init__(
+        self, schema: pa.Schema, device: str, limits: Limits, check_size: Callable[[int], None], rows: int
+    ) -> None:
+        self._device, self._limits, self._check_size, self._rows = device, limits, check_size, rows
+        self._begin(validation.check_schema(schema))
+
+    def add(self, batch: pa.RecordBatch) -> None:
+        if not batch.schema.equals(self._checked):
+            wider = validation.widened(self._schema, validation.check_schema(batch.schema))
+            if not wider.equals(self._schema):
+                earlier = self._batches
+                self._begin(wider)
+                for held in earlier:
+                    self._keep(held)
+            self._checked = batch.schema
+        self._keep(batch)
+
+    def finish(self) -> Arrived:
+        columns = []
+        for name, builder in zip(self._schema.names, self._builders, strict=True):
+            with about(f"column {name!r}"):
+                columns.append(builder.finish())
+        return Arrived(Table(self._schema, columns, self._nbytes, self._limits, self._device), self._batches)
+
+    def _begin(self, schema: pa.Schema) -> None:
+        self._schema = self._checked = schema
+        self._batches = []
+        self._nbytes = 0
+        self._builders = []
+        for field in schema:
+            with about(f"column {field.name!r}"):
+                self._builders.append(ColumnBuilder(field, self._device, self._limits, self._rows))
+
+    def _keep(self, batch: pa.RecordBatch) -> None:
+        size = validation.size_of(batch)
+        self._check_size(self._nbytes + size)
+        batch = validation.conformed(batch, self._schema, self._limits)
+        self._nbytes += max(size, batch.nbytes)
+        self._check_size(self._nbytes)
+        if len(batch) or not self._batches:
+            self._batches.append(batch)
+            for name, builder, chunk in zip(self._schema.names, self._builders, batch.columns, strict=True):
+                with about(f"column {name!r}"):
+                    builder.add(chunk)

@@ -1,0 +1,1 @@
+"""cuDF frames and series."""
