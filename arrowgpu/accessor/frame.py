@@ -7,9 +7,7 @@ from arrowgpu.accessor.index import Index
 from arrowgpu.accessor.methods.index import IndexVerbs
 from arrowgpu.accessor.methods.matching import MatchingVerbs
 from arrowgpu.accessor.methods.models import ModelVerbs
-from arrowgpu.accessor.verbs import aggregate as aggregation
-from arrowgpu.accessor.verbs import evaluate, to_device
-from arrowgpu.accessor.verbs import search as searching
+from arrowgpu.accessor.verbs import aggregate, evaluate, search, to_device
 from arrowgpu.frames.cudf.proxies import wrap_like
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.results import series_like
@@ -82,10 +80,10 @@ class FrameAccessor(MatchingVerbs, ModelVerbs, IndexVerbs):
         2  2024       0      0        0.0
         0  2019       1      0        1.0
         """
-        hits = searching.search(
+        hits = search.search(
             adapt(self._data),
             query,
-            k,
+            k=k,
             on=on,
             metric=metric,
             where=where,
@@ -113,7 +111,7 @@ class FrameAccessor(MatchingVerbs, ModelVerbs, IndexVerbs):
         -------
         distances, positions
             float64 and int64 arrays of shape (queries, min(k, eligible rows)), in NumPy or CuPy as the
-            column lives. NaN and -1 fill the line of a missing query.
+            column lives. NaN and -1 fill the results of a missing query.
 
         Examples
         --------
@@ -123,7 +121,7 @@ class FrameAccessor(MatchingVerbs, ModelVerbs, IndexVerbs):
         >>> distances.ravel(), positions.ravel()
         (array([ 5.,  5., 10.]), array([1, 0, 1]))
         """
-        return searching.kneighbors(adapt(self._data), queries, k, on=on, metric=metric, where=where)
+        return search.kneighbors(adapt(self._data), queries, k, on=on, metric=metric, where=where)
 
     def eval(self, expression: str, values: Mapping[str, Any] | None = None, *, out: Any = None) -> Any:
         """An expression over the columns, as a series. On a GPU it is one kernel, compiled once.
@@ -135,7 +133,7 @@ class FrameAccessor(MatchingVerbs, ModelVerbs, IndexVerbs):
             and within a row `sum`, `mean`, `min`, `max`, `argmax`, `norm` and `dot`. It is parsed, never run
             as Python. Put backticks around a name that is no identifier.
         values : dict, optional
-            Further names: numbers, vectors, arrays with a line for each row, or series. They hide columns of
+            Further names: numbers, vectors, arrays as long as the frame, or series. They hide columns of
             the same name. New values compile nothing.
         out : array, optional
             A contiguous array to fill and return in place of a series. If it and every operand are on a GPU,
@@ -185,7 +183,7 @@ class FrameAccessor(MatchingVerbs, ModelVerbs, IndexVerbs):
         0     a  [0, 0]
         1     b  [2, 4]
         """
-        return wrap_like(self._data, aggregation.aggregate(adapt(self._data), by, how, on, dropna))
+        return wrap_like(self._data, aggregate.aggregate(adapt(self._data), by, how, on, dropna))
 
     def to_gpu(self, *, on: Any = None) -> Any:
         """The frame with its vector columns, or those named in `on`, on the GPU. Plain ones become typed.

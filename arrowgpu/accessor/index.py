@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from arrowgpu.accessor.arguments import index as index_arguments
+from arrowgpu.accessor.arguments.index import added_rows, allowed_positions, index_queries, read_positions
 from arrowgpu.errors import InvalidTypeError, about
 from arrowgpu.frames.adapter import as_array
 from arrowgpu.index import saved_form, tuning
@@ -84,8 +84,8 @@ class Index:
         (array([[ 5., 10.]]), array([[1, 2]]))
         """
         snapshot = self._snapshot
-        lookup, allowed = Lookup(snapshot, checked_effort(effort)), index_arguments.mask(snapshot, where)
-        asked = None if queries is None else index_arguments.queries(snapshot, queries).rows
+        lookup, allowed = Lookup(snapshot, checked_effort(effort)), allowed_positions(snapshot, where)
+        asked = None if queries is None else index_queries(snapshot, queries).rows
         return kneighbors(lookup, asked, k, snapshot.body.metric, allowed=allowed)
 
     def add(self, vectors: Any) -> np.ndarray:
@@ -100,7 +100,7 @@ class Index:
         """
         with self._changing:
             before = self._snapshot
-            self._snapshot = before.with_rows(index_arguments.added_rows(before, vectors))
+            self._snapshot = before.with_rows(added_rows(before, vectors))
             return np.arange(before.count, self._snapshot.count)
 
     def remove(self, positions: Any) -> None:
@@ -114,7 +114,7 @@ class Index:
         >>> len(index), index.search([0, 0], k=1)[1]
         (2, array([[1]]))
         """
-        wanted = index_arguments.positions(positions)
+        wanted = read_positions(positions)
         with self._changing:
             self._snapshot = self._snapshot.without(wanted)
 
@@ -145,7 +145,7 @@ class Index:
         with self._changing:
             snapshot = self._snapshot
             if queries is not None:
-                queries = index_arguments.queries(snapshot, queries).rows
+                queries = index_queries(snapshot, queries).rows
                 queries = comparable_queries(snapshot.template, queries, snapshot.body.metric)
             self._snapshot = replace(snapshot, effort=tuning.effort_for(snapshot, recall, k, queries))
         return self

@@ -43,7 +43,7 @@ class DaskFrameAccessor(DaskVerbs):
         return searching.search(
             self._data,
             query,
-            k,
+            k=k,
             on=on,
             metric=searching.exact_metric(metric, using, effort),
             where=where,

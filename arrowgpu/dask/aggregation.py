@@ -26,7 +26,7 @@ from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
 
 
-class _Request(NamedTuple):
+class _Aggregation(NamedTuple):
     on: Hashable
     by: list[Hashable]
     how: str
@@ -34,8 +34,8 @@ class _Request(NamedTuple):
     dtype: Any
 
 
-class _Groups(NamedTuple):
-    """A line for each group. `values` are its means, or for "sum", "min" and "max" its results so far."""
+class _PartialResult(NamedTuple):
+    """A row for each group. `values` are its means, or for "sum", "min" and "max" its results so far."""
 
     keys: Any
     counts: np.ndarray
@@ -49,7 +49,7 @@ def aggregate(data: Any, by: Any, how: Any, on: Any, dropna: bool) -> Any:
     with metadata.rehearsal():
         gpuvec(sample.data).aggregate(by, how, on=name, dropna=dropna)
     keys = [meta.names()[at] for at in selected_columns(meta, by, "by")]
-    request = _Request(name, keys, how, dropna, metadata.dtype_of(data, name))
+    request = _Aggregation(name, keys, how, dropna, metadata.dtype_of(data, name))
     with metadata.rehearsal():
         result = _finished(_reduced(data._meta, request=request), request=request)
     steps = [Step(function, request=request) for function in (_reduced, _combined, _finished)]
@@ -62,7 +62,7 @@ def _plan(graph: Graph, shards: Refs, *, steps: list[Step]) -> None:
     graph.result(finish, *groups)
 
 
-def _reduced(shard: Any, *, request: _Request) -> _Groups:
+def _reduced(shard: Any, *, request: _Aggregation) -> _PartialResult:
     frame, how = adapt(shard), request.how
     at = column_named(frame, request.on, "on")
     keys, codes = _grouped(frame, request)
@@ -76,10 +76,10 @@ def _reduced(shard: Any, *, request: _Request) -> _Groups:
     is_spread = how in ("var", "std")
     values = reduce_down(rows, "mean" if is_spread else how, codes, len(keys))
     variances = as_array(reduce_down(rows, "var", codes, len(keys), ddof=0)) if is_spread else None
-    return _Groups(keys, counts, as_array(values), variances)
+    return _PartialResult(keys, counts, as_array(values), variances)
 
 
-def _combined(*parts: _Groups, request: _Request) -> _Groups:
+def _combined(*parts: _PartialResult, request: _Aggregation) -> _PartialResult:
     filled = [part for part in parts if len(part.keys)] or [parts[0]]
     if len(filled) == 1:
         return filled[0]
@@ -88,7 +88,9 @@ def _combined(*parts: _Groups, request: _Request) -> _Groups:
     totals = np.bincount(codes, counts, len(keys)).astype(np.int64)
     values = _joined([part.values for part in filled])
     if request.how in ("sum", "min", "max"):
-        return _Groups(keys, totals, as_array(reduce_down(values, request.how, codes, len(keys))), None)
+        return _PartialResult(
+            keys, totals, as_array(reduce_down(values, request.how, codes, len(keys))), None
+        )
 
     shares = Dense(counts / np.maximum(totals, 1)[codes])
 
@@ -100,10 +102,10 @@ def _combined(*parts: _Groups, request: _Request) -> _Groups:
         own = _joined([part.variances for part in filled])
         offsets = _computed("part - whole", values, means.take(codes))
         variances = as_array(mean_of(_computed("own + offset", own, _computed("square(x)", offsets))))
-    return _Groups(keys, totals, as_array(means), variances)
+    return _PartialResult(keys, totals, as_array(means), variances)
 
 
-def _finished(*parts: _Groups, request: _Request) -> Any:
+def _finished(*parts: _PartialResult, request: _Aggregation) -> Any:
     groups = _combined(*parts, request=request)
     rows, counts = groups.values._vectors, groups.counts
     if groups.variances is not None:
@@ -114,7 +116,7 @@ def _finished(*parts: _Groups, request: _Request) -> Any:
     return with_column(groups.keys, request.on, evaluate(0, [rows], len(rows), dtype=dtype))
 
 
-def _grouped(frame: Adapter, request: _Request) -> tuple[Any, np.ndarray]:
+def _grouped(frame: Adapter, request: _Aggregation) -> tuple[Any, np.ndarray]:
     """A frame of the distinct keys, sorted, and each row's place in it, or -1."""
     keys = selected_columns(frame, request.by, "by")
     codes, members = groups_of(frame, keys, request.dropna)

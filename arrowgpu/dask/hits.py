@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from arrowgpu.accessor.arguments.constraints import Constraints
 from arrowgpu.accessor.arguments.keys import key_codes
 from arrowgpu.accessor.arguments.where import allowed_rows
 from arrowgpu.accessor.verbs.compared_rows import own_rows, rows_and_queries
@@ -26,9 +27,7 @@ class Question(NamedTuple):
     name: str
     """The column as messages name it."""
     metric: Metric
-    k: int | None
-    """None for every row within the radius."""
-    radius: float = np.inf
+    constraints: Constraints
     by: tuple[Hashable, ...] = ()
     triples: Any = None
     exclusive: bool = False
@@ -36,7 +35,8 @@ class Question(NamedTuple):
     @property
     def kept(self) -> int | None:
         """How many hits a query keeps until its own row, whose position no shard knows, is dropped."""
-        return None if self.k is None else self.k + self.exclusive
+        k = self.constraints.k
+        return None if k is None else k + self.exclusive
 
 
 class Hits(NamedTuple):
@@ -112,15 +112,16 @@ def _found(
     rows: Any, queries: Any, question: Question, allowed: Any, groups: Any
 ) -> tuple[tuple[np.ndarray, np.ndarray, np.ndarray], int, np.ndarray]:
     """Each hit's query, position and distance; how many rows were eligible, if k is given; the unusable."""
+    radius = question.constraints.radius
     if question.kept is None:
-        matches, unusable = all_within(rows, queries, question.radius, question.metric, allowed, groups)
+        matches, unusable = all_within(rows, queries, radius, question.metric, allowed, groups)
         asked_by, positions, distances = (
             move_array(column, "cpu") for column in (matches.queries, matches.positions, matches.distances)
         )
         return (asked_by, positions, distances), 0, unusable
     row_groups, query_groups = groups or (None, None)
     search = search_of(rows, question.metric, allowed, row_groups)
-    found, eligible, unusable = search.run(queries, question.kept, question.radius, query_groups)
+    found, eligible, unusable = search.run(queries, question.kept, radius, query_groups)
     distances, positions = (move_array(column, "cpu") for column in found)
     is_hit = positions >= 0
     return (is_hit.nonzero()[0], positions[is_hit], distances[is_hit]), eligible, unusable

@@ -7,18 +7,19 @@ import numpy as np
 import pandas as pd
 
 from arrowgpu.accessor import gpuvec
+from arrowgpu.accessor.arguments.constraints import DEFAULT_JOIN_K, read_constraints
 from arrowgpu.accessor.verbs.compared_rows import second_frame
-from arrowgpu.accessor.verbs.join import columns_of, result_names, with_unmatched
+from arrowgpu.accessor.verbs.join import check_on, columns_of, join_result, result_names
 from arrowgpu.dask import metadata
 from arrowgpu.dask.graph import Graph, Refs, computed, holding, is_persisted, one_partition, planned
 from arrowgpu.dask.hits import Question
-from arrowgpu.dask.matching import Matching, Winners, limits, no_winners
+from arrowgpu.dask.matching import Matching, Winners, no_winners
 from arrowgpu.dask.searching import block_of, exact_metric
 from arrowgpu.dask.steps import Step
-from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
+from arrowgpu.errors import InvalidTypeError, about
 from arrowgpu.frames import convert
 from arrowgpu.frames.adapter import Adapter
-from arrowgpu.frames.assembly import joined, rows_at
+from arrowgpu.frames.assembly import rows_at
 from arrowgpu.frames.cudf.proxies import unwrap, wrap_like
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.partitioned import is_partitioned
@@ -43,7 +44,7 @@ def join_dask(left: Any, right: Any, k: Any, **options: Any) -> Any:
             f"expected partitions of one library, and the left has {library}'s and the right {found}'s; "
             "call .gpuvec.to_cpu() on the one of cuDF"
         )
-    join = _checked(left, shards, k, **options)
+    join = _checked(left, shards, k=k, **options)
     meta = _joined(left._meta, no_winners(shards._meta[join.right_columns]), join=join, is_part=True)
     plan = Step(
         _plan_join,
@@ -56,7 +57,7 @@ def join_dask(left: Any, right: Any, k: Any, **options: Any) -> Any:
 
 def join_local(left: Any, right: Any, k: Any, **options: Any) -> Any:
     """A frame of the library of the local frame `left`, computed at once."""
-    join = _checked(left, right, k, **options)
+    join = _checked(left, right, k=k, **options)
     block = block_of(left, on=join.left_on, by=join.question.by)
     matching = Matching(join.question, join.right_columns, trims=not is_persisted(right))
     plan = Step(_plan_winners, block=block, matching=matching)
@@ -67,38 +68,35 @@ def join_local(left: Any, right: Any, k: Any, **options: Any) -> Any:
 def _checked(
     left: Any,
     right: Any,
-    k: Any,
     *,
     on: Any,
     left_on: Any,
     right_on: Any,
     by: Any,
     metric: Any,
-    max_distance: Any,
     how: Any,
     exclusive: Any,
     suffixes: Any,
     using: Any,
     effort: Any,
+    **constraints: Any,
 ) -> _Join:
     metric = exact_metric(metric, using, effort)
     second_frame(right._meta, "right")
-    if on is not None and (left_on is not None or right_on is not None):
-        raise InvalidValueError("give on= for a name that both frames share, or left_on= and right_on=")
+    check_on(on, left_on, right_on)
     left_on, ours = _sample(left, "left", on, left_on)
     right_on, theirs = _sample(right, "right", on, right_on)
     with metadata.rehearsal():
         gpuvec(ours.data).join_nearest(
             theirs.data,
-            k,
             left_on=left_on,
             right_on=right_on,
             by=by,
             metric=metric,
-            max_distance=max_distance,
             how=how,
             exclusive=exclusive if len(ours) else False,
             suffixes=suffixes,
+            **constraints,
         )
     at, keys = columns_of(theirs, "right", None, right_on, by)
     right_columns = [name for place, name in enumerate(theirs.names()) if place not in keys]
@@ -106,7 +104,7 @@ def _checked(
         right_on,
         f"{theirs.describe(at)} of the right frame",
         metric,
-        *limits(k, max_distance, 1),
+        read_constraints(DEFAULT_JOIN_K, **constraints),
         by=tuple(theirs.names()[key] for key in keys),
         exclusive=bool(exclusive),
     )
@@ -160,9 +158,7 @@ def _assembled(left: Any, gather: Callable[..., Winners], *parts: Any, join: _Jo
 def _joined(left: Any, winners: Winners, *, join: _Join, is_part: bool) -> Any:
     ours, theirs = adapt(left), adapt(winners.rows)
     pairs = winners.hits.queries, winners.places, winners.hits.distances
-    if join.how == "left":
-        pairs = with_unmatched(*pairs, len(ours))
-    result = joined(ours, theirs, range(len(join.right_columns)), pairs, join.names)
+    result = join_result(ours, theirs, range(len(join.right_columns)), pairs, join.names, join.how)
     if is_part and join.how == "left" and ours.library == "pandas":
         _make_nullable(result, range(len(ours.names()), len(join.names)))
     return result

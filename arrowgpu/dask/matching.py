@@ -17,7 +17,7 @@ from arrowgpu.errors import InvalidValueError
 from arrowgpu.frames.assembly import rows_at
 from arrowgpu.frames.columns import selected_columns
 from arrowgpu.frames.libraries import adapt
-from arrowgpu.search.arguments import checked_k, checked_radius, warn_of_unusable
+from arrowgpu.search.arguments import warn_of_unusable
 
 _FEW_HITS = 4096
 
@@ -69,7 +69,7 @@ class Matching:
 
     def local_winners(self, graph: Graph, shards: Refs, block: Any, masks: Refs | None = None) -> Gathering:
         """Of a block that the client holds. Where the hits are few, their rows come with them."""
-        k = self._question.k
+        k = self._question.constraints.k
         if k is None or self._question.exclusive or len(block) * k * len(shards) > _FEW_HITS:
             return self.winners(graph, shards, [graph.constant(block)], masks)[0]
         pairs = _with_masks(shards, masks)
@@ -87,13 +87,6 @@ class Matching:
             parts = graph.combined(self._merge, scans)
             results.append((graph.task("merge", self._finish, number, lengths, *parts), scans))
         return results
-
-
-def limits(k: Any, max_distance: Any, default: int) -> tuple[int | None, float]:
-    """k and the radius of a `Question`."""
-    if max_distance is None:
-        return default if k is None else checked_k(k), np.inf
-    return None if k is None else checked_k(k), checked_radius(max_distance)
 
 
 def _gathered(hits: Hits, *rows: Any) -> Winners:
@@ -132,7 +125,7 @@ def _finished(block: int, lengths: list[int] | None, *parts: Hits, question: Que
             f"exclusive=True is for a frame joined with itself, and the left has {sum(lengths):,} rows and "
             f"the right {hits.sizes.sum():,}; join the same rows on both sides, or leave it out"
         )
-    return hits.at(hits.positions != hits.queries + sum(lengths[:block])).first(question.k)
+    return hits.at(hits.positions != hits.queries + sum(lengths[:block])).first(question.constraints.k)
 
 
 class _Trimmed(NamedTuple):

@@ -7,22 +7,23 @@ import numpy as np
 import pandas as pd
 from dask import is_dask_collection
 
+from arrowgpu.accessor.arguments.constraints import Constraints, read_constraints
 from arrowgpu.accessor.arguments.where import allowed_rows, plain_triples
 from arrowgpu.accessor.verbs.compared_rows import own_rows
-from arrowgpu.accessor.verbs.search import kept_columns, with_queries
+from arrowgpu.accessor.verbs.result_columns import result_columns
+from arrowgpu.accessor.verbs.search import with_queries
 from arrowgpu.accessor.verbs.using import metric_without_index
-from arrowgpu.backends.placement import move_array
-from arrowgpu.backends.protocol import Neighbours
+from arrowgpu.backends.protocol import Matches, Neighbours
 from arrowgpu.dask import metadata
 from arrowgpu.dask.graph import Graph, Refs, computed, holding, is_persisted, one_partition, planned
 from arrowgpu.dask.hits import Hits, Question
-from arrowgpu.dask.matching import Matching, Winners, limits, no_winners
+from arrowgpu.dask.matching import Matching, Winners, no_winners
 from arrowgpu.dask.partitions import position_of
 from arrowgpu.dask.rowwise import check_beside
 from arrowgpu.dask.steps import Step
 from arrowgpu.errors import InvalidTypeError, about
 from arrowgpu.frames.adapter import as_array
-from arrowgpu.frames.columns import column_named, top_level
+from arrowgpu.frames.columns import column_named
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.partitioned import is_partitioned
 from arrowgpu.frames.scalars import scalars_of
@@ -32,22 +33,21 @@ from arrowgpu.search.matches import DEFAULT_K
 
 
 def search(
-    data: Any, query: Any, k: Any, *, on: Any, metric: Any, where: Any, max_distance: Any, columns: Any
+    data: Any, query: Any, *, on: Any, metric: Any, where: Any, columns: Any, **constraints: Any
 ) -> Any:
-    question, masks, filtered = _question(data, on, metric, where, *limits(k, max_distance, DEFAULT_K))
+    question, masks, filtered = _question(data, on, metric, where, read_constraints(DEFAULT_K, **constraints))
     block, is_batch = _queries(data, question, query)
     meta = adapt(data._meta)
-    names, added = meta.names(), ("_query", "_rank", "_distance") if is_batch else ("_distance",)
-    chosen = range(len(names)) if columns is None else kept_columns(meta, columns)
-    kept = [names[at] for at in chosen if top_level(names[at]) not in added]
+    chosen, names = result_columns(meta, columns, is_batch), meta.names()
+    kept = [names[at] for at in chosen.kept]
     matching = Matching(question, kept, trims=not is_persisted(data))
-    plan = Step(_plan_search, block=block, matching=matching, assemble=Step(_assembled, added=added))
-    result = _found_rows(no_winners(data._meta[kept]), added)
+    plan = Step(_plan_search, block=block, matching=matching, assemble=Step(_assembled, is_batch=is_batch))
+    result = _found_rows(no_winners(data._meta[kept]), is_batch)
     return planned("search", plan, result, holding(data, [question.on, *kept, *filtered]), *masks)
 
 
 def kneighbors(data: Any, queries: Any, k: Any, *, on: Any, metric: Any, where: Any) -> Neighbours:
-    question, masks, filtered = _question(data, on, metric, where, checked_k(k), np.inf)
+    question, masks, filtered = _question(data, on, metric, where, Constraints(checked_k(k)))
     shards = holding(data, [question.on, *filtered])
     if queries is None:
         sample = adapt(metadata.sample_of(data, [question.on]))
@@ -70,7 +70,7 @@ def exact_metric(metric: Any, using: Any, effort: Any) -> Metric:
     if using is not None:
         raise InvalidTypeError(
             "using= takes the index of one local frame; leave it out, and persist the Dask frame so that its "
-            "partitions keep their screens"
+            "partitions keep their quantized copies"
         )
     return metric_without_index(metric, effort)
 
@@ -85,11 +85,11 @@ def block_of(data: Any, *, on: Hashable, by: Sequence[Hashable]) -> pd.DataFrame
 
 
 def _question(
-    data: Any, on: Any, metric: Any, where: Any, k: int | None, radius: float
+    data: Any, on: Any, metric: Any, where: Any, constraints: Constraints
 ) -> tuple[Question, list[Any], list[Hashable]]:
     """The question, the Dask mask if there is one, and the columns that its triples test."""
     name, meta = metadata.vector_name(data, on), adapt(data._meta)
-    question = Question(name, meta.describe(position_of(meta, name)), as_metric(metric), k, radius)
+    question = Question(name, meta.describe(position_of(meta, name)), as_metric(metric), constraints)
     if where is None:
         return question, [], []
     sample = adapt(metadata.sample_of(data, []))
@@ -136,18 +136,15 @@ def _plan_search(
     graph.result(assemble, gather, *parts)
 
 
-def _assembled(gather: Callable[..., Winners], *parts: Any, added: Sequence[str]) -> Any:
-    return _found_rows(gather(*parts), added)
+def _assembled(gather: Callable[..., Winners], *parts: Any, is_batch: bool) -> Any:
+    return _found_rows(gather(*parts), is_batch)
 
 
-def _found_rows(winners: Winners, added: Sequence[str]) -> Any:
+def _found_rows(winners: Winners, is_batch: bool) -> Any:
+    """The winners' rows have only the kept columns."""
     frame, hits = adapt(winners.rows), winners.hits
-    columns = {"_query": hits.queries, "_rank": hits.ranks, "_distance": hits.distances}
-    return frame.take(
-        move_array(winners.places, frame.device),
-        range(len(frame.names())),
-        {name: move_array(columns[name], frame.device) for name in added},
-    )
+    found = Matches(hits.queries, hits.ranks, winners.places, hits.distances)
+    return result_columns(frame, None, is_batch).take(frame, found)
 
 
 def _plan_neighbours(
@@ -172,7 +169,7 @@ def _neighbours(*parts: Any, question: Question) -> Neighbours:
     first: Hits = blocks[0]
     # A row that the filter excludes can match every eligible row; any other, one fewer.
     most = first.eligible - (question.exclusive and first.eligible == first.usable)
-    shape = sum(lengths), max(0, min(question.k or 0, most))
+    shape = sum(lengths), max(0, min(question.constraints.k or 0, most))
     found = Neighbours(np.full(shape, np.nan), np.full(shape, -1, np.int64))
     for start, hits in zip(np.cumsum([0, *lengths[:-1]]), blocks, strict=True):
         cells = hits.queries + start, hits.ranks

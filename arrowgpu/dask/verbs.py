@@ -12,7 +12,7 @@ from arrowgpu.frames.libraries import adapt
 
 _LOCALLY = "compute the rows, or a sample of them, and call it on the result"
 _WAYS_OUT = {
-    "build_index": "persist the frame, whose partitions then keep their screens for exact search",
+    "build_index": "persist the frame, whose partitions then keep their quantized copies for exact search",
     "device": "ask each partition: map_partitions(lambda part: part.gpuvec.device)",
     "drop_duplicates": "join_nearest(ddf, max_distance=..., exclusive=True) finds the close pairs",
     "duplicated": "join_nearest(ddf, max_distance=..., exclusive=True) finds the close pairs",

@@ -19,7 +19,7 @@ from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
 
 
-def queries(snapshot: Snapshot, query: Any) -> Queries:
+def index_queries(snapshot: Snapshot, query: Any) -> Queries:
     """Dense or sparse as the index's rows are."""
     rows = snapshot.body.rows
     if not isinstance(rows, Dense):
@@ -30,7 +30,7 @@ def queries(snapshot: Snapshot, query: Any) -> Queries:
 def added_rows(snapshot: Snapshot, vectors: Any) -> Vectors:
     own = snapshot.body.rows
     try:
-        rows = queries(snapshot, vectors).rows
+        rows = index_queries(snapshot, vectors).rows
     except ArrowGpuError as error:
         error.args = (str(error).replace("query: ", "vectors: ", 1).replace("a query", "a vector"),)
         raise
@@ -48,7 +48,7 @@ def added_rows(snapshot: Snapshot, vectors: Any) -> Vectors:
     return rows.reshape(own.cell_shape) if isinstance(rows, Dense) else rows
 
 
-def mask(snapshot: Snapshot, where: Any) -> Array | None:
+def allowed_positions(snapshot: Snapshot, where: Any) -> Array | None:
     if where is None:
         return None
     try:
@@ -67,7 +67,7 @@ def mask(snapshot: Snapshot, where: Any) -> Array | None:
         ) from None
 
 
-def positions(given: Any) -> np.ndarray:
+def read_positions(given: Any) -> np.ndarray:
     found = to_host(read_array(list(given) if isinstance(given, Set | range) else given, "positions"))
     if not found.size:
         return np.empty(0, np.int64)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from arrowgpu.accessor.arguments.operands import read_array, read_rows, read_sparse
-from arrowgpu.accessor.methods.base import Verbs
+from arrowgpu.accessor.methods import Verbs
 from arrowgpu.errors import about
 from arrowgpu.extensions.operands import as_out
 from arrowgpu.ops import elements, gathering
@@ -26,8 +26,8 @@ class GatherVerbs(Verbs):
             Positions: a list, or an array or series of any library. -1 gives a null row; any other position
             outside the column is an error.
         reduce : {"sum", "mean", "max", "min"}, optional
-            With `rows` of two axes, pools each line into one row. -1 and null rows are left out, and a line
-            of nothing else gives null.
+            With `rows` of two axes, pools the positions along its last axis into one row. -1 and null rows
+            are left out, and the result is null if nothing remains.
         out : array, optional
             A contiguous array to fill and return in place of a series. Null rows become NaN.
 

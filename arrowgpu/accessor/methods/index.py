@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import Any
 
 from arrowgpu.accessor.index import Index
-from arrowgpu.accessor.methods.base import Verbs
+from arrowgpu.accessor.methods import Verbs
 from arrowgpu.errors import about
 from arrowgpu.frames.columns import vector_column, vectors_in
 from arrowgpu.frames.libraries import adapt
@@ -33,7 +33,7 @@ class IndexVerbs(Verbs):
         Parameters
         ----------
         kind : {"ivf", "flat", "cagra"}
-            "ivf" scans the lists of rows nearest to each query. "flat" is exact, and takes sparse vectors and
+            "ivf" probes the inverted lists nearest to each query. "flat" is exact, and takes sparse vectors and
             every metric. "cagra" walks a graph, and needs a GPU and cuVS.
         on : optional
             The name of a frame's vector column. It may be left out where there is only one.

@@ -4,9 +4,8 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from arrowgpu.accessor.index import Index
-from arrowgpu.accessor.methods.base import Verbs
-from arrowgpu.accessor.verbs import duplicates, hybrid, join
-from arrowgpu.accessor.verbs import knn_feature as features
+from arrowgpu.accessor.methods import Verbs
+from arrowgpu.accessor.verbs import duplicates, hybrid, join, knn_feature
 from arrowgpu.frames.cudf.proxies import wrap_like
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.partitioned import partitioned
@@ -89,7 +88,7 @@ class MatchingVerbs(Verbs):
         }
         if (spread := partitioned(right)) is not None:
             return spread.joined_to(self._data, k, **options)
-        return wrap_like(self._data, join.join_nearest(adapt(self._data), right, k, **options))
+        return wrap_like(self._data, join.join_nearest(adapt(self._data), right, k=k, **options))
 
     def duplicated(
         self,
@@ -201,7 +200,7 @@ class MatchingVerbs(Verbs):
         >>> test.gpuvec.knn_feature("price", k=2, reference=train).tolist()
         [80.0]
         """
-        feature = features.knn_feature(
+        feature = knn_feature.knn_feature(
             adapt(self._data),
             target,
             k,

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from arrowgpu.accessor.arguments.operands import series_beside
-from arrowgpu.accessor.methods.base import Verbs
+from arrowgpu.accessor.methods import Verbs
 from arrowgpu.errors import InvalidTypeError, about
 from arrowgpu.estimators.inputs import samples_in
 from arrowgpu.estimators.samples import Samples
@@ -130,9 +130,9 @@ class ModelVerbs(Verbs):
         >>> [text.get_text() for text in ax.get_legend().get_texts()]
         ['a', 'b']
         """
-        from arrowgpu.accessor.verbs import plot as plotting
+        from arrowgpu.accessor.verbs import plot
 
-        return plotting.plot(adapt(self._data), on, color, ax, categorical)
+        return plot.plot(adapt(self._data), on, color, ax, categorical)
 
     def _labels(self, model: Any, on: Hashable | None, weights: Any) -> Any:
         frame = adapt(self._data)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from arrowgpu.accessor.arguments.operands import read_array, read_other, read_rows
-from arrowgpu.accessor.methods.base import Verbs
+from arrowgpu.accessor.methods import Verbs
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.extensions.operands import as_out
 from arrowgpu.extensions.tensor_type import as_cell_shape, shape_text, value_type_from

@@ -13,7 +13,7 @@ from arrowgpu.frames.libraries import adapt
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
 
-Column: TypeAlias = tuple[Adapter, int, str]
+DescribedColumn: TypeAlias = tuple[Adapter, int, str]
 """A frame, the position of its vector column, and what messages call that."""
 
 
@@ -31,7 +31,7 @@ def own_rows(frame: Adapter, at: int) -> Vectors:
     return _nulls(frame) if rows is None else rows
 
 
-def rows_and_queries(searched: Column, asking: Column) -> tuple[Vectors, Vectors]:
+def rows_and_queries(searched: DescribedColumn, asking: DescribedColumn) -> tuple[Vectors, Vectors]:
     """The rows of both columns, in forms that can be compared."""
     rows = _read(*searched)
     queries = rows if searched[:2] == asking[:2] else _read(*asking)

@@ -6,11 +6,11 @@ from numbers import Real
 from typing import Any
 
 from arrowgpu.accessor.arguments.where import allowed_rows
-from arrowgpu.accessor.verbs.search import kept_columns, with_queries
-from arrowgpu.backends.placement import move_array
+from arrowgpu.accessor.verbs.result_columns import SCORE, result_columns
+from arrowgpu.accessor.verbs.search import with_queries
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, UnknownColumnError, about
 from arrowgpu.frames.adapter import Adapter
-from arrowgpu.frames.columns import column_named, top_level
+from arrowgpu.frames.columns import column_named
 from arrowgpu.metrics import as_metric
 from arrowgpu.search.arguments import checked_k
 from arrowgpu.search.fusion import fuse
@@ -39,11 +39,10 @@ def hybrid_search(
     if not queries:
         raise InvalidValueError("expected a query for at least one column and found none")
     searched = [column_named(frame, name, "queries") for name in queries]
-    k, names = checked_k(k), frame.names()
+    k = checked_k(k)
     metrics = list(map(as_metric, _for_each(queries, metrics, "metrics", "euclidean")))
     weights = list(map(_checked_weight, _for_each(queries, weights, "weights", 1.0), queries))
     depth = max(k, _FEWEST_CANDIDATES) if candidates is None else checked_k(candidates, "candidates")
-    kept = range(len(names)) if columns is None else kept_columns(frame, columns, "_score")
     allowed = allowed_rows(frame, where)
 
     asked = []
@@ -56,21 +55,13 @@ def hybrid_search(
         raise InvalidValueError(
             f"expected as many queries for each column, and found {found}; put None where one is missing"
         )
+    result = result_columns(frame, columns, any(batch.is_batch for _, batch in asked), SCORE)
     rankings = []
     for at, (rows, batch), metric in zip(searched, asked, metrics, strict=True):
         name = frame.describe(at)
         with about(name):
             rankings.append(find_matches(rows, batch.rows, depth, metric, allowed=allowed, name=name))
-
-    hits = fuse(rankings, weights, len(frame), k)
-    is_batch = any(batch.is_batch for _, batch in asked)
-    added = {"_query": hits.queries, "_rank": hits.ranks} if is_batch else {}
-    added["_score"] = hits.scores
-    return frame.take(
-        move_array(hits.positions, frame.device),
-        [at for at in kept if top_level(names[at]) not in added],
-        {name: move_array(values, frame.device) for name, values in added.items()},
-    )
+    return result.take(frame, fuse(rankings, weights, len(frame), k))
 
 
 def _for_each(queries: Mapping[Hashable, Any], given: Any, argument: str, default: Any) -> list[Any]:

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from arrowgpu.accessor.arguments import index
+from arrowgpu.accessor.arguments.constraints import DEFAULT_JOIN_K, read_constraints
+from arrowgpu.accessor.arguments.index import index_queries
 from arrowgpu.accessor.arguments.keys import key_codes, key_columns
-from arrowgpu.accessor.verbs.compared_rows import Column, own_rows, rows_and_queries, second_frame
+from arrowgpu.accessor.verbs.compared_rows import DescribedColumn, own_rows, rows_and_queries, second_frame
+from arrowgpu.accessor.verbs.result_columns import DISTANCE
 from arrowgpu.accessor.verbs.using import checked_lookup, metric_without_index
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.frames.adapter import Adapter, as_array
@@ -21,30 +23,28 @@ from arrowgpu.index.snapshot import Snapshot
 from arrowgpu.search.matches import find_matches
 from arrowgpu.vectors.kinds import Vectors
 
-_ADDED = ("index_right", "_distance")
+_ADDED = ("index_right", DISTANCE)
 
 
 def join_nearest(
     left: Adapter,
     other: Any,
-    k: Any,
     *,
     on: Any,
     left_on: Any,
     right_on: Any,
     by: Any,
     metric: Any,
-    max_distance: Any,
     how: Any,
     exclusive: Any,
     suffixes: Any,
     using: Any = None,
     effort: Any = None,
+    **constraints: Any,
 ) -> Any:
     right = left if unwrap(other) is left.data else second_frame(other, "right")
     _check_options(left, right, how, exclusive, suffixes)
-    if on is not None and (left_on is not None or right_on is not None):
-        raise InvalidValueError("give on= for a name that both frames share, or left_on= and right_on=")
+    check_on(on, left_on, right_on)
     left_at, left_keys = columns_of(left, "left", on, left_on, by)
     right_at, right_keys = columns_of(right, "right", on, right_on, by)
     right_columns = [at for at in range(len(right.names())) if at not in right_keys]
@@ -65,29 +65,45 @@ def join_nearest(
             rows = checked_lookup(right, right_at, using, metric, effort)
         metric, queries = rows.snapshot.body.metric, _queries_for(rows.snapshot, asking)
     with about(name):
+        wanted = read_constraints(DEFAULT_JOIN_K, **constraints)
         hits = find_matches(
             rows,
             queries,
-            1 if k is None and max_distance is None else k,
-            metric,
-            max_distance=max_distance,
+            metric=metric,
             groups=groups,
             exclusive=bool(exclusive),
             name=name,
+            **wanted._asdict(),
         )
-    pairs = hits.queries, hits.positions, hits.distances
+    return join_result(left, right, right_columns, (hits.queries, hits.positions, hits.distances), names, how)
+
+
+def join_result(
+    left: Adapter,
+    right: Adapter,
+    right_columns: Sequence[int],
+    pairs: tuple[np.ndarray, np.ndarray, np.ndarray],
+    names: list[Hashable],
+    how: str,
+) -> Any:
+    """The joined frame, from each pair's left row, right row and distance."""
     if how == "left":
-        pairs = with_unmatched(*pairs, len(left))
+        pairs = _with_unmatched(*pairs, len(left))
     return joined(left, right, right_columns, pairs, names)
 
 
-def _queries_for(snapshot: Snapshot, asking: Column) -> Vectors:
+def check_on(on: Any, left_on: Any, right_on: Any) -> None:
+    if on is not None and (left_on is not None or right_on is not None):
+        raise InvalidValueError("give on= for a name that both frames share, or left_on= and right_on=")
+
+
+def _queries_for(snapshot: Snapshot, asking: DescribedColumn) -> Vectors:
     frame, at, name = asking
     rows = own_rows(frame, at)
     if not originals.count_present(rows):
         return originals.nulls_like(snapshot.body.rows, len(rows))
     with about(name):
-        return index.queries(snapshot, as_array(rows)).rows
+        return index_queries(snapshot, as_array(rows)).rows
 
 
 def _check_options(left: Adapter, right: Adapter, how: Any, exclusive: Any, suffixes: Any) -> None:
@@ -149,7 +165,7 @@ def _suffixed(name: Hashable, suffix: str | None) -> Hashable:
     return (f"{name[0]}{suffix}", *name[1:]) if isinstance(name, tuple) and name else f"{name}{suffix}"
 
 
-def with_unmatched(
+def _with_unmatched(
     left_rows: np.ndarray, right_rows: np.ndarray, distances: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The pairs, and in its place among them one with no right row for each left row that has none."""

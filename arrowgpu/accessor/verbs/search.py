@@ -2,18 +2,20 @@
 
 from typing import Any
 
-from arrowgpu.accessor.arguments import index
+from arrowgpu.accessor.arguments.constraints import read_constraints
+from arrowgpu.accessor.arguments.index import index_queries
 from arrowgpu.accessor.arguments.queries import Queries, read_queries, read_sparse_queries
 from arrowgpu.accessor.arguments.where import allowed_rows
+from arrowgpu.accessor.verbs.result_columns import result_columns
 from arrowgpu.accessor.verbs.using import checked_lookup, metric_without_index
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.errors import about
 from arrowgpu.frames.adapter import Adapter
-from arrowgpu.frames.columns import UNKNOWN_SHAPE, selected_columns, top_level, vector_column, vectors_in
+from arrowgpu.frames.columns import UNKNOWN_SHAPE, vector_column, vectors_in
 from arrowgpu.index.lookup import Lookup
 from arrowgpu.metrics import as_metric
 from arrowgpu.search import neighbours
-from arrowgpu.search.matches import find_matches
+from arrowgpu.search.matches import DEFAULT_K, find_matches
 from arrowgpu.vectors.arrays import namespace, on_device_of
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
@@ -22,18 +24,16 @@ from arrowgpu.vectors.kinds import Vectors
 def search(
     frame: Adapter,
     query: Any,
-    k: Any,
     *,
     on: Any,
     metric: Any,
     where: Any,
-    max_distance: Any,
     columns: Any,
     using: Any = None,
     effort: Any = None,
+    **constraints: Any,
 ) -> Any:
-    at, names = vector_column(frame, on), frame.names()
-    kept = range(len(names)) if columns is None else kept_columns(frame, columns)
+    at = vector_column(frame, on)
     allowed, name = allowed_rows(frame, where), frame.describe(at)
     with about(name):
         rows: Vectors | Lookup
@@ -42,22 +42,21 @@ def search(
             rows, queries = with_queries(frame, at, query)
         else:
             rows = checked_lookup(frame, at, using, metric, effort)
-            metric, queries = rows.snapshot.body.metric, index.queries(rows.snapshot, query)
+            metric, queries = rows.snapshot.body.metric, index_queries(rows.snapshot, query)
+        wanted = read_constraints(DEFAULT_K, **constraints)
+    result = result_columns(frame, columns, queries.is_batch)
+    with about(name):
         hits = find_matches(
             rows,
             queries.rows,
-            k,
-            metric,
+            metric=metric,
             allowed=allowed,
-            max_distance=max_distance,
             numbered=queries.is_batch,
             name=name,
             device=frame.device,
+            **wanted._asdict(),
         )
-    added = {"_query": hits.queries, "_rank": hits.ranks} if queries.is_batch else {}
-    added["_distance"] = hits.distances
-    # The result of one search can be searched again: the new columns take the place of the old.
-    return frame.take(hits.positions, [at for at in kept if top_level(names[at]) not in added], added)
+    return result.take(frame, hits)
 
 
 def kneighbors(frame: Adapter, queries: Any, k: Any, *, on: Any, metric: Any, where: Any) -> Neighbours:
@@ -68,16 +67,6 @@ def kneighbors(frame: Adapter, queries: Any, k: Any, *, on: Any, metric: Any, wh
             return neighbours.kneighbors(vectors_in(frame, at), None, k, metric, allowed=allowed, name=name)
         rows, asked = with_queries(frame, at, queries)
         return neighbours.kneighbors(rows, asked.rows, k, metric, allowed=allowed, name=name)
-
-
-def kept_columns(frame: Adapter, columns: Any, measure: str = "_distance") -> list[int]:
-    """The positions for `columns`, which may also name those that a search adds."""
-    if isinstance(columns, list):
-        added = "_query", "_rank", measure
-        columns = [
-            name for name in columns if not (isinstance(name, str) and name in added) or name in frame.names()
-        ]
-    return selected_columns(frame, columns, "columns")
 
 
 def with_queries(frame: Adapter, at: int, query: Any) -> tuple[Vectors, Queries]:

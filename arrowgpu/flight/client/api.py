@@ -11,8 +11,8 @@ from arrowgpu.errors import InvalidValueError
 from arrowgpu.flight.client import outgoing
 from arrowgpu.flight.client.connection import Connection
 from arrowgpu.flight.protocol import commands, filters, limits, messages
-from arrowgpu.flight.protocol import values as numbers
 from arrowgpu.flight.protocol.messages import Unit
+from arrowgpu.flight.protocol.values import write_values
 
 
 def connect(
@@ -290,9 +290,7 @@ class Client:
         ...     print(batch.to_pylist())
         [{'vector': [3.0, 4.0], 'size': 10.0}]
         """
-        return self._stream(
-            "eval", batches, expression=expression, into=into, values=numbers.write_values(values)
-        )
+        return self._stream("eval", batches, expression=expression, into=into, values=write_values(values))
 
     def health(self) -> dict[str, Any]:
         """The server's status, version, device, memory, limits and counters.

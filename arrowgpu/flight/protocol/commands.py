@@ -8,11 +8,13 @@ from typing import Any
 
 import numpy as np
 
+from arrowgpu.accessor.arguments.constraints import DEFAULT_JOIN_K, Constraints, read_constraints
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.flight.protocol import filters, limits
-from arrowgpu.flight.protocol import values as numbers
+from arrowgpu.flight.protocol.values import read_query, read_value
 from arrowgpu.metrics import Metric, as_metric
 from arrowgpu.search.arguments import checked_k, checked_radius
+from arrowgpu.search.matches import DEFAULT_K
 
 VERSION = 1
 NAME_BYTES = 255
@@ -73,6 +75,8 @@ class Command:
     random_state: int | None = None
     originals: str | None = None
     recall: float | None = None
+    constraints: Constraints = field(default=Constraints(DEFAULT_K))
+    """The fields of those names, with their defaults applied."""
     filter_key: str | None = None
     """The same text for the same `where`."""
     scan_key: Hashable = None
@@ -145,9 +149,13 @@ def _parse(text: bytes) -> Command:
         if key in legal and not getattr(command, key):
             raise InvalidValueError(f"{name} needs the field {key!r}, and it must not be empty")
     command.filter_key = None if command.where is None else json.dumps(given["where"])
-    is_unbounded = command.k is None and command.max_distance is not None
-    scanned = command.table, command.on, command.metric, command.filter_key, command.max_distance
-    command.scan_key = *scanned, is_unbounded, command.exact, command.effort
+    command.constraints = wanted = read_constraints(
+        DEFAULT_JOIN_K if name == "join" else DEFAULT_K,
+        **{key: getattr(command, key) for key in Constraints._fields},
+    )
+    # A scan for the largest k answers the smaller ones too.
+    scanned = command.table, command.on, command.metric, command.filter_key, wanted._replace(k=None)
+    command.scan_key = *scanned, wanted.k is None, command.exact, command.effort
     return command
 
 
@@ -201,7 +209,7 @@ def _suffixes(key: str, value: Any) -> Any:
 def _values(key: str, value: Any) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise _wrong(key, "an object that maps names to values", value)
-    return {name: numbers.read_value(f"values[{name!r:.40}]", item) for name, item in value.items()}
+    return {name: read_value(f"values[{name!r:.40}]", item) for name, item in value.items()}
 
 
 _READERS: dict[str, Callable[[str, Any], Any]] = {
@@ -216,7 +224,7 @@ _READERS: dict[str, Callable[[str, Any], Any]] = {
     "max_distance": lambda key, value: checked_radius(_number(key, value)),
     "recall": _number,
     "where": lambda _, value: filters.from_json(value),
-    "query": numbers.read_query,
+    "query": read_query,
     "suffixes": _suffixes,
     "values": _values,
 }

@@ -11,7 +11,7 @@ from arrowgpu.flight.protocol.errors import shortened
 _IN_JSON, _IN_SCHEMA = "warnings", b"arrowgpu:warnings"
 
 
-def as_json(warnings: list[str]) -> dict[str, Any]:
+def warnings_as_json(warnings: list[str]) -> dict[str, Any]:
     """What to add to an answer that is a JSON object."""
     return {_IN_JSON: list(map(shortened, dict.fromkeys(warnings)))} if warnings else {}
 
@@ -23,7 +23,7 @@ def heard_in_json(answer: dict[str, Any]) -> dict[str, Any]:
     return answer
 
 
-def in_table(table: pa.Table, warnings: list[str]) -> pa.Table:
+def with_warnings(table: pa.Table, warnings: list[str]) -> pa.Table:
     """A ticket's answer has only its schema in which to carry them."""
     if not warnings:
         return table

@@ -13,16 +13,16 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import flight
 
+from arrowgpu.accessor.verbs.result_columns import ResultColumns
 from arrowgpu.backends.protocol import Matches
 from arrowgpu.errors import ArrowGpuError, InvalidValueError, collecting_warnings
 from arrowgpu.flight.protocol import errors, messages
-from arrowgpu.flight.protocol import warnings as notices
 from arrowgpu.flight.protocol.commands import Command
-from arrowgpu.flight.server import search as hits
+from arrowgpu.flight.protocol.warnings import with_warnings
+from arrowgpu.flight.server.search import check_hits, columns_for, find_hits, index_for, rows_and_queries
 from arrowgpu.flight.tables.catalog import Catalog
 from arrowgpu.flight.tables.table import Table
 from arrowgpu.frames.columns import vector_column
-from arrowgpu.search.matches import DEFAULT_K
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
 
@@ -36,10 +36,10 @@ class _Shape(NamedTuple):
     """What may differ between the results of one scan."""
 
     k: int | None
-    columns: tuple[int, ...]
+    columns: ResultColumns
 
 
-class _Asked:
+class _PendingQuery:
     __slots__ = ("command", "done", "outcome", "values")
 
     def __init__(self, command: Command, values: bytes | None) -> None:
@@ -53,13 +53,13 @@ class Batcher:
     def __init__(self, catalog: Catalog, options: Callable[[], AbstractContextManager[Any]]) -> None:
         self.queries = self.scans = 0
         self._catalog, self._options = catalog, options
-        self._waiting: SimpleQueue[_Asked | None] = SimpleQueue()
+        self._waiting: SimpleQueue[_PendingQuery | None] = SimpleQueue()
         self._thread = threading.Thread(target=self._run, name="arrowgpu scans", daemon=True)
         self._thread.start()
 
     def search(self, command: Command, values: bytes | None) -> flight.FlightDataStream:
         """The hits of the command's query, or of the one whose float64 `values` are given."""
-        asked = _Asked(command, values)
+        asked = _PendingQuery(command, values)
         self._waiting.put(asked)
         asked.done.acquire()
         if isinstance(asked.outcome, ArrowGpuError):
@@ -87,7 +87,7 @@ class Batcher:
                 asked.done.release()
         return None not in arrived
 
-    def _answer(self, group: list[_Asked]) -> None:
+    def _answer(self, group: list[_PendingQuery]) -> None:
         """If the group fails, its halves are tried, so that a bad query fails only itself."""
         try:
             self._search(self._catalog[group[0].command.table], group)
@@ -99,16 +99,15 @@ class Batcher:
         self._answer(group[: len(group) // 2])
         self._answer(group[len(group) // 2 :])
 
-    def _search(self, table: Table, group: list[_Asked]) -> None:
+    def _search(self, table: Table, group: list[_PendingQuery]) -> None:
         command = group[0].command
         at, shapes = vector_column(table, command.on), {}
         for own in {asked.command for asked in group}:
-            columns = tuple(hits.columns_kept(table, own, ["_distance"]))
-            shapes[own] = _Shape(hits.hits_wanted(own, DEFAULT_K), columns)
-            hits.check_hits(table, 1, *shapes[own])
-        index = hits.index_for(table, at, command)
+            shapes[own] = shape = _Shape(own.constraints.k, columns_for(table, own, is_batch=False))
+            check_hits(table, 1, shape.k, shape.columns.kept)
+        index = index_for(table, at, command)
         if index is None or index.kind == "flat":
-            scans: Iterable[list[_Asked]] = [group]
+            scans: Iterable[list[_PendingQuery]] = [group]
         elif index.kind == "ivf":
             # It looks further for a larger k, so its first hits may differ.
             scans = _grouped(group, lambda asked: shapes[asked.command].k).values()
@@ -120,20 +119,20 @@ class Batcher:
             self.scans += 1
 
 
-def _scan(table: Table, at: int, group: list[_Asked], shapes: dict[Command, _Shape]) -> None:
+def _scan(table: Table, at: int, group: list[_PendingQuery], shapes: dict[Command, _Shape]) -> None:
     places = _grouped(range(len(group)), lambda place: shapes[group[place].command])
     largest = max(shape.k or 0 for shape in places) or None
     rows, queries = _queries(table, at, group)
     with collecting_warnings() as warnings:
-        found = hits.find_hits(table, at, group[0].command, rows, queries, largest, numbered=len(group) > 1)
+        found = find_hits(table, at, group[0].command, rows, queries, largest, numbered=len(group) > 1)
     for shape, alike in places.items():
         own = found if len(places) == 1 else _among(found, alike, shape.k)
-        taken = table.take(own.positions, shape.columns, {"_distance": own.distances})
+        taken = shape.columns.take(table, own)
         starts = [0] if len(group) == 1 else np.searchsorted(own.queries, alike).tolist()
-        _share_out(notices.in_table(taken, warnings), starts, [group[place] for place in alike])
+        _share_out(with_warnings(taken, warnings), starts, [group[place] for place in alike])
 
 
-def _queries(table: Table, at: int, group: list[_Asked]) -> tuple[Vectors, Vectors]:
+def _queries(table: Table, at: int, group: list[_PendingQuery]) -> tuple[Vectors, Vectors]:
     """The column's rows, and the group's queries in one batch."""
     held = table.columns[at].vectors
     if held is not None and isinstance(rows := held.rows, Dense):
@@ -144,7 +143,7 @@ def _queries(table: Table, at: int, group: list[_Asked]) -> tuple[Vectors, Vecto
     parts: list[Any] = []
     for asked in group:
         query = asked.command.query if asked.values is None else np.frombuffer(asked.values, _FLOAT64)
-        rows, (part, is_batch) = hits.rows_and_queries(table, at, query)
+        rows, (part, is_batch) = rows_and_queries(table, at, query)
         if is_batch:
             raise InvalidValueError("a ticket takes one query, and this is several or none; use do_exchange")
         parts.append(part.reshape((part.width,)) if isinstance(part, Dense) else part)
@@ -158,7 +157,7 @@ def _among(found: Matches, places: list[int], k: int | None) -> Matches:
     return Matches(*(column[chosen] for column in found))
 
 
-def _share_out(taken: pa.Table, starts: list[int], askers: list[_Asked]) -> None:
+def _share_out(taken: pa.Table, starts: list[int], askers: list[_PendingQuery]) -> None:
     """The rows of all these queries were taken at once. Give each its slice."""
     is_small = messages.is_small(taken)
     for asked, start, stop in zip(askers, starts, [*starts[1:], len(taken)], strict=True):

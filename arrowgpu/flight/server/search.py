@@ -7,7 +7,8 @@ import numpy as np
 
 from arrowgpu.accessor.arguments.queries import Queries, read_queries
 from arrowgpu.accessor.index import Index
-from arrowgpu.accessor.verbs.search import kept_columns, with_queries
+from arrowgpu.accessor.verbs.result_columns import ResultColumns, result_columns
+from arrowgpu.accessor.verbs.search import with_queries
 from arrowgpu.backends.protocol import Matches
 from arrowgpu.errors import InvalidValueError, about
 from arrowgpu.extensions.arrow.sparse import is_sparse_layout
@@ -43,12 +44,12 @@ def find_hits(
     allowed, name = table.allowed(command.where, command.filter_key), table.describe(at)
     index = index_for(table, at, command)
     searched = rows if index is None else Lookup(index._snapshot, checked_effort(command.effort))
-    arguments: dict[str, Any] = {"allowed": allowed, "max_distance": command.max_distance, "name": name}
+    arguments = command.constraints._asdict() | {"k": k, "allowed": allowed, "name": name}
     with about(name):
         if k is not None:
-            return find_matches(searched, queries, k, command.metric, numbered=numbered, **arguments)
+            return find_matches(searched, queries, metric=command.metric, numbered=numbered, **arguments)
         with radius.limited_to(table.limits.result_bytes, RESULT_LIMIT):
-            return find_matches(searched, queries, k, command.metric, **arguments)
+            return find_matches(searched, queries, metric=command.metric, **arguments)
 
 
 def index_for(table: Table, at: int, command: Command) -> Index | None:
@@ -63,15 +64,8 @@ def index_for(table: Table, at: int, command: Command) -> Index | None:
     return None
 
 
-def hits_wanted(command: Command, default: int) -> int | None:
-    """None for every row within `max_distance`."""
-    return default if command.k is None and command.max_distance is None else command.k
-
-
-def columns_kept(table: Table, command: Command, added: Sequence[str]) -> list[int]:
-    names = table.names()
-    kept = range(len(names)) if command.columns is None else kept_columns(table, list(command.columns))
-    return [at for at in kept if names[at] not in added]
+def columns_for(table: Table, command: Command, is_batch: bool) -> ResultColumns:
+    return result_columns(table, None if command.columns is None else list(command.columns), is_batch)
 
 
 def check_hits(table: Table, queries: int, k: int | None, columns: Sequence[int]) -> None:

@@ -15,13 +15,12 @@ from arrowgpu import options
 from arrowgpu.backends.placement import work_device
 from arrowgpu.errors import InvalidValueError, collecting_warnings
 from arrowgpu.flight.protocol import access, commands, errors, limits, messages
-from arrowgpu.flight.protocol import warnings as notices
 from arrowgpu.flight.protocol.commands import NO_QUERY, Command
 from arrowgpu.flight.protocol.limits import Limits
-from arrowgpu.flight.server import batch_search, exchanges, incoming_streams
+from arrowgpu.flight.protocol.warnings import warnings_as_json
+from arrowgpu.flight.server import exchanges, incoming_streams
 from arrowgpu.flight.server.actions import DESCRIPTIONS, Actions, Counters
 from arrowgpu.flight.server.coalescing import Batcher
-from arrowgpu.flight.server.workers import Workers
 from arrowgpu.flight.tables.catalog import Catalog
 from arrowgpu.flight.tables.store import Store
 from arrowgpu.flight.tables.table import Bounded, Table
@@ -63,7 +62,7 @@ class Server(flight.FlightServerBase):
         prepare: Callable[[Catalog], None] | None = None,
     ) -> None:
         host = access.listening_host(host, token is not None)
-        self._device, self._counters, self._workers = work_device("cpu"), Counters(), Workers()
+        self._device, self._counters, self._workers = work_device("cpu"), Counters(), exchanges.Workers()
         self._store = None if data is None else Store(data)
         self._batcher: Batcher | None = None
         scheme = "grpc" if certificate is None else "grpc+tls"
@@ -112,7 +111,7 @@ class Server(flight.FlightServerBase):
                 name, incoming_streams.until_committed(reader, check_size), appending, command.rows
             )
         self._counters.count("puts")
-        writer.write(json.dumps({"rows": rows, **notices.as_json(warnings)}).encode())
+        writer.write(json.dumps({"rows": rows, **warnings_as_json(warnings)}).encode())
 
     @_call
     def do_exchange(
@@ -126,7 +125,7 @@ class Server(flight.FlightServerBase):
                 with self._options(), collecting_warnings() as warnings:
                     result = self._answer(command, pieces)
                 self._counters.count(_COUNTED_AS[command.name])
-                sender.send(messages.batches_of(result), notices.as_json(warnings))
+                sender.send(messages.batches_of(result), warnings_as_json(warnings))
                 del result
 
     @_call
@@ -139,7 +138,7 @@ class Server(flight.FlightServerBase):
         command = commands.parse(action.body.to_pybytes() or commands.encode(action.type), (action.type,))
         with self._options(), collecting_warnings() as warnings:
             answer = self._actions.run(command)
-        return [json.dumps(answer | notices.as_json(warnings)).encode()]
+        return [json.dumps(answer | warnings_as_json(warnings)).encode()]
 
     @_call
     def list_actions(self, context: Any) -> list[tuple[str, str]]:
@@ -177,7 +176,7 @@ class Server(flight.FlightServerBase):
 
     def _answer(self, command: Command, pieces: Iterator[pa.RecordBatch]) -> pa.Table:
         if command.name == "search":
-            return batch_search.search(self._catalog[command.table], command, pieces, self._workers)
+            return exchanges.search(self._catalog[command.table], command, pieces, self._workers)
         batch = Bounded(pa.Table.from_batches(list(pieces)), self._catalog.limits)
         if command.name == "eval":
             return self._workers.begin(exchanges.evaluate, command, batch).result()

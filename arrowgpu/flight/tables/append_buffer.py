@@ -1,6 +1,6 @@
 """Vectors on a device with room to grow, so that an append costs its own rows.
 
-Growing writes only past the rows that exist, so an earlier version stays true for whoever is searching it.
+An append writes only past the rows that exist, so an earlier version stays true for whoever is searching it.
 Of each version, one extension at most may be kept.
 """
 
@@ -52,7 +52,7 @@ class _Buffer:
 
 
 @dataclass(frozen=True)
-class Growing:
+class AppendBuffer:
     _arrays: tuple[_Buffer, ...]
     _valid: _Buffer
     _has_nulls: bool

@@ -25,7 +25,7 @@ _TABLE = re.compile(r"[0-9a-f]{16}")
 _ABSENT = ".absent"
 
 
-class Stored(NamedTuple):
+class StoredTable(NamedTuple):
     name: str
     batches: Iterator[pa.RecordBatch]
     rows: int
@@ -51,9 +51,9 @@ class Store:
     def close(self) -> None:
         self._lock.close()
 
-    def tables(self) -> Iterator[Stored]:
+    def tables(self) -> Iterator[StoredTable]:
         for name, (folder, manifest) in self._kept.items():
-            yield Stored(name, table_folder.read_rows(folder, manifest), manifest.rows)
+            yield StoredTable(name, table_folder.read_rows(folder, manifest), manifest.rows)
 
     def indexes(self, name: str) -> Iterator[tuple[str, Index, int]]:
         """Each indexed column, its index as it was built, and how many rows the table had then."""

@@ -16,7 +16,7 @@ from arrowgpu.flight.protocol import arrow_types
 from arrowgpu.flight.protocol.limits import Limits
 from arrowgpu.flight.protocol.messages import own_bytes
 from arrowgpu.flight.tables import validation
-from arrowgpu.flight.tables.columns import Column
+from arrowgpu.flight.tables.columns import ServedColumn
 from arrowgpu.frames.adapter import Shape, as_array
 from arrowgpu.frames.arrow_adapter import ArrowAdapter
 from arrowgpu.vectors.arrays import Array
@@ -73,7 +73,7 @@ class Table(Bounded):
     def __init__(
         self,
         schema: pa.Schema,
-        columns: Sequence[Column],
+        columns: Sequence[ServedColumn],
         nbytes: int,
         limits: Limits,
         device: str,
