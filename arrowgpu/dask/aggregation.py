@@ -12,7 +12,7 @@ from arrowgpu.accessor.verbs.aggregate import groups_of
 from arrowgpu.dask import metadata
 from arrowgpu.dask.graph import Graph, Refs, holding, planned
 from arrowgpu.dask.partitions import typed_rows
-from arrowgpu.dask.steps import Step
+from arrowgpu.dask.task_function import TaskFunction
 from arrowgpu.frames.adapter import Adapter, as_array
 from arrowgpu.frames.assembly import rows_at
 from arrowgpu.frames.columns import column_named, selected_columns
@@ -52,12 +52,12 @@ def aggregate(data: Any, by: Any, how: Any, on: Any, dropna: bool) -> Any:
     request = _Aggregation(name, keys, how, dropna, metadata.dtype_of(data, name))
     with metadata.rehearsal():
         result = _finished(_reduced(data._meta, request=request), request=request)
-    steps = [Step(function, request=request) for function in (_reduced, _combined, _finished)]
-    return planned("aggregate", Step(_plan, steps=steps), result, holding(data, [name, *keys]))
+    stages = [TaskFunction(function, request=request) for function in (_reduced, _combined, _finished)]
+    return planned("aggregate", TaskFunction(_plan, stages=stages), result, holding(data, [name, *keys]))
 
 
-def _plan(graph: Graph, shards: Refs, *, steps: list[Step]) -> None:
-    reduce, combine, finish = steps
+def _plan(graph: Graph, shards: Refs, *, stages: list[TaskFunction]) -> None:
+    reduce, combine, finish = stages
     groups = graph.combined(combine, [graph.task("scan", reduce, shard) for shard in shards])
     graph.result(finish, *groups)
 

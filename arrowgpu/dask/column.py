@@ -13,7 +13,7 @@ from arrowgpu.dask.graph import Graph, Refs, computed, holding, is_persisted, pl
 from arrowgpu.dask.joining import join_local
 from arrowgpu.dask.partitions import dtypes_of, position_of, typed_rows
 from arrowgpu.dask.rowwise import check_beside, mapped
-from arrowgpu.dask.steps import Step
+from arrowgpu.dask.task_function import TaskFunction
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, collecting_warnings
 from arrowgpu.estimators.inputs import read_samples, samples_in
 from arrowgpu.extensions.sparse_array import SparseVectorDtype
@@ -64,8 +64,10 @@ class HeldShards:
         self.width = samples_in(adapt(metadata.sample_of(data, [on])), at).rows.width
         source, stated = holding(data, [on]), dtypes_of(meta)[at]
         as_it_is = is_persisted(data) and isinstance(stated, VectorDtype)
-        hold = Step(_kept, on=on, dtype=None if as_it_is else dtype)
-        held = planned("hold", Step(_plan_holding, hold=hold), source._meta, source, *beside, like_first=True)
+        hold = TaskFunction(_kept, on=on, dtype=None if as_it_is else dtype)
+        held = planned(
+            "hold", TaskFunction(_plan_holding, hold=hold), source._meta, source, *beside, like_first=True
+        )
         self._source, self._lazy, self._on, self._dtype = source if as_it_is else None, held, on, dtype
 
     @cached_property
@@ -85,17 +87,17 @@ class HeldShards:
     def _pass(
         self, function: Callable[..., Any], arguments: tuple[Any, ...], shorten: Any, starts: list[int] | None
     ) -> list[Any]:
-        plan = Step(
+        plan = TaskFunction(
             _plan_pass,
-            visit=Step(_visited, on=self._on, dtype=self._dtype, function=function),
-            combine=Step(_shortened, shorten=shorten),
+            visit=TaskFunction(_visited, on=self._on, dtype=self._dtype, function=function),
+            combine=TaskFunction(_shortened, shorten=shorten),
             arguments=arguments,
             starts=starts or [0] * self._held.npartitions,
         )
         return computed("pass", plan, self._held if self._source is None else self._source, self._held)
 
 
-def _plan_holding(graph: Graph, *columns: Refs, hold: Step) -> None:
+def _plan_holding(graph: Graph, *columns: Refs, hold: TaskFunction) -> None:
     if len(counts := set(map(len, columns))) > 1:
         raise InvalidValueError(
             f"Dask reads the vectors and y or sample_weight in different numbers of partitions, "
@@ -119,8 +121,8 @@ def _plan_pass(
     shards: Refs,
     held: Refs,
     *,
-    visit: Step,
-    combine: Step,
+    visit: TaskFunction,
+    combine: TaskFunction,
     arguments: tuple[Any, ...],
     starts: list[int],
 ) -> None:

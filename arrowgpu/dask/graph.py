@@ -11,7 +11,7 @@ from dask.dataframe.dask_expr._expr import Expr, Projection
 from dask.dataframe.dask_expr.io import FromGraph
 from dask.task_spec import DataNode, Task, TaskRef
 
-from arrowgpu.dask.steps import Step
+from arrowgpu.dask.task_function import TaskFunction
 
 Key: TypeAlias = Hashable
 Refs: TypeAlias = Sequence[TaskRef]
@@ -94,19 +94,19 @@ class Planned(Expr):
         return graph.tasks
 
 
-def planned(label: str, plan: Step, meta: Any, *inputs: Any, like_first: bool = False) -> Any:
+def planned(label: str, plan: TaskFunction, meta: Any, *inputs: Any, like_first: bool = False) -> Any:
     _keep_shards()
     return new_collection(Planned(plan, meta, like_first, label, *(data.expr for data in inputs)))
 
 
-def computed(label: str, plan: Step, *inputs: Any) -> Any:
+def computed(label: str, plan: TaskFunction, *inputs: Any) -> Any:
     """The one result of `plan`, whatever its type."""
     return planned(label, plan, 0, *inputs).compute()
 
 
 def one_partition(frame: Any) -> Any:
     """A local frame that nobody else will change. `from_pandas` would copy, sort, hash and convert it."""
-    return planned("frame", Step(_constant, value=frame), frame.iloc[:0].copy())
+    return planned("frame", TaskFunction(_constant, value=frame), frame.iloc[:0].copy())
 
 
 def is_persisted(data: Any) -> bool:

@@ -12,10 +12,10 @@ from arrowgpu.accessor.verbs.compared_rows import second_frame
 from arrowgpu.accessor.verbs.join import check_on, columns_of, join_result, result_names
 from arrowgpu.dask import metadata
 from arrowgpu.dask.graph import Graph, Refs, computed, holding, is_persisted, one_partition, planned
-from arrowgpu.dask.hits import Question
 from arrowgpu.dask.matching import Matching, Winners, no_winners
 from arrowgpu.dask.searching import block_of, exact_metric
-from arrowgpu.dask.steps import Step
+from arrowgpu.dask.shard_search import ShardRequest
+from arrowgpu.dask.task_function import TaskFunction
 from arrowgpu.errors import InvalidTypeError, about
 from arrowgpu.frames import convert
 from arrowgpu.frames.adapter import Adapter
@@ -26,7 +26,7 @@ from arrowgpu.frames.partitioned import is_partitioned
 
 
 class _Join(NamedTuple):
-    question: Question
+    request: ShardRequest
     left_on: Hashable
     right_columns: list[Hashable]
     names: list[Hashable]
@@ -46,11 +46,11 @@ def join_dask(left: Any, right: Any, k: Any, **options: Any) -> Any:
         )
     join = _checked(left, shards, k=k, **options)
     meta = _joined(left._meta, no_winners(shards._meta[join.right_columns]), join=join, is_part=True)
-    plan = Step(
+    plan = TaskFunction(
         _plan_join,
-        matching=Matching(join.question, join.right_columns),
-        to_block=Step(block_of, on=join.left_on, by=join.question.by),
-        assemble=Step(_assembled, join=join),
+        matching=Matching(join.request, join.right_columns),
+        to_block=TaskFunction(block_of, on=join.left_on, by=join.request.by),
+        assemble=TaskFunction(_assembled, join=join),
     )
     return planned("join", plan, meta, left, holding(shards, list(shards.columns)), like_first=True)
 
@@ -58,9 +58,9 @@ def join_dask(left: Any, right: Any, k: Any, **options: Any) -> Any:
 def join_local(left: Any, right: Any, k: Any, **options: Any) -> Any:
     """A frame of the library of the local frame `left`, computed at once."""
     join = _checked(left, right, k=k, **options)
-    block = block_of(left, on=join.left_on, by=join.question.by)
-    matching = Matching(join.question, join.right_columns, trims=not is_persisted(right))
-    plan = Step(_plan_winners, block=block, matching=matching)
+    block = block_of(left, on=join.left_on, by=join.request.by)
+    matching = Matching(join.request, join.right_columns, trims=not is_persisted(right))
+    plan = TaskFunction(_plan_winners, block=block, matching=matching)
     winners = computed("winners", plan, holding(right, list(right.columns)))
     return wrap_like(left, _joined(left, winners, join=join, is_part=False))
 
@@ -100,7 +100,7 @@ def _checked(
         )
     at, keys = columns_of(theirs, "right", None, right_on, by)
     right_columns = [name for place, name in enumerate(theirs.names()) if place not in keys]
-    question = Question(
+    request = ShardRequest(
         right_on,
         f"{theirs.describe(at)} of the right frame",
         metric,
@@ -109,7 +109,7 @@ def _checked(
         exclusive=bool(exclusive),
     )
     whole = adapt(left._meta if is_partitioned(left) else left)
-    return _Join(question, left_on, right_columns, result_names(whole, right_columns, suffixes), how)
+    return _Join(request, left_on, right_columns, result_names(whole, right_columns, suffixes), how)
 
 
 def _sample(data: Any, side: str, on: Any, own_on: Any) -> tuple[Hashable, Adapter]:
@@ -138,8 +138,8 @@ def _plan_join(
     shards: Refs,
     *,
     matching: Matching,
-    to_block: Step,
-    assemble: Step,
+    to_block: TaskFunction,
+    assemble: TaskFunction,
 ) -> None:
     blocks = [graph.task("fetch", to_block, left) for left in lefts]
     for left, (gather, parts) in zip(lefts, matching.winners(graph, shards, blocks), strict=True):

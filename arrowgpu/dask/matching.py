@@ -11,8 +11,8 @@ import numpy as np
 from dask.dataframe.dispatch import concat
 
 from arrowgpu.dask.graph import Graph, Refs
-from arrowgpu.dask.hits import Hits, Question, merged, scan
-from arrowgpu.dask.steps import Step
+from arrowgpu.dask.shard_search import Hits, ShardRequest, merged, scan
+from arrowgpu.dask.task_function import TaskFunction
 from arrowgpu.errors import InvalidValueError
 from arrowgpu.frames.assembly import rows_at
 from arrowgpu.frames.columns import selected_columns
@@ -39,18 +39,18 @@ class Gathering(NamedTuple):
 
 
 class Matching:
-    """The steps are made on the client, whose options they keep, and laid out on the scheduler."""
+    """The task functions are made on the client, whose options they keep, and laid out on the scheduler."""
 
-    def __init__(self, question: Question, columns: Sequence[Hashable] = (), trims: bool = False) -> None:
+    def __init__(self, request: ShardRequest, columns: Sequence[Hashable] = (), trims: bool = False) -> None:
         """`columns` are fetched. `trims` lets each shard go once it is scanned, keeping only its own hits."""
-        self._question, self._trims = question, trims
-        self._scan = Step(scan, question=question)
-        self._merge = Step(merged, k=question.kept)
-        self._finish = Step(_finished, question=question)
-        self._trim = Step(_trimmed, columns=columns)
-        self._fetch = Step(_fetched, columns=columns)
-        self._scan_and_trim = Step(_scanned_and_trimmed, question=question, columns=columns)
-        self._choose = Step(_chosen, question=question, columns=columns)
+        self._request, self._trims = request, trims
+        self._scan = TaskFunction(scan, request=request)
+        self._merge = TaskFunction(merged, k=request.kept)
+        self._finish = TaskFunction(_finished, request=request)
+        self._trim = TaskFunction(_trimmed, columns=columns)
+        self._fetch = TaskFunction(_fetched, columns=columns)
+        self._scan_and_trim = TaskFunction(_scanned_and_trimmed, request=request, columns=columns)
+        self._choose = TaskFunction(_chosen, request=request, columns=columns)
 
     def hits(self, graph: Graph, shards: Refs, blocks: Refs, masks: Refs | None = None) -> Refs:
         """The `Hits` of each block of queries."""
@@ -69,8 +69,8 @@ class Matching:
 
     def local_winners(self, graph: Graph, shards: Refs, block: Any, masks: Refs | None = None) -> Gathering:
         """Of a block that the client holds. Where the hits are few, their rows come with them."""
-        k = self._question.constraints.k
-        if k is None or self._question.exclusive or len(block) * k * len(shards) > _FEW_HITS:
+        k = self._request.constraints.k
+        if k is None or self._request.exclusive or len(block) * k * len(shards) > _FEW_HITS:
             return self.winners(graph, shards, [graph.constant(block)], masks)[0]
         pairs = _with_masks(shards, masks)
         scans = [graph.task("scan", self._scan_and_trim, shard, block, mask) for shard, mask in pairs]
@@ -80,7 +80,7 @@ class Matching:
         self, graph: Graph, shards: Refs, blocks: Refs, masks: Refs | None
     ) -> Sequence[tuple[Any, Refs]]:
         pairs, lengths, results = _with_masks(shards, masks), None, []
-        if self._question.exclusive:
+        if self._request.exclusive:
             lengths = graph.task("lengths", _listed, *(graph.task("length", len, block) for block in blocks))
         for number, block in enumerate(blocks):
             scans = [graph.task("scan", self._scan, shard, block, mask) for shard, mask in pairs]
@@ -113,11 +113,11 @@ def _listed(*items: Any) -> list[Any]:
     return list(items)
 
 
-def _finished(block: int, lengths: list[int] | None, *parts: Hits, question: Question) -> Hits:
-    hits = merged(*parts, k=question.kept)
+def _finished(block: int, lengths: list[int] | None, *parts: Hits, request: ShardRequest) -> Hits:
+    hits = merged(*parts, k=request.kept)
     # Every block meets the same rows.
     if not block:
-        warn_of_unusable(hits.unusable, question.metric, question.name)
+        warn_of_unusable(hits.unusable, request.metric, request.name)
     if lengths is None:
         return hits
     if sum(lengths) != hits.sizes.sum():
@@ -125,7 +125,7 @@ def _finished(block: int, lengths: list[int] | None, *parts: Hits, question: Que
             f"exclusive=True is for a frame joined with itself, and the left has {sum(lengths):,} rows and "
             f"the right {hits.sizes.sum():,}; join the same rows on both sides, or leave it out"
         )
-    return hits.at(hits.positions != hits.queries + sum(lengths[:block])).first(question.constraints.k)
+    return hits.at(hits.positions != hits.queries + sum(lengths[:block])).first(request.constraints.k)
 
 
 class _Trimmed(NamedTuple):
@@ -148,14 +148,14 @@ def _fetched(shard: Any, hits: Hits, number: int, *, columns: Sequence[Hashable]
 
 
 def _scanned_and_trimmed(
-    shard: Any, block: Any, mask: Any, *, question: Question, columns: Sequence[Hashable]
+    shard: Any, block: Any, mask: Any, *, request: ShardRequest, columns: Sequence[Hashable]
 ) -> tuple[Hits, _Trimmed]:
-    hits = scan(shard, block, mask, question=question)
+    hits = scan(shard, block, mask, request=request)
     return hits, _trimmed(shard, hits, columns=columns)
 
 
-def _chosen(*parts: tuple[Hits, _Trimmed], question: Question, columns: Sequence[Hashable]) -> Winners:
-    hits = _finished(0, None, *(own for own, _ in parts), question=question)
+def _chosen(*parts: tuple[Hits, _Trimmed], request: ShardRequest, columns: Sequence[Hashable]) -> Winners:
+    hits = _finished(0, None, *(own for own, _ in parts), request=request)
     return _gathered(hits, *(_fetched(rows, hits, at, columns=columns) for at, (_, rows) in enumerate(parts)))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from arrowgpu.accessor.verbs import to_device
 from arrowgpu.dask import metadata
 from arrowgpu.dask.partitions import typed_rows
-from arrowgpu.dask.steps import Step
+from arrowgpu.dask.task_function import TaskFunction
 from arrowgpu.frames.adapter import Adapter, as_array
 from arrowgpu.frames.columns import no_vector_column, selected_columns
 from arrowgpu.frames.convert import to_pandas
@@ -52,8 +52,8 @@ def _dtypes(data: Any, on: Any) -> dict[Hashable, Any]:
 def _moved(
     data: Any, label: str, function: Callable[..., Any], dtypes: dict[Hashable, Any], meta: Any
 ) -> Any:
-    step = Step(function, dtypes=dtypes)
-    return data.map_partitions(step, meta=meta, enforce_metadata=False, token=f"gpuvec-{label}")
+    task = TaskFunction(function, dtypes=dtypes)
+    return data.map_partitions(task, meta=meta, enforce_metadata=False, token=f"gpuvec-{label}")
 
 
 def _to_gpu(partition: Any, *, dtypes: dict[Hashable, Any]) -> Any:

@@ -9,7 +9,7 @@ from dask import is_dask_collection
 from arrowgpu.accessor import gpuvec
 from arrowgpu.dask import metadata
 from arrowgpu.dask.partitions import is_blank
-from arrowgpu.dask.steps import Step
+from arrowgpu.dask.task_function import TaskFunction
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, about
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.partitioned import is_partitioned
@@ -60,14 +60,14 @@ def mapped(label: str, function: Callable[..., Any], data: Any, *arguments: Any)
         if any(map(_may_have_rows, arguments)):
             error.args = (f"{error}. On Dask, an operand with a value for each row must be a Dask series",)
         raise
-    step = Step(
+    task = TaskFunction(
         _on_partitions,
         function=function,
         constants={at: deepcopy(value) for at, value in enumerate(arguments, 1) if not is_partitioned(value)},
         vector_columns=[metadata.possible_vectors(adapt(part._meta)) for part in inputs],
         meta=meta,
     )
-    return data.map_partitions(step, *inputs[1:], meta=meta, enforce_metadata=False, token=f"gpuvec-{label}")
+    return data.map_partitions(task, *inputs[1:], meta=meta, enforce_metadata=False, token=f"gpuvec-{label}")
 
 
 def check_beside(data: Any, other: Any, argument: str) -> None:

@@ -16,11 +16,11 @@ from arrowgpu.accessor.verbs.using import metric_without_index
 from arrowgpu.backends.protocol import Matches, Neighbours
 from arrowgpu.dask import metadata
 from arrowgpu.dask.graph import Graph, Refs, computed, holding, is_persisted, one_partition, planned
-from arrowgpu.dask.hits import Hits, Question
 from arrowgpu.dask.matching import Matching, Winners, no_winners
 from arrowgpu.dask.partitions import position_of
 from arrowgpu.dask.rowwise import check_beside
-from arrowgpu.dask.steps import Step
+from arrowgpu.dask.shard_search import Hits, ShardRequest
+from arrowgpu.dask.task_function import TaskFunction
 from arrowgpu.errors import InvalidTypeError, about
 from arrowgpu.frames.adapter import as_array
 from arrowgpu.frames.columns import column_named
@@ -35,33 +35,35 @@ from arrowgpu.search.matches import DEFAULT_K
 def search(
     data: Any, query: Any, *, on: Any, metric: Any, where: Any, columns: Any, **constraints: Any
 ) -> Any:
-    question, masks, filtered = _question(data, on, metric, where, read_constraints(DEFAULT_K, **constraints))
-    block, is_batch = _queries(data, question, query)
+    request, masks, filtered = _request(data, on, metric, where, read_constraints(DEFAULT_K, **constraints))
+    block, is_batch = _queries(data, request, query)
     meta = adapt(data._meta)
     chosen, names = result_columns(meta, columns, is_batch), meta.names()
     kept = [names[at] for at in chosen.kept]
-    matching = Matching(question, kept, trims=not is_persisted(data))
-    plan = Step(_plan_search, block=block, matching=matching, assemble=Step(_assembled, is_batch=is_batch))
+    matching = Matching(request, kept, trims=not is_persisted(data))
+    plan = TaskFunction(
+        _plan_search, block=block, matching=matching, assemble=TaskFunction(_assembled, is_batch=is_batch)
+    )
     result = _found_rows(no_winners(data._meta[kept]), is_batch)
-    return planned("search", plan, result, holding(data, [question.on, *kept, *filtered]), *masks)
+    return planned("search", plan, result, holding(data, [request.on, *kept, *filtered]), *masks)
 
 
 def kneighbors(data: Any, queries: Any, k: Any, *, on: Any, metric: Any, where: Any) -> Neighbours:
-    question, masks, filtered = _question(data, on, metric, where, Constraints(checked_k(k)))
-    shards = holding(data, [question.on, *filtered])
+    request, masks, filtered = _request(data, on, metric, where, Constraints(checked_k(k)))
+    shards = holding(data, [request.on, *filtered])
     if queries is None:
-        sample = adapt(metadata.sample_of(data, [question.on]))
-        rows = own_rows(sample, position_of(sample, question.on))
-        with about(question.name):
-            comparable_queries(rows, rows, question.metric)
-        question, asking = question._replace(exclusive=True), shards
+        sample = adapt(metadata.sample_of(data, [request.on]))
+        rows = own_rows(sample, position_of(sample, request.on))
+        with about(request.name):
+            comparable_queries(rows, rows, request.metric)
+        request, asking = request._replace(exclusive=True), shards
     else:
-        asking = one_partition(_queries(data, question, queries)[0])
-    plan = Step(
+        asking = one_partition(_queries(data, request, queries)[0])
+    plan = TaskFunction(
         _plan_neighbours,
-        matching=Matching(question),
-        to_block=Step(block_of, on=question.on, by=()) if queries is None else None,
-        assemble=Step(_neighbours, question=question),
+        matching=Matching(request),
+        to_block=TaskFunction(block_of, on=request.on, by=()) if queries is None else None,
+        assemble=TaskFunction(_neighbours, request=request),
     )
     return computed("kneighbors", plan, shards, asking, *masks)
 
@@ -84,19 +86,19 @@ def block_of(data: Any, *, on: Hashable, by: Sequence[Hashable]) -> pd.DataFrame
     return pd.DataFrame(dict(zip([on, *by], columns, strict=True)), copy=False)
 
 
-def _question(
+def _request(
     data: Any, on: Any, metric: Any, where: Any, constraints: Constraints
-) -> tuple[Question, list[Any], list[Hashable]]:
-    """The question, the Dask mask if there is one, and the columns that its triples test."""
+) -> tuple[ShardRequest, list[Any], list[Hashable]]:
+    """The request, the Dask mask if there is one, and the columns that its triples test."""
     name, meta = metadata.vector_name(data, on), adapt(data._meta)
-    question = Question(name, meta.describe(position_of(meta, name)), as_metric(metric), constraints)
+    request = ShardRequest(name, meta.describe(position_of(meta, name)), as_metric(metric), constraints)
     if where is None:
-        return question, [], []
+        return request, [], []
     sample = adapt(metadata.sample_of(data, []))
     if is_partitioned(where):
         allowed_rows(sample, metadata.sample_of(where, []))
         check_beside(data, where, "where")
-        return question, [where], []
+        return request, [where], []
     _refuse_lazy_values(where)
     triples = plain_triples(where)
     if triples is None:
@@ -105,7 +107,7 @@ def _question(
             f"found {type(where).__name__} {where!r:.60}; compare one of the frame's columns with something"
         )
     allowed_rows(sample, triples)
-    return question._replace(triples=triples), [], [name for all_of in triples for name, _, _ in all_of]
+    return request._replace(triples=triples), [], [name for all_of in triples for name, _, _ in all_of]
 
 
 def _refuse_lazy_values(where: Any) -> None:
@@ -115,22 +117,28 @@ def _refuse_lazy_values(where: Any) -> None:
         _refuse_lazy_values(part)
 
 
-def _queries(data: Any, question: Question, query: Any) -> tuple[pd.DataFrame, bool]:
+def _queries(data: Any, request: ShardRequest, query: Any) -> tuple[pd.DataFrame, bool]:
     """A block of the queries, checked against the column, and whether they were given as a batch."""
     if is_partitioned(query):
         raise InvalidTypeError(
             "the queries must be local and are a Dask collection; compute them, or use join_nearest"
         )
-    sample = adapt(metadata.sample_of(data, [question.on]))
-    with about(question.name):
-        rows, queries = with_queries(sample, position_of(sample, question.on), query)
-        comparable_queries(rows, queries.rows, question.metric)
+    sample = adapt(metadata.sample_of(data, [request.on]))
+    with about(request.name):
+        rows, queries = with_queries(sample, position_of(sample, request.on), query)
+        comparable_queries(rows, queries.rows, request.metric)
     on_host = as_array(queries.rows).to_device("cpu").copy()
     return pd.DataFrame({"query": on_host}, copy=False), queries.is_batch
 
 
 def _plan_search(
-    graph: Graph, shards: Refs, masks: Refs | None = None, *, block: Any, matching: Matching, assemble: Step
+    graph: Graph,
+    shards: Refs,
+    masks: Refs | None = None,
+    *,
+    block: Any,
+    matching: Matching,
+    assemble: TaskFunction,
 ) -> None:
     gather, parts = matching.local_winners(graph, shards, block, masks)
     graph.result(assemble, gather, *parts)
@@ -154,8 +162,8 @@ def _plan_neighbours(
     masks: Refs | None = None,
     *,
     matching: Matching,
-    to_block: Step | None,
-    assemble: Step,
+    to_block: TaskFunction | None,
+    assemble: TaskFunction,
 ) -> None:
     if to_block is not None:
         blocks = [graph.task("fetch", to_block, block) for block in blocks]
@@ -163,13 +171,13 @@ def _plan_neighbours(
     graph.result(assemble, *lengths, *matching.hits(graph, shards, blocks, masks))
 
 
-def _neighbours(*parts: Any, question: Question) -> Neighbours:
+def _neighbours(*parts: Any, request: ShardRequest) -> Neighbours:
     """From the length of each block, followed by the hits of each."""
     lengths, blocks = parts[: len(parts) // 2], parts[len(parts) // 2 :]
     first: Hits = blocks[0]
     # A row that the filter excludes can match every eligible row; any other, one fewer.
-    most = first.eligible - (question.exclusive and first.eligible == first.usable)
-    shape = sum(lengths), max(0, min(question.constraints.k or 0, most))
+    most = first.eligible - (request.exclusive and first.eligible == first.usable)
+    shape = sum(lengths), max(0, min(request.constraints.k or 0, most))
     found = Neighbours(np.full(shape, np.nan), np.full(shape, -1, np.int64))
     for start, hits in zip(np.cumsum([0, *lengths[:-1]]), blocks, strict=True):
         cells = hits.queries + start, hits.ranks

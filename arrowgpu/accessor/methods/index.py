@@ -33,7 +33,7 @@ class IndexVerbs(Verbs):
         Parameters
         ----------
         kind : {"ivf", "flat", "cagra"}
-            "ivf" probes the inverted lists nearest to each query. "flat" is exact, and takes sparse vectors and
+            "ivf" probes the inverted lists nearest a query. "flat" is exact, and takes sparse vectors and
             every metric. "cagra" walks a graph, and needs a GPU and cuVS.
         on : optional
             The name of a frame's vector column. It may be left out where there is only one.

@@ -9,7 +9,7 @@ from uuid import uuid4
 from arrowgpu import errors, options
 
 
-class Step:
+class TaskFunction:
     """`function` with keyword arguments, which must not change afterwards.
 
     Its token is drawn at random, since hashing queries or a model can take longer than using them.

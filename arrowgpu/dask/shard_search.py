@@ -20,7 +20,7 @@ from arrowgpu.search.choice import search_of
 from arrowgpu.search.radius import all_within
 
 
-class Question(NamedTuple):
+class ShardRequest(NamedTuple):
     """What every shard is asked."""
 
     on: Hashable
@@ -64,14 +64,14 @@ class Hits(NamedTuple):
         return self if k is None else self.at(self.ranks < min(k, len(self.queries)))
 
 
-def scan(shard: Any, block: Any, mask: Any, *, question: Question) -> Hits:
+def scan(shard: Any, block: Any, mask: Any, *, request: ShardRequest) -> Hits:
     """`block` is a pandas frame of the queries, followed by their keys."""
-    frame, asking, name = adapt(shard), adapt(block), question.name
-    at = position_of(frame, question.on)
-    allowed = allowed_rows(frame, question.triples if mask is None else mask)
+    frame, asking, name = adapt(shard), adapt(block), request.name
+    at = position_of(frame, request.on)
+    allowed = allowed_rows(frame, request.triples if mask is None else mask)
     groups = None
-    if question.by:
-        keys = [range(1, 1 + len(question.by)), [column_named(frame, key, "by") for key in question.by]]
+    if request.by:
+        keys = [range(1, 1 + len(request.by)), [column_named(frame, key, "by") for key in request.by]]
         query_codes, row_codes = key_codes([asking, frame], keys, "by")
         groups = row_codes, query_codes
     if block.iloc[:, 0].count():
@@ -81,8 +81,8 @@ def scan(shard: Any, block: Any, mask: Any, *, question: Question) -> Hits:
         rows = own_rows(frame, at)
         queries = rows.take(np.full(len(block), -1))
     with about(name):
-        queries = comparable_queries(rows, queries, question.metric)
-        found, eligible, unusable = _found(rows, queries, question, allowed, groups)
+        queries = comparable_queries(rows, queries, request.metric)
+        found, eligible, unusable = _found(rows, queries, request, allowed, groups)
     present = len(rows) if rows.valid is None else int(rows.valid.sum())
     return Hits(*found, np.array([len(rows)]), unusable, eligible, present - len(unusable))
 
@@ -109,19 +109,19 @@ def merged(*parts: Hits, k: int | None) -> Hits:
 
 
 def _found(
-    rows: Any, queries: Any, question: Question, allowed: Any, groups: Any
+    rows: Any, queries: Any, request: ShardRequest, allowed: Any, groups: Any
 ) -> tuple[tuple[np.ndarray, np.ndarray, np.ndarray], int, np.ndarray]:
     """Each hit's query, position and distance; how many rows were eligible, if k is given; the unusable."""
-    radius = question.constraints.radius
-    if question.kept is None:
-        matches, unusable = all_within(rows, queries, radius, question.metric, allowed, groups)
+    radius = request.constraints.radius
+    if request.kept is None:
+        matches, unusable = all_within(rows, queries, radius, request.metric, allowed, groups)
         asked_by, positions, distances = (
             move_array(column, "cpu") for column in (matches.queries, matches.positions, matches.distances)
         )
         return (asked_by, positions, distances), 0, unusable
     row_groups, query_groups = groups or (None, None)
-    search = search_of(rows, question.metric, allowed, row_groups)
-    found, eligible, unusable = search.run(queries, question.kept, radius, query_groups)
+    search = search_of(rows, request.metric, allowed, row_groups)
+    found, eligible, unusable = search.run(queries, request.kept, radius, query_groups)
     distances, positions = (move_array(column, "cpu") for column in found)
     is_hit = positions >= 0
     return (is_hit.nonzero()[0], positions[is_hit], distances[is_hit]), eligible, unusable
