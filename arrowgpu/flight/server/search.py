@@ -44,7 +44,7 @@ def find_hits(
     allowed, name = table.allowed(command.where, command.filter_key), table.describe(at)
     index = index_for(table, at, command)
     searched = rows if index is None else Lookup(index._snapshot, checked_effort(command.effort))
-    arguments = command.constraints._asdict() | {"k": k, "allowed": allowed, "name": name}
+    arguments: dict[str, Any] = {**command.constraints._asdict(), "k": k, "allowed": allowed, "name": name}
     with about(name):
         if k is not None:
             return find_matches(searched, queries, metric=command.metric, numbered=numbered, **arguments)
