@@ -15,7 +15,7 @@ FITTING_EXTRA = from arrowgpu.backends.cuda.runtime.availability import driver_v
 # The other tests use neither pandas nor pyarrow.
 FRAME_TESTS = tests/accessor tests/extensions tests/flight tests/frames tests/io tests/index/test_saved_form.py
 
-.PHONY: demo test test-oldest test-installs notebooks lint kernels kernels-cu12 clean
+.PHONY: demo docs test test-oldest test-installs notebooks lint kernels kernels-cu12 clean
 
 demo: $(VENV)/.installed
 	$(VENV)/bin/python -m arrowgpu demo
@@ -32,6 +32,10 @@ test-installs:
 # This leaves the files as they are.
 notebooks: $(VENV)/.installed-notebooks
 	PYTHONDONTWRITEBYTECODE= $(VENV)/bin/jupyter execute --timeout 900 notebooks/*.ipynb
+
+# `make test` fails if the committed reference differs from what this writes.
+docs: $(VENV)/.installed-docs
+	$(VENV)/bin/python -m docs.build_reference
 
 lint: $(LINT_VENV)/.installed
 	$(LINT_VENV)/bin/ruff check .
@@ -57,6 +61,10 @@ $(VENV)/.installed: pyproject.toml
 
 $(VENV)/.installed-test: $(VENV)/.installed
 	$(VENV)/bin/python $(INSTALL) -e '.[test]'
+	touch $@
+
+$(VENV)/.installed-docs: $(VENV)/.installed
+	$(VENV)/bin/python $(INSTALL) -e '.[docs]'
 	touch $@
 
 $(VENV)/.installed-notebooks: $(VENV)/.installed

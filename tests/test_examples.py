@@ -21,8 +21,10 @@ def texts():
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef):
                 yield f"{path.stem}.{getattr(node, 'name', '')}", ast.get_docstring(node) or ""
-    for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]:
-        yield path.name, re.sub(r"(?m)^```.*$", "", path.read_text())
+    # The reference only repeats the docstrings.
+    pages = [path for path in sorted((ROOT / "docs").rglob("*.md")) if path.parent.name != "reference"]
+    for path in [ROOT / "README.md", *pages]:
+        yield path.relative_to(ROOT).as_posix(), re.sub(r"(?m)^```.*$", "", path.read_text())
 
 
 def cases():

@@ -1,4 +1,4 @@
-"""A snapshot as parameters and arrays, and back. docs/indexes.md describes them."""
+"""A snapshot as parameters and arrays, and back. docs/internals/formats.md describes them."""
 
 from math import prod
 from typing import Any

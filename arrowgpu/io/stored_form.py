@@ -1,4 +1,4 @@
-"""How `write` stores vector columns, and what it records about them. docs/files.md is the specification."""
+"""How `write` stores vector columns, and what it records about them. See docs/internals/formats.md."""
 
 import json
 from typing import Any

@@ -99,7 +99,7 @@ def parse(text: bytes, expected: Collection[str]) -> Command:
     if command.name not in expected:
         raise InvalidValueError(
             f"this kind of Flight call takes the commands {', '.join(expected)}, and found {command.name}; "
-            "see the protocol in docs/flight.md"
+            "see the protocol in docs/internals/flight-protocol.md"
         )
     return command
 

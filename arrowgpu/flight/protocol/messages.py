@@ -1,4 +1,4 @@
-"""Batches of any size as messages under 4 MiB, and back. docs/flight.md is the specification.
+"""Batches of any size as messages under 4 MiB, and back. See docs/internals/flight-protocol.md.
 
 A unit is what one side means as one batch or table. It travels as pieces, which are slices of its rows, or,
 where no slice would be small enough, as fragments of an Arrow IPC stream in the messages' metadata.

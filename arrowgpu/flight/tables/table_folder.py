@@ -1,6 +1,6 @@
 """One table on disk: a manifest, replaced atomically, and the files that it names.
 
-docs/flight.md is the specification.
+docs/internals/formats.md is the specification.
 """
 
 import json

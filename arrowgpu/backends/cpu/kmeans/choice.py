@@ -1,4 +1,4 @@
-"""Choosing each row's centre from approximate scores, by the bound of docs/clustering.md."""
+"""Choosing each row's centre from approximate scores, by the bound of docs/internals/clustering.md."""
 
 from collections.abc import Callable
 

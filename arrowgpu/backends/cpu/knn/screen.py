@@ -1,7 +1,7 @@
 """Rows and queries recoded so that one matrix product gives an upper bound on every score.
 
 A score is larger for a nearer row. Two extra columns carry each row's bias and its share of the
-rounding error through the product. docs/exactness.md derives the bound.
+rounding error through the product. docs/internals/exactness.md derives the bound.
 """
 
 from dataclasses import dataclass

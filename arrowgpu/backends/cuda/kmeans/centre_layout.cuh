@@ -1,4 +1,4 @@
-// Centres as the scan of rows reads them, and the rows that it leaves undecided (docs/clustering.md).
+// Centres as the scan of rows reads them, and the rows that it leaves undecided (docs/internals/clustering.md).
 //
 // Their codes are float16 tiles as in scan/quantized_layout.cuh, centre j on line j % 128. Each has one word of facts,
 // at `facts_at` that line's slot: half its squared length as a float, with its codes' exponent in the low byte.
