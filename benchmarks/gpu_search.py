@@ -150,7 +150,7 @@ def scale(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
 
 
 def working_memory(rows: cupy.ndarray, queries: cupy.ndarray) -> None:
-    """The most device memory in use during a search, less the column, its screens and the result."""
+    """The most device memory in use during a search, less the column, its copies and the result."""
     for asked in (queries, None):
         frame = frame_of(rows)
         pool = cupy.cuda.MemoryPool()
@@ -164,15 +164,15 @@ def working_memory(rows: cupy.ndarray, queries: cupy.ndarray) -> None:
 
         with cupy.cuda.using_allocator(allocate):
             result = sum(column.nbytes for column in frame.gpuvec.kneighbors(asked))
-        screens = pool.used_bytes()
+        copies = pool.used_bytes()
         print(
-            f"\n{len(rows if asked is None else asked):,} queries: screens {screens / 1e9:.2f} GB, "
-            f"working memory at most {(peak - screens - result) / 1e9:.2f} GB."
+            f"\n{len(rows if asked is None else asked):,} queries: quantized copies {copies / 1e9:.2f} GB, "
+            f"working memory at most {(peak - copies - result) / 1e9:.2f} GB."
         )
 
 
 def _check_self_search(frame: pd.DataFrame, rows: cupy.ndarray) -> tuple[int, int]:
-    """Checks the last 1,000 rows' lines, with each row put back among its own neighbours."""
+    """Checks the last 1,000 rows' results, with each row put back among its own neighbours."""
     distances, positions = (column[-1000:].get() for column in frame.gpuvec.kneighbors())
     distances = np.column_stack([np.zeros(1000), distances])
     positions = np.column_stack([np.arange(len(rows) - 1000, len(rows)), positions])

@@ -8,7 +8,7 @@ import numpy as np
 
 import arrowgpu as ag
 from arrowgpu.cluster.kmeans import Lloyd
-from arrowgpu.cluster.kmeans_rows import Column
+from arrowgpu.cluster.kmeans_rows import ClusteredColumn
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
 from benchmarks import peers
@@ -73,7 +73,7 @@ def _seeding(report: Report, rows: cupy.ndarray, model: ag.KMeans, rounds_ms: fl
     vectors, clusters = Dense(rows), model.n_clusters
 
     def seed() -> cupy.ndarray:
-        column = Column(vectors, Metric.EUCLIDEAN, clusters)
+        column = ClusteredColumn(vectors, Metric.EUCLIDEAN, clusters)
         return Lloyd(column, column.survey().sizes).seeds("k-means++", clusters, np.random.default_rng(0))
 
     ms = median_ms(seed, 3)

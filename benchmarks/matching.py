@@ -78,10 +78,10 @@ def _join_by(
 ) -> Measurement:
     row_keys, query_keys = right.key.to_numpy(copy=True), left.key.to_numpy(copy=True)
     found, exact = left.gpuvec.join_nearest(right, by="key").index_right.to_numpy(), 0
-    for line in range(100):
-        members = np.flatnonzero(row_keys == query_keys[line])
-        squared = ((rows[members] - asked[line].astype(np.float64)) ** 2).sum(axis=1)
-        exact += int(found[line] == members[int(squared.argmin())])
+    for query_id in range(100):
+        members = np.flatnonzero(row_keys == query_keys[query_id])
+        squared = ((rows[members] - asked[query_id].astype(np.float64)) ** 2).sum(axis=1)
+        exact += int(found[query_id] == members[int(squared.argmin())])
     times = {}
     if peers.installed("torch"):
         times["torch"] = median_ms(peers.torch_search_by(rows, row_keys, asked, query_keys), 3)

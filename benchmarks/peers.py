@@ -67,14 +67,14 @@ def torch_search_by(rows: Any, row_keys: Any, queries: Any, query_keys: Any) -> 
         keys = [torch.as_tensor(column, device="cuda") for column in (row_keys, query_keys)]
         groups = 1 + max(int(column.max()) for column in keys)
         searched, positions = padded(torch.from_dlpack(rows), keys[0], groups)
-        asked, lines = padded(torch.from_dlpack(queries), keys[1], groups)
+        asked, query_ids = padded(torch.from_dlpack(queries), keys[1], groups)
         step = max(1, _TORCH_SCORES_AT_ONCE // positions.numel())
         best = [
             (part @ searched.mT).masked_fill_(positions[:, None] < 0, -torch.inf).argmax(dim=2)
             for part in asked.split(step, dim=1)
         ]
-        nearest = lines.new_empty(len(queries))
-        nearest[lines[lines >= 0]] = positions.gather(1, torch.cat(best, dim=1))[lines >= 0]
+        nearest = query_ids.new_empty(len(queries))
+        nearest[query_ids[query_ids >= 0]] = positions.gather(1, torch.cat(best, dim=1))[query_ids >= 0]
         return nearest
 
     return search
@@ -91,9 +91,9 @@ def torch_duplicated(rows: Any, least_product: float) -> Call:
         dropped = [False] * len(matrix)
         for start in range(0, len(matrix), step):
             close = matrix[start : start + step] @ matrix[: start + step].T >= least_product
-            for line, earlier in close.nonzero().tolist():
-                if earlier < start + line and not dropped[earlier]:
-                    dropped[start + line] = True
+            for query_id, earlier in close.nonzero().tolist():
+                if earlier < start + query_id and not dropped[earlier]:
+                    dropped[start + query_id] = True
         return np.array(dropped)
 
     return duplicated

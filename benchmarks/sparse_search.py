@@ -86,10 +86,10 @@ def _cusparse_ms(rows: Any, queries: Any) -> float:
     tensor = torch.sparse_csr_tensor(*parts, size=rows.shape, check_invariants=False)
     by_term = torch.from_dlpack(asked).T.contiguous()
 
-    def a_line_a_query() -> object:
+    def a_row_a_query() -> object:
         return torch.from_dlpack(cupyx.cusparse.spmm(matrix, asked.T).T).topk(_K, dim=1)
 
     def a_column_a_query() -> object:
         return (tensor @ by_term).topk(_K, dim=0)
 
-    return min(median_ms(a_line_a_query), median_ms(a_column_a_query))
+    return min(median_ms(a_row_a_query), median_ms(a_column_a_query))

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from arrowgpu.backends import placement
-from arrowgpu.backends.budget import Budget
-from arrowgpu.backends.spans import spans_within
+from arrowgpu.backends.budget import Budget, spans_within
 from arrowgpu.vectors import cache
 from arrowgpu.vectors.arrays import to_host
 from arrowgpu.vectors.dense import Dense

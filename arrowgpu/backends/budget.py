@@ -1,7 +1,9 @@
-"""How much memory an operation may take, and trying again with less."""
+"""How much memory an operation may take, cutting work to fit, and trying again with less."""
 
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
+
+import numpy as np
 
 from arrowgpu import options
 from arrowgpu.backends.protocol import Backend
@@ -48,3 +50,13 @@ def within_memory(backend: Backend, attempt: Callable[[Budget], T]) -> T:
                 raise
         cache.evict(backend.device)
         budget = budget.shrunk()
+
+
+def spans_within(costs_before: np.ndarray, budget: int) -> list[slice]:
+    """Runs of items that each cost at most `budget`, or are one item. The costs are summed from 0."""
+    spans, start = [], 0
+    while start < len(costs_before) - 1:
+        stop = max(start + 1, int(np.searchsorted(costs_before, costs_before[start] + budget, "right")) - 1)
+        spans.append(slice(start, stop))
+        start = stop
+    return spans

@@ -18,14 +18,14 @@ NO_EDGE = np.uint64(2**64 - 1)
 MOST_ROWS = 2**31 - 1
 
 
-class Lines(NamedTuple):
+class SelfHits(NamedTuple):
     """The hits of some of a column's rows in that same column. A negative position is no hit."""
 
     askers: Array
     distances: Array
     positions: Array
     k: int
-    """The hits that were asked for. A line with fewer is complete."""
+    """The hits that were asked for. A result with fewer is complete."""
 
 
 class Forest(NamedTuple):
@@ -42,17 +42,17 @@ class Forest(NamedTuple):
 
 
 class DensityOperations(Protocol):
-    def knn_apart(
+    def knn_boruvka(
         self, rows: Dense, askers: np.ndarray, components: np.ndarray, question: Question, work_bytes: int
     ) -> tuple[Neighbours, np.ndarray] | None:
-        """For each of `askers`, its nearest rows in other components, and then the lines left unanswered.
+        """For each of `askers`, its nearest rows in other components, and then the queries left unanswered.
 
         `components` is an int32 for each row, and -1 hides it. None means that this back end has no
         quicker way than searches by groups.
         """
 
-    def offer_edges(self, forest: Forest, lines: Lines) -> None:
-        """Bring the askers' edges and floors up to date. A line omits no nearer row of another component."""
+    def offer_edges(self, forest: Forest, results: SelfHits) -> None:
+        """Bring the askers' edges and floors up to date. Results omit no nearer row of another component."""
 
     def choose_edges(self, forest: Forest, count: int) -> tuple[np.ndarray, np.ndarray]:
         """Each component's lightest known edge, and whether each row's floor is below its component's.
@@ -60,17 +60,17 @@ class DensityOperations(Protocol):
         An edge is known to the components at both its ends.
         """
 
-    def weigh(self, lines: Lines, weights: Array | None) -> tuple[np.ndarray, np.ndarray]:
-        """For each line, its number of hits and, added in order, the weights of those but the asker."""
+    def weigh(self, results: SelfHits, weights: Array | None) -> tuple[np.ndarray, np.ndarray]:
+        """For each result, its number of hits and, added in order, the weights of those but the asker."""
 
-    def link(self, roots: Array, lines: Lines) -> None:
+    def link(self, roots: Array, results: SelfHits) -> None:
         """Join each asker's set to those of its hits.
 
         `roots` are int32, and name the first row of each row's set. A row with -1 joins nothing.
         """
 
-    def lowest_roots(self, roots: Array, lines: Lines) -> np.ndarray:
-        """For each line, the lowest of its hits' roots but -1, or MOST_ROWS."""
+    def lowest_roots(self, roots: Array, results: SelfHits) -> np.ndarray:
+        """For each result, the lowest of its hits' roots but -1, or MOST_ROWS."""
 
 
 def ends_of(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

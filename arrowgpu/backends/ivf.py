@@ -1,8 +1,8 @@
-"""What a back end must offer for inverted lists.
+"""What a back end must offer for IVF.
 
 Vectors are compared in a frame: y = gain * (x - origin), after dividing x by its length under cosine. A row
-is coded as its residual r from its list's centre c, r ≈ scale * code. For a query u, nearer rows have higher
-scores u·y - |y|²/2, which the codes estimate as
+is quantized as its residual r from its list's centre c, r ≈ scale * code. For a query u, nearer rows have
+higher scores u·y - |y|²/2, which the codes estimate as
 
     (u·c - |c|²/2) + scale * (u·code) + bias,    bias = -scale * (c·code) - |r|²/2
 
@@ -31,15 +31,15 @@ CODE_ERROR = {8: sqrt(1 / 12), 1: sqrt(1 - 2 / pi)}
 """By bits: the usual error of one value of a code."""
 
 
-def standard_errors(bits: int, share_visited: float) -> float:
+def standard_errors(bits: int, share_probed: float) -> float:
     """How far each way a score may lie from its estimate before a row is wrongly passed over.
 
     With signs, more costs many more candidates, so it is kept in step with the recall that the effort buys.
     """
-    return 2.5 if bits == 8 else 1.15 + sqrt(share_visited)
+    return 2.5 if bits == 8 else 1.15 + sqrt(share_probed)
 
 
-class Frame(NamedTuple):
+class IvfFrame(NamedTuple):
     metric: Metric
     origin: np.ndarray
     gain: float
@@ -49,7 +49,7 @@ class Frame(NamedTuple):
 class Layout:
     """Which rows are in which list. It lives on the host, and with the rows it is all that codes need."""
 
-    frame: Frame
+    frame: IvfFrame
     bits: int
     centres: np.ndarray
     """float32, in the frame. They have 11 significant bits, so float16 holds them once they are scaled."""
@@ -75,7 +75,7 @@ class Layout:
 
     @cached_property
     def centre_biases(self) -> np.ndarray:
-        """What a centre's score adds to its product with the query. No query visits an empty list."""
+        """What a centre's score adds to its product with the query. No query probes an empty list."""
         biases = 0.0 if self.frame.metric is Metric.DOT else -(self.centre_lengths**2) / 2
         return np.where(self.sizes > 0, biases, -np.inf).astype(np.float32)
 
@@ -89,31 +89,31 @@ class Layout:
         return slots
 
 
-class Request(NamedTuple):
+class IvfRequest(NamedTuple):
     k: int
     effort: int
-    """The lists that each query visits, of those that hold an allowed row. At most the number of lists."""
+    """The lists that each query probes, of those that hold an allowed row. At most the number of lists."""
     allowed: Array | None
     work_bytes: int
 
 
-class CodedLists(Protocol):
+class QuantizedIvf(Protocol):
     """The codes of a layout's rows, on one device. Any number of threads may search them."""
 
     nbytes: int
 
-    def search(self, originals: Dense, queries: Array, request: Request) -> tuple[Neighbours, bool]:
-        """The nearest rows of the lists visited, with true distances, and whether every line has k of them.
+    def search(self, originals: Dense, queries: Array, request: IvfRequest) -> tuple[Neighbours, bool]:
+        """The nearest rows of the lists probed, with true distances, and whether every result has k of them.
 
         Only rows whose estimates are too low by several standard errors are left unmeasured. A query that the
-        codes leave with very many rows to measure may get an empty line, since exact search is then sooner.
+        codes leave with very many rows to measure may get an empty result, since exact search is then sooner.
         `originals` are on this device or the host. `queries` are a contiguous matrix on this device.
         """
 
 
-class ListOperations(Protocol):
-    def framed(self, matrix: Array, frame: Frame) -> Array:
+class IvfOperations(Protocol):
+    def framed(self, matrix: Array, frame: IvfFrame) -> Array:
         """The rows of a contiguous matrix in the frame, as float32. Those that are unusable mean nothing."""
 
-    def coded(self, layout: Layout, blocks: Iterable[tuple[int, Dense]]) -> CodedLists:
+    def quantized(self, layout: Layout, blocks: Iterable[tuple[int, Dense]]) -> QuantizedIvf:
         """`blocks` give every row once, on this device, each block after the position of its first."""

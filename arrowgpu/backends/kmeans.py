@@ -33,7 +33,7 @@ class Lottery(NamedTuple):
     per_cluster: np.ndarray | None = None
 
 
-class Outcome(NamedTuple):
+class MoveSummary(NamedTuple):
     shift: float
     """The sum of the squared distances that the centres moved."""
     weights: np.ndarray
@@ -42,7 +42,7 @@ class Outcome(NamedTuple):
 
 class Move(NamedTuple):
     centres: Array
-    outcome: Callable[[], Outcome]
+    outcome: Callable[[], MoveSummary]
     """Waits for the move alone, not for work that was queued after it."""
 
 
@@ -74,7 +74,7 @@ class Assignment(Protocol):
         """From each row of `part` to each centre: euclidean, not squared, or under cosine half the square."""
 
 
-class CentreOperations(Protocol):
+class KMeansOperations(Protocol):
     def working_bytes(self, rows: Dense | Sparse) -> tuple[int, int]:
         """What an assignment holds for each row, and for each entry of a sparse one."""
 
@@ -87,7 +87,7 @@ class CentreOperations(Protocol):
     def spread(
         self, rows: Dense | Sparse, metric: Metric, weights: np.ndarray, dice: np.ndarray
     ) -> np.ndarray:
-        """The positions that greedy k-means++ picks, one for each line of TRIALS `dice` in [0, 1).
+        """The positions that greedy k-means++ picks, one for each row of TRIALS `dice` in [0, 1).
 
         `rows` are on this device, and none is missing.
         """

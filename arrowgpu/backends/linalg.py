@@ -27,7 +27,7 @@ class ShiftedRows(NamedTuple):
         return ShiftedRows(self.matrix[rows], self.shift, scales, targets)
 
 
-class MomentOperations(Protocol):
+class LinalgOperations(Protocol):
     PRODUCTS_AT_ONCE: float
     """The multiplications that take about a tenth of a second: the most to do between looks at Ctrl-C."""
     SHIFTED_BYTES: int
@@ -36,7 +36,7 @@ class MomentOperations(Protocol):
     def written_out(self, rows: ShiftedRows) -> Array: ...
 
     def products(self, rows: ShiftedRows, work_bytes: int) -> Array:
-        """`rows.T @ rows`, and in one more line `scales @ rows`. The same bits at every call."""
+        """`rows.T @ rows`, and in one more row `scales @ rows`. The same bits at every call."""
 
     def sparse_times(self, rows: Sparse, factors: Array) -> Array:
         """`rows @ factors`, for float64 rows. The same bits at every call."""
@@ -45,7 +45,7 @@ class MomentOperations(Protocol):
         """`rows.T @ factors`, likewise."""
 
     def eigenpairs(self, matrix: Array) -> tuple[np.ndarray, Array]:
-        """A symmetric matrix's eigenvalues, on the host and largest first, and its eigenvectors as lines."""
+        """A symmetric matrix's eigenvalues, on the host and largest first, and its eigenvectors as rows."""
 
     def solve_definite(self, matrix: Array, right: Array, least_pivot: float) -> Array | None:
         """`inv(matrix) @ right` by Cholesky's method. None if a squared pivot falls below `least_pivot`."""

@@ -38,7 +38,7 @@ class Postings:
     terms: Array
     """The distinct indices, ascending, as int64. Nothing here grows with the column's width."""
     lists: Csr
-    """A line for each term: int64 offsets, ascending int32 positions, and the rows' values."""
+    """A row for each term: int64 offsets, ascending int32 positions, and the rows' values."""
     without_length: np.ndarray
     without_direction: np.ndarray
 

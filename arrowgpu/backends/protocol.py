@@ -16,13 +16,13 @@ from arrowgpu.vectors.sparse_csr import Csr
 
 if TYPE_CHECKING:
     from arrowgpu.backends.density import DensityOperations
-    from arrowgpu.backends.ivf import ListOperations
-    from arrowgpu.backends.kmeans import CentreOperations
-    from arrowgpu.backends.linalg import MomentOperations
+    from arrowgpu.backends.ivf import IvfOperations
+    from arrowgpu.backends.kmeans import KMeansOperations
+    from arrowgpu.backends.linalg import LinalgOperations
 
 
 class Neighbours(NamedTuple):
-    """One line a query, nearest first. NaN and -1 fill a line that has too few hits."""
+    """One row a query, nearest first. NaN and -1 fill a row that has too few hits."""
 
     distances: Array
     positions: Array
@@ -62,7 +62,7 @@ class Allowance(NamedTuple):
     keep_copies: bool
     """Whether copies derived from the rows will serve later calls, and so are worth building."""
     may_screen: bool = True
-    """False where no room has been left for screens."""
+    """False where no room has been left for quantized copies."""
 
 
 class Reduction(NamedTuple):
@@ -83,16 +83,16 @@ class Backend(Protocol):
     device: str
 
     # Each of these families of operations is a module in both back ends.
-    centres: "CentreOperations"
+    kmeans: "KMeansOperations"
     density: "DensityOperations"
-    lists: "ListOperations"
-    moments: "MomentOperations"
+    ivf: "IvfOperations"
+    linalg: "LinalgOperations"
 
     def activate(self) -> AbstractContextManager[None]:
         """The context in which to call the other methods and to allocate on this device."""
 
     def copy_bytes_per_row(self, rows: Dense) -> int:
-        """The most that `knn` adds for each row: its transfer, if it lives elsewhere, and its screens."""
+        """The most that `knn` adds for a row: its transfer, if it lives elsewhere, and quantized copies."""
 
     def scans_as_rows_arrive(self, rows: Dense, queries: int, metric: Metric) -> bool:
         """Whether `knn` needs no screen to keep up with these rows while they are copied to this device."""
@@ -123,7 +123,7 @@ class Backend(Protocol):
     def place_hits(self, source: Neighbours, runs: np.ndarray, out: Matches) -> None:
         """Copy runs of the flattened `source` into `out`, and number their queries and ranks.
 
-        `runs` is a host array of four lines: each run's start, its start in `out`, its length and its query.
+        `runs` is a host array of four rows: each run's start, its start in `out`, its length and its query.
         """
 
     def postings(self, rows: Csr, valid: np.ndarray | None) -> Postings:

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arrowgpu.backends.density import MOST_ROWS, Lines
+from arrowgpu.backends.density import MOST_ROWS, SelfHits
 from arrowgpu.cluster.self_search import SelfSearch, first_hits
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import Progress
@@ -18,12 +18,12 @@ from arrowgpu.vectors.arrays import to_host
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 
-# Those for a row include its lines from the samples.
+# Those for a row include its results from the samples.
 _BYTES_PER_ROW, _BYTES_PER_KEPT = 128, 8
 _MOST_KEPT, _KEPT_FROM_A_SAMPLE = 16, 4
-_LONGEST_FIRST_LINE, _GROWTH = 128, 8
+_MOST_FIRST_HITS, _GROWTH = 128, 8
 _SMALLEST_SAMPLE, _SAMPLE_GROWTH, _SMALLEST_STRIDE, _PROBES = 1024, 32, 8, 512
-_ASKED_APART = 4
+_BORUVKA_HITS = 4
 _FIRST_QUOTA, _QUOTA_GROWTH = 256, 64
 
 
@@ -43,8 +43,8 @@ def dbscan(
         census.take()
         is_core, count = census.is_core, search.count
         roots = search.here(np.where(is_core, np.arange(count, dtype=np.int32), np.int32(-1)))
-        for _, lines in census.kept:
-            search.keeper.density.link(roots, lines)
+        for _, results in census.kept:
+            search.keeper.density.link(roots, results)
         _link_the_unlisted(search, roots, np.flatnonzero(is_core & census.is_cut))
         firsts = _first_rows_of_clusters(search, roots, census)
     numbers = np.append(np.cumsum(firsts == np.arange(count)) - 1, -1)
@@ -62,7 +62,7 @@ class _Census:
         self.is_core = np.zeros(search.count, bool)
         self.is_cut = np.ones(search.count, bool)
         """Whether a row may have neighbours that were not kept."""
-        self.kept: list[tuple[np.ndarray, Lines]] = []
+        self.kept: list[tuple[np.ndarray, SelfHits]] = []
 
     def take(self) -> None:
         search, total = self._search, float(np.maximum(self._weights, 0).sum())
@@ -76,7 +76,7 @@ class _Census:
             while len(undecided) and (stride := search.count // size) >= _SMALLEST_STRIDE:
                 undecided = self._in_sample(undecided, max(enough, _KEPT_FROM_A_SAMPLE), stride, task)
                 size *= _SAMPLE_GROWTH
-            k, keep = min(max(enough, _MOST_KEPT), _LONGEST_FIRST_LINE), True
+            k, keep = min(max(enough, _MOST_KEPT), _MOST_FIRST_HITS), True
             while len(undecided):
                 undecided = self._in_column(undecided, k, keep, task)
                 k, keep = min(k * _GROWTH, enough if k < enough else MOST_ROWS), False
@@ -88,32 +88,32 @@ class _Census:
         settled = sum(self._is_surely_core(*found).sum() for found in search.in_sample(probes, k, stride))
         if settled < len(probes) * (2 / stride + 1 / 64):
             return askers
-        for batch, lines in search.in_sample(askers, k, stride):
-            self.is_core[batch] = is_core = self._is_surely_core(batch, lines)
-            self.kept.append((batch, first_hits(lines, _KEPT_FROM_A_SAMPLE, with_distances=False)))
+        for batch, results in search.in_sample(askers, k, stride):
+            self.is_core[batch] = is_core = self._is_surely_core(batch, results)
+            self.kept.append((batch, first_hits(results, _KEPT_FROM_A_SAMPLE, with_distances=False)))
             task.advance(int(is_core.sum()))
         return askers[~self.is_core[askers]]
 
     def _in_column(self, askers: np.ndarray, k: int, keep: bool, task: Progress) -> np.ndarray:
         """Decide the rows that k hits can, and return the rest."""
         undecided, length = [], min(_MOST_KEPT, self._search.most_kept)
-        for batch, lines in self._search.nearest(askers, k):
-            hits, totals = self._weigh(batch, lines)
-            is_full = hits == lines.k
+        for batch, results in self._search.nearest(askers, k):
+            hits, totals = self._weigh(batch, results)
+            is_full = hits == results.k
             self.is_core[batch] = is_core = totals + is_full * self._most_taken_away >= self._min_samples
             undecided.append(batch[is_full & ~is_core])
             if keep:
                 self.is_cut[batch] = is_full | (hits > length)
-                self.kept.append((batch, first_hits(lines, length, with_distances=False)))
+                self.kept.append((batch, first_hits(results, length, with_distances=False)))
             task.advance(len(batch) - len(undecided[-1]))
         return np.concatenate(undecided)
 
-    def _is_surely_core(self, batch: np.ndarray, lines: Lines) -> np.ndarray:
-        return self._weigh(batch, lines)[1] + self._most_taken_away >= self._min_samples
+    def _is_surely_core(self, batch: np.ndarray, results: SelfHits) -> np.ndarray:
+        return self._weigh(batch, results)[1] + self._most_taken_away >= self._min_samples
 
-    def _weigh(self, batch: np.ndarray, lines: Lines) -> tuple[np.ndarray, np.ndarray]:
+    def _weigh(self, batch: np.ndarray, results: SelfHits) -> tuple[np.ndarray, np.ndarray]:
         """A row counts itself, listed or not: under `dot` it may be far from itself."""
-        hits, others = self._search.keeper.density.weigh(lines, self._weights_here)
+        hits, others = self._search.keeper.density.weigh(results, self._weights_here)
         return hits, others + self._weights[batch]
 
 
@@ -131,9 +131,9 @@ def _link_the_unlisted(search: SelfSearch, roots: np.ndarray, open_rows: np.ndar
             components = np.full(search.count, -1, np.int32)
             components[open_rows] = own
             is_open = components >= 0
-            for batch, lines in search.apart(open_rows[asks], _ASKED_APART, components):
-                operations.link(roots, lines)
-                is_open[batch] = is_full = operations.weigh(lines, None)[0] == lines.k
+            for batch, results in search.boruvka(open_rows[asks], _BORUVKA_HITS, components):
+                operations.link(roots, results)
+                is_open[batch] = is_full = operations.weigh(results, None)[0] == results.k
                 task.advance(int((~is_full).sum()))
             open_rows, quota = np.flatnonzero(is_open), min(quota * _QUOTA_GROWTH, MOST_ROWS)
 
@@ -141,15 +141,15 @@ def _link_the_unlisted(search: SelfSearch, roots: np.ndarray, open_rows: np.ndar
 def _first_rows_of_clusters(search: SelfSearch, roots: np.ndarray, census: _Census) -> np.ndarray:
     """For each row, the first core row of its cluster, or MOST_ROWS. A border row joins the earliest one."""
     operations, firsts = search.keeper.density, np.full(search.count, MOST_ROWS, np.int32)
-    for batch, lines in census.kept:
-        firsts[batch] = np.minimum(firsts[batch], operations.lowest_roots(roots, lines))
-    askers, k = np.flatnonzero(census.is_cut & ~census.is_core), _LONGEST_FIRST_LINE
+    for batch, results in census.kept:
+        firsts[batch] = np.minimum(firsts[batch], operations.lowest_roots(roots, results))
+    askers, k = np.flatnonzero(census.is_cut & ~census.is_core), _MOST_FIRST_HITS
     with Progress("DBSCAN: border rows", len(askers)) as task:
         while len(askers) and census.is_core.any():
             unfinished = []
-            for batch, lines in search.nearest(askers, k, census.is_core):
-                firsts[batch] = operations.lowest_roots(roots, lines)
-                unfinished.append(batch[operations.weigh(lines, None)[0] == lines.k])
+            for batch, results in search.nearest(askers, k, census.is_core):
+                firsts[batch] = operations.lowest_roots(roots, results)
+                unfinished.append(batch[operations.weigh(results, None)[0] == results.k])
                 task.advance(len(batch) - len(unfinished[-1]))
             askers, k = np.concatenate(unfinished), k * _GROWTH
     return np.where(census.is_core, to_host(roots), firsts)

@@ -68,7 +68,7 @@ class Lloyd:
 
     def _move(self, centres: Array) -> Move:
         sums = self._dataset.sums(centres, self._grid)
-        return self._backend.centres.move(centres, sums, self._grid, self._dataset.metric is Metric.COSINE)
+        return self._backend.kmeans.move(centres, sums, self._grid, self._dataset.metric is Metric.COSINE)
 
     def _refilled(self, centres: Array, move: Move) -> Array | None:
         """The centres with the empty ones on the farthest rows. None if none is empty, or no row is far."""
@@ -95,7 +95,7 @@ class Lloyd:
             return False
         if self._variance is None:
             one = centres[:1]
-            mean = self._backend.centres.move(one, self._dataset.sums(one, self._grid), self._grid, False)
+            mean = self._backend.kmeans.move(one, self._dataset.sums(one, self._grid), self._grid, False)
             total = mean.outcome().weights[0] * centres.shape[1]
             self._variance = float(self._dataset.cost(mean.centres)) / total
         return bool(shift <= tol * self._variance)

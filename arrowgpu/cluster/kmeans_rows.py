@@ -67,7 +67,7 @@ class Dataset(Protocol):
     def draw(self, centres: Array | None, lottery: Lottery) -> Draw: ...
 
 
-class Column:
+class ClusteredColumn:
     """A column that fits the device stays there with its labels, and its sums follow the rows that move.
 
     `clusters` sizes the memory to set aside, and `start` is the first row's position among all shards.
@@ -169,7 +169,7 @@ class Column:
             # Should this attempt fail, nothing is held.
             (block, assigned), self._held = self._held or (None, None), None
             if block is None:
-                per_row, per_entry = self.backend.centres.working_bytes(self._rows)
+                per_row, per_entry = self.backend.kmeans.working_bytes(self._rows)
                 column: Any = self._rows
                 blocks = Blocks(
                     column, self._budget, per_row, extra_per_entry=per_entry, reserved=self._reserved
@@ -199,7 +199,7 @@ class Column:
 
     def _assignment(self, start: int, rows: Dense | Sparse) -> Assignment:
         weights = None if self._weights is None else self._weights[start : start + len(rows)]
-        block = self.backend.centres.assignment(rows, self.metric, weights)
+        block = self.backend.kmeans.assignment(rows, self.metric, weights)
         if block.sizes.exponents.max() > LARGEST_EXPONENT:
             raise InvalidValueError(
                 f"expected values below 1e100 in size and found a larger one in dimension "

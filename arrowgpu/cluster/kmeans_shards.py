@@ -11,7 +11,7 @@ from arrowgpu.backends.fixed_point import Grid, Sizes
 from arrowgpu.backends.kmeans import Lottery
 from arrowgpu.backends.placement import move, move_array
 from arrowgpu.backends.selection import backend_for
-from arrowgpu.cluster.kmeans_rows import Column, Draw, Survey, winners
+from arrowgpu.cluster.kmeans_rows import ClusteredColumn, Draw, Survey, winners
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
@@ -58,7 +58,7 @@ class Sharded:
 
 def _ask_shard(rows: Dense | Sparse, start: int, *weights_then_request: Any) -> Any:
     *weights, (metric, clusters, method, arguments) = weights_then_request
-    column = Column(rows, metric, clusters, weights[0] if weights else None, start)
+    column = ClusteredColumn(rows, metric, clusters, weights[0] if weights else None, start)
     answer = getattr(column, method)(*(_moved(argument, column.backend.device) for argument in arguments))
     return _moved(answer, "cpu")
 

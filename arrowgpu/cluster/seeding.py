@@ -50,7 +50,7 @@ def kmeans_plus_plus(
         _, positions, weights, rows = dataset.draw(None, Lottery(size, 0))
         order = _order_by_content(rows) if count <= _SMALLEST_SAMPLE else np.argsort(positions)
         rows, weights = rows.take(order), weights[order]
-    chosen = dataset.backend.centres.spread(rows, dataset.metric, weights / weights.max(), dice)
+    chosen = dataset.backend.kmeans.spread(rows, dataset.metric, weights / weights.max(), dice)
     return as_centres(rows.take(chosen), dataset.metric)
 
 
@@ -66,7 +66,7 @@ def _importance_sample(
     far = dataset.draw(marks, Lottery(landmarks, _seed(random), 1.0, np.zeros(len(marks)))).rows
     if len(far):
         marks = namespace(marks).concatenate([marks, as_centres(far, dataset.metric)])
-    held = dataset.backend.centres.move(marks, dataset.sums(marks, grid), grid, False).outcome().weights
+    held = dataset.backend.kmeans.move(marks, dataset.sums(marks, grid), grid, False).outcome().weights
     cost, seed = float(dataset.cost(marks)), _seed(random)
     per_cluster = np.divide(1 / len(marks), held, out=np.zeros(len(marks)), where=held > 1e-300)
     keys, positions, weights, rows = dataset.draw(

@@ -9,7 +9,7 @@ import numpy as np
 
 from arrowgpu import options
 from arrowgpu.backends.budget import Budget, within_memory
-from arrowgpu.backends.density import MOST_ROWS, Lines
+from arrowgpu.backends.density import MOST_ROWS, SelfHits
 from arrowgpu.backends.placement import move, move_array, resident, work_device
 from arrowgpu.backends.protocol import Neighbours, Question
 from arrowgpu.backends.selection import backend_for
@@ -22,8 +22,8 @@ from arrowgpu.vectors.arrays import Array, namespace, to_host
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 
-Batches = Iterator[tuple[np.ndarray, Lines]]
-"""Some of the askers, on the host, and their lines."""
+Batches = Iterator[tuple[np.ndarray, SelfHits]]
+"""Some of the askers, on the host, and their results."""
 
 # The part of `memory_limit`, or without one the bytes, for what is kept of each row and one batch of hits.
 _OWN_SHARE, _OWN_BYTES = 0.4, 1 << 31
@@ -38,7 +38,7 @@ _SHARED_VALUE = 2.0**-511
 class SelfSearch:
     """`rows` has none missing. The caller holds `bytes_per_row` and `bytes_per_kept` for each hit it keeps.
 
-    Lines arrive on the device of `keeper`: the one that searches, or the host if so much would not fit there.
+    Results arrive on the device of `keeper`: the one that searches, or the host if they would not fit there.
     """
 
     def __init__(
@@ -73,12 +73,12 @@ class SelfSearch:
     def in_sample(self, askers: np.ndarray, k: int, stride: int) -> Batches:
         """As `nearest`, among every `stride`-th row."""
         search = search_of(self._rows.take(np.arange(0, self.count, stride)), self._metric)
-        for batch, lines in self._in_batches(askers, k, partial(self._run, search)):
-            yield batch, lines._replace(positions=lines.positions * stride)
+        for batch, results in self._in_batches(askers, k, partial(self._run, search)):
+            yield batch, results._replace(positions=results.positions * stride)
 
-    def apart(self, askers: np.ndarray, k: int, components: np.ndarray) -> Batches:
+    def boruvka(self, askers: np.ndarray, k: int, components: np.ndarray) -> Batches:
         """As `nearest`, among the rows of other components. Those are int32, and -1 hides a row."""
-        return self._in_batches(askers, k, partial(self._apart, components))
+        return self._in_batches(askers, k, partial(self._boruvka, components))
 
     def _in_batches(
         self, askers: np.ndarray, k: int, find: Callable[[np.ndarray, int], Neighbours]
@@ -92,7 +92,7 @@ class SelfSearch:
             with self._within_its_share():
                 distances, positions = (self.here(column) for column in find(batch, k))
             contiguous = namespace(positions).ascontiguousarray
-            yield batch, Lines(self.here(batch), contiguous(distances), contiguous(positions), k)
+            yield batch, SelfHits(self.here(batch), contiguous(distances), contiguous(positions), k)
 
     def _within_its_share(self) -> AbstractContextManager[None]:
         return nullcontext() if self._limit is None else options.option_context(memory_limit=self._limit)
@@ -104,7 +104,7 @@ class SelfSearch:
         queries = rows[askers[0] : askers[-1] + 1] if _is_a_run(askers) else rows.take(askers)
         return search.run(queries, k, self._radius, groups).found
 
-    def _apart(self, components: np.ndarray, askers: np.ndarray, k: int) -> Neighbours:
+    def _boruvka(self, components: np.ndarray, askers: np.ndarray, k: int) -> Neighbours:
         rows, backend, question = self._rows, self._backend, Question(k, self._metric, self._radius)
 
         def masked(budget: Budget) -> tuple[Neighbours, np.ndarray] | None:
@@ -112,20 +112,20 @@ class SelfSearch:
             if budget.row_bytes is not None and needed > budget.row_bytes:
                 return None
             near = resident(rows, backend.device)
-            return backend.density.knn_apart(near, askers, components, question, budget.work_bytes)
+            return backend.density.knn_boruvka(near, askers, components, question, budget.work_bytes)
 
         answer = within_memory(backend, masked) if isinstance(rows, Dense) else None
         if answer is None:
-            return self._apart_by_groups(components, askers, k)
+            return self._boruvka_by_groups(components, askers, k)
         found, left = answer
         if len(left):
-            rest = self._apart_by_groups(components, askers[left], k)
+            rest = self._boruvka_by_groups(components, askers[left], k)
             with backend.activate():
                 for column, values in zip(found, rest, strict=True):
                     column[move_array(left, backend.device)] = move_array(values, backend.device)
         return found
 
-    def _apart_by_groups(self, components: np.ndarray, askers: np.ndarray, k: int) -> Neighbours:
+    def _boruvka_by_groups(self, components: np.ndarray, askers: np.ndarray, k: int) -> Neighbours:
         """Components are the leaves of a binary tree, and at each level an asker searches its sibling.
 
         Every other component lies in exactly one sibling, so the work is that of one search of all the rows.
@@ -134,7 +134,7 @@ class SelfSearch:
         leaves = np.full(components.max() + 2, len(asking))
         leaves[asking], leaves[-1] = np.arange(len(asking)), -1
         codes = leaves[components]
-        # Complex numbers sort by distance and then by position, with the NaN that fills short lines last.
+        # Complex numbers sort by distance and then by position, with the NaN that fills short results last.
         best = np.full((len(askers), k), complex(np.nan, -1))
         for level in range(int(codes.max()).bit_length()):
             search = search_of(self._rows, self._metric, None, codes >> level)
@@ -146,14 +146,14 @@ class SelfSearch:
         return Neighbours(best.real.copy(), best.imag.astype(np.int64))
 
 
-def first_hits(lines: Lines, count: int, with_distances: bool = True) -> Lines:
-    """`lines` as if no more than `count` hits had been asked for."""
+def first_hits(results: SelfHits, count: int, with_distances: bool = True) -> SelfHits:
+    """`results` as if no more than `count` hits had been asked for."""
     if not with_distances:
-        lines = lines._replace(distances=None)
-    if lines.positions.shape[1] <= count:
-        return lines
-    distances = lines.distances[:, :count].copy() if with_distances else None
-    return Lines(lines.askers, distances, lines.positions[:, :count].copy(), count)
+        results = results._replace(distances=None)
+    if results.positions.shape[1] <= count:
+        return results
+    distances = results.distances[:, :count].copy() if with_distances else None
+    return SelfHits(results.askers, distances, results.positions[:, :count].copy(), count)
 
 
 def _is_a_run(ascending: np.ndarray) -> bool:

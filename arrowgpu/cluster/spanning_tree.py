@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arrowgpu.backends.density import Forest, Lines, ends_of
+from arrowgpu.backends.density import Forest, SelfHits, ends_of
 from arrowgpu.cluster.pointers import contract
 from arrowgpu.cluster.self_search import SelfSearch, first_hits
 from arrowgpu.metrics import Metric
@@ -46,20 +46,20 @@ def spanning_tree(rows: Dense | Sparse, min_samples: int, alpha: float, metric: 
     return Tree(*ends_of(keys), keys[:, 0].copy().view(np.float64))
 
 
-def _first_search(search: SelfSearch, min_samples: int) -> tuple[np.ndarray, list[Lines]]:
+def _first_search(search: SelfSearch, min_samples: int) -> tuple[np.ndarray, list[SelfHits]]:
     cores, kept = np.empty(search.count), []
     length = min(min_samples + _KEPT_PAST_THE_CORE, search.most_kept)
     with Progress("HDBSCAN: core distances", search.count) as task:
-        for batch, lines in search.nearest(np.arange(search.count), max(min_samples, length)):
-            cores[batch] = to_host(lines.distances[:, min_samples - 1])
-            kept.append(first_hits(lines, length))
+        for batch, results in search.nearest(np.arange(search.count), max(min_samples, length)):
+            cores[batch] = to_host(results.distances[:, min_samples - 1])
+            kept.append(first_hits(results, length))
             task.advance(len(batch))
     return cores, kept
 
 
 class _Rounds:
     def __init__(
-        self, search: SelfSearch, cores: np.ndarray, kept: list[Lines], min_samples: int, alpha: float
+        self, search: SelfSearch, cores: np.ndarray, kept: list[SelfHits], min_samples: int, alpha: float
     ) -> None:
         self._search, self._kept, self._operations = search, kept, search.keeper.density
         self._first_k = max(_FEWEST_ASKED, min_samples)
@@ -79,16 +79,16 @@ class _Rounds:
 
     def _proven_edges(self, task: Progress) -> tuple[np.ndarray, np.ndarray]:
         """Some components, and the lightest edge out of each."""
-        for lines in self._kept:
-            self._operations.offer_edges(self._forest, lines)
+        for results in self._kept:
+            self._operations.offer_edges(self._forest, results)
         lightest, in_doubt, doubts = self._choose()
         if np.count_nonzero(doubts == 0) < _ENOUGH_PROVEN * self._count:
             searches = doubts <= _WAITS_FROM * doubts.mean()
             searches[doubts.argmax()] = False
             k = self._first_k
             while len(askers := in_doubt[searches[self._components[in_doubt]]]):
-                for _, lines in self._search.apart(askers, k, self._components):
-                    self._operations.offer_edges(self._forest, lines)
+                for _, results in self._search.boruvka(askers, k, self._components):
+                    self._operations.offer_edges(self._forest, results)
                     task.advance(0)
                 # A row stays in doubt if all that it found have large core distances of their own.
                 lightest, in_doubt, doubts = self._choose()

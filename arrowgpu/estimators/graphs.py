@@ -31,12 +31,12 @@ def both_ways(edges: Edges, count: int) -> Edges:
 
 
 def graph_of(edges: Edges, shape: tuple[int, int], weighted: bool) -> Any:
-    """Each line nearest first and with its zeros stored, as estimators with a precomputed metric expect."""
+    """Each row nearest first and with its zeros stored, as estimators with a precomputed metric expect."""
     values = edges.distances if weighted else np.ones(len(edges.distances))
     return scipy.sparse.csr_matrix((values, edges.positions, edges.offsets(shape[0])), shape)
 
 
 def ragged(values: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     bounds = offsets.tolist()
-    lines = (values[bounds[at] : bounds[at + 1]] for at in range(len(bounds) - 1))
-    return np.fromiter(lines, object, len(bounds) - 1)
+    pieces = (values[bounds[at] : bounds[at + 1]] for at in range(len(bounds) - 1))
+    return np.fromiter(pieces, object, len(bounds) - 1)

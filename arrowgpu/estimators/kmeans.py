@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from arrowgpu.backends.fixed_point import Sizes
 from arrowgpu.backends.placement import move_array
 from arrowgpu.cluster.kmeans import Clustering, Lloyd
-from arrowgpu.cluster.kmeans_rows import Column, Dataset
+from arrowgpu.cluster.kmeans_rows import ClusteredColumn, Dataset
 from arrowgpu.cluster.kmeans_shards import Sharded
 from arrowgpu.errors import InvalidValueError, about, warn
 from arrowgpu.estimators.base import VectorTransformer
@@ -282,7 +282,7 @@ class KMeans(ClusterMixin, VectorTransformer):
         self._metric, self._n_features_out = metric.value, len(centres)
         self._fitted_on(centres.shape[1], names)
 
-    def _against_centres(self, X: Any, sample_weight: Any = None) -> tuple[Samples, Column, Array]:
+    def _against_centres(self, X: Any, sample_weight: Any = None) -> tuple[Samples, ClusteredColumn, Array]:
         samples = self._later_samples(X)
         centres = self._own_centres()
         column, _ = _surveyed(samples, Metric(self._metric), len(centres), sample_weight)
@@ -294,8 +294,10 @@ class KMeans(ClusterMixin, VectorTransformer):
         return read_centres(self.cluster_centers_, "cluster_centers_", None, self.n_features_in_, metric)
 
 
-def _surveyed(samples: Samples, metric: Metric, clusters: int, sample_weight: Any) -> tuple[Column, Sizes]:
-    column = Column(samples.rows, metric, clusters, read_weights(sample_weight, len(samples)))
+def _surveyed(
+    samples: Samples, metric: Metric, clusters: int, sample_weight: Any
+) -> tuple[ClusteredColumn, Sizes]:
+    column = ClusteredColumn(samples.rows, metric, clusters, read_weights(sample_weight, len(samples)))
     with about(samples.name):
         sizes, unusable = column.survey()
     samples.report(unusable, metric)

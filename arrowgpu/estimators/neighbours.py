@@ -103,7 +103,7 @@ class NearestNeighbors(VectorEstimator):
     def kneighbors(self, X: Any = None, n_neighbors: int | None = None, return_distance: bool = True) -> Any:
         """`(distances, positions)`, min(n_neighbors, rows) wide, in NumPy or CuPy as the queries live.
 
-        NaN and -1 fill the line of a query with fewer hits: a missing one, or a sparse one that shares a term
+        NaN and -1 fill the row of a query with fewer hits: a missing one, or a sparse one that shares a term
         with few rows.
 
         Examples
@@ -124,7 +124,7 @@ class NearestNeighbors(VectorEstimator):
         *,
         symmetric: bool = False,
     ) -> Any:
-        """A SciPy CSR matrix with a line for each query: ones at its neighbours, or with "distance", those.
+        """A SciPy CSR matrix with a row for each query: ones at its neighbours, or with "distance", those.
 
         `symmetric` adds the reverse of each edge between the fitted rows, as UMAP requires.
 

@@ -210,9 +210,9 @@ class PCA(VectorTransformer):
         )
 
     def _keep(self, axes: Axes, centred: bool) -> None:
-        moments, kept, total = axes.moments, len(axes.lines), axes.all_deviations
+        moments, kept, total = axes.moments, len(axes.vectors), axes.all_deviations
         freedom, left_out = max(1, moments.present - 1), min(moments.present, len(moments.mean)) - kept
-        self.components_, self.n_components_, self.n_samples_ = axes.lines, kept, moments.present
+        self.components_, self.n_components_, self.n_samples_ = axes.vectors, kept, moments.present
         self.mean_ = moments.mean if centred else np.zeros_like(moments.mean)
         self.singular_values_ = np.sqrt(axes.squares)
         self.explained_variance_ = axes.deviations / freedom

@@ -81,7 +81,7 @@ class Ridge(MultiOutputMixin, RegressorMixin, VectorEstimator):
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit `y`, a number or a line of them for each row. Missing rows are left out, with their targets.
+        """Fit `y`, a number or a vector of them for each row. Missing rows are left out, with their targets.
 
         Examples
         --------

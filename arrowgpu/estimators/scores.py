@@ -58,6 +58,6 @@ def explained_share(parts: Sequence[Errors]) -> float:
     return float(1 - np.divide(errors, total, out=(errors > 0) * 1.0, where=total > 0).mean())
 
 
-def _mean(lines: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Taken from the first line, so that a constant's mean is exactly itself."""
-    return lines[0] + weights @ (lines - lines[0]) / weights.sum()
+def _mean(rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Taken from the first row, so that a constant's mean is exactly itself."""
+    return rows[0] + weights @ (rows - rows[0]) / weights.sum()

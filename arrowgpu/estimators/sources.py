@@ -29,15 +29,15 @@ def shard_of(rows: Vectors, y: Any, weights: np.ndarray | None, start: int = 0) 
         targets = read_numbers(y)
         if targets.ndim not in (1, 2) or len(targets) != len(rows) or 0 in targets.shape[1:]:
             raise InvalidValueError(
-                f"expected a number, or a line of them, for each of {len(rows):,} rows and found shape "
+                f"expected a number, or a vector of them, for each of {len(rows):,} rows and found shape "
                 f"{targets.shape}"
             )
         with on_device_of(targets):
-            lines = namespace(targets).ascontiguousarray(
+            target_rows = namespace(targets).ascontiguousarray(
                 targets[:, None] if targets.ndim == 1 else targets, np.float64
             )
-            _require_finite(rows, lines, start)
-    return Shard(rows, lines, weights), targets.ndim == 1
+            _require_finite(rows, target_rows, start)
+    return Shard(rows, target_rows, weights), targets.ndim == 1
 
 
 def _require_finite(rows: Vectors, targets: Array, start: int) -> None:

@@ -11,7 +11,7 @@ from arrowgpu.errors import DeviceError, InvalidValueError, MissingPackageError
 from arrowgpu.index import originals
 from arrowgpu.index.kinds import whole_option
 from arrowgpu.index.stored import Stored, damaged
-from arrowgpu.index.structure import Answer, Probe
+from arrowgpu.index.structure import Answer, SearchTask
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.arrays import Array, namespace
 from arrowgpu.vectors.dense import Dense
@@ -76,7 +76,7 @@ class Cagra:
         else:
             # cuVS can extend a graph, but links the new rows so poorly to each other that recall falls.
             edges = graphs.built_edges(points, self._degree)
-        graph = None if edges is None else graphs.Graph(edges, points)
+        graph = None if edges is None else graphs.CagraGraph(edges, points)
         return type(self)(self._metric, self._device, self._degree, edges, graph)
 
     def for_tuning(self, positions: np.ndarray, rows: Dense) -> Self:
@@ -93,8 +93,8 @@ class Cagra:
         graph = type(self.graph)(edges, self.graph.points, as_many=True)
         return type(self)(self._metric, self._device, self._degree, edges, graph)
 
-    def search(self, originals: Dense, probe: Probe) -> Answer:
-        return Answer(self.graph.search(probe.queries, probe.k, probe.effort, probe.allowed))
+    def search(self, originals: Dense, task: SearchTask) -> Answer:
+        return Answer(self.graph.search(task.queries, task.k, task.effort, task.allowed))
 
     def default_effort(self, k: int) -> int:
         return max(_DEFAULT_EFFORT, 2 * k)

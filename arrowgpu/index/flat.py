@@ -3,7 +3,7 @@
 from typing import Any, ClassVar, Self
 
 from arrowgpu.index.stored import Stored
-from arrowgpu.index.structure import Answer, Probe
+from arrowgpu.index.structure import Answer, SearchTask
 from arrowgpu.metrics import Metric
 
 
@@ -29,7 +29,7 @@ class Flat:
     def extended(self, rows: Any, start: int) -> Self:
         return self
 
-    def search(self, originals: Any, probe: Probe) -> Answer:
+    def search(self, originals: Any, task: SearchTask) -> Answer:
         raise AssertionError("every k is past largest_k")
 
     def default_effort(self, k: int) -> int:

@@ -6,14 +6,14 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from arrowgpu.backends.budget import Budget, within_memory
-from arrowgpu.backends.ivf import GROUP, LARGEST_FRAMED, CodedLists, Frame, Layout, Request
+from arrowgpu.backends.ivf import GROUP, LARGEST_FRAMED, IvfFrame, IvfRequest, Layout, QuantizedIvf
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import InvalidValueError
 from arrowgpu.index import ivf_training
 from arrowgpu.index.kinds import is_whole, whole_option
 from arrowgpu.index.originals import count_present, present
 from arrowgpu.index.stored import Stored, damaged
-from arrowgpu.index.structure import Answer, Probe
+from arrowgpu.index.structure import Answer, SearchTask
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
 
@@ -26,7 +26,7 @@ _LARGEST_K = 2048
 _FEWEST_ROWS_PER_LIST = 128
 _RETRAINED_AT_GROWTH = 4
 # A row costs this much more in a list than in an exact scan.
-_COST_OF_A_VISIT = 2
+_COST_OF_A_PROBE = 2
 
 
 class _Recipe(NamedTuple):
@@ -47,11 +47,11 @@ class Ivf:
         self.wants_originals_near = layout.bits == 8
         backend = backend_for(device)
 
-        def code(budget: Budget) -> CodedLists:
+        def quantize(budget: Budget) -> QuantizedIvf:
             held = len(rows) * (layout.slabs * 16 * layout.bits + 12) + 2 * layout.centres.nbytes
-            return backend.lists.coded(layout, ivf_training.in_blocks(rows, budget, "coding", held))
+            return backend.ivf.quantized(layout, ivf_training.in_blocks(rows, budget, "coding", held))
 
-        self._coded = within_memory(backend, code) if self._listed else None
+        self._quantized = within_memory(backend, quantize) if self._listed else None
 
     @classmethod
     def build(cls, rows: Dense, metric: Metric, device: str, **options: Any) -> Self:
@@ -91,7 +91,7 @@ class Ivf:
         if not np.array_equal(labels >= 0, present(rows)):
             raise damaged("'labels' does not give a list to exactly the rows that are not missing")
         origin = stored.finite("origin", np.float64, (rows.width,)).copy()
-        frame = Frame(metric, origin, 2.0 ** stored.integer("gain_exponent", -1000, 1000))
+        frame = IvfFrame(metric, origin, 2.0 ** stored.integer("gain_exponent", -1000, 1000))
         layout = Layout(frame, recipe.bits, ivf_training.rounded(centres), labels.copy())
         return cls(layout, rows, device, recipe, stored.integer("trained_on", 0, len(rows)))
 
@@ -118,10 +118,10 @@ class Ivf:
         layout = Layout(layout.frame, layout.bits, layout.centres, np.concatenate([layout.labels, more]))
         return type(self)(layout, rows, self._device, self._recipe, self._trained_on)
 
-    def search(self, originals: Dense, probe: Probe) -> Answer:
-        assert self._coded is not None, "largest_k is 0"
-        request = Request(probe.k, probe.effort, probe.allowed, probe.work_bytes)
-        return Answer(*self._coded.search(originals, probe.queries, request))
+    def search(self, originals: Dense, task: SearchTask) -> Answer:
+        assert self._quantized is not None, "largest_k is 0"
+        request = IvfRequest(task.k, task.effort, task.allowed, task.work_bytes)
+        return Answer(*self._quantized.search(originals, task.queries, request))
 
     def default_effort(self, k: int) -> int:
         for_recall = 2 * sqrt(self.most_effort) * (max(k, 10) / 10) ** 0.25
@@ -129,7 +129,7 @@ class Ivf:
         return max(1, min(self.most_effort, ceil(max(for_recall, for_room))))
 
     def share_scanned(self, effort: int) -> float:
-        return _COST_OF_A_VISIT * effort / self.most_effort
+        return _COST_OF_A_PROBE * effort / self.most_effort
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -137,7 +137,7 @@ class Ivf:
 
     @property
     def nbytes(self) -> int:
-        return 0 if self._coded is None else self._coded.nbytes
+        return 0 if self._quantized is None else self._quantized.nbytes
 
 
 def _default_lists(count: int) -> int:

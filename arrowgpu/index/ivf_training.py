@@ -6,11 +6,11 @@ import numpy as np
 
 from arrowgpu.backends.blocks import Blocks
 from arrowgpu.backends.budget import Budget, within_memory
-from arrowgpu.backends.ivf import Frame
+from arrowgpu.backends.ivf import IvfFrame
 from arrowgpu.backends.placement import move, move_array
 from arrowgpu.backends.protocol import Backend
 from arrowgpu.cluster.kmeans import Lloyd
-from arrowgpu.cluster.kmeans_rows import Column
+from arrowgpu.cluster.kmeans_rows import ClusteredColumn
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import Progress, tracked
 from arrowgpu.vectors.dense import Dense
@@ -36,22 +36,22 @@ def in_blocks(rows: Dense, budget: Budget, label: str, reserved: int = 0) -> Ite
             del block
 
 
-def frame_for(rows: Dense, metric: Metric, random: np.random.Generator) -> Frame:
+def frame_for(rows: Dense, metric: Metric, random: np.random.Generator) -> IvfFrame:
     """Medians, which a few wild rows cannot move, bring the usual row to the origin and a size near 1."""
     sample = move_array(rows.take(_sampled(rows, _FRAME_SAMPLE, random)).matrix, "cpu").astype(np.float64)
     if not len(sample):
-        return Frame(metric, np.zeros(rows.width), 1.0)
+        return IvfFrame(metric, np.zeros(rows.width), 1.0)
     if metric is Metric.COSINE:
         sample /= np.linalg.norm(sample, axis=1, keepdims=True)
     origin = np.partition(sample, len(sample) // 2, axis=0)[len(sample) // 2].copy()
     peaks = np.abs(sample / 2 - origin / 2).max(axis=1)
     peaks = np.sort(peaks[peaks > 0]) if peaks.any() else np.abs(origin).max(keepdims=True)
     exponent = int(np.frexp(peaks[len(peaks) // 2])[1]) + 1
-    return Frame(metric, origin, 2.0 ** max(-1000, min(-exponent, 1000)))
+    return IvfFrame(metric, origin, 2.0 ** max(-1000, min(-exponent, 1000)))
 
 
 def centres_for(
-    rows: Dense, frame: Frame, lists: int, backend: Backend, random: np.random.Generator
+    rows: Dense, frame: IvfFrame, lists: int, backend: Backend, random: np.random.Generator
 ) -> np.ndarray:
     """There are at least as many usable rows as lists."""
     per_list, rounds = _ON_CPU if backend.device == "cpu" else _ON_GPU
@@ -64,14 +64,14 @@ def centres_for(
         step = max(1, budget.work_bytes // (rows.width * (rows.dtype.itemsize + 4) + 16))
         for start in tracked(range(0, len(positions), step), "sampling"):
             part = move(rows.take(positions[start : start + step]), backend.device).matrix
-            part = backend.lists.framed(part, frame)
+            part = backend.ivf.framed(part, frame)
             copy_into(out[start : start + step], part if fits else move_array(part, "cpu"))
             del part
         return Dense(out)
 
     sample = within_memory(backend, frame_sample)
     seeds = sample.take(np.sort(random.choice(len(sample), lists, replace=False)))
-    column = Column(sample, Metric.EUCLIDEAN, lists)
+    column = ClusteredColumn(sample, Metric.EUCLIDEAN, lists)
     start = move_array(seeds.matrix, "cpu").astype(np.float64)
     return rounded(move_array(Lloyd(column, column.survey().sizes).run(start, rounds).centres, "cpu"))
 
@@ -81,11 +81,13 @@ def rounded(centres: np.ndarray) -> np.ndarray:
     return np.ldexp(np.rint(fractions * 2**_CENTRE_BITS), exponents - _CENTRE_BITS)
 
 
-def labels_for(rows: Dense, frame: Frame, centres: np.ndarray, backend: Backend) -> np.ndarray:
+def labels_for(rows: Dense, frame: IvfFrame, centres: np.ndarray, backend: Backend) -> np.ndarray:
     def attempt(budget: Budget) -> np.ndarray:
         labels, wide = np.empty(len(rows), np.int32), move_array(centres.astype(np.float64), backend.device)
         for start, block in in_blocks(rows, budget, "sorting into lists", 2 * wide.nbytes):
-            column = Column(Dense(backend.lists.framed(block.matrix, frame)), Metric.EUCLIDEAN, len(centres))
+            column = ClusteredColumn(
+                Dense(backend.ivf.framed(block.matrix, frame)), Metric.EUCLIDEAN, len(centres)
+            )
             labels[start : start + len(block)] = column.labels(wide, "cpu")
             del block, column
         return labels

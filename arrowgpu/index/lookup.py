@@ -13,10 +13,9 @@ from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.index import originals
 from arrowgpu.index.snapshot import Snapshot
-from arrowgpu.index.structure import Probe
+from arrowgpu.index.structure import SearchTask
 from arrowgpu.search.choice import search_of
-from arrowgpu.search.merge import merge
-from arrowgpu.search.outcome import Outcome
+from arrowgpu.search.outcome import Outcome, merge
 from arrowgpu.vectors.arrays import Array, device_of, namespace, on_device_of
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
@@ -25,7 +24,7 @@ from arrowgpu.vectors.row_moves import copy_rows
 _NONE = np.empty(0, np.int64)
 # Reading a row from the host costs about as much as reading this many on the device.
 _FAR_COST = 16
-# For this few hits, fetching them all is quicker than a kernel that picks each line's last.
+# For this few hits, fetching them all is quicker than a kernel that picks each result's last.
 _FETCHED_WHOLE = 4096
 # Costs for each value of a row, in units of comparing it with one query.
 _SCAN_COST, _GATHER_COST = 250, 6000
@@ -130,12 +129,14 @@ class IndexSearch:
         return effort if structure.share_scanned(effort) < exact_cost else None
 
     def _through_structure(self, queries: Dense, k: int, radius: float, effort: int) -> Outcome:
-        found, is_full = within_memory(self.backend, lambda budget: self._probe(queries, k, effort, budget))
+        found, is_full = within_memory(
+            self.backend, lambda budget: self._search_structure(queries, k, effort, budget)
+        )
         if is_full and queries.valid is None and radius == np.inf:
             return Outcome(found, self._passing, _NONE)
         with self.backend.activate():
             if not is_full:
-                self._redo_short_lines(found, queries)
+                self._redo_short_results(found, queries)
             if queries.valid is not None:
                 _blank(found, move_array(np.flatnonzero(~queries.valid), self.backend.device))
             if radius < np.inf:
@@ -145,7 +146,9 @@ class IndexSearch:
                 )
         return Outcome(found, self._passing, _NONE)
 
-    def _probe(self, queries: Dense, k: int, effort: int, budget: Budget) -> tuple[Neighbours, bool]:
+    def _search_structure(
+        self, queries: Dense, k: int, effort: int, budget: Budget
+    ) -> tuple[Neighbours, bool]:
         body, device = self._body, self.backend.device
         allowed = self._allowed
         if allowed is not None and self._snapshot.recent:
@@ -154,7 +157,7 @@ class IndexSearch:
         def answer(batch: Dense) -> tuple[Neighbours, bool]:
             matrix = move_array(batch.matrix, device)
             matrix = matrix if matrix.flags.c_contiguous else copy_rows(matrix)
-            return body.structure.search(body.rows, Probe(matrix, k, effort, allowed, budget.work_bytes))
+            return body.structure.search(body.rows, SearchTask(matrix, k, effort, allowed, budget.work_bytes))
 
         step = max(1, budget.work_bytes // (4 * (queries.width * queries.dtype.itemsize + 16 * k)))
         if len(queries) <= step:
@@ -167,19 +170,19 @@ class IndexSearch:
             all_full &= is_full
         return found, all_full
 
-    def _redo_short_lines(self, found: Neighbours, queries: Dense) -> None:
+    def _redo_short_results(self, found: Neighbours, queries: Dense) -> None:
         positions = found.positions
         last = move_array(positions if positions.size <= _FETCHED_WHOLE else positions[:, -1:], "cpu")[:, -1]
         (short,) = np.nonzero(last < 0 if queries.valid is None else (last < 0) & queries.valid)
         if not len(short):
             return
-        again, lines = queries.take(short), move_array(short, self.backend.device)
-        _blank(found, lines)
+        again, query_ids = queries.take(short), move_array(short, self.backend.device)
+        _blank(found, query_ids)
         # A query that holds NaN has no hits anywhere, and is not worth reading the rows for.
         if len(originals.find_unusable(again, self._body.metric, self.backend.device)) < len(short):
             hits = self._exactly_in_body(again, positions.shape[1], np.inf, None).found
             width = hits.positions.shape[1]
-            found.distances[lines, :width], found.positions[lines, :width] = hits
+            found.distances[query_ids, :width], found.positions[query_ids, :width] = hits
 
     def _exactly_in_body(self, queries: Any, k: int, radius: float, query_groups: Any) -> Outcome:
         rows = self._body.rows
@@ -217,5 +220,5 @@ class IndexSearch:
             return search.run(queries, k, radius, query_groups)
 
 
-def _blank(found: Neighbours, lines: Array) -> None:
-    found.distances[lines], found.positions[lines] = np.nan, -1
+def _blank(found: Neighbours, query_ids: Array) -> None:
+    found.distances[query_ids], found.positions[query_ids] = np.nan, -1

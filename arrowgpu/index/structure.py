@@ -9,7 +9,7 @@ from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 
 
-class Probe(NamedTuple):
+class SearchTask(NamedTuple):
     """One batch of queries. Arrays are contiguous and on the structure's device."""
 
     queries: Array
@@ -26,9 +26,9 @@ class Probe(NamedTuple):
 class Answer(NamedTuple):
     found: Neighbours
     """k wide, on the structure's device: distinct rows with their true float64 distances, nearest first,
-    and ties to the earlier row. NaN and -1 end a line that has too few, which exact search then redoes."""
+    and ties to the earlier row. NaN and -1 end a result that has too few, which exact search then redoes."""
     is_full: bool = False
-    """True if every line is known to have k hits, which spares the caller a look."""
+    """True if every result is known to have k hits, which spares the caller a look."""
 
 
 class Structure(Protocol):
@@ -64,7 +64,7 @@ class Structure(Protocol):
         It may cost as much as copying the whole, since small adds are gathered first.
         """
 
-    def search(self, originals: Dense, probe: Probe) -> Answer:
+    def search(self, originals: Dense, task: SearchTask) -> Answer:
         """`originals` are the rows that it covers: on its device, in host memory, or in a mapped file."""
 
     def default_effort(self, k: int) -> int:

@@ -23,7 +23,7 @@ from arrowgpu.io.vecs import read_vecs
 
 
 @dataclass(frozen=True, slots=True)
-class Format:
+class FileFormat:
     """`read` gives an Arrow table in which to find the vectors, or a dict of columns that are ready."""
 
     read: Callable[[Path, Request], Any]
@@ -37,21 +37,24 @@ _VECS = {"fvecs": "float32", "ivecs": "int32", "bvecs": "uint8"}
 _BIGANN = {"fbin": "float32", "f16bin": "float16", "ibin": "int32", "u8bin": "uint8", "i8bin": "int8"}
 
 FORMATS = {
-    "parquet": Format(parquet.read_parquet, parquet.SUFFIXES, (parquet.MAGIC,)),
-    "ipc": Format(
+    "parquet": FileFormat(parquet.read_parquet, parquet.SUFFIXES, (parquet.MAGIC,)),
+    "ipc": FileFormat(
         ipc.read_ipc,
         (*ipc.FILE_SUFFIXES, ipc.STREAM_SUFFIX),
         (ipc.FILE_MAGIC, ipc.STREAM_MAGIC),
         can_map=True,
     ),
-    "csv": Format(read_csv, (".csv", ".tsv", ".tab"), is_text=True),
-    "jsonl": Format(read_json_lines, (".jsonl", ".ndjson", ".json"), is_text=True),
-    "svmlight": Format(read_svmlight, (".svmlight", ".libsvm", ".svm"), is_text=True),
-    "npy": Format(read_npy, (".npy",), (b"\x93NUMPY",), can_map=True),
-    "npz": Format(read_npz, (".npz",)),
-    **{name: Format(partial(read_vecs, dtype=np.dtype(kind)), (f".{name}",)) for name, kind in _VECS.items()},
+    "csv": FileFormat(read_csv, (".csv", ".tsv", ".tab"), is_text=True),
+    "jsonl": FileFormat(read_json_lines, (".jsonl", ".ndjson", ".json"), is_text=True),
+    "svmlight": FileFormat(read_svmlight, (".svmlight", ".libsvm", ".svm"), is_text=True),
+    "npy": FileFormat(read_npy, (".npy",), (b"\x93NUMPY",), can_map=True),
+    "npz": FileFormat(read_npz, (".npz",)),
     **{
-        name: Format(partial(read_bigann, dtype=np.dtype(kind)), (f".{name}",), can_map=True)
+        name: FileFormat(partial(read_vecs, dtype=np.dtype(kind)), (f".{name}",))
+        for name, kind in _VECS.items()
+    },
+    **{
+        name: FileFormat(partial(read_bigann, dtype=np.dtype(kind)), (f".{name}",), can_map=True)
         for name, kind in _BIGANN.items()
     },
 }
@@ -61,7 +64,7 @@ _SVMLIGHT_LINE = re.compile(rb"^[-+\d.,eE]+[ \t]+(?:qid:\d+[ \t]+)?\d+:[-+\d.eE]
 _SNIFFED_BYTES = 1 << 16
 
 
-def format_of(path: Path, name: str | None, request: Request) -> Format:
+def format_of(path: Path, name: str | None, request: Request) -> FileFormat:
     """The format called `name`; else the one that the file's first bytes or its suffix show."""
     if name is not None:
         if name not in (*FORMATS, "tsv"):
@@ -90,7 +93,7 @@ def format_of(path: Path, name: str | None, request: Request) -> Format:
     return by_suffix or _text_format(path, suffix, request)
 
 
-def _text_format(path: Path, suffix: str, request: Request) -> Format:
+def _text_format(path: Path, suffix: str, request: Request) -> FileFormat:
     """svmlight files and Postgres dumps often have no suffix to go by."""
     if suffix in ("", ".txt", ".dat", ".data", ".t", ".train", ".test", ".copy"):
         head = read_text(path, request.encoding)[:_SNIFFED_BYTES]

@@ -32,7 +32,7 @@ class Wanted(NamedTuple):
 
 class Axes(NamedTuple):
     moments: Moments
-    lines: np.ndarray
+    vectors: np.ndarray
     """Of length 1, each with its largest value positive."""
     squares: np.ndarray
     """The sum of the rows' squared projections on each."""
@@ -74,8 +74,8 @@ def _from_products(moments: Moments, wanted: Wanted) -> Axes:
         total = to_host(products.diagonal()).sum()
         if not wanted.centred:
             products = products + outer(moments.mean, moments.weight, products)
-        values, lines = backend.moments.eigenpairs(products)
-        return _axes(moments, total, Eigenpairs(values[:most], lines[:most]), wanted)
+        values, vectors = backend.linalg.eigenpairs(products)
+        return _axes(moments, total, Eigenpairs(values[:most], vectors[:most]), wanted)
 
     return within_memory(backend, attempt)
 
@@ -121,14 +121,14 @@ def _by_passes(
 
 
 def _axes(moments: Moments, total: float, found: Eigenpairs, wanted: Wanted) -> Axes:
-    size, lines = wanted.size, found.lines
+    size, vectors = wanted.size, found.vectors
     squares = deviations = np.maximum(found.values, 0)
     if not wanted.centred:
-        means = to_host(lines.dot(move_array(moments.mean, device_of(lines))))
+        means = to_host(vectors.dot(move_array(moments.mean, device_of(vectors))))
         deviations = np.maximum(squares - moments.weight * means**2, 0)
     if isinstance(size, float):
         size = int(np.searchsorted(np.cumsum(deviations), size * total, side="right")) + 1 if total > 0 else 1
-    lines = to_host(lines[:size])
-    largest = np.take_along_axis(lines, np.abs(lines).argmax(axis=1)[:, None], axis=1)
-    lines = lines * np.where(largest < 0, -1.0, 1.0)
-    return Axes(moments, lines, squares[:size], deviations[:size], max(float(total), 0.0), found.converged)
+    vectors = to_host(vectors[:size])
+    largest = np.take_along_axis(vectors, np.abs(vectors).argmax(axis=1)[:, None], axis=1)
+    vectors = vectors * np.where(largest < 0, -1.0, 1.0)
+    return Axes(moments, vectors, squares[:size], deviations[:size], max(float(total), 0.0), found.converged)

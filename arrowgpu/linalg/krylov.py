@@ -23,7 +23,7 @@ _NOISE = 1e-13
 
 class Eigenpairs(NamedTuple):
     values: np.ndarray
-    lines: Array
+    vectors: Array
     converged: bool = True
 
 
@@ -52,17 +52,17 @@ def largest_eigenpairs(
     small, size = basis.dot(images.T), block
     with Progress("PCA", unit="pass") as task:
         for _ in range(_MOST_PASSES):
-            values, mixes = backend.moments.eigenpairs((small + small.T) / 2)
-            lines = mixes[:block].dot(basis[:size])
+            values, mixes = backend.linalg.eigenpairs((small + small.T) / 2)
+            vectors = mixes[:block].dot(basis[:size])
             residuals = mixes[:block].dot(images[:size])
-            residuals -= move_array(values[:block, None].copy(), backend.device) * lines
+            residuals -= move_array(values[:block, None].copy(), backend.device) * vectors
             # Relative to the largest eigenvalue, so that their squares stay in range.
             largest = max(values[0], np.finfo(float).tiny)
             residuals /= largest
             lengths = np.sqrt(to_host((residuals * residuals).sum(axis=1)))
             is_open = lengths > tolerance * values[:block] / largest + _NOISE * np.sqrt(1 + offset / largest)
             if not is_open[:wanted].any():
-                return Eigenpairs(values[:wanted], lines[:wanted])
+                return Eigenpairs(values[:wanted], vectors[:wanted])
             if len(basis) == block:
                 basis, images = (_with_room(held, BLOCKS_HELD * block) for held in (basis, images))
             if size + block > len(basis):
@@ -72,17 +72,17 @@ def largest_eigenpairs(
             residuals *= move_array(np.where(is_open, 1 / lengths, 0)[:, None], backend.device)
             fresh = _orthonormal(backend, residuals, basis[:size])
             if not len(fresh):
-                return Eigenpairs(values[:wanted], lines[:wanted])
+                return Eigenpairs(values[:wanted], vectors[:wanted])
             added, size = slice(size, size + len(fresh)), size + len(fresh)
             basis[added], images[added] = fresh, times(xp.ascontiguousarray(fresh.T)).T
             small = _with_border(small, images[added].dot(basis[:size].T))
             task.advance()
-    return Eigenpairs(values[:wanted], lines[:wanted], converged=False)
+    return Eigenpairs(values[:wanted], vectors[:wanted], converged=False)
 
 
-def _with_room(lines: Array, count: int) -> Array:
-    larger = namespace(lines).empty((count, lines.shape[1]))
-    larger[: len(lines)] = lines
+def _with_room(vectors: Array, count: int) -> Array:
+    larger = namespace(vectors).empty((count, vectors.shape[1]))
+    larger[: len(vectors)] = vectors
     return larger
 
 
@@ -93,22 +93,22 @@ def _with_border(small: Array, border: Array) -> Array:
     return larger
 
 
-def _orthonormal(backend: Backend, lines: Array, basis: Array) -> Array:
+def _orthonormal(backend: Backend, vectors: Array, basis: Array) -> Array:
     """What residuals of length 1 or 0 add to the basis, to which they are orthogonal but for rounding.
 
     Making them orthogonal to each other magnifies that rounding, so it goes on until a round changes little.
     """
     for is_first in (True, False, False, False):
         if not is_first:
-            lines -= lines.dot(basis.T).dot(basis)
-        squares, mixes = backend.moments.eigenpairs(lines.dot(lines.T))
+            vectors -= vectors.dot(basis.T).dot(basis)
+        squares, mixes = backend.linalg.eigenpairs(vectors.dot(vectors.T))
         count = int((squares > 1e-12).sum())
         if not count:
-            return lines[:0]
-        lines = (mixes[:count] / move_array(np.sqrt(squares[:count, None]), backend.device)).dot(lines)
+            return vectors[:0]
+        vectors = (mixes[:count] / move_array(np.sqrt(squares[:count, None]), backend.device)).dot(vectors)
         if not is_first and squares[count - 1] > 0.5:
             break
-    return lines
+    return vectors
 
 
 class Solution(NamedTuple):

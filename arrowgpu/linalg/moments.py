@@ -29,7 +29,7 @@ from arrowgpu.vectors.kinds import densified
 from arrowgpu.vectors.sparse import Sparse
 
 _ROWS_SAMPLED = 15
-_LINES_HELD = 10
+_ROWS_HELD = 10
 # The products, their shares, and the eigenvectors with their workspace.
 _COPIES_OF_PRODUCTS = 6
 _NONE = np.empty(0, np.int64)
@@ -120,7 +120,7 @@ def _accumulated(
 
     def attempt(budget: Budget) -> Moments | None:
         if diagonal and isinstance(shard.rows, Sparse):
-            blocks = pieces(shard, weights, budget, 8 * _LINES_HELD * shard.columns)
+            blocks = pieces(shard, weights, budget, 8 * _ROWS_HELD * shard.columns)
             whole = merged([_of_sparse(backend, piece, weights) for piece in blocks])
             return whole._replace(unusable=unusable) if np.isfinite(whole.products).all() else None
         shift = _typical_row(shard, weights)
@@ -155,12 +155,12 @@ def _typical_row(shard: Shard, weights: np.ndarray | None) -> np.ndarray:
 def _shifted_totals(
     backend: Backend, shard: Shard, weights: np.ndarray | None, shift: Array, budget: Budget, diagonal: bool
 ) -> Array | None:
-    """The products, or a line of squares, and then a line of sums."""
-    operations, columns, xp, totals = backend.moments, shard.columns, namespace(shift), None
+    """The products, or a row of squares, and then a row of sums."""
+    operations, columns, xp, totals = backend.linalg, shard.columns, namespace(shift), None
     step = max(columns, operations.PRODUCTS_AT_ONCE / columns**2)
     if diagonal or isinstance(shard.rows, Sparse):
         step = rows_at_once(backend, budget, 2 * columns, 0)
-    held = 8 * columns * (_LINES_HELD if diagonal else _LINES_HELD + 3 * columns)
+    held = 8 * columns * (_ROWS_HELD if diagonal else _ROWS_HELD + 3 * columns)
     with Progress("summing", len(shard.rows)) as task:
         for piece in pieces(shard, weights, budget, held):
             for part in spans(len(piece.rows), step):
@@ -182,7 +182,7 @@ def _shifted_totals(
 def _of_sparse(backend: Backend, piece: Piece, weights: np.ndarray | None) -> Moments:
     """The diagonal moments of a block, from its entries alone."""
     assert isinstance(piece.rows, Sparse)
-    rows, operations = finite_float64(piece.rows), backend.moments
+    rows, operations = finite_float64(piece.rows), backend.linalg
     csr, seen = rows.csr, len(rows)
     xp = namespace(csr.values)
     own = np.ones(seen) if weights is None else weights[piece.start : piece.start + seen]

@@ -69,7 +69,7 @@ def _add_dense(
     if factors is not None:
         piece, shift = piece._replace(targets=None), shift[:width]
     for part in spans(len(piece.rows), rows_at_once(backend, budget, len(shift), totals.shape[1])):
-        shifted = backend.moments.written_out(piece.shifted(part, shift))
+        shifted = backend.linalg.written_out(piece.shifted(part, shift))
         if factors is None:
             totals += shifted.T.dot(shifted[:, width:])[:width]
         else:
@@ -88,7 +88,7 @@ def _add_sparse(
 ) -> None:
     """The rows stay sparse: the centre is taken out of their products instead."""
     assert isinstance(piece.rows, Sparse)
-    rows, operations, xp = finite_float64(piece.rows), backend.moments, namespace(totals)
+    rows, operations, xp = finite_float64(piece.rows), backend.linalg, namespace(totals)
     centre = shift[: rows.dim]
     for few in spans(totals.shape[1], budget.work_bytes // (8 * len(rows))):
         if factors is None:

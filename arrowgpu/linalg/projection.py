@@ -46,9 +46,9 @@ def project(rows: Dense | Sparse, affine: Affine, dtype: np.dtype) -> tuple[Arra
             for piece in pieces(shard, None, budget, factors.nbytes + centre.nbytes):
                 for part in spans(len(piece.rows), step):
                     if isinstance(piece.rows, Sparse):
-                        images = backend.moments.sparse_times(finite_float64(piece.rows)[part], factors)
+                        images = backend.linalg.sparse_times(finite_float64(piece.rows)[part], factors)
                     else:
-                        images = backend.moments.written_out(piece.shifted(part, centre)).dot(factors)
+                        images = backend.linalg.written_out(piece.shifted(part, centre)).dot(factors)
                     if added is not None:
                         images += added
                     _store(out[piece.start + part.start : piece.start + part.stop], images, rows.device)

@@ -35,7 +35,7 @@ class Problem(NamedTuple):
 
 class Fit(NamedTuple):
     coefficients: np.ndarray
-    """A line for each target."""
+    """A row for each target."""
     intercepts: np.ndarray
     passes: int = 1
     converged: bool = True
@@ -116,7 +116,7 @@ def _solve(backend: Backend, products: Array, right: Array, penalties: np.ndarra
         )
         evened = products * scales * scales.T
         xp.fill_diagonal(evened, 1)
-        found = backend.moments.solve_definite(evened, own * scales, _LEAST_PIVOT)
+        found = backend.linalg.solve_definite(evened, own * scales, _LEAST_PIVOT)
         if found is None:
             return _by_eigenpairs(backend, products, right, penalties)
         solution.append(found * scales)
@@ -125,10 +125,10 @@ def _solve(backend: Backend, products: Array, right: Array, penalties: np.ndarra
 
 def _by_eigenpairs(backend: Backend, products: Array, right: Array, penalties: np.ndarray) -> Array:
     """The shortest solution: directions in which the rows vary only by rounding are left out."""
-    values, lines = backend.moments.eigenpairs(products)
+    values, vectors = backend.linalg.eigenpairs(products)
     matters = values > values[0] * max(len(values), 16) * np.finfo(float).eps
     gains = np.where(matters[:, None], 1 / (values[:, None] + penalties), 0)
-    return lines.T.dot(move_array(gains, backend.device) * lines.dot(right))
+    return vectors.T.dot(move_array(gains, backend.device) * vectors.dot(right))
 
 
 def _centre(moments: Moments, problem: Problem) -> np.ndarray:

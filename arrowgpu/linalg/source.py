@@ -32,7 +32,7 @@ _WORKSPACE_BYTES = 8 << 20
 class Shard(NamedTuple):
     rows: Dense | Sparse
     targets: Array | None = None
-    """A contiguous float64 line for each row, on any device."""
+    """A contiguous float64 matrix with the rows' targets, on any device."""
     weights: np.ndarray | None = None
 
     @property
@@ -118,7 +118,7 @@ def spans(count: int, step: float) -> list[slice]:
 
 def rows_at_once(backend: Backend, budget: Budget, columns: int, factors: int) -> int:
     """How many rows to write out in float64 and multiply by so many factors."""
-    room = min(backend.moments.SHIFTED_BYTES, budget.work_bytes // 2)
+    room = min(backend.linalg.SHIFTED_BYTES, budget.work_bytes // 2)
     # Each step costs a pass over the factors, so very wide rows must not go a few at a time.
     enough = min(factors, budget.work_bytes // 2 // (8 * (columns + factors)))
     return max(1, enough, room // (8 * (columns + factors)))

@@ -26,7 +26,7 @@ _CHECKED_ON_HOST = 1 << 14
 
 
 def gather(rows: Vectors, positions: Array, reduce: Any = None, out: Array | None = None) -> Any:
-    """The rows at `positions`, where -1 gives null. With `reduce`, each line of them is pooled into one."""
+    """The rows at `positions`, where -1 gives null. With `reduce`, each row of them is pooled into one."""
     if reduce is not None:
         grouped.checked_reduction(reduce, "reduce", _POOLINGS)
     if positions.ndim != (1 if reduce is None else 2):
@@ -161,18 +161,16 @@ def _found(rows: Vectors, positions: np.ndarray) -> np.ndarray:
     return positions >= 0 if valid is None or not len(rows) else (positions >= 0) & valid[positions]
 
 
-def _pooled(rows: Vectors, lines: Array, has_gaps: bool, how: str) -> Vectors:
+def _pooled(rows: Vectors, bags: Array, has_gaps: bool, how: str) -> Vectors:
     if has_gaps or rows.has_nulls:
-        lines = to_host(lines)
-        found = _found(rows, lines)
+        bags = to_host(bags)
+        found = _found(rows, bags)
         offsets = np.append(0, np.cumsum(found.sum(axis=1)))
         groups = Groups.of_offsets(
-            *(placement.move_array(array, rows.device) for array in (offsets, lines[found]))
+            *(placement.move_array(array, rows.device) for array in (offsets, bags[found]))
         )
     else:
-        groups = Groups(
-            len(lines), lines.shape[1], placement.move_array(lines.reshape(-1), rows.device), None
-        )
+        groups = Groups(len(bags), bags.shape[1], placement.move_array(bags.reshape(-1), rows.device), None)
     return grouped.reduce_groups(rows, groups, how, groups.sizes > 0)
 
 

@@ -10,10 +10,9 @@ import numpy as np
 from arrowgpu.backends import placement
 from arrowgpu.backends.block_sizes import Demand
 from arrowgpu.backends.blocks import blocks_of, blocks_to_fill
-from arrowgpu.backends.budget import Budget, within_memory
+from arrowgpu.backends.budget import Budget, spans_within, within_memory
 from arrowgpu.backends.groups import Groups
 from arrowgpu.backends.protocol import Backend, Reduction
-from arrowgpu.backends.spans import spans_within
 from arrowgpu.progress import tracked
 from arrowgpu.vectors import sparse_csr
 from arrowgpu.vectors.dense import Dense

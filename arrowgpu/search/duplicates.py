@@ -118,7 +118,7 @@ class _Sieve:
 
 
 def _trimmed(positions: Any, k: int) -> np.ndarray:
-    """On the host, less the columns that no line reaches, which are usually nearly all."""
+    """On the host, less the columns that no row reaches, which are usually nearly all."""
     if positions.shape[1] < k or not positions.size:
         return to_host(positions)
     with on_device_of(positions):
@@ -127,11 +127,11 @@ def _trimmed(positions: Any, k: int) -> np.ndarray:
 
 
 def _greedy(near: np.ndarray) -> np.ndarray:
-    """False for each line that names an earlier line that is kept."""
-    lines, ranks = np.nonzero((near >= 0) & (near < np.arange(len(near))[:, None]))
+    """False for each row that names an earlier row that is kept."""
+    query_ids, ranks = np.nonzero((near >= 0) & (near < np.arange(len(near))[:, None]))
     kept = [True] * len(near)
-    # In line order, so each earlier line's fate is settled before it is read.
-    for line, earlier in zip(lines.tolist(), near[lines, ranks].tolist(), strict=True):
+    # In row order, so each earlier row's fate is settled before it is read.
+    for query_id, earlier in zip(query_ids.tolist(), near[query_ids, ranks].tolist(), strict=True):
         if kept[earlier]:
-            kept[line] = False
+            kept[query_id] = False
     return np.array(kept, bool)

@@ -61,7 +61,7 @@ class ExactSearch:
         return within_memory(self.backend, lambda budget: self._in_blocks(asked, budget))
 
     def blocks(self, budget: Budget, hits: int = 0) -> Blocks[Dense]:
-        """The column as it is screened when lines of so many hits are held beside it."""
+        """The column as it is screened when so many hits are held beside it."""
         return Blocks(self._rows, budget, self._extra_per_row(budget), reserved=merging_bytes(hits, budget))
 
     def _extra_per_row(self, budget: Budget, screened: bool = True) -> int:
@@ -70,7 +70,7 @@ class ExactSearch:
             transfer = 0 if rows.device == budget.device else rows.width * rows.dtype.itemsize
             extra = self.backend.copy_bytes_per_row(rows) - transfer
         if budget.row_bytes is None:
-            # The first screen is usually the only one, and running out of memory is the way to learn better.
+            # The first quantized copy is usually the only one; running out of memory shows otherwise.
             extra //= 3
         return extra + (0 if self._groups is None else _GROUPING_BYTES)
 
@@ -83,7 +83,7 @@ class ExactSearch:
             and self.backend.scans_as_rows_arrive(rows, queries, self._metric)
             and not Demand([rows], budget, self._extra_per_row(budget), reserved=reserved).fits()
         ):
-            # The room that screens would take makes for fewer blocks.
+            # The room that quantized copies would take makes for fewer blocks.
             blocks = Blocks(rows, budget, self._extra_per_row(budget, screened=False), reserved=reserved)
             return blocks, blocks.allowance._replace(may_screen=False)
         blocks = self.blocks(budget, queries * k)

@@ -49,12 +49,12 @@ def find_matches(
         search = search_of(rows, metric, allowed, row_groups)
         found, _, unusable = run_in_rounds(search, device, queries, k + exclusive, radius, query_groups)
         found = Neighbours(*(move_array(column, device) for column in found))
-        matches = _flattened(found) if numbered or exclusive or len(queries) != 1 else _only_line(found)
+        matches = _flattened(found) if numbered or exclusive or len(queries) != 1 else _only_result(found)
     warn_of_unusable(unusable, metric, name)
     return _without_self(matches, len(queries), min(k, len(rows))) if exclusive else matches
 
 
-def _only_line(found: Neighbours) -> Matches:
+def _only_result(found: Neighbours) -> Matches:
     hits = int(np.count_nonzero(move_array(found.positions, "cpu") >= 0))
     return Matches(None, None, found.positions[0, :hits], found.distances[0, :hits])
 

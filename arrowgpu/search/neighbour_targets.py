@@ -30,7 +30,7 @@ def check_weights(weights: Any, metric: Metric) -> None:
 def neighbours_by_fold(
     rows: Dense | Sparse, queries: Dense | Sparse, folds: Iterable[Fold], k: int, metric: Metric, name: str
 ) -> Neighbours:
-    """Each query's nearest rows among those that train in its fold, on the host. NaN and -1 fill a line."""
+    """Each query's nearest rows among those that train in its fold, on the host. NaN and -1 fill a result."""
     queries, k = comparable_queries(rows, queries, metric), max(1, min(k, len(rows)))
     if not rows.keeps_copies:
         # A storage of its own, so that all the folds share one upload and one screen.
@@ -49,7 +49,7 @@ def neighbours_by_fold(
 
 
 def mean(found: Neighbours, targets: np.ndarray, weights: str) -> np.ndarray:
-    """The weighted mean of each line's targets, which are numbers or cells; NaN where it has no neighbour."""
+    """The weighted mean of each query's targets, which are numbers or cells; NaN if it has no neighbour."""
     cell_shape = targets.shape[1:]
     shares = _shares(found, weights).reshape(found.positions.shape + (1,) * len(cell_shape))
     targets = np.concatenate([targets, np.zeros((1, *cell_shape))])
@@ -62,12 +62,12 @@ def mean(found: Neighbours, targets: np.ndarray, weights: str) -> np.ndarray:
 
 
 def vote(found: Neighbours, classes: np.ndarray, weights: str) -> np.ndarray:
-    """The position of each line's nearest neighbour among those of the heaviest classes, or -1."""
+    """The position of each query's nearest neighbour among those of the heaviest classes, or -1."""
     positions = found.positions
     voted = np.append(classes, -1)[positions]
     order = np.argsort(voted, axis=1, kind="stable")
     voted = np.take_along_axis(voted, order, axis=1)
-    # A run is the neighbours of one line that are of one class.
+    # A run is the neighbours of one query that are of one class.
     starts_run = np.ones(voted.shape, bool)
     starts_run[:, 1:] = voted[:, 1:] != voted[:, :-1]
     run_of = np.cumsum(starts_run) - 1

@@ -24,7 +24,7 @@ def kneighbors(
 ) -> Neighbours:
     """(distances, positions) on the rows' device, min(k, eligible rows) wide.
 
-    With no queries, each row's neighbours but itself. NaN and -1 fill the line of a query with fewer hits.
+    With no queries, each row's neighbours but itself. NaN and -1 fill the row of a query with fewer hits.
     """
     k = checked_k(k)
     asked = queries

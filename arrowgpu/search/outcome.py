@@ -7,13 +7,12 @@ import numpy as np
 from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Neighbours
-from arrowgpu.search.merge import merge
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 
 HIT_BYTES = 16
-LINES_SHARE = 1 / 12
-"""The part of a budget's row bytes for a search's lines of hits. Merging holds three times as much."""
+RESULTS_SHARE = 1 / 12
+"""The part of a budget's row bytes for a search's results. Merging holds three times as much."""
 
 
 class Outcome(NamedTuple):
@@ -49,5 +48,19 @@ def finished(outcome: Outcome | None, queries: Dense | Sparse, device: str) -> O
 
 
 def merging_bytes(hits: int, budget: Budget) -> int:
-    """What to reserve beside the blocks. Longer lines than their share count as the caller's result."""
-    return 3 * min(hits * HIT_BYTES, int((budget.row_bytes or 0) * LINES_SHARE))
+    """What to reserve beside the blocks. Hits beyond their share count as the caller's result."""
+    return 3 * min(hits * HIT_BYTES, int((budget.row_bytes or 0) * RESULTS_SHARE))
+
+
+def merge(earlier: Neighbours, later: Neighbours, offset: int, k: int) -> Neighbours:
+    """The k nearest of two sorted results. `later` counts its rows from `offset`, past all of `earlier`."""
+    if not isinstance(earlier.distances, np.ndarray):
+        from arrowgpu.backends.cuda.topk.results import merge_sorted
+
+        return merge_sorted(earlier, later, offset, k)
+    shifted = np.where(later.positions < 0, -1, later.positions + offset)
+    distances = np.concatenate([earlier.distances, later.distances], axis=1)
+    positions = np.concatenate([earlier.positions, shifted], axis=1)
+    # Stable, so ties keep the earlier row; the NaN that fills short results sorts last.
+    order = np.argsort(distances, axis=1, kind="stable")[:, :k]
+    return Neighbours(np.take_along_axis(distances, order, 1), np.take_along_axis(positions, order, 1))

@@ -14,7 +14,7 @@ from arrowgpu.metrics import Metric
 from arrowgpu.progress import tracked
 from arrowgpu.search.choice import search_of
 from arrowgpu.search.grouped import codes_at
-from arrowgpu.search.outcome import HIT_BYTES, LINES_SHARE
+from arrowgpu.search.outcome import HIT_BYTES, RESULTS_SHARE
 from arrowgpu.vectors.arrays import Array, to_host
 from arrowgpu.vectors.cache import WORK_SHARE
 from arrowgpu.vectors.host_memory import physical_memory
@@ -53,12 +53,12 @@ def all_within(
 ) -> tuple[Matches, np.ndarray]:
     """The matches, on the device that found them, and the unusable rows.
 
-    A query whose line fills is asked again with a longer one.
+    A query whose result fills is asked again with a longer one.
     """
     row_groups, query_groups = groups or (None, None)
     search = search_of(rows, metric, allowed, row_groups)
     backend, limit = search.backend, _limit()[0]
-    hits_at_once = min(_HITS_AT_ONCE, int(limit * (1 - WORK_SHARE) * LINES_SHARE) // HIT_BYTES)
+    hits_at_once = min(_HITS_AT_ONCE, int(limit * (1 - WORK_SHARE) * RESULTS_SHARE) // HIT_BYTES)
     counts, parts = np.zeros(len(queries), np.int64), []
     pending, k, unusable, held = np.arange(len(queries)), _FIRST_K, None, 0
     while len(pending) or unusable is None:
@@ -73,11 +73,11 @@ def all_within(
                     counts[batch] = to_host((found.positions >= 0).sum(axis=1))
                 _refuse_past(limit, "at least", counts.sum())
                 is_full = (counts[batch] == k) & (k < eligible)
-                (lines,) = np.nonzero(~is_full)
+                (query_ids,) = np.nonzero(~is_full)
                 hits = Neighbours(*(column.ravel() for column in found))
-                part = _Part(hits, batch[lines], lines * found.positions.shape[1])
+                part = _Part(hits, batch[query_ids], query_ids * found.positions.shape[1])
                 held += hits.positions.size
-                # Most of a line is usually filling, which is kept only while there is little of it.
+                # Most of a result is usually filling, which is kept only while there is little of it.
                 parts.append(part if held <= hits_at_once else _without_filling(backend, part, counts))
             unfinished.append(batch[is_full])
         was_first, pending = k == _FIRST_K, np.concatenate(unfinished)

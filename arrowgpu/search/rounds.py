@@ -10,7 +10,7 @@ from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.progress import Progress
 from arrowgpu.search.choice import Search
 from arrowgpu.search.grouped import codes_at
-from arrowgpu.search.outcome import HIT_BYTES, LINES_SHARE, Outcome
+from arrowgpu.search.outcome import HIT_BYTES, RESULTS_SHARE, Outcome
 from arrowgpu.vectors.arrays import on_device_of
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import copy_into, new_rows_on
@@ -40,7 +40,7 @@ def run_in_rounds(
         for start in range(0, count, step):
             part = slice(start, start + step)
             outcome = search.run(queries[part], k, radius, codes_at(query_groups, part))
-            whole = _with_lines(whole, count, part, outcome.found, home)
+            whole = _with_results(whole, count, part, outcome.found, home)
             outcome = outcome._replace(found=whole)
             task.advance(len(queries[part]))
     return outcome
@@ -53,24 +53,24 @@ def _queries_in_a_round(queries: Any, k: int, device: str, home: str) -> int:
         step = min(step, _ROUND_BYTES // max(1, queries.width * queries.dtype.itemsize))
     row_bytes = Budget.on(device).row_bytes
     if row_bytes is not None:
-        step = min(step, int(row_bytes * LINES_SHARE) // (k * HIT_BYTES))
+        step = min(step, int(row_bytes * RESULTS_SHARE) // (k * HIT_BYTES))
     elif home != device:
         step = min(step, _ROUND_BYTES // (k * HIT_BYTES))
     return max(1, step)
 
 
-def _with_lines(
-    whole: Neighbours | None, count: int, part: slice, lines: Neighbours, home: str
+def _with_results(
+    whole: Neighbours | None, count: int, part: slice, results: Neighbours, home: str
 ) -> Neighbours:
-    """`whole` with `lines` at `part`. It widens to fit them, as it may where queries have groups."""
-    width = lines.positions.shape[1]
+    """`whole` with `results` at `part`. It widens to fit them, as it may where queries have groups."""
+    width = results.positions.shape[1]
     if whole is None or whole.positions.shape[1] < width:
-        narrower, whole = whole, Neighbours(*(new_rows_on(home, (count, width), c.dtype) for c in lines))
+        narrower, whole = whole, Neighbours(*(new_rows_on(home, (count, width), c.dtype) for c in results))
         with on_device_of(whole.positions):
             whole.distances.fill(np.nan)
             whole.positions.fill(-1)
         for target, column in zip(whole, narrower or (), strict=False):
             copy_into(target[:, : column.shape[1]], column)
-    for target, column in zip(whole, lines, strict=True):
+    for target, column in zip(whole, results, strict=True):
         copy_into(target[part, :width], placement.move_array(column, home))
     return whole

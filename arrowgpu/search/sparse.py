@@ -54,7 +54,7 @@ class SparseSearch:
         return within_memory(self.backend, attempt)
 
     def blocks(self, budget: Budget, hits: int = 0) -> Blocks[Sparse]:
-        """The column as it is searched when lines of so many hits are held beside it."""
+        """The column as it is searched when so many hits are held beside it."""
         per_row, per_entry = building_bytes(self._rows.whole()[0].csr)
         return Blocks(
             self._rows, budget, per_row, extra_per_entry=per_entry, reserved=merging_bytes(hits, budget)

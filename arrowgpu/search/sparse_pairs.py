@@ -15,7 +15,7 @@ _HITS_AT_ONCE = 1 << 22
 
 
 def fill_distances(rows: Sparse, others: Sparse, metric: Metric, out: Array) -> None:
-    """`out` lies where `rows` do, has a line for each, and is not empty."""
+    """`out` lies where `rows` do, has a row for each, and is not empty."""
     comparable_queries(others, rows, metric)
     # The CPU pays far more for a query than for a row. A GPU sorts each query's hits in a single block.
     shorter_asks = work_device(rows.device) == "cpu"
@@ -29,9 +29,9 @@ def fill_distances(rows: Sparse, others: Sparse, metric: Metric, out: Array) -> 
         for start in range(0, len(queries), step):
             found = run_in_rounds(search, rows.device, queries[start : start + step], len(searched)).found
             distances, positions = (move_array(column, rows.device) for column in found)
-            lines, ranks = xp.nonzero(positions >= 0)
-            cells = start + lines, positions[lines, ranks]
-            out[cells[::-1] if is_turned else cells] = distances[lines, ranks]
+            query_ids, ranks = xp.nonzero(positions >= 0)
+            cells = start + query_ids, positions[query_ids, ranks]
+            out[cells[::-1] if is_turned else cells] = distances[query_ids, ranks]
         if len(missing := _missing(rows, metric)):
             out[move_array(missing, rows.device)] = np.nan
         if len(missing := _missing(others, metric)):

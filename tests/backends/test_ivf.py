@@ -1,10 +1,10 @@
-"""Inverted lists on each path, over layouts made here, against a float64 search of the lists visited."""
+"""IVF on each path, over layouts made here, against a float64 search of the lists probed."""
 
 import numpy as np
 import pytest
 
 import arrowgpu as ag
-from arrowgpu.backends.ivf import Layout, Request
+from arrowgpu.backends.ivf import IvfRequest, Layout
 from arrowgpu.backends.placement import move, move_array, work_device
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.index import ivf_training
@@ -31,7 +31,7 @@ def path(request, monkeypatch, _work_on_the_cpu_unless_marked):
         yield
 
 
-class Lists:
+class IvfCase:
     """With no `labels`, the first rows are the centres. With them, the lists' means are."""
 
     def __init__(self, rows, lists, bits=8, metric="euclidean", labels=None, far=False):
@@ -51,7 +51,9 @@ class Lists:
         self.originals = Dense(rows) if far else near
         with self.backend.activate():
             blocks = [(0, near[:100]), (100, near[100:])] if len(rows) > 100 else [(0, near)]
-            self.coded = self.backend.lists.coded(Layout(self.frame, bits, self.centres, self.labels), blocks)
+            self.quantized = self.backend.ivf.quantized(
+                Layout(self.frame, bits, self.centres, self.labels), blocks
+            )
 
     def framed(self, vectors):
         wide = vectors.astype(np.float64)
@@ -62,13 +64,13 @@ class Lists:
     def search(self, queries, k=10, effort=None, allowed=None, work_bytes=1 << 28):
         device = self.backend.device
         mask = None if allowed is None else move_array(allowed, device)
-        request = Request(k, effort or len(self.centres), mask, work_bytes)
+        request = IvfRequest(k, effort or len(self.centres), mask, work_bytes)
         with self.backend.activate():
-            found, is_full = self.coded.search(self.originals, move_array(queries, device), request)
+            found, is_full = self.quantized.search(self.originals, move_array(queries, device), request)
         assert is_full == (host(found.positions) >= 0).all()
         return host(found.distances), host(found.positions)
 
-    def visited(self, query, effort, allowed):
+    def probed(self, query, effort, allowed):
         if effort is None:
             return allowed
         if self.metric == "dot":
@@ -79,12 +81,12 @@ class Lists:
         return allowed & np.isin(self.labels, np.argsort(-scores)[:effort])
 
     def check(self, queries, k=10, effort=None, allowed=None, **more):
-        """The hits have true distances, and are nearly all the nearest of the lists visited."""
+        """The hits have true distances, and are nearly all the nearest of the lists probed."""
         distances, positions = self.search(queries, k, effort, allowed, **more)
         eligible = (self.labels >= 0) & (True if allowed is None else allowed)
         wide, right, wanted = self.rows.astype(np.float64), 0, 0
         for query, reported, hits in zip(queries, distances, positions, strict=True):
-            expected, _ = nearest(wide, query, k, self.metric, self.visited(query, effort, eligible))
+            expected, _ = nearest(wide, query, k, self.metric, self.probed(query, effort, eligible))
             reported, hits = reported[hits >= 0], hits[hits >= 0]
             assert len(set(hits)) == len(hits) == len(expected) and eligible[hits].all()
             true = distances_to(wide[hits], query, self.metric)
@@ -105,13 +107,13 @@ def blobs(count, width, seed=0):
 @BITS
 @pytest.mark.parametrize("metric", METRICS)
 def test_the_nearest_lists_are_searched(backend, bits, metric):
-    Lists(blobs(1500, 48) + 1, 30, bits, metric).check(blobs(140, 48, 1) + 1, effort=5)
+    IvfCase(blobs(1500, 48) + 1, 30, bits, metric).check(blobs(140, 48, 1) + 1, effort=5)
 
 
 @BITS
 @pytest.mark.parametrize("width", [1, 127, 129, 384, 385])
 def test_widths_around_a_slab(path, bits, width):
-    Lists(blobs(600, width), 3, bits).check(blobs(20, width, 1))
+    IvfCase(blobs(600, width), 3, bits).check(blobs(20, width, 1))
 
 
 @BITS
@@ -119,44 +121,44 @@ def test_lists_of_every_length_around_a_group_and_a_tile(path, bits):
     sizes = [0, 1, 31, 32, 33, 0, 127, 128, 129, 2049, 0]
     labels = np.random.default_rng(0).permutation(np.repeat(np.arange(-1, len(sizes)), [7, *sizes]))
     rows = normal(len(labels), 20)
-    distances, positions = Lists(rows, len(sizes), bits, labels=labels).search(rows[labels >= 0], k=1)
+    distances, positions = IvfCase(rows, len(sizes), bits, labels=labels).search(rows[labels >= 0], k=1)
     assert positions[:, 0].tolist() == np.flatnonzero(labels >= 0).tolist() and not distances.any()
 
 
 @pytest.mark.parametrize("count", [1, 17, 63, 65, 129])
 def test_a_query_has_the_same_hits_in_any_batch(path, count):
-    lists, queries = Lists(blobs(900, 200), 2), blobs(300, 200, 1)
+    lists, queries = IvfCase(blobs(900, 200), 2), blobs(300, 200, 1)
     for alone, together in zip(lists.search(queries[-count:]), lists.search(queries), strict=True):
         assert np.array_equal(alone, together[-count:])
 
 
 @pytest.mark.parametrize(("count", "effort"), [(127, 33), (129, 1), (1100, 257), (1100, 1100), (2400, 9)])
 def test_many_short_lists(backend, count, effort):
-    Lists(normal(2500, 8), count).check(normal(25, 8, 1), k=3, effort=effort)
+    IvfCase(normal(2500, 8), count).check(normal(25, 8, 1), k=3, effort=effort)
 
 
 @pytest.mark.gpu
 def test_more_centres_than_shared_memory_holds():
     count = 60_000
     rows = normal(count, 8)
-    Lists(rows, count, labels=np.arange(count)).check(normal(5, 8, 1), k=3, effort=300)
+    IvfCase(rows, count, labels=np.arange(count)).check(normal(5, 8, 1), k=3, effort=300)
 
 
 @BITS
 @pytest.mark.parametrize("k", [1, 32, 33, 64, 65, 2048])
 def test_any_k(backend, bits, k):
-    Lists(blobs(4000, 16), 9, bits).check(blobs(6, 16, 1), k)
+    IvfCase(blobs(4000, 16), 9, bits).check(blobs(6, 16, 1), k)
 
 
 @pytest.mark.parametrize("value_type", [np.float16, BFLOAT16, np.float64, np.int8, np.uint64])
 def test_value_types(backend, value_type):
     rows = np.clip(blobs(420, 19) * 9 + 60, 0, 127).astype(value_type)
-    Lists(rows[20:], 4).check(rows[:20])
+    IvfCase(rows[20:], 4).check(rows[:20])
 
 
 @BITS
 def test_a_filter_hides_rows_and_the_lists_that_it_empties(backend, bits):
-    lists = Lists(blobs(2000, 24), 40, bits)
+    lists = IvfCase(blobs(2000, 24), 40, bits)
     allowed = (lists.labels % 5 == 0) & (np.arange(2000) % 3 > 0)
     lists.check(blobs(40, 24, 1), effort=3, allowed=allowed)
     lists.check(blobs(40, 24, 1), allowed=np.arange(2000) % 500 == 7)
@@ -167,8 +169,8 @@ def test_a_filter_hides_rows_and_the_lists_that_it_empties(backend, bits):
 @pytest.mark.parametrize("work_bytes", [1 << 28, 1 << 19, 2000])
 def test_originals_on_the_host_and_little_memory_change_nothing(backend, bits, work_bytes):
     rows, queries = blobs(1200, 40), blobs(30, 40, 1)
-    expected = Lists(rows, 8, bits).search(queries, effort=3)
-    found = Lists(rows, 8, bits, far=True).check(queries, effort=3, work_bytes=work_bytes)
+    expected = IvfCase(rows, 8, bits).search(queries, effort=3)
+    found = IvfCase(rows, 8, bits, far=True).check(queries, effort=3, work_bytes=work_bytes)
     assert np.array_equal(found[1], expected[1]) and np.array_equal(found[0], expected[0])
 
 
@@ -176,7 +178,7 @@ def test_originals_on_the_host_and_little_memory_change_nothing(backend, bits, w
 @pytest.mark.parametrize("far", [False, True])
 def test_thousands_of_equal_rows_give_the_earliest(backend, bits, far):
     rows = np.tile(np.eye(4, dtype=np.float32), (3000, 1))
-    _, positions = Lists(rows, 2, bits, far=far).search(rows[:3], k=5, work_bytes=1 << 20)
+    _, positions = IvfCase(rows, 2, bits, far=far).search(rows[:3], k=5, work_bytes=1 << 20)
     assert positions.tolist() == [[first + 4 * i for i in range(5)] for first in range(3)]
 
 
@@ -185,7 +187,7 @@ def test_thousands_of_equal_rows_give_the_earliest(backend, bits, far):
 def test_a_crowded_query_is_left_to_exact_search(far):
     rows = normal(30_000, 8)
     rows[2000:] = 100
-    lists = Lists(rows, 2, labels=np.minimum(np.arange(30_000) // 2000, 1), far=far)
+    lists = IvfCase(rows, 2, labels=np.minimum(np.arange(30_000) // 2000, 1), far=far)
     assert lists.search(rows[[7, -1]], k=1, effort=1)[1].tolist() == [[7], [-1]]
 
 
@@ -210,7 +212,7 @@ HARD = {
 @pytest.mark.parametrize("case", HARD)
 def test_hard_data_costs_no_recall(backend, bits, metric, case):
     rows = HARD[case](normal(1530, 64))
-    Lists(rows[30:], 10, bits, metric).check(rows[:30])
+    IvfCase(rows[30:], 10, bits, metric).check(rows[:30])
 
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine", "dot"])
@@ -218,7 +220,7 @@ def test_hard_data_costs_no_recall(backend, bits, metric, case):
 def test_unusable_queries_have_no_hits(backend, metric, far):
     queries = normal(5, 6, 1)
     queries[1, 2], queries[2, 0], queries[4] = np.nan, np.inf, 0
-    lists = Lists(normal(300, 6), 4, metric=metric, far=far)
+    lists = IvfCase(normal(300, 6), 4, metric=metric, far=far)
     assert (lists.search(queries[1:3])[1] == -1).all()
     distances, positions = lists.search(queries, effort=2)
     missing = [False, True, True, False, metric == "cosine"]

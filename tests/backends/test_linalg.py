@@ -18,7 +18,7 @@ def operations(request, monkeypatch, _work_on_the_cpu_unless_marked):
     if request.param != "cpu":
         monkeypatch.setenv("ARROWGPU_CUDA_PATH", "plain" if request.param == "plain" else "")
     with ag.option_context(device="cpu" if request.param == "cpu" else "cuda"):
-        yield backend_for(work_device("cpu")).moments
+        yield backend_for(work_device("cpu")).linalg
 
 
 def here(array):

@@ -39,7 +39,7 @@ def dbscan(distances, eps, min_samples, weights=None):
 
 
 def spanning_tree(distances, min_samples, alpha=1.0):
-    """Lines of (earlier row, later row, weight), by Prim's method. Ties go by distance and then by rows."""
+    """Rows of (earlier row, later row, weight), by Prim's method. Ties go by distance and then by rows."""
     count, cores = len(distances), np.sort(distances, axis=1)[:, min_samples - 1]
     rows, outside, edges = np.arange(count), np.ones(count, bool), []
     best, newest = np.full((count, 4), np.inf), 0

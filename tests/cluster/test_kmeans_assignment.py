@@ -9,7 +9,7 @@ import arrowgpu as ag
 from arrowgpu.backends.fixed_point import grid_for
 from arrowgpu.backends.kmeans import TRIALS, Lottery, luck
 from arrowgpu.backends.placement import move, move_array
-from arrowgpu.cluster.kmeans_rows import Column
+from arrowgpu.cluster.kmeans_rows import ClusteredColumn
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
@@ -21,7 +21,7 @@ LAYOUTS = {"dense": Dense, "sparse": lambda values: Sparse.from_dense(Dense(valu
 
 
 def column_of(values, layout="dense", metric="euclidean", weights=None):
-    return Column(LAYOUTS[layout](values), Metric(metric), 1, weights)
+    return ClusteredColumn(LAYOUTS[layout](values), Metric(metric), 1, weights)
 
 
 def near(column, centres):
@@ -90,7 +90,7 @@ class TestEveryRoute:
         rows = random.normal(size=(6000, width))
         steps = random.choice([-1, 1], 6000) * np.logspace(-9, 0.5, 6000)
         rows += middle + np.outer(steps - rows @ across / (across @ across), across)
-        # Other rows take the screen's origin away from the boundary.
+        # Other rows take the quantized copy's origin away from the boundary.
         rows = np.concatenate([rows, random.normal(size=(7000, width)) - middle])
         check_labels(rows, [middle - across, middle + across])
 
@@ -108,7 +108,7 @@ class TestEveryRoute:
     def test_missing_rows(self):
         values, valid = random_values((300, 5)), np.arange(300) % 7 > 0
         values[1, 2], values[2, 0], values[3], values[7] = np.nan, np.inf, 0, np.nan
-        column, centres = Column(Dense(values, valid), Metric.COSINE, 3), np.eye(5)[:3]
+        column, centres = ClusteredColumn(Dense(values, valid), Metric.COSINE, 3), np.eye(5)[:3]
         sizes, unusable = column.survey()
         labels, live = column.labels(near(column, centres), "cpu"), valid & (np.arange(300) > 3)
         assert (unusable.tolist(), sizes.rows) == ([1, 2, 3], live.sum())
@@ -167,7 +167,7 @@ class TestBothBackEnds:
             afresh = column_of(rows, layout, weights=weights).sums(centres, grid)
             np.testing.assert_array_equal(on_host(sums), on_host(afresh))
             with column.backend.activate():
-                moved = column.backend.centres.move(centres, sums, grid, False)
+                moved = column.backend.kmeans.move(centres, sums, grid, False)
             labels = column.labels(centres, "cpu")
             totals = np.bincount(labels, weights, 6)
             np.testing.assert_allclose(moved.outcome().weights, totals, rtol=1e-9)
@@ -218,7 +218,7 @@ class TestBothBackEnds:
             expected, nearest = [*expected, tried[best]], after[:, best]
         backend = column_of(values).backend
         with backend.activate():
-            found = backend.centres.spread(
+            found = backend.kmeans.spread(
                 move(LAYOUTS[layout](values), backend.device), Metric(metric), weights, dice
             )
         assert found.tolist() == expected

@@ -8,7 +8,7 @@ import pytest
 
 import arrowgpu as ag
 from arrowgpu.cluster.kmeans import Lloyd
-from arrowgpu.cluster.kmeans_rows import Column
+from arrowgpu.cluster.kmeans_rows import ClusteredColumn
 from arrowgpu.cluster.kmeans_shards import Sharded
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
@@ -67,7 +67,7 @@ def test_a_mapped_file_of_many_batches(backend, values, tmp_path):
 def test_a_column_in_blocks_is_not_held(backend, values):
     for limit, held in ((None, True), (1 << 20, False)):
         with ag.option_context(memory_limit=limit):
-            column = Column(Dense(values), Metric.EUCLIDEAN, 9)
+            column = ClusteredColumn(Dense(values), Metric.EUCLIDEAN, 9)
             assert column.survey().sizes.rows == COUNT
             assert (column._held is not None) == held
 
@@ -76,7 +76,7 @@ def test_running_out_of_memory_means_smaller_blocks(backend, values, monkeypatch
     """The device refuses any block of more than 22,000 rows."""
     values = np.tile(values, (3, 1))
     expected = results(ag.KMeans(9, max_iter=2, random_state=0).fit(values), values)
-    operations, refused = Column(Dense(values), Metric.EUCLIDEAN, 9).backend.centres, []
+    operations, refused = ClusteredColumn(Dense(values), Metric.EUCLIDEAN, 9).backend.kmeans, []
     assignment = operations.assignment
 
     def within_memory(rows, *arguments):
@@ -116,5 +116,5 @@ def test_shards(backend, values, layout):
         centres = lloyd.run(lloyd.seeds("k-means++", 9, np.random.default_rng(0)), 3).centres
         return on_host(centres).tobytes(), dataset.cost(centres), unusable.tolist()
 
-    whole = Column(rows, Metric.COSINE, 9, WEIGHTS)
+    whole = ClusteredColumn(rows, Metric.COSINE, 9, WEIGHTS)
     assert fitted(Sharded(each, Metric.COSINE, 9, whole.backend.device)) == fitted(whole)

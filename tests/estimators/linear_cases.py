@@ -33,9 +33,9 @@ def axes(data, centred=True):
     """(mean, singular values, axes with their largest value positive)."""
     rows = written_out(data)
     mean = rows.mean(axis=0) * centred
-    _, singular, lines = np.linalg.svd(rows - mean, full_matrices=False)
-    signs = np.sign(lines[np.arange(len(lines)), np.abs(lines).argmax(axis=1)])
-    return mean, singular, lines * signs[:, None]
+    _, singular, vectors = np.linalg.svd(rows - mean, full_matrices=False)
+    signs = np.sign(vectors[np.arange(len(vectors)), np.abs(vectors).argmax(axis=1)])
+    return mean, singular, vectors * signs[:, None]
 
 
 def ridge(data, targets, alpha, weights=None, intercept=True):
@@ -44,10 +44,10 @@ def ridge(data, targets, alpha, weights=None, intercept=True):
     weights = np.ones(len(rows)) if weights is None else weights
     mean, level = (np.average(values, axis=0, weights=weights) * intercept for values in (rows, targets))
     roots = np.sqrt(weights)
-    left, singular, lines = np.linalg.svd((rows - mean) * roots[:, None], full_matrices=False)
+    left, singular, vectors = np.linalg.svd((rows - mean) * roots[:, None], full_matrices=False)
     kept = singular > 1e-10 * singular[0]
     gains = singular[kept] / (singular[kept] ** 2 + alpha)
-    coefficients = ((targets - level).T * roots) @ left[:, kept] * gains @ lines[kept]
+    coefficients = ((targets - level).T * roots) @ left[:, kept] * gains @ vectors[kept]
     # As in scikit-learn, a lone target's coefficients have one axis.
     is_lone = targets.shape[1:] == (1,)
     return coefficients[0] if is_lone else coefficients, level - coefficients @ mean

@@ -53,10 +53,10 @@ def test_the_nearest_rows_and_their_graph(backend, device, queries, parameters, 
 def test_the_rows_within_a_radius_and_their_graph(backend, device, queries):
     nearest, every = ag.NearestNeighbors(radius=1.3).fit(column(ROWS, device)), distances_to(ROWS, queries)
     distances, positions = nearest.radius_neighbors(queries)
-    assert len({len(line) for line in positions}) > 2
-    for line, found, expected in zip(positions, distances, every, strict=True):
-        assert_array_equal(line, np.argsort(expected)[: (expected <= 1.3).sum()])
-        assert_allclose(found, expected[line])
+    assert len({len(hits) for hits in positions}) > 2
+    for hits, found, expected in zip(positions, distances, every, strict=True):
+        assert_array_equal(hits, np.argsort(expected)[: (expected <= 1.3).sum()])
+        assert_allclose(found, expected[hits])
     graph = nearest.radius_neighbors_graph(queries, mode="distance")
     assert_allclose(graph.toarray(), np.where(every <= 1.3, every, 0))
 
@@ -98,7 +98,7 @@ def test_missing_rows_keep_their_places_and_only_fit_warns(backend, device, form
     assert nearest.kneighbors()[1].tolist() == [[3, 4], [-1, -1], [-1, -1], [0, 4], [3, 0]]
     assert nearest.kneighbors(ag.tensor([[4.0], None]))[1].tolist() == [[4, 3, 0], [-1, -1, -1]]
     assert nearest.kneighbors_graph().indptr.tolist() == [0, 2, 2, 2, 4, 6]
-    assert [line.tolist() for line in nearest.radius_neighbors(radius=1)[1]] == [[3], [], [], [0], []]
+    assert [hits.tolist() for hits in nearest.radius_neighbors(radius=1)[1]] == [[3], [], [], [0], []]
     with pytest.raises(ValueError, match="NaN or inf"):
         nearest.kneighbors([[np.nan]])
 

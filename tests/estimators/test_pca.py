@@ -17,13 +17,13 @@ from tests.estimators.linear_cases import column, graded, terms, written_out
 
 
 def assert_axes(pca, data, count, centred=True, tolerance=1e-7):
-    mean, singular, lines = linear_cases.axes(data, centred)
+    mean, singular, vectors = linear_cases.axes(data, centred)
     rows = written_out(data)
-    variances = (rows @ lines[:count].T).var(axis=0, ddof=1)
+    variances = (rows @ vectors[:count].T).var(axis=0, ddof=1)
     assert (pca.n_components_, pca.n_samples_) == (count, len(rows))
     assert_allclose(pca.mean_, mean, rtol=1e-12, atol=1e-12)
     assert_allclose(pca.singular_values_, singular[:count], rtol=tolerance)
-    assert_allclose(pca.components_, lines[:count], atol=tolerance)
+    assert_allclose(pca.components_, vectors[:count], atol=tolerance)
     assert_allclose(pca.explained_variance_, variances, rtol=tolerance)
     assert_allclose(pca.explained_variance_ratio_, variances / rows.var(axis=0, ddof=1).sum(), rtol=tolerance)
 

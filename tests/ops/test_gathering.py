@@ -93,14 +93,14 @@ def test_gather_into_out(device):
 @pytest.mark.parametrize("how", ["sum", "mean", "max"])
 @pytest.mark.parametrize("length", [1, 5, 1100])
 def test_pooling(device, make, how, length):
-    values, lines = mostly_zero((30, 8)), np.random.default_rng(0).integers(0, 30, (6, length))
-    found = make(values, device).gpuvec.gather(move_array(lines, device), reduce=how)
-    assert_column(found, getattr(exact(values)[lines], how)(axis=1), "float32")
+    values, bags = mostly_zero((30, 8)), np.random.default_rng(0).integers(0, 30, (6, length))
+    found = make(values, device).gpuvec.gather(move_array(bags, device), reduce=how)
+    assert_column(found, getattr(exact(values)[bags], how)(axis=1), "float32")
 
-    lines[:, 1::2], lines[:, 0], lines[2], lines[3] = -1, 0, -1, 7
-    kept = [line[(line >= 0) & (line != 7)] for line in lines]
-    expected = np.stack([getattr(exact(values)[line if len(line) else [0]], how)(axis=0) for line in kept])
-    assert_column(make(values, device, [7]).gpuvec.gather(lines, reduce=how), expected, "float32", [2, 3])
+    bags[:, 1::2], bags[:, 0], bags[2], bags[3] = -1, 0, -1, 7
+    kept = [bag[(bag >= 0) & (bag != 7)] for bag in bags]
+    expected = np.stack([getattr(exact(values)[bag if len(bag) else [0]], how)(axis=0) for bag in kept])
+    assert_column(make(values, device, [7]).gpuvec.gather(bags, reduce=how), expected, "float32", [2, 3])
 
 
 @both_kinds

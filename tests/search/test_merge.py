@@ -1,11 +1,11 @@
-"""Merging lines of hits is a stable sort of both."""
+"""Merging results is a stable sort of both."""
 
 import numpy as np
 import pytest
 
 from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Neighbours
-from arrowgpu.search.merge import merge
+from arrowgpu.search.outcome import merge
 from tests.reference import host
 
 
@@ -25,7 +25,7 @@ def lines(random, queries, width):
         (3, (700, 129), 800),
     ],
 )
-def test_merged_lines(device, queries, widths, k):
+def test_merged_results(device, queries, widths, k):
     random, offset = np.random.default_rng(0), 1 << 33
     earlier, later = (lines(random, queries, width) for width in widths)
     moved = (Neighbours(*(move_array(column, device) for column in part)) for part in (earlier, later))

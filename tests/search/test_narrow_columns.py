@@ -28,7 +28,7 @@ def scanned(monkeypatch):
     counts, scan = [], search.scan
 
     def counted(found, rows, queries, pairing, *rest):
-        counts.append(len(pairing.lines))
+        counts.append(len(pairing.query_ids))
         return scan(found, rows, queries, pairing, *rest)
 
     monkeypatch.setattr(search, "scan", counted)

@@ -262,7 +262,7 @@ def test_each_rows_neighbours_leave_out_itself(filtered, metric):
         assert_exact(distances[line], positions[line], rows, rows[line], 3, metric, others)
 
 
-def test_self_search_is_as_wide_as_its_fullest_line():
+def test_self_search_is_as_wide_as_its_fullest_result():
     rows = np.array([[0.0], [1.0], [3.0]])
     assert search(rows, None, 5).positions.tolist() == [[1, 2], [0, 2], [1, 0]]
     filtered = search(rows, None, 5, allowed=np.array([True, True, False]))

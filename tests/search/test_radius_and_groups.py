@@ -36,7 +36,7 @@ def test_rows_exactly_on_the_radius_are_hits(route, metric, radius):
 
 @pytest.fixture(params=["small", "large", "mixed"])
 def grouping(request, backend, monkeypatch):
-    """Where the line between small and large groups falls."""
+    """Where the boundary between small and large groups falls."""
     rows = {"small": 10**9, "large": 1, "mixed": 300}[request.param]
     if backend == "cpu":
         for name, value in {"_LARGE_VALUES": 0, "_PAIRS_PER_HIT": 0, "_PAIRS_PER_QUERY": rows}.items():
@@ -129,7 +129,7 @@ def test_an_exclusive_match_is_the_twin_and_never_itself(backend, k, radius):
     assert_matches(found, rows, rows, k, "euclidean", np.inf if radius is None else radius, exclusive=True)
 
 
-def test_a_radius_whose_lines_outgrow_the_memory_limit_though_its_hits_do_not(backend):
+def test_a_radius_whose_padding_outgrows_the_memory_limit_though_its_hits_do_not(backend):
     rows = np.concatenate([np.arange(1500.0), 2000 + np.arange(1100) / 2000])[:, None]
     queries = rows[np.r_[0:700, 1500:1503, 700:900]]
     with ag.option_context(memory_limit=1 << 20):

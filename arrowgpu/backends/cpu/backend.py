@@ -15,9 +15,9 @@ from arrowgpu.backends.cpu.sparse.search import postings, sparse_knn
 from arrowgpu.backends.cpu.topk.eligible import eligible, unusable
 from arrowgpu.backends.cpu.topk.results import place_hits
 from arrowgpu.backends.density import DensityOperations
-from arrowgpu.backends.ivf import ListOperations
-from arrowgpu.backends.kmeans import CentreOperations
-from arrowgpu.backends.linalg import MomentOperations
+from arrowgpu.backends.ivf import IvfOperations
+from arrowgpu.backends.kmeans import KMeansOperations
+from arrowgpu.backends.linalg import LinalgOperations
 from arrowgpu.errors import OutOfMemoryError
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.arrays import aligned_empty
@@ -26,10 +26,10 @@ from arrowgpu.vectors.dense import Dense
 
 class CpuBackend:
     device = "cpu"
-    centres: CentreOperations = kmeans
+    kmeans: KMeansOperations = kmeans
     density: DensityOperations = density
-    lists: ListOperations = ivf
-    moments: MomentOperations = linalg
+    ivf: IvfOperations = ivf
+    linalg: LinalgOperations = linalg
     eligible = staticmethod(eligible)
     knn = staticmethod(knn)
     knn_in_groups = staticmethod(knn_in_groups)

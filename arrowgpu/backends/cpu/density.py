@@ -2,19 +2,19 @@
 
 import numpy as np
 
-from arrowgpu.backends.density import MOST_ROWS, NO_EDGE, Forest, Lines, ends_of
+from arrowgpu.backends.density import MOST_ROWS, NO_EDGE, Forest, SelfHits, ends_of
 from arrowgpu.backends.protocol import Question
 from arrowgpu.vectors.dense import Dense
 
 
-def knn_apart(
+def knn_boruvka(
     rows: Dense, askers: np.ndarray, components: np.ndarray, question: Question, work_bytes: int
 ) -> None:
     """A search by groups skips the rows of other groups here, so masking would save nothing."""
 
 
-def offer_edges(forest: Forest, lines: Lines) -> None:
-    askers, distances, positions, k = lines
+def offer_edges(forest: Forest, results: SelfHits) -> None:
+    askers, distances, positions, k = results
     cores, components = forest.cores, forest.components
     lightest = forest.edges[askers]
     lightest[~_leaves_its_component(lightest, components)] = NO_EDGE
@@ -23,7 +23,7 @@ def offer_edges(forest: Forest, lines: Lines) -> None:
     is_foreign = (positions >= 0) & (components[positions] != components[askers, None])
     weights = np.maximum(least_weights, cores[positions]).view(np.uint64)
     weights[~is_foreign] = NO_EDGE
-    # A line is in the order of its lengths and then its rows, as keys of one weight are.
+    # A result is in the order of its lengths and then its rows, as keys of one weight are.
     cells = np.arange(len(askers)), weights.argmin(axis=1)
     listed = _keys(weights[cells], distances[cells], askers, positions[cells], is_foreign[cells])
     forest.edges[askers] = lightest = _lighter(lightest, listed)
@@ -45,20 +45,20 @@ def choose_edges(forest: Forest, count: int) -> tuple[np.ndarray, np.ndarray]:
     return lightest.T, _is_below(forest.floors, lightest.T[forest.components])
 
 
-def weigh(lines: Lines, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    is_hit = lines.positions >= 0
-    is_other = is_hit & (lines.positions != lines.askers[:, None])
+def weigh(results: SelfHits, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    is_hit = results.positions >= 0
+    is_other = is_hit & (results.positions != results.askers[:, None])
     if weights is None:
         return is_hit.sum(axis=1), is_other.sum(axis=1, dtype=np.float64)
-    listed = np.where(is_other, weights.take(lines.positions, mode="clip"), 0)
+    listed = np.where(is_other, weights.take(results.positions, mode="clip"), 0)
     return is_hit.sum(axis=1), listed.cumsum(axis=1)[:, -1]
 
 
-def link(roots: np.ndarray, lines: Lines) -> None:
+def link(roots: np.ndarray, results: SelfHits) -> None:
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    own, theirs = roots[lines.askers], _roots_of_hits(roots, lines)
+    own, theirs = roots[results.askers], _roots_of_hits(roots, results)
     asked_by, ranks = np.nonzero((own[:, None] >= 0) & (theirs >= 0) & (theirs != own[:, None]))
     if not len(ranks):
         return
@@ -69,13 +69,13 @@ def link(roots: np.ndarray, lines: Lines) -> None:
     roots[:] = np.where(roots < 0, -1, firsts[sets[roots]])
 
 
-def lowest_roots(roots: np.ndarray, lines: Lines) -> np.ndarray:
-    theirs = _roots_of_hits(roots, lines)
+def lowest_roots(roots: np.ndarray, results: SelfHits) -> np.ndarray:
+    theirs = _roots_of_hits(roots, results)
     return theirs.min(axis=1, where=theirs >= 0, initial=MOST_ROWS)
 
 
-def _roots_of_hits(roots: np.ndarray, lines: Lines) -> np.ndarray:
-    return np.where(lines.positions >= 0, roots.take(lines.positions, mode="clip"), -1)
+def _roots_of_hits(roots: np.ndarray, results: SelfHits) -> np.ndarray:
+    return np.where(results.positions >= 0, roots.take(results.positions, mode="clip"), -1)
 
 
 def _leaves_its_component(keys: np.ndarray, components: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The CPU's `MomentOperations`, on BLAS and LAPACK."""
+"""The CPU's `LinalgOperations`, on BLAS and LAPACK."""
 
 import numpy as np
 

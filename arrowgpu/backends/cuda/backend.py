@@ -9,29 +9,29 @@ from arrowgpu.backends.cuda.knn.in_groups import knn_in_groups
 from arrowgpu.backends.cuda.knn.search import knn, precisions_for, scans_as_rows_arrive
 from arrowgpu.backends.cuda.linalg import operations as linalg
 from arrowgpu.backends.cuda.ops import evaluation, products, segment_reduce
-from arrowgpu.backends.cuda.ops import gather_elements as elements
-from arrowgpu.backends.cuda.ops import gather_rows as moves
-from arrowgpu.backends.cuda.runtime.constants import LINE_BYTES
+from arrowgpu.backends.cuda.ops.gather_elements import gather_elements, scatter_elements
+from arrowgpu.backends.cuda.ops.gather_rows import gather_rows, last_writers, position_bounds
+from arrowgpu.backends.cuda.runtime.constants import SEGMENT_BYTES
 from arrowgpu.backends.cuda.runtime.memory import allocating_on, new_array
 from arrowgpu.backends.cuda.scan.quantize import slabs_for
 from arrowgpu.backends.cuda.sparse.search import postings, sparse_knn
 from arrowgpu.backends.cuda.topk.eligible import eligible, unusable
-from arrowgpu.backends.cuda.topk.flatten import place_hits
+from arrowgpu.backends.cuda.topk.results import place_hits
 from arrowgpu.backends.density import DensityOperations
-from arrowgpu.backends.ivf import ListOperations
-from arrowgpu.backends.kmeans import CentreOperations
-from arrowgpu.backends.linalg import MomentOperations
+from arrowgpu.backends.ivf import IvfOperations
+from arrowgpu.backends.kmeans import KMeansOperations
+from arrowgpu.backends.linalg import LinalgOperations
 from arrowgpu.vectors.dense import Dense
 
-# A screen's bias and position for each row, and the measures and sort keys that building it takes.
+# A quantized copy's bias and position for each row, and the measures and sort keys that building it takes.
 _BOOKKEEPING_BYTES = 64
 
 
 class CudaBackend:
-    centres: CentreOperations = kmeans
+    kmeans: KMeansOperations = kmeans
     density: DensityOperations = density
-    lists: ListOperations = ivf
-    moments: MomentOperations = linalg
+    ivf: IvfOperations = ivf
+    linalg: LinalgOperations = linalg
     eligible = staticmethod(eligible)
     knn = staticmethod(knn)
     scans_as_rows_arrive = staticmethod(scans_as_rows_arrive)
@@ -43,11 +43,11 @@ class CudaBackend:
     new_array = staticmethod(new_array)
     evaluate = staticmethod(evaluation.evaluate)
     reduce_groups = staticmethod(segment_reduce.reduce_groups)
-    position_bounds = staticmethod(moves.position_bounds)
-    last_writers = staticmethod(moves.last_writers)
-    gather_rows = staticmethod(moves.gather_rows)
-    gather_elements = staticmethod(elements.gather_elements)
-    scatter_elements = staticmethod(elements.scatter_elements)
+    position_bounds = staticmethod(position_bounds)
+    last_writers = staticmethod(last_writers)
+    gather_rows = staticmethod(gather_rows)
+    gather_elements = staticmethod(gather_elements)
+    scatter_elements = staticmethod(scatter_elements)
     pairwise = staticmethod(products.pairwise)
     sparse_matmul = staticmethod(products.sparse_matmul)
 
@@ -59,5 +59,5 @@ class CudaBackend:
 
     def copy_bytes_per_row(self, rows: Dense) -> int:
         in_place = rows.device == self.device and rows.values.flags.c_contiguous
-        screens = sum(slabs_for(rows.width, half) for half in precisions_for(rows.width)) * LINE_BYTES
-        return (0 if in_place else rows.dtype.itemsize * rows.width) + screens + _BOOKKEEPING_BYTES
+        copies = sum(slabs_for(rows.width, half) for half in precisions_for(rows.width)) * SEGMENT_BYTES
+        return (0 if in_place else rows.dtype.itemsize * rows.width) + copies + _BOOKKEEPING_BYTES

@@ -1,14 +1,14 @@
-"""The CPU's `ListOperations`."""
+"""The CPU's `IvfOperations`."""
 
 from collections.abc import Iterable
 
-from arrowgpu.backends.cpu.ivf.quantize import ListCodes, framed
-from arrowgpu.backends.cpu.ivf.search import ListSearch
+from arrowgpu.backends.cpu.ivf.quantize import IvfCodes, framed
+from arrowgpu.backends.cpu.ivf.search import IvfSearch
 from arrowgpu.backends.ivf import Layout
 from arrowgpu.vectors.dense import Dense
 
-__all__ = ["coded", "framed"]
+__all__ = ["framed", "quantized"]
 
 
-def coded(layout: Layout, blocks: Iterable[tuple[int, Dense]]) -> ListSearch:
-    return ListSearch(ListCodes(layout, blocks))
+def quantized(layout: Layout, blocks: Iterable[tuple[int, Dense]]) -> IvfSearch:
+    return IvfSearch(IvfCodes(layout, blocks))

@@ -1,4 +1,4 @@
-"""Coding rows for inverted lists on the CPU."""
+"""Quantizing rows for IVF on the CPU."""
 
 from collections.abc import Iterable
 from functools import lru_cache
@@ -6,7 +6,7 @@ from functools import lru_cache
 import numpy as np
 
 from arrowgpu.backends.cpu.threads import for_each
-from arrowgpu.backends.ivf import LARGEST_FRAMED, SLAB_VALUES, Frame, Layout
+from arrowgpu.backends.ivf import LARGEST_FRAMED, SLAB_VALUES, IvfFrame, Layout
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import Progress
 from arrowgpu.vectors.dense import Dense
@@ -17,7 +17,7 @@ _PIECES_AT_ONCE = 256
 _SIGNS = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.float32) * 2 - 1
 
 
-def framed(matrix: np.ndarray, frame: Frame) -> np.ndarray:
+def framed(matrix: np.ndarray, frame: IvfFrame) -> np.ndarray:
     out = np.empty(matrix.shape, np.float32)
     step = max(1, _VALUES_AT_ONCE // matrix.shape[1])
 
@@ -37,7 +37,7 @@ def framed(matrix: np.ndarray, frame: Frame) -> np.ndarray:
     return out
 
 
-class ListCodes:
+class IvfCodes:
     """List l fills the slots from `starts[l]` to `starts[l + 1]`."""
 
     def __init__(self, layout: Layout, blocks: Iterable[tuple[int, Dense]]) -> None:
@@ -74,7 +74,7 @@ class ListCodes:
     def _fill(self, first: int, matrix: np.ndarray, slots: np.ndarray, turned_centres: np.ndarray) -> None:
         layout, step = self.layout, max(1, _VALUES_AT_ONCE // (self.layout.slabs * SLAB_VALUES))
 
-        def code(start: int) -> None:
+        def quantize(start: int) -> None:
             labels = layout.labels[first + start : first + min(start + step, len(matrix))]
             (listed,) = np.nonzero(labels >= 0)
             if not len(listed):
@@ -98,7 +98,7 @@ class ListCodes:
         with Progress("coding", len(matrix)) as task:
             for start in range(0, len(matrix), step * _PIECES_AT_ONCE):
                 stop = min(start + step * _PIECES_AT_ONCE, len(matrix))
-                for_each(code, range(start, stop, step), 16 * (stop - start) * matrix.shape[1])
+                for_each(quantize, range(start, stop, step), 16 * (stop - start) * matrix.shape[1])
                 task.advance(stop - start)
 
 

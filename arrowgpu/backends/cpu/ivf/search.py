@@ -1,6 +1,6 @@
-"""Searching inverted lists on the CPU: each list is one BLAS product with the queries that visit it.
+"""Searching an IVF index on the CPU: each list is one BLAS product with the queries that probe it.
 
-A first wave of visits, to each query's nearest lists, sets its bar: the k-th highest lower score. From then
+A first wave of probes, to each query's nearest lists, sets its bar: the k-th highest lower score. From then
 on only rows whose upper scores reach the bar are kept, and those that still do at the end are measured.
 """
 
@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from arrowgpu.backends.cpu.ivf.quantize import ListCodes, framed
+from arrowgpu.backends.cpu.ivf.quantize import IvfCodes, framed
 from arrowgpu.backends.cpu.threads import for_each
 from arrowgpu.backends.cpu.topk.distances import as_computed, pair_distances
 from arrowgpu.backends.cpu.topk.eligible import usable
 from arrowgpu.backends.cpu.topk.results import no_hits, ranks_within
-from arrowgpu.backends.ivf import CODE_ERROR, Request, standard_errors
+from arrowgpu.backends.ivf import CODE_ERROR, IvfRequest, standard_errors
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import Progress
@@ -21,8 +21,8 @@ from arrowgpu.vectors.dense import Dense
 
 _SCORES_AT_ONCE = 1 << 18
 _ROWS_AT_ONCE = 1024
-_BYTES_PER_VISIT, _BYTES_PER_KEPT = 64, 96
-_FEWEST_FIRST_VISITS, _FIRST_ROWS_PER_HIT = 2, 16
+_BYTES_PER_PROBE, _BYTES_PER_KEPT = 64, 96
+_FEWEST_FIRST_PROBES, _FIRST_ROWS_PER_HIT = 2, 16
 _ROUNDING = np.float32(2.0**-20)
 _LOWEST = np.finfo(np.float32).min
 
@@ -49,35 +49,35 @@ class _Open(NamedTuple):
     sizes: np.ndarray
 
 
-class ListSearch:
-    def __init__(self, codes: ListCodes) -> None:
+class IvfSearch:
+    def __init__(self, codes: IvfCodes) -> None:
         self._codes, self.nbytes = codes, codes.nbytes
 
-    def search(self, originals: Dense, queries: np.ndarray, request: Request) -> tuple[Neighbours, bool]:
+    def search(self, originals: Dense, queries: np.ndarray, request: IvfRequest) -> tuple[Neighbours, bool]:
         metric, found = self._codes.layout.frame.metric, no_hits(len(queries), request.k)
         lists, asked = self._open(request.allowed), np.flatnonzero(usable(queries, metric))
         per_query = (
-            _BYTES_PER_VISIT * request.effort + 24 * queries.shape[1] + 8 * request.k * _BYTES_PER_KEPT
+            _BYTES_PER_PROBE * request.effort + 24 * queries.shape[1] + 8 * request.k * _BYTES_PER_KEPT
         )
         done, step = 0, (most := max(1, request.work_bytes // 2 // per_query))
         with Progress("searching", len(asked), "query") as task:
             while done < len(asked):
-                lines = asked[done : done + step]
-                exact = as_computed(queries[lines], metric)
+                query_ids = asked[done : done + step]
+                exact = as_computed(queries[query_ids], metric)
                 try:
                     kept = _Batch(self._codes, lists, exact, request).candidates()
                 except _Crowded:
-                    step = max(1, len(lines) // 4)
+                    step = max(1, len(query_ids) // 4)
                     continue
                 positions = self._codes.positions[kept.slots]
                 distances = pair_distances(originals.matrix, positions, exact, kept.queries, metric)
                 order = np.lexsort((positions, distances, kept.queries))
                 ranks = ranks_within(kept.queries[order])
                 hits = order[ranks < request.k]
-                places = lines[kept.queries[hits]], ranks[ranks < request.k]
+                places = query_ids[kept.queries[hits]], ranks[ranks < request.k]
                 found.distances[places], found.positions[places] = distances[hits], positions[hits]
-                done, step = done + len(lines), min(most, step + step // 4 + 1)
-                task.advance(len(lines))
+                done, step = done + len(query_ids), min(most, step + step // 4 + 1)
+                task.advance(len(query_ids))
         return found, bool((found.positions[:, -1] >= 0).all())
 
     def _open(self, allowed: np.ndarray | None) -> _Open:
@@ -92,9 +92,9 @@ class ListSearch:
 
 
 class _Batch:
-    """Some usable queries, and their visits to the lists `chosen`, whose centres score `bases`."""
+    """Some usable queries, and their probes of the lists `chosen`, whose centres score `bases`."""
 
-    def __init__(self, codes: ListCodes, lists: _Open, exact: np.ndarray, request: Request) -> None:
+    def __init__(self, codes: IvfCodes, lists: _Open, exact: np.ndarray, request: IvfRequest) -> None:
         self._codes, self._lists, self._k = codes, lists, request.k
         self._room = request.work_bytes // 2 // _BYTES_PER_KEPT if len(exact) > 1 else np.inf
         layout = codes.layout
@@ -118,10 +118,10 @@ class _Batch:
     def candidates(self) -> _Kept:
         sizes = self._lists.sizes[self._chosen]
         is_first = np.cumsum(sizes, axis=1) - sizes < _FIRST_ROWS_PER_HIT * self._k
-        is_first[:, :_FEWEST_FIRST_VISITS] = True
+        is_first[:, :_FEWEST_FIRST_PROBES] = True
         kept, bars = _NOTHING, np.full(len(sizes), _LOWEST)
         for wave in (is_first, ~is_first):
-            kept = self._visit(np.flatnonzero(wave & (sizes > 0)), bars, kept)
+            kept = self._probe(np.flatnonzero(wave & (sizes > 0)), bars, kept)
             order = np.lexsort((-kept.lowers, kept.queries))
             kth = order[ranks_within(kept.queries[order]) == self._k - 1]
             bars[kept.queries[kth]] = kept.lowers[kth]
@@ -145,13 +145,13 @@ class _Batch:
         for_each(choose, range(0, len(asked), step), len(asked) * centres.size)
         return chosen, bases
 
-    def _visit(self, visits: np.ndarray, bars: np.ndarray, kept: _Kept) -> _Kept:
-        """`kept`, and the rows that reach their bars. `visits` are places in the flattened `chosen`."""
-        if not len(visits):
+    def _probe(self, probes: np.ndarray, bars: np.ndarray, kept: _Kept) -> _Kept:
+        """`kept`, and the rows that reach their bars. `probes` are places in the flattened `chosen`."""
+        if not len(probes):
             return kept
-        lists = self._chosen.ravel()[visits]
+        lists = self._chosen.ravel()[probes]
         order = np.argsort(lists)
-        visits, lists = visits[order], lists[order]
+        probes, lists = probes[order], lists[order]
         edges = np.flatnonzero(np.diff(lists, prepend=-1, append=-1)).tolist()
         parts, room = [kept], self._room - len(kept.slots)
 
@@ -163,7 +163,7 @@ class _Batch:
                 rows = self._codes.as_floats(slots)
                 step = _SCORES_AT_ONCE // len(rows)
                 for at in range(edges[run], edges[run + 1], step):
-                    part = self._scan(rows, slots, visits[at : min(at + step, edges[run + 1])], bars)
+                    part = self._scan(rows, slots, probes[at : min(at + step, edges[run + 1])], bars)
                     parts.append(part)
                     room -= len(part.slots)
                     if room < 0:
@@ -173,10 +173,10 @@ class _Batch:
         for_each(scan_list, range(len(edges) - 1), operations // 16)
         return _Kept(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def _scan(self, rows: np.ndarray, slots: slice, visits: np.ndarray, bars: np.ndarray) -> _Kept:
-        queries, scales = visits // self._chosen.shape[1], self._codes.scales[slots]
-        doubts, bases, roundings = (of.ravel()[visits] for of in (self._doubts, self._bases, self._roundings))
-        # Upper scores, short of their visit's base and rounding.
+    def _scan(self, rows: np.ndarray, slots: slice, probes: np.ndarray, bars: np.ndarray) -> _Kept:
+        queries, scales = probes // self._chosen.shape[1], self._codes.scales[slots]
+        doubts, bases, roundings = (of.ravel()[probes] for of in (self._doubts, self._bases, self._roundings))
+        # Upper scores, short of their probe's base and rounding.
         scores = self._turned[queries] @ rows.T
         scores += doubts[:, None]
         scores *= scales
@@ -185,7 +185,7 @@ class _Batch:
         if len(rows) > self._k and (needed <= _LOWEST).any():
             lowers = np.partition(scores - 2 * doubts[:, None] * scales, -self._k, axis=1)[:, -self._k]
             needed = np.maximum(needed, lowers - 2 * roundings)
-        lines, columns = np.divmod(np.flatnonzero(scores >= needed[:, None]), len(rows))
-        uppers = scores[lines, columns] + bases[lines]
-        lowers = uppers - 2 * doubts[lines] * scales[columns] - roundings[lines]
-        return _Kept(queries[lines], columns + slots.start, uppers + roundings[lines], lowers)
+        query_ids, columns = np.divmod(np.flatnonzero(scores >= needed[:, None]), len(rows))
+        uppers = scores[query_ids, columns] + bases[query_ids]
+        lowers = uppers - 2 * doubts[query_ids] * scales[columns] - roundings[query_ids]
+        return _Kept(queries[query_ids], columns + slots.start, uppers + roundings[query_ids], lowers)

@@ -34,7 +34,7 @@ def screen(
 
 
 def _best_two(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Where each line's highest score is, that score, and the highest of the rest."""
+    """Where each row's highest score is, that score, and the highest of the rest."""
     labels = scores.argmax(axis=1)
     cells = np.arange(len(scores)), labels
     best, scores[cells] = scores[cells], -np.inf
@@ -55,10 +55,10 @@ def _best_two_by_columns(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np
 
 
 def settle(candidates: np.ndarray, distances: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
-    """Each line's nearest candidate by `distances(lines, centres)`; the first of equals."""
+    """Each row's nearest candidate by `distances(row_ids, centres)`; the first of equals."""
     found = np.full(candidates.shape, np.inf)
-    lines, centres = np.nonzero(candidates)
-    found[lines, centres] = distances(lines, centres)
+    row_ids, centres = np.nonzero(candidates)
+    found[row_ids, centres] = distances(row_ids, centres)
     return found.argmin(axis=1)
 
 

@@ -15,7 +15,7 @@ from arrowgpu.vectors.dense import Dense
 _VALUES_AT_ONCE = 1 << 16
 _SCORES_AT_ONCE = 1 << 18
 _ORIGIN_SAMPLE_ROWS = 64
-# NumPy is slow to reduce short lines, so up to these sizes each centre's scores lie together.
+# NumPy is slow to reduce short rows, so up to these sizes each centre's scores lie together.
 _FEW_CENTRES, _FEW_VALUES = 32, 128
 
 
@@ -65,7 +65,9 @@ class DenseRows:
             if candidates.sum() > len(centres):
                 # A copy of an earlier centre never wins.
                 candidates &= originals()
-            found[close] = settle(candidates, lambda lines, to: self.distances(at[close[lines]], centres, to))
+            found[close] = settle(
+                candidates, lambda row_ids, to: self.distances(at[close[row_ids]], centres, to)
+            )
             return found
 
         def choose(part: slice) -> None:
@@ -110,9 +112,9 @@ class DenseRows:
         terms *= weights[:, None]
         terms *= grid.factors[:-1]
         leavers = np.flatnonzero(left >= 0)
-        touched, lines = np.unique(np.append(joined, left[leavers]), return_inverse=True)
+        touched, row_ids = np.unique(np.append(joined, left[leavers]), return_inverse=True)
         signs = np.repeat(np.array([1, -1], np.int64), [len(at), len(leavers)])
-        changes = csr_array((signs, (lines, np.append(np.arange(len(at)), leavers))))
+        changes = csr_array((signs, (row_ids, np.append(np.arange(len(at)), leavers))))
 
         def add(limb: np.ndarray, digits: np.ndarray) -> None:
             limb[touched, :-1] += changes @ digits

@@ -1,4 +1,4 @@
-"""The CPU's `CentreOperations`."""
+"""The CPU's `KMeansOperations`."""
 
 from collections.abc import Iterator
 from fractions import Fraction
@@ -9,7 +9,7 @@ from arrowgpu.backends.cpu.kmeans.choice import at_once
 from arrowgpu.backends.cpu.kmeans.dense import DenseRows
 from arrowgpu.backends.cpu.kmeans.sparse import SparseRows
 from arrowgpu.backends.fixed_point import Grid
-from arrowgpu.backends.kmeans import Lottery, Move, Outcome, luck
+from arrowgpu.backends.kmeans import Lottery, Move, MoveSummary, luck
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import tracked
 from arrowgpu.vectors.dense import Dense
@@ -97,7 +97,7 @@ def move(centres: np.ndarray, sums: np.ndarray, grid: Grid, spherical: bool) -> 
     means = totals[:, :-1] / weights[:, None]
     lengths = np.sqrt(np.square(means).sum(axis=1)) if spherical else np.ones(len(means))
     moved = np.where(((weights > 0) & (lengths > 0))[:, None], means / lengths[:, None], centres)
-    outcome = Outcome(float(np.square(moved - centres).sum()), weights)
+    outcome = MoveSummary(float(np.square(moved - centres).sum()), weights)
     return Move(moved, lambda: outcome)
 
 

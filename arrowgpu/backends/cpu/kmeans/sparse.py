@@ -65,7 +65,7 @@ class SparseRows:
                 self._matrix[part] @ by_term, self._squared[part], squared, error
             )
             found[close] = settle(
-                candidates, lambda lines, to: self.distances(start + close[lines], centres, to)
+                candidates, lambda row_ids, to: self.distances(start + close[row_ids], centres, to)
             )
             labels[part] = found
 
@@ -90,20 +90,22 @@ class SparseRows:
         squares = self._squares_of(centres)
         lengths = self._squared[at, None] + (squares.high + squares.low)
         found = lengths - 2 * (self._matrix[at] @ centres.T)
-        lines, cancelled = np.nonzero(found < lengths / 16)
-        found[lines, cancelled] = self.distances(at[lines], centres, cancelled)
+        row_ids, cancelled = np.nonzero(found < lengths / 16)
+        found[row_ids, cancelled] = self.distances(at[row_ids], centres, cancelled)
         return found
 
     def terms(
         self, at: np.ndarray, weights: np.ndarray, grid: Grid, joined: np.ndarray, left: np.ndarray
     ) -> tuple[np.ndarray, Add]:
         rows = self._matrix[at]
-        owners, line = _owners(rows), np.int64(len(grid.factors))
+        owners, row_stride = _owners(rows), np.int64(len(grid.factors))
         leaving = left[owners] >= 0
 
         def add(limb: np.ndarray, digits: np.ndarray) -> None:
-            np.add.at(limb.reshape(-1), joined[owners] * line + rows.indices, digits)
-            np.subtract.at(limb.reshape(-1), (left[owners] * line + rows.indices)[leaving], digits[leaving])
+            np.add.at(limb.reshape(-1), joined[owners] * row_stride + rows.indices, digits)
+            np.subtract.at(
+                limb.reshape(-1), (left[owners] * row_stride + rows.indices)[leaving], digits[leaving]
+            )
 
         return rows.data * weights[owners] * grid.factors[rows.indices], add
 

@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-from arrowgpu.backends.cpu.knn.screen import Frame, lower_bounds
+from arrowgpu.backends.cpu.knn.screen import ScreenFrame, lower_bounds
 from arrowgpu.backends.cpu.topk.distances import all_distances
 from arrowgpu.metrics import Metric
 
@@ -34,7 +34,7 @@ class ProductBounds:
 
     def __init__(
         self,
-        frame: Frame,
+        frame: ScreenFrame,
         coded_rows: Callable[[np.ndarray, type], np.ndarray],
         queries: np.ndarray,
         precision: type,

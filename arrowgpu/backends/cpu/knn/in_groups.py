@@ -21,7 +21,7 @@ _LARGE_VALUES = 2e6
 _VALUES_PER_PAIR = 64
 # A scan costs as much as this many pairs for each query, and for each hit.
 _PAIRS_PER_QUERY, _PAIRS_PER_HIT = 20, 2
-# A screen of the whole column is not built for less than one row in so many.
+# A float32 copy of the whole column is not built for less than one row in so many.
 _SPARSEST_KEPT = 64
 
 
@@ -38,10 +38,10 @@ def knn_in_groups(
     is_scanned = sizes > _PAIRS_PER_QUERY + _PAIRS_PER_HIT * question.k
     is_scanned &= float(sizes[is_scanned].sum()) * (rows.width + _VALUES_PER_PAIR) > _LARGE_VALUES
     found = _pair_by_pair(rows, groups, queries, np.where(is_scanned, -1, query_groups), question, allowance)
-    lines = np.flatnonzero(is_scanned)
-    if len(lines):
-        lines = lines[np.argsort(query_groups[lines], kind="stable")]
-        pairing = Pairing.of_groups(groups.order, groups.offsets, lines, query_groups[lines])
+    query_ids = np.flatnonzero(is_scanned)
+    if len(query_ids):
+        query_ids = query_ids[np.argsort(query_groups[query_ids], kind="stable")]
+        pairing = Pairing.of_groups(groups.order, groups.offsets, query_ids, query_groups[query_ids])
         if len(pairing.positions) * _SPARSEST_KEPT < len(rows):
             allowance = allowance._replace(keep_copies=False)
         fill_hits(found, rows, queries, pairing, question, allowance)

@@ -43,7 +43,7 @@ def settle(
     work_bytes: int,
 ) -> np.ndarray:
     """Write the hits that a tree repays and proves. Return a mask of the queries left in `pairing`."""
-    left, width = np.ones(len(pairing.lines), bool), matrix.shape[1]
+    left, width = np.ones(len(pairing.query_ids), bool), matrix.shape[1]
     if len(left) < _FEWEST_QUERIES or question.metric not in _ORDERS:
         return left
     most_rows = work_bytes // 2 // (_BYTES_PER_ROW + _BYTES_PER_VALUE * (width + 1))
@@ -71,7 +71,7 @@ def _by_one_tree(
     from scipy.spatial import KDTree
 
     k, metric, radius = question
-    visited, row_codes, left = pairing.positions, pairing.row_codes, np.arange(len(pairing.lines))
+    visited, row_codes, left = pairing.positions, pairing.row_codes, np.arange(len(pairing.query_ids))
     points = as_computed(matrix[visited], metric)
     largest = max(points.max(), -points.min())
     # Groups lie apart along one more axis. A gap that proves too narrow only leaves queries unsettled.
@@ -94,8 +94,8 @@ def _by_one_tree(
         return lengths * (1 + _RELATIVE_MARGIN) + _ABSOLUTE_MARGIN
 
     def unsettled_of(which: np.ndarray, asked: int) -> np.ndarray:
-        lines, heights = pairing.lines[which], gap * pairing.codes[which, None]
-        batch = as_computed(to_host(queries[lines]), metric)
+        query_ids, heights = pairing.query_ids[which], gap * pairing.codes[which, None]
+        batch = as_computed(to_host(queries[query_ids]), metric)
         in_range = np.abs(batch).max(axis=1) < _LARGEST
         batch[~in_range] = 0
         lengths, places = tree.query(
@@ -114,8 +114,8 @@ def _by_one_tree(
         distances, positions = (np.take_along_axis(both, best, axis=1) for both in (distances, positions))
         is_settled = in_range & (~is_proposed[:, -1] | (lengths[:, -1] > reach(distances[:, -1])))
         is_hit = is_settled[:, None] & (distances <= radius)
-        found.distances[lines] = np.where(is_hit, distances, np.nan)
-        found.positions[lines] = np.where(is_hit, positions, -1)
+        found.distances[query_ids] = np.where(is_hit, distances, np.nan)
+        found.positions[query_ids] = np.where(is_hit, positions, -1)
         return which[~is_settled]
 
     pairs = min(_MOST_PAIRS, work_bytes // 2 // _BYTES_PER_PAIR)

@@ -9,14 +9,14 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Pairing:
-    """Query `lines[i]` meets group `codes[i]`. Group g is the rows `positions[offsets[g]:offsets[g + 1]]`.
+    """Query `query_ids[i]` meets group `codes[i]`. Group g is `positions[offsets[g]:offsets[g + 1]]`.
 
     `codes` ascend, and so do the positions within a group. Every group has a query and a row.
     """
 
     positions: np.ndarray
     offsets: np.ndarray
-    lines: np.ndarray
+    query_ids: np.ndarray
     codes: np.ndarray
 
     @classmethod
@@ -25,7 +25,7 @@ class Pairing:
 
     @classmethod
     def of_groups(
-        cls, positions: np.ndarray, offsets: np.ndarray, lines: np.ndarray, codes: np.ndarray
+        cls, positions: np.ndarray, offsets: np.ndarray, query_ids: np.ndarray, codes: np.ndarray
     ) -> Self:
         """Without the groups that no query asks for."""
         is_asked, sizes = np.bincount(codes, minlength=len(offsets) - 1) > 0, np.diff(offsets)
@@ -33,7 +33,7 @@ class Pairing:
         return cls(
             positions if is_asked.all() else positions[np.repeat(is_asked, sizes)],
             np.cumsum(np.append(0, sizes[is_asked])),
-            lines,
+            query_ids,
             (np.cumsum(is_asked) - 1)[codes],
         )
 
@@ -51,7 +51,7 @@ class Pairing:
         """For some of the queries, at least one."""
         codes = self.codes[which]
         offsets = self.offsets[codes[0] : codes[-1] + 2]
-        return self.of_groups(self.positions, offsets, self.lines[which], codes - codes[0])
+        return self.of_groups(self.positions, offsets, self.query_ids[which], codes - codes[0])
 
     def runs(self, most_rows: int) -> Iterator[slice]:
         """Runs of the queries of whole groups: one group, or several with at most `most_rows` together."""

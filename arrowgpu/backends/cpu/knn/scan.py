@@ -10,7 +10,7 @@ import numpy as np
 
 from arrowgpu.backends.cpu.knn.bounds import Bounds, DirectBounds, ProductBounds
 from arrowgpu.backends.cpu.knn.pairing import Pairing
-from arrowgpu.backends.cpu.knn.screen import Frame
+from arrowgpu.backends.cpu.knn.screen import ScreenFrame
 from arrowgpu.backends.cpu.threads import for_each, thread_count
 from arrowgpu.backends.cpu.topk.distances import as_computed
 from arrowgpu.backends.cpu.topk.eligible import live_rows, usable
@@ -37,8 +37,8 @@ _VALUES_PER_SCORE, _DIRECT_COST = 64, 8
 
 
 @dataclass(frozen=True)
-class _Screen:
-    frame: Frame
+class _Float32Copy:
+    frame: ScreenFrame
     coded: np.ndarray
 
     @property
@@ -49,7 +49,7 @@ class _Screen:
 def scan(
     found: Neighbours, rows: Dense, queries: Array, pairing: Pairing, question: Question, allowance: Allowance
 ) -> None:
-    """Write the hits of the queries of `pairing` into their lines of `found`."""
+    """Write the hits of the queries of `pairing` into their rows of `found`."""
     k, metric, _ = question
     screens = _screens(rows, metric, allowance.keep_copies)
     scores = min(_MOST_SCORES, allowance.work_bytes // (_BYTES_PER_SCORE * thread_count()))
@@ -59,13 +59,13 @@ def scan(
         [*pairing.batches(step, values // (rows.width + _VALUES_PER_SCORE))], "search", "batch"
     ):
         part = pairing.only(run)
-        batch = as_computed(to_host(queries[part.lines]), metric)
+        batch = as_computed(to_host(queries[part.query_ids]), metric)
         pending = np.flatnonzero(usable(batch, metric))
         blocks = _Scan(rows.matrix, part.positions, part.row_codes, question, scores)
         for bounds_of in screens:
             if len(pending):
                 shortlist = blocks.run(batch[pending], part.codes[pending], bounds_of(batch[pending]))
-                shortlist.write_to(found, part.lines[pending])
+                shortlist.write_to(found, part.query_ids[pending])
                 pending = pending[np.isnan(shortlist.floors)]
 
 
@@ -75,16 +75,16 @@ def _screens(rows: Dense, metric: Metric, keep: bool) -> list[Callable[[np.ndarr
     if not metric.is_product:
         return [partial(DirectBounds, matrix, metric=metric)]
 
-    def fit() -> Frame:
-        return Frame.fit(matrix, live_rows(rows, metric), metric)
+    def fit() -> ScreenFrame:
+        return ScreenFrame.fit(matrix, live_rows(rows, metric), metric)
 
-    def build() -> _Screen:
+    def build() -> _Float32Copy:
         frame = fit()
-        return _Screen(frame, frame.encode_rows(matrix, np.float32))
+        return _Float32Copy(frame, frame.encode_rows(matrix, np.float32))
 
     worth_keeping = keep and 4 * matrix.size <= physical_memory() // 4
     geometry = Metric.EUCLIDEAN if metric is Metric.SQEUCLIDEAN else metric
-    kept = rows.derived(("screen", geometry), "cpu", build) if worth_keeping else None
+    kept = rows.derived(("screening copy", geometry), "cpu", build) if worth_keeping else None
     frame = fit() if kept is None else replace(kept.frame, metric=metric)
 
     def coded_rows(positions: np.ndarray, precision: type) -> np.ndarray:

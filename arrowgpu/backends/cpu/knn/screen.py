@@ -17,7 +17,7 @@ _VALUES_AT_ONCE = 1 << 17
 
 
 @dataclass(frozen=True)
-class Frame:
+class ScreenFrame:
     """The origin and the power-of-two gain that bring a column's rows near the unit ball."""
 
     metric: Metric
@@ -37,7 +37,7 @@ class Frame:
         return cls(metric, centre, float(_power_of_two_below(np.array(spread))))
 
     def encode_rows(self, matrix: np.ndarray, precision: type) -> np.ndarray:
-        """Lines of (centred row, upper bias, length). A row too long for `precision` has infinite bias."""
+        """Rows of (centred row, upper bias, length). A row too long for `precision` has infinite bias."""
         count, width = matrix.shape
         error, shortest, longest = _limits(precision, width)
         coded = np.empty((count, width + 2), precision)
@@ -51,16 +51,16 @@ class Frame:
             wild = ~(squared < longest**2)
             centred[wild] = 0
             bias = 0 if self.metric is Metric.DOT else (error - 1) * squared / 2
-            lines = coded[start : start + step]
-            lines[:, :width] = centred
-            lines[:, width] = np.where(wild, np.inf, bias)
-            lines[:, width + 1] = np.where(wild, 0, np.sqrt(squared) + shortest)
+            query_ids = coded[start : start + step]
+            query_ids[:, :width] = centred
+            query_ids[:, width] = np.where(wild, np.inf, bias)
+            query_ids[:, width + 1] = np.where(wild, 0, np.sqrt(squared) + shortest)
 
         for_each(encode, range(0, count, step), matrix.size)
         return coded
 
     def encode_queries(self, queries: np.ndarray, precision: type) -> tuple[np.ndarray, np.ndarray]:
-        """Lines of (query, 1, error weight), and the score gap that float64 rounding can hide for each."""
+        """Rows of (query, 1, error weight), and the score gap that float64 rounding can hide for each."""
         count, width = queries.shape
         error, shortest, longest = _limits(precision, width)
         vectors, gain = self._placed(queries)

@@ -25,7 +25,7 @@ def knn(
 def fill_hits(
     found: Neighbours, rows: Dense, queries: Array, pairing: Pairing, question: Question, allowance: Allowance
 ) -> None:
-    """Write the hits of the queries of `pairing` into their lines of `found`."""
+    """Write the hits of the queries of `pairing` into their rows of `found`."""
     left = kdtree.settle(found, rows.matrix, queries, pairing, question, allowance.work_bytes)
     if left.any():
         scan(found, rows, queries, pairing if left.all() else pairing.only(left), question, allowance)

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from arrowgpu.backends.budget import spans_within
 from arrowgpu.backends.cpu.sparse.ranking import Query, Ranking
 from arrowgpu.backends.cpu.threads import for_each, thread_count
 from arrowgpu.backends.cpu.topk.results import no_hits
 from arrowgpu.backends.postings import Lengths, Postings, Scope, invert
 from arrowgpu.backends.protocol import Neighbours
-from arrowgpu.backends.spans import spans_within
 from arrowgpu.metrics import Metric, has_direction
 from arrowgpu.vectors import sparse_csr, sparse_scipy
 from arrowgpu.vectors.arrays import to_host
@@ -84,7 +84,7 @@ def _lengths(csr: Csr) -> Lengths:
 def _shared_products(queries: Csr, postings: Postings) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each query, the rows that share a term with it, in any order, and their dot products."""
     needed, renumbered = np.unique(queries.indices, return_inverse=True)
-    queries, lists = queries._replace(indices=renumbered), _lines(postings.lists, needed)
+    queries, lists = queries._replace(indices=renumbered), _whole_rows(postings.lists, needed)
     products = _matrix(queries, len(needed)) @ _matrix(lists, postings.count)
     shared = None
     # SciPy drops a sum that cancels or underflows to zero, though its row shares a term.
@@ -101,8 +101,8 @@ def _shared_products(queries: Csr, postings: Postings) -> Iterator[tuple[np.ndar
         yield positions, dots
 
 
-def _lines(csr: Csr, chosen: np.ndarray) -> Csr:
-    """As `sparse_csr.take`, for lines so long that copying each whole is quicker."""
+def _whole_rows(csr: Csr, chosen: np.ndarray) -> Csr:
+    """As `sparse_csr.take`, for rows so long that copying each whole is quicker."""
     starts, stops = csr.offsets[chosen], csr.offsets[chosen + 1]
     spans = [slice(0, 0), *map(slice, starts.tolist(), stops.tolist())]
     indices, values = (np.concatenate([array[span] for span in spans]) for array in csr[1:])

@@ -40,7 +40,7 @@ def pair_distances(
     def measure(start: int) -> None:
         part = slice(start, start + step)
         rows = as_computed(matrix[positions[part]], metric)
-        found[part] = _line_by_line(rows, queries[asked_by[part]], metric)
+        found[part] = _row_by_row(rows, queries[asked_by[part]], metric)
 
     for_each(measure, range(0, len(found), step), 4 * len(found) * matrix.shape[1])
     # Sums that overflowed both ways have no value: they rank last.
@@ -58,7 +58,7 @@ def product_of_lengths(left_squared: np.ndarray, right_squared: np.ndarray | flo
     return lengths
 
 
-def _line_by_line(rows: np.ndarray, queries: np.ndarray, metric: Metric) -> np.ndarray:
+def _row_by_row(rows: np.ndarray, queries: np.ndarray, metric: Metric) -> np.ndarray:
     if metric.reads_bits:
         return _between_bits(_as_words(rows), _as_words(queries), metric)
     if metric is Metric.DOT:

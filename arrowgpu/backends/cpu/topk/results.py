@@ -1,4 +1,4 @@
-"""Hits as a line for each query, and as a flat list."""
+"""Hits as a row for each query, and as a flat list."""
 
 import numpy as np
 

@@ -45,7 +45,7 @@ class Shortlist:
         self._parts: list[tuple[np.ndarray, ...]] = [self._ranked]
 
     def raise_floors(self, lower: np.ndarray) -> np.ndarray:
-        """Take in lower bounds, a line for each query, on the scores of rows not seen before."""
+        """Take in lower bounds, a row for each query, on the scores of rows not seen before."""
         with self._lock:
             rising = np.flatnonzero(lower.max(axis=1) > self._best_lower[:, 0])
             both = np.concatenate([self._best_lower[rising], lower[rising]], axis=1)
@@ -83,10 +83,10 @@ class Shortlist:
             best = order[(ranks_within(asked_by[order]) < self._k) & (distances[order] <= self._radius)]
             self._ranked = asked_by[best], positions[best], distances[best]
 
-    def write_to(self, found: Neighbours, lines: np.ndarray) -> None:
+    def write_to(self, found: Neighbours, query_ids: np.ndarray) -> None:
         self.rank()
         asked_by, positions, distances = self._ranked
-        cells = lines[asked_by], ranks_within(asked_by)
+        cells = query_ids[asked_by], ranks_within(asked_by)
         found.distances[cells], found.positions[cells] = distances, positions
 
     def _prune(self) -> tuple[np.ndarray, ...]:

@@ -69,8 +69,8 @@ def _quietly() -> Iterator[None]:
             library.cuvsSetLogLevel(level)
 
 
-class Graph:
-    """`edges` are uint32, a line for each of the `points`. cuVS reads both in place.
+class CagraGraph:
+    """`edges` are uint32, a row for each of the `points`. cuVS reads both in place.
 
     It walks more thoroughly for a few queries than for many, unless told to do all `as_many`.
     """

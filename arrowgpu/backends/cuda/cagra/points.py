@@ -42,7 +42,7 @@ class Asked(NamedTuple):
 
 
 class Points:
-    """`matrix` has a line for each row that is not null, and `compared_by` names cuVS's metric for them."""
+    """`matrix` holds the rows that are not null, and `compared_by` names cuVS's metric for them."""
 
     def __init__(self, rows: Dense, metric: Metric) -> None:
         self._rows, self._metric = rows.matrix, metric

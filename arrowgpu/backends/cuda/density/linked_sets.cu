@@ -1,4 +1,4 @@
-// Sets of rows, joined along lines of hits. One thread a line; bound by the scattered reads of the hits' roots.
+// Sets of rows, joined to their hits. One thread an asker; bound by the scattered reads of the hits' roots.
 //
 // A row's parent is always an earlier row of its set, so every walk ends, and a set's root is its first row
 // in whatever order the threads run.
@@ -15,14 +15,14 @@ struct WeighHitsArgs {
 };
 
 extern "C" __global__ void weigh_hits(const WeighHitsArgs a) {
-  const long long line = global_thread();
-  if (line >= a.count) return;
-  const long long row = a.askers[line], *positions = a.positions + line * a.width;
+  const long long asker = global_thread();
+  if (asker >= a.count) return;
+  const long long row = a.askers[asker], *positions = a.positions + asker * a.width;
   double total = 0;
   int rank = 0;
   for (; rank < a.width && positions[rank] >= 0; ++rank)
     if (positions[rank] != row) total += a.weights ? a.weights[positions[rank]] : 1;
-  a.hits[line] = rank, a.totals[line] = total;
+  a.hits[asker] = rank, a.totals[asker] = total;
 }
 
 // Halves the path on its way.
@@ -44,10 +44,10 @@ struct JoinSetsArgs {
 };
 
 extern "C" __global__ void join_sets(const JoinSetsArgs a) {
-  const long long line = global_thread();
-  if (line >= a.count) return;
-  const long long* positions = a.positions + line * a.width;
-  int mine = a.askers[line];
+  const long long asker = global_thread();
+  if (asker >= a.count) return;
+  const long long* positions = a.positions + asker * a.width;
+  int mine = a.askers[asker];
   if (a.parents[mine] < 0) return;
   for (int rank = 0; rank < a.width && positions[rank] >= 0; ++rank) {
     int theirs = positions[rank];
@@ -81,14 +81,14 @@ struct LowestRootsArgs {
 };
 
 extern "C" __global__ void lowest_roots(const LowestRootsArgs a) {
-  const long long line = global_thread();
-  if (line >= a.count) return;
-  const long long* positions = a.positions + line * a.width;
+  const long long asker = global_thread();
+  if (asker >= a.count) return;
+  const long long* positions = a.positions + asker * a.width;
   // Unsigned, so that -1 is higher than any row.
   unsigned lowest = 0x7fffffff;
   for (int rank = 0; rank < a.width && positions[rank] >= 0; ++rank)
     lowest = min(lowest, (unsigned)a.roots[positions[rank]]);
-  a.lowest[line] = lowest;
+  a.lowest[asker] = lowest;
 }
 
 struct SlotComponentsArgs {
@@ -97,7 +97,7 @@ struct SlotComponentsArgs {
   int* slot_components;
 };
 
-// Brings the rows' components into a screen's order. One thread a slot.
+// Brings the rows' components into a quantized copy's order. One thread a slot.
 extern "C" __global__ void order_components(const SlotComponentsArgs a) {
   a.slot_components[global_thread()] = a.components[a.positions[global_thread()]];
 }

@@ -7,15 +7,15 @@ from typing import Any
 import cupy
 import numpy as np
 
-from arrowgpu.backends.cuda.density.boruvka import LINKED_SETS, knn_apart
+from arrowgpu.backends.cuda.density.boruvka import LINKED_SETS, knn_boruvka
 from arrowgpu.backends.cuda.runtime.card import Card
 from arrowgpu.backends.cuda.runtime.launch import Variant, blocks_for, kernel, variant
 from arrowgpu.backends.cuda.runtime.memory import fill_bytes, scratch
 from arrowgpu.backends.cuda.runtime.transfer import download
 from arrowgpu.backends.cuda.scan.plan import scan_source
-from arrowgpu.backends.density import Forest, Lines
+from arrowgpu.backends.density import Forest, SelfHits
 
-__all__ = ["choose_edges", "knn_apart", "link", "lowest_roots", "offer_edges", "variants", "weigh"]
+__all__ = ["choose_edges", "knn_boruvka", "link", "lowest_roots", "offer_edges", "variants", "weigh"]
 
 _SPANNING_EDGES = variant("density/spanning_edges.cu")
 _THREADS = 128
@@ -27,9 +27,9 @@ def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
         yield scan_source(path, half, epilogue, "density/scan_boruvka.cu")
 
 
-def offer_edges(forest: Forest, lines: Lines) -> None:
-    count, width = lines.positions.shape
-    _for_each(count, _SPANNING_EDGES, "offer_edges", width=width, **lines._asdict(), **forest._asdict())
+def offer_edges(forest: Forest, results: SelfHits) -> None:
+    count, width = results.positions.shape
+    _for_each(count, _SPANNING_EDGES, "offer_edges", width=width, **results._asdict(), **forest._asdict())
 
 
 def choose_edges(forest: Forest, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -43,26 +43,32 @@ def choose_edges(forest: Forest, count: int) -> tuple[np.ndarray, np.ndarray]:
     return download(lightest), download(in_doubt)
 
 
-def weigh(lines: Lines, weights: cupy.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-    count, width = lines.positions.shape
+def weigh(results: SelfHits, weights: cupy.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    count, width = results.positions.shape
     hits, totals = scratch(count, np.int32), scratch(count, np.float64)
-    listed = {"askers": lines.askers, "positions": lines.positions, "width": width}
+    listed = {"askers": results.askers, "positions": results.positions, "width": width}
     _for_each(count, LINKED_SETS, "weigh_hits", weights=weights, hits=hits, totals=totals, **listed)
     return download(hits), download(totals)
 
 
-def link(roots: cupy.ndarray, lines: Lines) -> None:
-    count, width = lines.positions.shape
-    listed = {"askers": lines.askers, "positions": lines.positions, "width": width}
+def link(roots: cupy.ndarray, results: SelfHits) -> None:
+    count, width = results.positions.shape
+    listed = {"askers": results.askers, "positions": results.positions, "width": width}
     _for_each(count, LINKED_SETS, "join_sets", parents=roots, **listed)
     _for_each(len(roots), LINKED_SETS, "flatten_sets", parents=roots)
 
 
-def lowest_roots(roots: cupy.ndarray, lines: Lines) -> np.ndarray:
-    count, width = lines.positions.shape
+def lowest_roots(roots: cupy.ndarray, results: SelfHits) -> np.ndarray:
+    count, width = results.positions.shape
     lowest = scratch(count, np.int32)
     _for_each(
-        count, LINKED_SETS, "lowest_roots", positions=lines.positions, roots=roots, lowest=lowest, width=width
+        count,
+        LINKED_SETS,
+        "lowest_roots",
+        positions=results.positions,
+        roots=roots,
+        lowest=lowest,
+        width=width,
     )
     return download(lowest)
 

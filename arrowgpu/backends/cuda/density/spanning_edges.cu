@@ -37,9 +37,9 @@ struct OfferEdgesArgs {
 };
 
 extern "C" __global__ void offer_edges(const OfferEdgesArgs a) {
-  const long long line = global_thread();
-  if (line >= a.count) return;
-  const long long row = a.askers[line];
+  const long long asker = global_thread();
+  if (asker >= a.count) return;
+  const long long row = a.askers[asker];
   const double core = a.cores[row];
   const int own = a.components[row];
   const EdgeKey none = {NO_EDGE, NO_EDGE, NO_EDGE};
@@ -50,9 +50,9 @@ extern "C" __global__ void offer_edges(const OfferEdgesArgs a) {
   EdgeKey rest = none;
   int rank = 0;
   for (; rank < a.width; ++rank) {
-    const long long other = a.positions[line * a.width + rank];
+    const long long other = a.positions[asker * a.width + rank];
     if (other < 0) break;
-    const double length = a.distances[line * a.width + rank], least = fmax(length / a.alpha, core);
+    const double length = a.distances[asker * a.width + rank], least = fmax(length / a.alpha, core);
     rest = edge_key(least, length, row, other);
     if (lightest < rest) break;
     if (a.components[other] == own) continue;

@@ -27,20 +27,20 @@ struct CentreEpilogue {
     for (int q = 0; q < 2; ++q) steps[q] = ((const QueryFacts*)a.facts)[min(first_query + 8 * q, a.queries - 1)].half_step;
   }
 
-  // Centres lie in the order of their lines, so four lanes fill a sector.
+  // Centres lie in the order of their tile rows, so four lanes fill a sector.
   __device__ void take(const CentreScanArgs& a, Sum (&sums)[SUMS], const TileFacts& facts) {
     const int first_centre = facts.tile * TILE + 2 * (lane_id() & 3);
     const long long stride = (long long)a.tiles * TILE;
     float* scores = a.scores + first_query * stride + first_centre;
 #pragma unroll
     for (int slot = 0; slot < 32; slot += 2) {
-      const float2 step = __ldg((const float2*)(a.steps + first_centre + line_of_slot(slot)));
-      const float2 bias = __ldg((const float2*)(a.centre_biases + first_centre + line_of_slot(slot)));
+      const float2 step = __ldg((const float2*)(a.steps + first_centre + tile_row_of_slot(slot)));
+      const float2 bias = __ldg((const float2*)(a.centre_biases + first_centre + tile_row_of_slot(slot)));
 #pragma unroll
       for (int q = 0; q < 2; ++q) {
         const float even = sums[sum_index(q, slot)] * steps[q], odd = sums[sum_index(q, slot + 1)] * steps[q];
         if (first_query + 8 * q < a.queries)
-          *(float2*)(scores + 8 * q * stride + line_of_slot(slot)) = {fmaf(even, step.x, bias.x), fmaf(odd, step.y, bias.y)};
+          *(float2*)(scores + 8 * q * stride + tile_row_of_slot(slot)) = {fmaf(even, step.x, bias.x), fmaf(odd, step.y, bias.y)};
       }
     }
   }

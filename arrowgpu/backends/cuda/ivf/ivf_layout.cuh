@@ -10,18 +10,18 @@ constexpr int QUARTER = 8;
 constexpr int SLAB_VALUES = 128;
 #define LOWEST_F (-3.4e38f)
 
-// One query's visit to one list. The scores of the list's groups start at `first` in the query's line.
+// One query's probe of one list. The scores of the list's groups start at `first` in the query's row of scores.
 // `base` is the score of the list's centre, and `doubt` the error allowed for, in units of a row's scale.
 // From here on, scores other than dot's are less half the query's squared length: they are -distance²/2.
-struct __align__(16) Visit { int list, first; float base, doubt; };
+struct __align__(16) Probe { int list, first; float base, doubt; };
 
 // The steps are what one unit of its float16 and int8 codes is worth. `step` is negative if it is unusable.
 struct __align__(16) QueryFacts { float half_step, step, squared_length, peak; };
 
-// Up to 128 visitors of one list, and a run of its groups that starts `skipped` into it.
-struct __align__(16) WorkItem { int first_visitor, first_group, skipped; short visitors, groups; };
+// Up to 128 probers of one list, and a run of its groups that starts `skipped` into it.
+struct __align__(16) WorkItem { int first_prober, first_group, skipped; short probers, groups; };
 
-// A row's score is seldom above this plus its visit's base.
+// A row's score is seldom above this plus its probe's base.
 __device__ inline float upper_score(int sum, float step, float doubt, float scale, float bias) {
   return fmaf(fmaf((float)sum, step, doubt), scale, bias);
 }

@@ -1,8 +1,8 @@
 // From the centres' scores to the work of the scan: each query chooses its lists, and a counting sort then
-// groups the visits by list. Which visitor of a list comes first is left to chance, and changes no result.
+// groups the probes by list. Which prober of a list comes first is left to chance, and changes no result.
 #include "ivf/ivf_layout.cuh"
 
-constexpr int ITEM_VISITORS = 128;
+constexpr int ITEM_PROBERS = 128;
 
 struct RestrictListsArgs {
   const int* group_starts;
@@ -32,10 +32,10 @@ struct ChooseListsArgs {
   const float* scores;
   const float* facts;  // QueryFacts
   const int* group_starts;
-  int* visits;  // Visit [query][effort]; those left over have list -1, and start where the line ends
-  int* turns;   // [query][effort]: its place among the list's visitors
-  int* visitor_counts;
-  int* line_lengths;
+  int* probes;  // Probe [query][effort]; those left over have list -1, and start where the scores end
+  int* turns;   // [query][effort]: its place among the list's probers
+  int* prober_counts;
+  int* group_counts;
   long long stride;
   float query_doubt;  // the doubt that one step of the query's codes adds
   float row_doubt;    // and that which one unit of distance from the centre adds
@@ -57,7 +57,7 @@ extern "C" __global__ void __launch_bounds__(1024, 2) choose_lists(const ChooseL
     __syncthreads();
   }
   const auto score = [&](int list) { return a.staged ? ((const float*)staged_scores)[list] : __ldg(scores + list); };
-  Visit* visits = (Visit*)a.visits + query * a.effort;
+  Probe* probes = (Probe*)a.probes + query * a.effort;
   const float least = facts.step < 0 ? INF_F : fmaxf(kth_largest(score, a.lists, a.effort), LOWEST_F);
 
   int above = 0, level = 0;
@@ -71,34 +71,34 @@ extern "C" __global__ void __launch_bounds__(1024, 2) choose_lists(const ChooseL
   for (int list = threadIdx.x; list < a.lists; list += blockDim.x) {
     if (!(score(list) >= least)) continue;
     const int place = score(list) > least ? above++ : level++;
-    if (place < chosen) visits[place].list = list;
+    if (place < chosen) probes[place].list = list;
   }
   __syncthreads();
 
   int length = 0;
   for (int first = 0; first < a.effort; first += blockDim.x) {
     const int place = first + threadIdx.x;
-    Visit visit = {-1, 0, 0, 0};
+    Probe probe = {-1, 0, 0, 0};
     int groups = 0;
     if (place < chosen) {
-      visit.list = visits[place].list;
-      visit.base = score(visit.list) - (a.metric == DOT ? 0 : facts.squared_length / 2);
-      groups = a.group_starts[visit.list + 1] - a.group_starts[visit.list];
-      a.turns[query * a.effort + place] = atomicAdd(a.visitor_counts + visit.list, 1);
-      const float reach = sqrtf(a.metric == DOT ? facts.squared_length : fmaxf(-2 * visit.base, 0));
-      visit.doubt = hypotf(facts.step * a.query_doubt, reach * a.row_doubt);
+      probe.list = probes[place].list;
+      probe.base = score(probe.list) - (a.metric == DOT ? 0 : facts.squared_length / 2);
+      groups = a.group_starts[probe.list + 1] - a.group_starts[probe.list];
+      a.turns[query * a.effort + place] = atomicAdd(a.prober_counts + probe.list, 1);
+      const float reach = sqrtf(a.metric == DOT ? facts.squared_length : fmaxf(-2 * probe.base, 0));
+      probe.doubt = hypotf(facts.step * a.query_doubt, reach * a.row_doubt);
     }
-    visit.first = length + sum_before(groups, total);
+    probe.first = length + sum_before(groups, total);
     length += total;
-    if (place < a.effort) visits[place] = visit;
+    if (place < a.effort) probes[place] = probe;
   }
-  if (threadIdx.x == 0) a.line_lengths[query] = length;
+  if (threadIdx.x == 0) a.group_counts[query] = length;
 }
 
 struct CountWorkArgs {
   const int* group_starts;
-  const int* visitor_counts;
-  int* starts;  // [list][2]: its first visitor and its first item
+  const int* prober_counts;
+  int* starts;  // [list][2]: its first prober and its first item
   int* tally;   // the number of items, and how many have been handed out
   int lists;
   int item_groups;
@@ -107,8 +107,8 @@ struct CountWorkArgs {
 // One block; a thread takes a run of lists.
 extern "C" __global__ void __launch_bounds__(1024) count_work(const CountWorkArgs a) {
   const auto work_of = [&](int list) {
-    const int visitors = a.visitor_counts[list], groups = a.group_starts[list + 1] - a.group_starts[list];
-    return paired(visitors, (visitors + ITEM_VISITORS - 1) / ITEM_VISITORS * ((groups + a.item_groups - 1) / a.item_groups));
+    const int probers = a.prober_counts[list], groups = a.group_starts[list + 1] - a.group_starts[list];
+    return paired(probers, (probers + ITEM_PROBERS - 1) / ITEM_PROBERS * ((groups + a.item_groups - 1) / a.item_groups));
   };
   const int each = (a.lists + blockDim.x - 1) / blockDim.x, first = threadIdx.x * each, end = min(first + each, a.lists);
   long long mine = 0, total;
@@ -122,13 +122,13 @@ extern "C" __global__ void __launch_bounds__(1024) count_work(const CountWorkArg
   if (threadIdx.x == 0) a.tally[0] = high_of(total), a.tally[1] = 0;
 }
 
-struct PlaceVisitsArgs {
-  const int* visits;  // Visit
+struct PlaceProbesArgs {
+  const int* probes;  // Probe
   const int* turns;
   const int* group_starts;
-  const int* visitor_counts;
+  const int* prober_counts;
   const int* starts;
-  int* visitors;  // by list: a query, and in the last `place_bits` which of its visits this is
+  int* probers;  // by list: a query, and in the last `place_bits` which of its probes this is
   int* items;     // WorkItem
   int count;
   int effort;
@@ -136,22 +136,22 @@ struct PlaceVisitsArgs {
   int item_groups;
 };
 
-// One thread a visit. Items over the same rows lie together, so that they meet in the L2 cache.
-extern "C" __global__ void place_visits(const PlaceVisitsArgs a) {
-  const int visit = global_thread();
-  const int list = visit < a.count ? ((const Visit*)a.visits)[visit].list : -1;
+// One thread a probe. Items over the same rows lie together, so that they meet in the L2 cache.
+extern "C" __global__ void place_probes(const PlaceProbesArgs a) {
+  const int probe = global_thread();
+  const int list = probe < a.count ? ((const Probe*)a.probes)[probe].list : -1;
   if (list < 0) return;
   const int2 start = ((const int2*)a.starts)[list];
-  const int turn = a.turns[visit];
-  a.visitors[start.x + turn] = visit / a.effort << a.place_bits | visit % a.effort;
-  if (turn % ITEM_VISITORS) return;
+  const int turn = a.turns[probe];
+  a.probers[start.x + turn] = probe / a.effort << a.place_bits | probe % a.effort;
+  if (turn % ITEM_PROBERS) return;
 
-  const int visitors = a.visitor_counts[list], first_group = a.group_starts[list];
+  const int probers = a.prober_counts[list], first_group = a.group_starts[list];
   const int groups = a.group_starts[list + 1] - first_group;
-  WorkItem* item = (WorkItem*)a.items + start.y + turn / ITEM_VISITORS;
+  WorkItem* item = (WorkItem*)a.items + start.y + turn / ITEM_PROBERS;
   for (int skipped = 0; skipped < groups; skipped += a.item_groups) {
-    *item = {start.x + turn, first_group + skipped, skipped, (short)min(visitors - turn, ITEM_VISITORS),
+    *item = {start.x + turn, first_group + skipped, skipped, (short)min(probers - turn, ITEM_PROBERS),
              (short)min(groups - skipped, a.item_groups)};
-    item += (visitors + ITEM_VISITORS - 1) / ITEM_VISITORS;
+    item += (probers + ITEM_PROBERS - 1) / ITEM_PROBERS;
   }
 }

@@ -78,7 +78,7 @@ __device__ inline unsigned as_bytes(Four codes) {
 
 // Writes float16 codes for the scan of the centres, and returns what one unit of them is worth.
 template <class Getter>
-__device__ inline float encode_halves(Getter value, int width, int half_slabs, unsigned char* codes, int at, float& peak,
+__device__ inline float quantize_halves(Getter value, int width, int half_slabs, unsigned char* codes, int at, float& peak,
                                       float& squared_length) {
   peak = 0x1p-60f;
   for (int i = lane_id(); i < width; i += 32) peak = fmaxf(peak, fabsf(value(i)));
@@ -86,7 +86,7 @@ __device__ inline float encode_halves(Getter value, int width, int half_slabs, u
   // A power of two, so that centres, which have 11 significant bits, lose nothing.
   const float step = __int_as_float(__float_as_int(peak) & 0x7f800000) * 0x1p-13f, multiplier = 1 / step;
   unsigned char* tile = codes + (long long)(at / TILE) * half_slabs * SLAB_BYTES;
-  const SquaredLengths squared = encode_line([&](int i) { return value(i) * multiplier; }, width, half_slabs, tile, at % TILE);
+  const SquaredLengths squared = quantize_row([&](int i) { return value(i) * multiplier; }, width, half_slabs, tile, at % TILE);
   squared_length = squared.vector * step * step;
   return step;
 }
@@ -110,24 +110,24 @@ extern "C" __global__ void frame_rows(const FrameRowsArgs a) {
   for (int i = lane_id(); i < a.width; i += 32) a.framed[at * a.width + i] = framed(i);
 }
 
-struct CodeCentresArgs {
+struct QuantizeIvfCentresArgs {
   const float* centres;
   unsigned char* codes;
   float* steps;
-  int count;  // the grid also covers the lines that fill the last tile
+  int count;  // the grid also covers the rows that fill the last tile
   int width;
   int half_slabs;
 };
 
-extern "C" __global__ void code_centres(const CodeCentresArgs a) {
+extern "C" __global__ void quantize_ivf_centres(const QuantizeIvfCentresArgs a) {
   const int at = global_warp();
   const auto value = [&](int i) { return a.centres[(long long)at * a.width + i]; };
   float peak, squared_length;
-  const float step = encode_halves(value, at < a.count ? a.width : 0, a.half_slabs, a.codes, at, peak, squared_length);
+  const float step = quantize_halves(value, at < a.count ? a.width : 0, a.half_slabs, a.codes, at, peak, squared_length);
   if (lane_id() == 0) a.steps[at] = step;
 }
 
-struct CodeRowsArgs {
+struct QuantizeIvfRowsArgs {
   const Value* rows;
   const int* labels;  // -1 for a row that is in no list
   const int* slots;
@@ -145,7 +145,7 @@ struct CodeRowsArgs {
   int metric;
 };
 
-extern "C" __global__ void code_rows(const CodeRowsArgs a) {
+extern "C" __global__ void quantize_ivf_rows(const QuantizeIvfRowsArgs a) {
   const long long at = global_warp();
   if (at >= a.count || a.labels[at] < 0) return;
   const long long slot = a.slots[at];
@@ -182,16 +182,16 @@ extern "C" __global__ void code_rows(const CodeRowsArgs a) {
   a.positions[slot] = a.first_position + at;
 }
 
-struct CodeQueriesArgs {
+struct QuantizeIvfQueriesArgs {
   const Value* queries;
   const double* origin;
   double* exact;
   unsigned char* half_codes;
   unsigned char* codes;
   float* facts;         // QueryFacts
-  int* visitor_counts;  // cleared here
+  int* prober_counts;  // cleared here
   double gain;
-  int count;  // the grid also covers the lines that fill the last tile
+  int count;  // the grid also covers the rows that fill the last tile
   int lists;
   int width;
   int slabs;
@@ -199,8 +199,8 @@ struct CodeQueriesArgs {
   int metric;
 };
 
-extern "C" __global__ void code_queries(const CodeQueriesArgs a) {
-  for (long long list = global_thread(); list < a.lists; list += (long long)gridDim.x * blockDim.x) a.visitor_counts[list] = 0;
+extern "C" __global__ void quantize_ivf_queries(const QuantizeIvfQueriesArgs a) {
+  for (long long list = global_thread(); list < a.lists; list += (long long)gridDim.x * blockDim.x) a.prober_counts[list] = 0;
   const long long at = global_warp();
   const Value* query = a.queries + at * a.width;
   const double unit = at < a.count ? warp_unit_factor(query, a.width, a.metric) : 0;
@@ -216,7 +216,7 @@ extern "C" __global__ void code_queries(const CodeQueriesArgs a) {
   const Framed framed = a.metric == DOT ? Framed{query, nullptr, 1, 1 / warp_max(largest)} : Framed{query, a.origin, unit, a.gain};
   const int width = unit ? a.width : 0;
   QueryFacts facts;
-  facts.half_step = encode_halves(framed, width, a.half_slabs, a.half_codes, at, facts.peak, facts.squared_length);
+  facts.half_step = quantize_halves(framed, width, a.half_slabs, a.half_codes, at, facts.peak, facts.squared_length);
   if (at >= a.count) return;
 
   const float multiplier = int8_multiplier(framed, width, a.slabs);

@@ -14,7 +14,7 @@ struct RankCandidatesArgs {
   long long* positions;
   int* any_short;
   int held_count;
-  int resumes;  // whether the lines hold the hits among earlier rows
+  int resumes;  // whether the results hold the hits among earlier rows
   int capacity;
   int width;
   int metric;

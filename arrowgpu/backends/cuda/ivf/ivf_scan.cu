@@ -1,4 +1,4 @@
-// Multiplies each list by the queries that visit it, and keeps a GroupScore for each group of 32 rows.
+// Multiplies each list by the queries that probe it, and keeps a GroupScore for each group of 32 rows.
 //
 // Blocks draw work items until none is left. An item's queries are gathered into shared memory, and its rows
 // pass through a ring of slabs. A warp takes 16 queries by 128 rows, as in the other scans. Two blocks share
@@ -20,8 +20,8 @@ struct ScanListsArgs {
   const float* biases;
   const unsigned char* query_codes;
   const float* facts;  // QueryFacts
-  const int* visits;   // Visit
-  const int* visitors;
+  const int* probes;   // Probe
+  const int* probers;
   const int* items;  // WorkItem
   int* tally;
   float* scores;  // GroupScore [query][stride]
@@ -50,18 +50,18 @@ __device__ inline void copy_chunk(unsigned char* target, const void* source, boo
 }
 
 // Brings an item's slabs in order. A thread copies one chunk of four rows, a group apart, and of four
-// queries. Lines past the item's rows or queries keep what they held: their products are never looked at.
+// queries. Rows past the item's rows or queries keep what they held: their products are never looked at.
 struct Loader {
   const unsigned char* rows;
   int queries[4], first_group, groups_left, slab = 0, stage = 0, factors = 0;
   bool first_tile = true;
 
   __device__ Loader(const ScanListsArgs& a, WorkItem item) : first_group(item.first_group), groups_left(item.groups) {
-    const int line = threadIdx.x >> 3, chunk = threadIdx.x & 7;
-    rows = a.codes + ((long long)first_group * GROUP + line) * ROW_BYTES + (BITS == 8 ? 16 * chunk : 4 * (chunk >> 1));
+    const int tile_row = threadIdx.x >> 3, chunk = threadIdx.x & 7;
+    rows = a.codes + ((long long)first_group * GROUP + tile_row) * ROW_BYTES + (BITS == 8 ? 16 * chunk : 4 * (chunk >> 1));
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      queries[i] = line + 32 * i < item.visitors ? a.visitors[item.first_visitor + line + 32 * i] >> a.place_bits : -1;
+      queries[i] = tile_row + 32 * i < item.probers ? a.probers[item.first_prober + tile_row + 32 * i] >> a.place_bits : -1;
   }
 
   __device__ void load_next(const ScanListsArgs& a, ListMemory& memory) {
@@ -84,9 +84,9 @@ struct Loader {
 
   __device__ void load_rows(unsigned char* target) const {
     const int chunk = threadIdx.x & 7;
-    // The next group's row is two lines on, which changes two bits of the swizzle.
-    const int first = chunk_offset(line_of_slot(threadIdx.x >> 3), chunk);
-    const auto place = [&](int group) { return target + (first ^ group * (2 * LINE_BYTES + 2 * 16)); };
+    // The next group's row is two segments on, which changes two bits of the swizzle.
+    const int first = chunk_offset(tile_row_of_slot(threadIdx.x >> 3), chunk);
+    const auto place = [&](int group) { return target + (first ^ group * (2 * SEGMENT_BYTES + 2 * 16)); };
     unsigned bits[TILE_GROUPS];
 #pragma unroll
     for (int group = 0; group < TILE_GROUPS; ++group) {
@@ -105,7 +105,7 @@ struct Loader {
     target += chunk_offset(threadIdx.x >> 3, threadIdx.x & 7);
 #pragma unroll
     for (int i = 0; i < 4; ++i)
-      copy_chunk(target + 32 * i * LINE_BYTES, source + (long long)queries[i] * (SLABS * SLAB_VALUES), queries[i] >= 0);
+      copy_chunk(target + 32 * i * SEGMENT_BYTES, source + (long long)queries[i] * (SLABS * SLAB_VALUES), queries[i] >= 0);
   }
 
   // One warp brings the scales, and one the biases.
@@ -118,18 +118,18 @@ struct Loader {
 };
 
 // The two queries whose sums a thread receives.
-struct Visitors {
+struct Probers {
   float* scores[2];
   float step[2], doubt[2], base[2];
 
-  __device__ Visitors(const ScanListsArgs& a, WorkItem item, int warp) {
+  __device__ Probers(const ScanListsArgs& a, WorkItem item, int warp) {
 #pragma unroll
     for (int q = 0; q < 2; ++q) {
-      const int line = 16 * warp + (lane_id() >> 2) + 8 * q;
-      const int visitor = a.visitors[item.first_visitor + min(line, item.visitors - 1)], query = visitor >> a.place_bits;
-      const Visit visit = ((const Visit*)a.visits)[query * a.effort + visitor - (query << a.place_bits)];
-      scores[q] = line < item.visitors ? a.scores + query * a.stride + visit.first + item.skipped : nullptr;
-      step[q] = ((const QueryFacts*)a.facts)[query].step, doubt[q] = visit.doubt, base[q] = visit.base;
+      const int tile_row = 16 * warp + (lane_id() >> 2) + 8 * q;
+      const int prober = a.probers[item.first_prober + min(tile_row, item.probers - 1)], query = prober >> a.place_bits;
+      const Probe probe = ((const Probe*)a.probes)[query * a.effort + prober - (query << a.place_bits)];
+      scores[q] = tile_row < item.probers ? a.scores + query * a.stride + probe.first + item.skipped : nullptr;
+      step[q] = ((const QueryFacts*)a.facts)[query].step, doubt[q] = probe.doubt, base[q] = probe.base;
     }
   }
 
@@ -175,8 +175,8 @@ __device__ inline void scan_item(const ScanListsArgs& a, WorkItem item, ListMemo
     const int drawn = gridDim.x + atomicAdd(a.tally + 1, 1);
     next_item = drawn < a.tally[0] ? drawn : -1;
   }
-  const Visitors visitors(a, item, warp);
-  const bool has_queries = 16 * warp < item.visitors;
+  const Probers probers(a, item, warp);
+  const bool has_queries = 16 * warp < item.probers;
   int stage = 0, factors = 0;
   for (int group = 0; group < item.groups; group += TILE_GROUPS) {
 #if HOPPER
@@ -188,8 +188,8 @@ __device__ inline void scan_item(const ScanListsArgs& a, WorkItem item, ListMemo
     for (int slab = 0; slab < SLABS; ++slab, stage = stage + 1 == RING ? 0 : stage + 1) {
       advance(a, loader, memory);
 #if HOPPER
-      if (64 * (warp >> 2) >= item.visitors) continue;
-      const unsigned char* queries = memory.stages[QUERIES_STAY ? slab : stage].queries + 64 * LINE_BYTES * (warp >> 2);
+      if (64 * (warp >> 2) >= item.probers) continue;
+      const unsigned char* queries = memory.stages[QUERIES_STAY ? slab : stage].queries + 64 * SEGMENT_BYTES * (warp >> 2);
       const unsigned long long left = matrix_at(__cvta_generic_to_shared(queries));
       const unsigned long long right = matrix_at(__cvta_generic_to_shared(memory.stages[stage].rows));
       pin(sums);
@@ -203,7 +203,7 @@ __device__ inline void scan_item(const ScanListsArgs& a, WorkItem item, ListMemo
       if (has_queries) multiply_slab(sums, memory.stages[stage], 16 * warp);
 #endif
     }
-    if (has_queries) visitors.take(sums, memory.factors[factors], group, item.groups);
+    if (has_queries) probers.take(sums, memory.factors[factors], group, item.groups);
     factors = factors + 1 == RING ? 0 : factors + 1;
   }
 }

@@ -16,10 +16,10 @@ struct ShortlistArgs {
   const float* centre_lengths;
   const unsigned char* query_codes;
   const float* facts;  // QueryFacts
-  const int* visits;   // Visit
-  const int* line_lengths;
+  const int* probes;   // Probe
+  const int* group_counts;
   const float* scores;  // GroupScore [query][stride]
-  int* quarters;        // [query][most_opened]: their places in the line, and once opened, in the lists
+  int* quarters;        // [query][most_opened]: their places among the scores, and once opened, in the lists
   float* opened;        // [query][2][most_opened][QUARTER]: upper scores, then lower ones
   int* candidates;      // [query][capacity]
   int* counts;          // past `capacity` where there was no room
@@ -54,7 +54,7 @@ __device__ inline int quarter_product(const uint4* quarter, const uint4* query, 
   }
 #else
   for (int slab = 1; slab < min(slabs, 16); ++slab) asm volatile("prefetch.global.L2 [%0];" ::"l"(quarter + (own * slabs + slab) * 8));
-  // The eight lanes share each row, so that a load is a whole line.
+  // The eight lanes share each row, so that a load is a whole segment.
   int sums[QUARTER] = {};
 #pragma unroll 1
   for (int at = own; at < 8 * slabs; at += 8) {
@@ -75,16 +75,16 @@ __device__ inline int quarter_product(const uint4* quarter, const uint4* query, 
   return product;
 }
 
-// The visit to which a group of the line belongs. The eight lanes try eight at once.
-__device__ inline Visit visit_of(const Visit* visits, int effort, int group) {
+// The probe to which a group of the query's scores belongs. The eight lanes try eight at once.
+__device__ inline Probe probe_of(const Probe* probes, int effort, int group) {
   int first = 0;
   for (int span = effort; span > 1;) {
     span = (span + 7) / 8;
     const int mine = first + (lane_id() & 7) * span;
-    const unsigned before = __ballot_sync(ALL_LANES, mine < effort && visits[mine].first <= group);
+    const unsigned before = __ballot_sync(ALL_LANES, mine < effort && probes[mine].first <= group);
     first += (__popc(before >> (lane_id() & 24) & 255) - 1) * span;
   }
-  return visits[first];
+  return probes[first];
 }
 
 // The rows of one query's opened quarters.
@@ -104,21 +104,21 @@ struct Opened {
     for (int first = count + 4 * (threadIdx.x >> 5); first < listed; first += blockDim.x / 8) {
       // Lanes with no quarter of their own repeat the last, since the whole warp must vote and shuffle.
       const int at = first + (lane_id() >> 3), place = quarters[min(at, listed - 1)];
-      const Visit visit = visit_of((const Visit*)a.visits + query * a.effort, a.effort, place / 4);
-      const int quarter = 4 * (a.group_starts[visit.list] - visit.first) + place;
+      const Probe probe = probe_of((const Probe*)a.probes + query * a.effort, a.effort, place / 4);
+      const int quarter = 4 * (a.group_starts[probe.list] - probe.first) + place;
       const long long first_slot = (long long)quarter * QUARTER;
       const float scale = a.scales[first_slot + (lane_id() & 7)], bias = a.biases[first_slot + (lane_id() & 7)];
       // The centres' scores came from a float16 query, and were summed in float32.
-      const float apart = a.metric == DOT ? a.centre_lengths[visit.list] : 2 * sqrtf(fmaxf(-2 * visit.base, 0));
-      const float rounding = 0x1p-10f * facts.peak * apart + 0x1p-19f * (fabsf(visit.base) + (a.metric == DOT ? 0 : facts.squared_length));
+      const float apart = a.metric == DOT ? a.centre_lengths[probe.list] : 2 * sqrtf(fmaxf(-2 * probe.base, 0));
+      const float rounding = 0x1p-10f * facts.peak * apart + 0x1p-19f * (fabsf(probe.base) + (a.metric == DOT ? 0 : facts.squared_length));
       const int product = quarter_product(
           (const uint4*)a.codes + first_slot * a.slabs * BITS, (const uint4*)a.query_codes + query * a.slabs * 8, a.slabs);
-      const float upper = upper_score(product, facts.step, visit.doubt, scale, bias) + visit.base;
+      const float upper = upper_score(product, facts.step, probe.doubt, scale, bias) + probe.base;
       __syncwarp();
       if (at >= listed) continue;
       quarters[at] = quarter;
       uppers[at * QUARTER + (lane_id() & 7)] = upper;
-      lowers[at * QUARTER + (lane_id() & 7)] = upper - 2 * visit.doubt * scale - rounding;
+      lowers[at * QUARTER + (lane_id() & 7)] = upper - 2 * probe.doubt * scale - rounding;
     }
     count = listed;
     __syncthreads();
@@ -127,7 +127,7 @@ struct Opened {
   }
 };
 
-// A thread's share of a line is every blockDim.x-th score. Its best two mostly spare it a second reading.
+// A thread's share of a query's scores is every blockDim.x-th score. Its best two mostly spare it a second reading.
 struct Share {
   const float* scores;
   int length, best_place = 0;
@@ -158,7 +158,7 @@ struct Share {
     else if (best >= least) take(best_place, GroupScore{best});
   }
 
-  // A score that k of the line's groups reach, and not many more; or every group that has a row to find.
+  // A score that k of the query's groups reach, and not many more; or every group that has a row to find.
   __device__ float reached_by(int k) const {
     if (length <= k) return LOWEST_F;
     // With as many items as threads, each thread is asked only for its own.
@@ -172,7 +172,7 @@ extern "C" __global__ void __launch_bounds__(256, 4) shortlist(const ShortlistAr
   if (threadIdx.x == 0) listed = proposed = 0;
   __syncthreads();
   const long long query = blockIdx.x;
-  const Share share(a.scores + query * a.stride, a.line_lengths[query]);
+  const Share share(a.scores + query * a.stride, a.group_counts[query]);
   Opened opened(a, query);
 
   const float first_least = share.reached_by(a.k);

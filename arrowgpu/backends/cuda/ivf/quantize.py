@@ -1,29 +1,29 @@
-"""Coding rows and centres on a GPU, as ivf/ivf_layout.cuh lays them out."""
+"""Quantizing rows and centres on a GPU, as ivf/ivf_layout.cuh lays them out."""
 
 from collections.abc import Iterable
 
 import cupy
 import numpy as np
 
-from arrowgpu.backends.cuda.runtime.constants import LINE_BYTES, METRIC_CODES, SLAB_BYTES, TILE
+from arrowgpu.backends.cuda.runtime.constants import METRIC_CODES, SEGMENT_BYTES, SLAB_BYTES, TILE
 from arrowgpu.backends.cuda.runtime.launch import Variant, blocks_for, kernel, variant
 from arrowgpu.backends.cuda.runtime.memory import scratch, zeroed_scratch
 from arrowgpu.backends.cuda.runtime.transfer import upload
 from arrowgpu.backends.cuda.topk.eligible import contiguous
-from arrowgpu.backends.ivf import GROUP, SLAB_VALUES, Frame, Layout
+from arrowgpu.backends.ivf import GROUP, SLAB_VALUES, IvfFrame, Layout
 from arrowgpu.vectors.arrays import device_of
 from arrowgpu.vectors.dense import Dense
 
 _FLOAT32 = np.dtype(np.float32)
 
 
-def encoder(value_type: np.dtype, bits: int) -> Variant:
+def quantizer(value_type: np.dtype, bits: int) -> Variant:
     return variant("ivf/ivf_quantize.cu", value_type, HALF=1, BITS=bits)
 
 
-def framed(matrix: cupy.ndarray, frame: Frame) -> cupy.ndarray:
+def framed(matrix: cupy.ndarray, frame: IvfFrame) -> cupy.ndarray:
     out = scratch(matrix.shape, np.float32)
-    kernel(encoder(matrix.dtype, 8), "frame_rows")(
+    kernel(quantizer(matrix.dtype, 8), "frame_rows")(
         blocks_for(len(matrix), 8),
         256,
         rows=matrix,
@@ -37,7 +37,7 @@ def framed(matrix: cupy.ndarray, frame: Frame) -> cupy.ndarray:
     return out
 
 
-class ListCodes:
+class IvfCodes:
     """Everything that inverted lists keep on the current device."""
 
     def __init__(self, layout: Layout, blocks: Iterable[tuple[int, Dense]]) -> None:
@@ -46,7 +46,7 @@ class ListCodes:
         self.metric = METRIC_CODES[layout.frame.metric]
         self.origin = upload(layout.frame.origin, self.device)
         centres = upload(layout.centres, self.device)
-        self._code_centres(centres)
+        self._quantize_centres(centres)
 
         group_starts = np.append(0, np.cumsum(layout.groups))
         slot_count = int(group_starts[-1]) * GROUP
@@ -59,7 +59,7 @@ class ListCodes:
         slots = layout.slots(group_starts[:-1] * GROUP)
         for start, block in blocks:
             part = slice(start, start + len(block))
-            kernel(encoder(block.dtype, layout.bits), "code_rows")(
+            kernel(quantizer(block.dtype, layout.bits), "quantize_ivf_rows")(
                 blocks_for(len(block), 8),
                 256,
                 rows=contiguous(block.matrix),
@@ -81,20 +81,22 @@ class ListCodes:
             del block
         self.nbytes = sum(held.nbytes for held in vars(self).values() if isinstance(held, cupy.ndarray))
 
-    def _code_centres(self, centres: cupy.ndarray) -> None:
+    def _quantize_centres(self, centres: cupy.ndarray) -> None:
         self.centre_tiles, self.half_slabs = (
             blocks_for(self.lists, TILE),
-            blocks_for(2 * self.width, LINE_BYTES),
+            blocks_for(2 * self.width, SEGMENT_BYTES),
         )
-        lines = self.centre_tiles * TILE
+        padded_count = self.centre_tiles * TILE
         self.centre_codes = scratch(self.centre_tiles * self.half_slabs * SLAB_BYTES, np.uint8)
-        self.centre_steps = scratch(lines, np.float32)
-        self.centre_biases = upload(np.pad(self.layout.centre_biases, (0, lines - self.lists)), self.device)
+        self.centre_steps = scratch(padded_count, np.float32)
+        self.centre_biases = upload(
+            np.pad(self.layout.centre_biases, (0, padded_count - self.lists)), self.device
+        )
         self.centre_lengths = upload(self.layout.centre_lengths.astype(np.float32), self.device)
         # The scan is handed bounds and live rows for each tile, which the centres' epilogue has no use for.
         self.unused = zeroed_scratch((self.centre_tiles, 4), np.float32)
-        kernel(encoder(_FLOAT32, self.layout.bits), "code_centres")(
-            lines // 4,
+        kernel(quantizer(_FLOAT32, self.layout.bits), "quantize_ivf_centres")(
+            padded_count // 4,
             128,
             centres=centres,
             codes=self.centre_codes,

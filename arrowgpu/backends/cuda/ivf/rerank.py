@@ -4,9 +4,9 @@ import cupy
 import numpy as np
 
 from arrowgpu.backends.cpu.threads import for_each
-from arrowgpu.backends.cuda.ivf.launches import ListPipeline
+from arrowgpu.backends.cuda.ivf.launches import IvfPipeline
 from arrowgpu.backends.cuda.runtime.launch import kernel, variant
-from arrowgpu.backends.cuda.runtime.status_flag import mailbox
+from arrowgpu.backends.cuda.runtime.status_flag import status_flag
 from arrowgpu.backends.cuda.runtime.transfer import download, upload
 from arrowgpu.backends.cuda.topk.ranking import plan_ranking
 from arrowgpu.backends.protocol import Neighbours
@@ -20,8 +20,8 @@ _BYTES_PER_TASK = 1 << 20
 class Ranker:
     """The last launch of a pipeline that has run, for originals of one value type."""
 
-    def __init__(self, pipeline: ListPipeline, value_type: np.dtype, metric: int) -> None:
-        plan, self.pipeline, self._any_short = pipeline.plan, pipeline, mailbox()
+    def __init__(self, pipeline: IvfPipeline, value_type: np.dtype, metric: int) -> None:
+        plan, self.pipeline, self._any_short = pipeline.plan, pipeline, status_flag()
         ranking = plan_ranking(plan.card, plan.k, pipeline.count)
         self._launch = kernel(variant("ivf/ivf_rerank.cu", value_type), "rank_candidates").bind(
             pipeline.count,
@@ -46,32 +46,32 @@ class Ranker:
         )
 
     def run(self, originals: Dense, found: Neighbours, work_bytes: int) -> bool:
-        """Fill `found`, wait for the GPU, and say whether every line is full."""
-        lines = {"distances": found.distances, "positions": found.positions}
+        """Fill `found`, wait for the GPU, and say whether every result is full."""
+        outputs = {"distances": found.distances, "positions": found.positions}
         if originals.device == "cpu":
-            self._from_host(originals, lines, min(work_bytes, _MOST_BYTES_SENT))
+            self._from_host(originals, outputs, min(work_bytes, _MOST_BYTES_SENT))
         else:
-            self._launch(rows=originals.matrix, held=None, resumes=False, **lines)
+            self._launch(rows=originals.matrix, held=None, resumes=False, **outputs)
         return not self._any_short.take()
 
-    def _from_host(self, originals: Dense, lines: dict[str, cupy.ndarray], most_bytes: int) -> None:
+    def _from_host(self, originals: Dense, outputs: dict[str, cupy.ndarray], most_bytes: int) -> None:
         """Only the candidates' rows travel: each once, in the column's order, a piece at a time."""
         wanted, device = self._distinct_candidates(), device_of(self.pipeline.counts)
         if not len(wanted):
-            self._launch(rows=None, held=None, resumes=False, **lines)
+            self._launch(rows=None, held=None, resumes=False, **outputs)
         step = max(1, most_bytes // (originals.width * originals.dtype.itemsize + wanted.itemsize))
         buffer = np.empty((min(step, len(wanted)), originals.width), originals.dtype)
         for first in range(0, len(wanted), step):
             piece = wanted[first : first + step]
             _gather(originals, piece, buffer)
             rows, held = upload(buffer[: len(piece)], device), upload(piece, device)
-            self._launch(rows=rows, held=held, held_count=len(piece), resumes=first > 0, **lines)
+            self._launch(rows=rows, held=held, held_count=len(piece), resumes=first > 0, **outputs)
             del rows, held
 
     def _distinct_candidates(self) -> np.ndarray:
         counts, capacity = download(self.pipeline.counts), self.pipeline.plan.capacity
         counts[counts > capacity] = 0
-        # Where each candidate lies among the lines, found without a pass over their unused room.
+        # Where each candidate lies among the results, found without a pass over their unused room.
         shifts = np.arange(len(counts)) * capacity - (np.cumsum(counts) - counts)
         places = np.repeat(shifts, counts) + np.arange(counts.sum())
         wanted = np.sort(download(self.pipeline.candidates).ravel()[places])

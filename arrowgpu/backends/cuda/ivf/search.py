@@ -1,4 +1,4 @@
-"""Searching inverted lists on a GPU: batches that fit the working memory, and more room for those in need."""
+"""Searching an IVF index on a GPU: batches that fit the working memory, and more room for those in need."""
 
 from typing import NamedTuple
 
@@ -6,15 +6,15 @@ import cupy
 import numpy as np
 
 from arrowgpu import options
-from arrowgpu.backends.cuda.ivf.launches import ListPipeline, Masks, Plan
-from arrowgpu.backends.cuda.ivf.quantize import ListCodes
+from arrowgpu.backends.cuda.ivf.launches import IvfPipeline, IvfPlan, Masks
+from arrowgpu.backends.cuda.ivf.quantize import IvfCodes
 from arrowgpu.backends.cuda.ivf.rerank import Ranker
 from arrowgpu.backends.cuda.runtime.card import current_card
 from arrowgpu.backends.cuda.runtime.launch import blocks_for
 from arrowgpu.backends.cuda.runtime.transfer import download
-from arrowgpu.backends.cuda.runtime.workspace_cache import Idle
+from arrowgpu.backends.cuda.runtime.workspace_cache import WorkspaceCache
 from arrowgpu.backends.cuda.topk.results import unwritten
-from arrowgpu.backends.ivf import GROUP, Request
+from arrowgpu.backends.ivf import GROUP, IvfRequest
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.progress import tracked
 from arrowgpu.vectors.dense import Dense
@@ -27,7 +27,7 @@ _GROWTH = 8
 _ROWS_PER_CANDIDATE, _ALWAYS_GROWS_BELOW = 32, 2048
 # Each batch reads the lists again. So where memory has not been limited or found short, more of it is taken.
 _AMPLE_WORK_BYTES, _AMPLE_FACTOR = 1 << 30, 4
-_FEWEST_IDLE_BYTES, _MOST_IDLE_BYTES = 1 << 18, 32 << 20
+_FEWEST_CACHED_BYTES, _MOST_CACHED_BYTES = 1 << 18, 32 << 20
 
 
 class _Job(NamedTuple):
@@ -38,15 +38,17 @@ class _Job(NamedTuple):
     work_bytes: int
 
 
-class ListSearch:
-    def __init__(self, codes: ListCodes) -> None:
+class IvfSearch:
+    def __init__(self, codes: IvfCodes) -> None:
         self._codes, self.nbytes = codes, codes.nbytes
         self._most_groups = np.cumsum(np.sort(codes.layout.groups)[::-1]).tolist()
         listed = int(codes.layout.sizes.sum())
         self._grows_below = max(_ALWAYS_GROWS_BELOW, listed // (_ROWS_PER_CANDIDATE * _GROWTH))
-        self._idle = Idle(min(_MOST_IDLE_BYTES, max(_FEWEST_IDLE_BYTES, codes.nbytes // 8)))
+        self._workspaces = WorkspaceCache(
+            min(_MOST_CACHED_BYTES, max(_FEWEST_CACHED_BYTES, codes.nbytes // 8))
+        )
 
-    def search(self, originals: Dense, queries: cupy.ndarray, request: Request) -> tuple[Neighbours, bool]:
+    def search(self, originals: Dense, queries: cupy.ndarray, request: IvfRequest) -> tuple[Neighbours, bool]:
         masks, work_bytes = Masks.of(self._codes, request.allowed), request.work_bytes
         if work_bytes >= _AMPLE_WORK_BYTES and options.memory_limit() is None:
             work_bytes *= _AMPLE_FACTOR
@@ -69,9 +71,9 @@ class ListSearch:
             all_full &= self._fill(job, plan, growth, queries[part], Neighbours(*(c[part] for c in found)))
         return found, all_full
 
-    def _fill(self, job: _Job, plan: Plan, growth: int, batch: cupy.ndarray, lines: Neighbours) -> bool:
-        """Whether every line is full."""
-        counts = self._run(job, plan, batch, lines)
+    def _fill(self, job: _Job, plan: IvfPlan, growth: int, batch: cupy.ndarray, results: Neighbours) -> bool:
+        """Whether every result is full."""
+        counts = self._run(job, plan, batch, results)
         if counts is None:
             return True
         all_full, crowded = bool((counts >= job.k).all()), np.flatnonzero(counts > plan.capacity)
@@ -80,22 +82,22 @@ class ListSearch:
         if growth > 1 and plan.capacity >= self._grows_below:
             return False
         again, full = self._answer(job, take_rows(batch, crowded), _GROWTH * growth)
-        put_rows(lines.distances, crowded, again.distances)
-        put_rows(lines.positions, crowded, again.positions)
+        put_rows(results.distances, crowded, again.distances)
+        put_rows(results.positions, crowded, again.positions)
         return all_full and full
 
-    def _run(self, job: _Job, plan: Plan, batch: cupy.ndarray, lines: Neighbours) -> np.ndarray | None:
-        """Each query's count of candidates, unless every line is full."""
-        key = Idle.key(plan, len(batch), batch.dtype, job.originals.dtype)
-        ranker = self._idle.take(key)
-        pipeline = ranker.pipeline if ranker else ListPipeline(self._codes, plan, len(batch), batch.dtype)
+    def _run(self, job: _Job, plan: IvfPlan, batch: cupy.ndarray, results: Neighbours) -> np.ndarray | None:
+        """Each query's count of candidates, unless every result is full."""
+        key = WorkspaceCache.key(plan, len(batch), batch.dtype, job.originals.dtype)
+        ranker = self._workspaces.take(key)
+        pipeline = ranker.pipeline if ranker else IvfPipeline(self._codes, plan, len(batch), batch.dtype)
         pipeline.run(batch, job.masks)
         ranker = ranker or Ranker(pipeline, job.originals.dtype, self._codes.metric)
-        counts = None if ranker.run(job.originals, lines, job.work_bytes) else download(pipeline.counts)
-        self._idle.keep(key, ranker, len(batch) * plan.bytes_per_query(self._codes))
+        counts = None if ranker.run(job.originals, results, job.work_bytes) else download(pipeline.counts)
+        self._workspaces.keep(key, ranker, len(batch) * plan.bytes_per_query(self._codes))
         return counts
 
-    def _plan(self, job: _Job, growth: int) -> Plan:
+    def _plan(self, job: _Job, growth: int) -> IvfPlan:
         card, k = current_card(), job.k
         forced = card.forced_path()
         path = card.paths[0] if forced in (None, "direct") else forced
@@ -103,4 +105,4 @@ class ListSearch:
         fewest, per_hit = _CAPACITY[self._codes.layout.bits]
         room = growth * (fewest + per_hit * k)
         most_opened, capacity = min(4 * groups, room), min(groups * GROUP, room)
-        return Plan(card, path, k, job.effort, groups, most_opened, capacity)
+        return IvfPlan(card, path, k, job.effort, groups, most_opened, capacity)

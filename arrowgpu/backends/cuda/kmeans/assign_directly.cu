@@ -51,14 +51,14 @@ struct CloseCall {
 };
 
 // This order of summation is not the one that defines a label, so a row that rounding could decide is left open.
-__device__ inline void settle_line(const SettleCloseArgs& a, int line) {
-  const int position = a.positions[slot_at(line)];
-  const int candidate = lane_id() < CANDIDATES ? a.candidates[(long long)line * CANDIDATES + lane_id()] : NO_CANDIDATE;
+__device__ inline void settle_row(const SettleCloseArgs& a, int tile_row) {
+  const int position = a.positions[slot_at(tile_row)];
+  const int candidate = lane_id() < CANDIDATES ? a.candidates[(long long)tile_row * CANDIDATES + lane_id()] : NO_CANDIDATE;
   CloseCall call(a, position);
   if (!__any_sync(ALL_LANES, candidate == ANY_CENTRE)) {
-    call.measure(a, candidate >= 0 && candidate < WHOLE_GROUP ? line_at(candidate) : -1);
+    call.measure(a, candidate >= 0 && candidate < WHOLE_GROUP ? row_at_slot(candidate) : -1);
     const int group = warp_max(candidate) - WHOLE_GROUP;
-    if (group >= 0) call.measure(a, line_at((group & ~31) + lane_id()));
+    if (group >= 0) call.measure(a, row_at_slot((group & ~31) + lane_id()));
   }
   if (lane_id()) return;
   const double clear = call.runner_up * (1 - (a.width + 8) * 0x1p-50) - 0x1p-1000;
@@ -76,7 +76,7 @@ extern "C" __global__ void __launch_bounds__(128, 8) settle_close(const SettleCl
       const int lane = __ffs(lanes) - 1;
       for (unsigned bits = __shfl_sync(ALL_LANES, mine, lane); bits; bits &= bits - 1, ++settled) {
         const int bit = __ffs(bits) - 1;
-        settle_line(a, 16 * (first + lane * warps) + (bit >> 2) + 8 * (bit & 1));
+        settle_row(a, 16 * (first + lane * warps) + (bit >> 2) + 8 * (bit & 1));
       }
     }
   }
@@ -95,8 +95,8 @@ struct SettleOpenArgs : ClusterRowsArgs {
   int clusters;
 };
 
-// Rows, then centres, a dimension a line. The padding spreads a transposing store over the banks.
-using CentrePanel = double[DEPTH][BLOCK_ROWS + BLOCK_CENTRES + 1];
+// Rows, then centres, one dimension after another. The padding spreads a transposing store over the banks.
+using CentreTile = double[DEPTH][BLOCK_ROWS + BLOCK_CENTRES + 1];
 
 __device__ inline int my_row(int i) { return MY_ROWS * (threadIdx.x >> 4) + i; }
 __device__ inline int my_centre(int j) { return 16 * j + (threadIdx.x & 15); }
@@ -104,19 +104,19 @@ __device__ inline int my_centre(int j) { return 16 * j + (threadIdx.x & 15); }
 // The distances that define a label: their terms are added one by one in the order of the dimensions.
 template <int MY_CENTRES>
 __device__ inline void offer_tile(
-    Nearest (&nearest)[MY_ROWS], const SettleOpenArgs& a, CentrePanel& panel, const int* positions, int first_centre) {
-  constexpr int LINES = THREADS / DEPTH, CENTRES = 16 * MY_CENTRES;
-  const int depth = threadIdx.x % DEPTH, line = threadIdx.x / DEPTH;
-  // The next panel's values are on their way to these registers while this one is added up.
-  Value rows[BLOCK_ROWS / LINES];
-  double centres[CENTRES / LINES], units[MY_ROWS], totals[MY_ROWS][MY_CENTRES] = {};
+    Nearest (&nearest)[MY_ROWS], const SettleOpenArgs& a, CentreTile& shared_tile, const int* positions, int first_centre) {
+  constexpr int ROWS_AT_ONCE = THREADS / DEPTH, CENTRES = 16 * MY_CENTRES;
+  const int depth = threadIdx.x % DEPTH, tile_row = threadIdx.x / DEPTH;
+  // The next shared tile's values are on their way to these registers while this one is added up.
+  Value rows[BLOCK_ROWS / ROWS_AT_ONCE];
+  double centres[CENTRES / ROWS_AT_ONCE], units[MY_ROWS], totals[MY_ROWS][MY_CENTRES] = {};
   const auto load = [&](long long start) {
     const long long column = min(start + depth, a.width - 1);
 #pragma unroll
-    for (int i = 0; i < BLOCK_ROWS / LINES; ++i) rows[i] = a.values[positions[line + i * LINES] * a.width + column];
+    for (int i = 0; i < BLOCK_ROWS / ROWS_AT_ONCE; ++i) rows[i] = a.values[positions[tile_row + i * ROWS_AT_ONCE] * a.width + column];
 #pragma unroll
-    for (int j = 0; j < CENTRES / LINES; ++j)
-      centres[j] = a.centres[min(first_centre + line + j * LINES, a.clusters - 1) * a.width + column];
+    for (int j = 0; j < CENTRES / ROWS_AT_ONCE; ++j)
+      centres[j] = a.centres[min(first_centre + tile_row + j * ROWS_AT_ONCE, a.clusters - 1) * a.width + column];
   };
   load(0);
 #pragma unroll
@@ -124,9 +124,9 @@ __device__ inline void offer_tile(
   for (long long start = 0; start < a.width; start += DEPTH) {
     __syncthreads();
 #pragma unroll
-    for (int i = 0; i < BLOCK_ROWS / LINES; ++i) panel[depth][line + i * LINES] = widen(rows[i]);
+    for (int i = 0; i < BLOCK_ROWS / ROWS_AT_ONCE; ++i) shared_tile[depth][tile_row + i * ROWS_AT_ONCE] = widen(rows[i]);
 #pragma unroll
-    for (int j = 0; j < CENTRES / LINES; ++j) panel[depth][BLOCK_ROWS + line + j * LINES] = centres[j];
+    for (int j = 0; j < CENTRES / ROWS_AT_ONCE; ++j) shared_tile[depth][BLOCK_ROWS + tile_row + j * ROWS_AT_ONCE] = centres[j];
     __syncthreads();
     if (start + DEPTH < a.width) load(start + DEPTH);
     const int filled = min(a.width - start, (long long)DEPTH);
@@ -135,7 +135,7 @@ __device__ inline void offer_tile(
 #pragma unroll
       for (int pair = 0; pair < MY_ROWS * MY_CENTRES; ++pair) {
         const int i = pair / MY_CENTRES, j = pair % MY_CENTRES;
-        const double difference = fma(panel[d][my_row(i)], units[i], -panel[d][BLOCK_ROWS + my_centre(j)]);
+        const double difference = fma(shared_tile[d][my_row(i)], units[i], -shared_tile[d][BLOCK_ROWS + my_centre(j)]);
         totals[i][j] = fma(difference, difference, totals[i][j]);
       }
     }
@@ -150,7 +150,7 @@ __device__ inline void offer_tile(
 // A block takes 32 rows by 64 centres at a time, a thread 4 by 4. Where the rows are too few to fill the card,
 // several blocks share their centres, 16 at a time if need be. Bound by the card's float64 arithmetic.
 extern "C" __global__ void __launch_bounds__(THREADS, 4) settle_open(const SettleOpenArgs a) {
-  __shared__ CentrePanel panel;
+  __shared__ CentreTile shared_tile;
   __shared__ int positions[BLOCK_ROWS];
   const int count = a.open_rows ? a.tallies[OPEN_ROWS] : a.count;
   const int row_tiles = (count + BLOCK_ROWS - 1) / BLOCK_ROWS;
@@ -171,8 +171,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, 4) settle_open(const Settl
 
     Nearest nearest[MY_ROWS];
     for (int first = item % parts * step; first < a.clusters; first += parts * step) {
-      if (step == 16) offer_tile<1>(nearest, a, panel, positions, first);
-      else offer_tile<BLOCK_CENTRES / 16>(nearest, a, panel, positions, first);
+      if (step == 16) offer_tile<1>(nearest, a, shared_tile, positions, first);
+      else offer_tile<BLOCK_CENTRES / 16>(nearest, a, shared_tile, positions, first);
     }
 #pragma unroll
     for (int i = 0; i < MY_ROWS; ++i) {

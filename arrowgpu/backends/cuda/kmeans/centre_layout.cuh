@@ -1,7 +1,7 @@
 // Centres as the scan of rows reads them, and the rows that it leaves undecided (docs/internals/clustering.md).
 //
-// Their codes are float16 tiles as in scan/quantized_layout.cuh, centre j on line j % 128. Each has one word of facts,
-// at `facts_at` that line's slot: half its squared length as a float, with its codes' exponent in the low byte.
+// Their codes are float16 tiles as in scan/quantized_layout.cuh, centre j on row j % 128. Each has one word of facts,
+// at `facts_at` that row's slot: half its squared length as a float, with its codes' exponent in the low byte.
 #pragma once
 #include "scan/quantized_layout.cuh"
 
@@ -13,10 +13,10 @@ enum Tally { UNDECIDED_ROWS, OPEN_ROWS, RESIDUAL_SHARE };
 constexpr int CANDIDATES = 8, WHOLE_GROUP = 1 << 30, NO_CANDIDATE = -1, ANY_CENTRE = -2;
 constexpr float RESIDUAL_FLOOR = 0x1p-60f;
 
-// Between the slots and the lines of all the tiles.
-__device__ inline int line_at(int slot) { return slot / TILE * TILE + line_of_slot(slot % TILE); }
-__device__ inline int slot_at(int line) {
-  return line / TILE * TILE + 32 * (line >> 1 & 3) + 2 * (line % TILE >> 3) + (line & 1);
+// Between the slots and the rows of all the tiles.
+__device__ inline int row_at_slot(int slot) { return slot / TILE * TILE + tile_row_of_slot(slot % TILE); }
+__device__ inline int slot_at(int tile_row) {
+  return tile_row / TILE * TILE + 32 * (tile_row >> 1 & 3) + 2 * (tile_row % TILE >> 3) + (tile_row & 1);
 }
 
 // A quad's four lanes read neighbouring words: the tensor cores leave the cache little time to serve them.

@@ -15,14 +15,14 @@ from arrowgpu.backends.cuda.scan.plan import plan_scan
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
 
-ENCODING = variant("kmeans/quantize_centres.cu", np.dtype(np.float64), HALF=1)
+QUANTIZING = variant("kmeans/quantize_centres.cu", np.dtype(np.float64), HALF=1)
 
 # kmeans/scan_centres_hopper.cu: six stages of 192 rows, five of 128 centres, and their barriers.
 _HOPPER_ROWS, _HOPPER_THREADS, _HOPPER_SHARED_BYTES = 192, 512, 14 * SLAB_BYTES + 256
 # kmeans/assign_directly.cu and kmeans/centre_layout.cuh
 _BLOCK_ROWS, _BLOCK_CENTRES, _CANDIDATES = 32, 64, 8
-# In float64 terms on a card where those are fast: about what building a small screen takes.
-_WORTH_A_SCREEN = 3e8
+# In float64 terms on a card where those are fast: about what building a small quantized copy takes.
+_WORTH_QUANTIZING = 3e8
 
 
 def scanning(path: str) -> Variant:
@@ -58,14 +58,14 @@ class DenseAssignment(ClusterRows):
         """The launches of an assignment, and whether each takes the centres."""
         forced = self.card.forced_path()
         terms = self.count * max(clusters, _BLOCK_CENTRES) * self.width * self.card.float64_slowdown // 2
-        worthwhile = forced != "direct" if forced else terms > _WORTH_A_SCREEN
-        copy = self._screen if worthwhile and self.width <= quantize.WIDEST else None
+        worthwhile = forced != "direct" if forced else terms > _WORTH_QUANTIZING
+        copy = self._copy if worthwhile and self.width <= quantize.WIDEST else None
         if copy is None:
             return [(self._settle_open(clusters, None), True)]
 
         tiles = blocks_for(clusters, TILE)
         codes, facts = scratch(tiles * copy.slabs * SLAB_BYTES, np.uint8), scratch(tiles * TILE, np.uint32)
-        encode = kernel(ENCODING).bind(
+        quantize_centres = kernel(QUANTIZING).bind(
             tiles * TILE // 4,
             128,
             centres=None,
@@ -111,13 +111,13 @@ class DenseAssignment(ClusterRows):
             **self.arguments,
         )
         settle_open = self._settle_open(clusters, open_rows)
-        return [(encode, True), (scan, False), (settle_close, True), (settle_open, True)]
+        return [(quantize_centres, True), (scan, False), (settle_close, True), (settle_open, True)]
 
     @cached_property
-    def _screen(self) -> quantize.Screen | None:
-        return quantize.screen_of(self._rows, self.metric, half=True)
+    def _copy(self) -> quantize.QuantizedCopy | None:
+        return quantize.quantized_copy_of(self._rows, self.metric, half=True)
 
-    def _scan_shape(self, path: str, copy: quantize.Screen) -> tuple[int, int, int]:
+    def _scan_shape(self, path: str, copy: quantize.QuantizedCopy) -> tuple[int, int, int]:
         if path == "hopper":
             blocks = min(self.card.multiprocessors, blocks_for(copy.tiles * TILE, _HOPPER_ROWS))
             return blocks, _HOPPER_THREADS, _HOPPER_SHARED_BYTES

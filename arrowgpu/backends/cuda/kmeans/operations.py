@@ -1,4 +1,4 @@
-"""A GPU's `CentreOperations`."""
+"""A GPU's `KMeansOperations`."""
 
 from collections.abc import Iterable, Iterator
 from functools import cache
@@ -9,17 +9,17 @@ import numpy as np
 
 from arrowgpu.backends import placement
 from arrowgpu.backends.cpu.kmeans import operations as on_the_host
-from arrowgpu.backends.cuda.kmeans.dense import ENCODING, DenseAssignment, scanning
+from arrowgpu.backends.cuda.kmeans.dense import QUANTIZING, DenseAssignment, scanning
 from arrowgpu.backends.cuda.kmeans.rows import ClusterRows, rows_source
 from arrowgpu.backends.cuda.kmeans.sparse import SparseAssignment
 from arrowgpu.backends.cuda.runtime import transfer
 from arrowgpu.backends.cuda.runtime.card import Card
-from arrowgpu.backends.cuda.runtime.constants import LINE_BYTES
+from arrowgpu.backends.cuda.runtime.constants import SEGMENT_BYTES
 from arrowgpu.backends.cuda.runtime.launch import Variant, blocks_for, kernel
 from arrowgpu.backends.cuda.runtime.memory import scratch
 from arrowgpu.backends.cuda.scan.quantize import slabs_for
 from arrowgpu.backends.fixed_point import Grid
-from arrowgpu.backends.kmeans import TRIALS, Assignment, Move, Outcome
+from arrowgpu.backends.kmeans import TRIALS, Assignment, Move, MoveSummary
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import tracked
 from arrowgpu.vectors.dense import Dense
@@ -31,7 +31,7 @@ _SPREAD_ROWS = 64
 
 
 def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
-    yield from (ENCODING, _MOVING, *map(scanning, card.paths[:-1]))
+    yield from (QUANTIZING, _MOVING, *map(scanning, card.paths[:-1]))
     for value_type in value_types:
         for file in (
             "kmeans/assign_directly.cu",
@@ -47,11 +47,11 @@ def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
 
 
 def working_bytes(rows: Dense | Sparse) -> tuple[int, int]:
-    """Labels, distances, weights and tickets; for dense rows also the screen, its building and the lists."""
+    """Labels, distances, weights, tickets; for dense rows also making a quantized copy, and the lists."""
     if isinstance(rows, Sparse):
         return 56, 0
     strided = not rows[:2].values.flags.c_contiguous
-    return 160 + slabs_for(rows.width, True) * LINE_BYTES + strided * rows.width * rows.dtype.itemsize, 0
+    return 160 + slabs_for(rows.width, True) * SEGMENT_BYTES + strided * rows.width * rows.dtype.itemsize, 0
 
 
 def assignment(rows: Dense | Sparse, metric: Metric, weights: np.ndarray | None) -> Assignment:
@@ -80,11 +80,11 @@ def move(centres: cupy.ndarray, sums: cupy.ndarray, grid: Grid, spherical: bool)
     done.record()
 
     @cache
-    def outcome() -> Outcome:
+    def outcome() -> MoveSummary:
         done.synchronize()
         with transfer.side_stream(report.device.id):
             shifts, weights = transfer.read_into(np.empty(report.shape), report)
-        return Outcome(float(shifts.sum()), weights)
+        return MoveSummary(float(shifts.sum()), weights)
 
     return Move(moved, outcome)
 

@@ -1,4 +1,4 @@
-// Labels each row of a screen whose nearest centre the float16 products decide, and lists the others: the
+// Labels each row of a quantized copy whose nearest centre the float16 products decide, and lists the others: the
 // search's portable scan, with a block for each tile of rows.
 #include "kmeans/scan_centres.cuh"
 #include "scan/scan_portable.cuh"

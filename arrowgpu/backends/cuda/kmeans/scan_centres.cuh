@@ -1,4 +1,4 @@
-// The epilogue that labels rows. Here the column's screen takes the place of a scan's queries, and the centres
+// The epilogue that labels rows. Here the column's quantized copy takes the place of a scan's queries, and the centres
 // that of its rows: a thread holds 32 centres of a tile for each of two rows.
 #pragma once
 #include "kmeans/centre_layout.cuh"
@@ -13,8 +13,8 @@ struct ScanCentresArgs {
   const unsigned* centre_facts;
   int* labels;
   const int* tallies;
-  unsigned* undecided;  // a word for 16 lines: bit 4 i + j is for line i + 8 j
-  int* candidates;      // [line][CANDIDATES]
+  unsigned* undecided;  // a word for 16 rows: bit 4 i + j is for row i + 8 j
+  int* candidates;      // [row][CANDIDATES]
   float arithmetic;  // the share of the two lengths that the tensor cores may lose
   int queries;       // slots, a whole number of tiles
   int centre_tiles;
@@ -81,13 +81,13 @@ __device__ inline uint2 two_lowest(const unsigned (&keys)[COUNT]) {
 }
 
 struct LabelEpilogue {
-  int first_line;  // among all the screen's
+  int first_tile_row;  // among all the copy's
   float multiplier, length, error, square_weight;
   Leaders leaders[2];
 
-  __device__ LabelEpilogue(const ScanCentresArgs& a, int warp_line, ChunkQueue* = nullptr)
-      : first_line(warp_line + (lane_id() >> 2)) {
-    const TileBounds rows = a.tile_bounds[min(warp_line, a.queries - 1) / TILE];
+  __device__ LabelEpilogue(const ScanCentresArgs& a, int warp_row, ChunkQueue* = nullptr)
+      : first_tile_row(warp_row + (lane_id() >> 2)) {
+    const TileBounds rows = a.tile_bounds[min(warp_row, a.queries - 1) / TILE];
     multiplier = rows.multiplier, length = rows.length;
     const float shares = __fdividef(rows.residual, length) + __int_as_float(a.tallies[RESIDUAL_SHARE]) + a.arithmetic;
     error = 1.02f * shares + 0x1p-14f;
@@ -99,51 +99,51 @@ struct LabelEpilogue {
   }
 
   __device__ void take(const float (&sums)[SUMS], const CentreFacts& centres, int tile) {
-    // Set out a row's scores as 8 by 4. The second best is in another line than the best, or another column.
-    unsigned lines[2][8], columns[2][4];
+    // Set out a row's scores as 8 by 4. The second best is in another grid row than the best, or another column.
+    unsigned grid_rows[2][8], columns[2][4];
     const float below_zero = -multiplier * fmaf(length, length, 0x1p-100f);
 #pragma unroll
-    for (int line = 0; line < 8; line += 2) {
+    for (int tile_row = 0; tile_row < 8; tile_row += 2) {
 #pragma unroll
       for (int row = 0; row < 2; ++row) {
         unsigned keys[8];
 #pragma unroll
         for (int i = 0; i < 8; ++i) {
-          const unsigned facts = centres[4 * line + i];
+          const unsigned facts = centres[4 * tile_row + i];
           const float bias = fmaf(square_weight, half_square_of(facts), below_zero);
-          keys[i] = __float_as_uint(fmaf(sums[sum_index(row, 4 * line + i)], scale_of(facts), bias));
+          keys[i] = __float_as_uint(fmaf(sums[sum_index(row, 4 * tile_row + i)], scale_of(facts), bias));
         }
-        lines[row][line] = min(lowest_of(keys[0], keys[1], keys[2]), keys[3]);
-        lines[row][line + 1] = min(lowest_of(keys[4], keys[5], keys[6]), keys[7]);
+        grid_rows[row][tile_row] = min(lowest_of(keys[0], keys[1], keys[2]), keys[3]);
+        grid_rows[row][tile_row + 1] = min(lowest_of(keys[4], keys[5], keys[6]), keys[7]);
 #pragma unroll
         for (int i = 0; i < 4; ++i)
-          columns[row][i] = line ? lowest_of(columns[row][i], keys[i], keys[4 + i]) : min(keys[i], keys[4 + i]);
+          columns[row][i] = tile_row ? lowest_of(columns[row][i], keys[i], keys[4 + i]) : min(keys[i], keys[4 + i]);
       }
     }
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      const uint2 line = two_lowest<4>(lines[row]), column = two_lowest<1>(columns[row]);
-      leaders[row].offer(__uint_as_float(line.x | column.x), __uint_as_float(min(line.y, column.y)), tile);
+      const uint2 tile_row = two_lowest<4>(grid_rows[row]), column = two_lowest<1>(columns[row]);
+      leaders[row].offer(__uint_as_float(tile_row.x | column.x), __uint_as_float(min(tile_row.y, column.y)), tile);
     }
   }
 
   __device__ void finish(const ScanCentresArgs& a) {
-    if (first_line >= a.queries) return;
-    const int slot = slot_at(first_line);
+    if (first_tile_row >= a.queries) return;
+    const int slot = slot_at(first_tile_row);
     const int positions[2] = {a.positions[slot], a.positions[slot + 2]};
     const unsigned live = a.live[slot >> 5] >> (slot & 31);
     unsigned undecided = 0;
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
-      const bool left = decide(a, leaders[row], first_line + 8 * row, live >> 2 * row & 1 ? positions[row] : -1);
+      const bool left = decide(a, leaders[row], first_tile_row + 8 * row, live >> 2 * row & 1 ? positions[row] : -1);
       undecided |= (__ballot_sync(ALL_LANES, left) & 0x11111111) << row;
     }
-    if (lane_id() == 0) a.undecided[first_line / 16] = undecided;
+    if (lane_id() == 0) a.undecided[first_tile_row / 16] = undecided;
   }
 
   // What the constructor and `finish` will read.
-  __device__ static void prefetch(const ScanCentresArgs& a, int warp_line) {
-    const int tile = min(warp_line, a.queries - 1) / TILE;
+  __device__ static void prefetch(const ScanCentresArgs& a, int warp_row) {
+    const int tile = min(warp_row, a.queries - 1) / TILE;
     const void* wanted = a.positions + tile * TILE + 4 * lane_id();
     if (lane_id() == 1) wanted = a.tile_bounds + tile;
     if (lane_id() == 3) wanted = a.live + 4 * tile;
@@ -155,14 +155,14 @@ struct LabelEpilogue {
   }
 
   // For a whole warp; the four lanes of a quad share a row. True if the row is there and gets no label.
-  __device__ bool decide(const ScanCentresArgs& a, const Leaders& mine, int line, int position) const {
+  __device__ bool decide(const ScanCentresArgs& a, const Leaders& mine, int tile_row, int position) const {
     const auto in_quad = [](bool vote) { return __popc(__ballot_sync(ALL_LANES, vote) >> (lane_id() & 28) & 15); };
 
     // The highest score that some centre is sure to reach, on the scale of the upper bounds.
     const int first = centre_slot(mine.first, mine.first_tile);
     const float squares = fmaf(length, length, 2.001f * half_square_of(a.centre_facts[facts_at(first)]));
     float least = mine.first - multiplier * (error * squares + (4 * RESIDUAL_FLOOR * length + 0x1p-100f));
-    // Of scores that tie but for their low bits, the line of one may have come with the column of another.
+    // Of scores that tie but for their low bits, the grid row of one may have come with the column of another.
     if ((__float_as_uint(mine.first) ^ __float_as_uint(mine.crowd)) < 32) least = -INF_F;
     least = fmaxf(least, __shfl_xor_sync(ALL_LANES, least, 1));
     least = fmaxf(least, __shfl_xor_sync(ALL_LANES, least, 2));
@@ -174,10 +174,10 @@ struct LabelEpilogue {
     const bool open = in_quad(mine.rest >= least || !(error < LARGEST_ERROR)) || !standing || groups > 1;
     if (position < 0) return false;
     if (!open && standing == 1 && !groups) {
-      if (first_stands) a.labels[position] = line_at(first);
+      if (first_stands) a.labels[position] = row_at_slot(first);
       return false;
     }
-    ((int2*)a.candidates)[(long long)line * (CANDIDATES / 2) + (lane_id() & 3)] = {
+    ((int2*)a.candidates)[(long long)tile_row * (CANDIDATES / 2) + (lane_id() & 3)] = {
         open ? ANY_CENTRE : first_stands ? first + crowded * WHOLE_GROUP : NO_CANDIDATE,
         second_stands ? centre_slot(mine.second, mine.second_tile) : NO_CANDIDATE};
     return true;

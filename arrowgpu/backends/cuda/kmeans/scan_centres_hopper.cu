@@ -1,4 +1,4 @@
-// Labels each row of a screen whose nearest centre the float16 products decide, and lists the others.
+// Labels each row of a quantized copy whose nearest centre the float16 products decide, and lists the others.
 //
 // The search's scan would start a block for every few tiles of work here, so these blocks persist.
 // Three warpgroups take 64 rows each and run free of one another. One thread feeds a ring of the centres'

@@ -61,7 +61,7 @@ extern "C" __global__ void __launch_bounds__(128, 6) direct_few(const DirectArgs
 // The range counts from item `skipped` of `eligible`.
 __device__ __forceinline__ void compare_tile(const DirectArgs& a, int first_query, int query_end, int first_row,
                                              int row_end, int skipped) {
-  __shared__ __align__(16) Panel panel;
+  __shared__ __align__(16) SharedTile shared_tile;
   __shared__ double squared_lengths[TILE_ROWS + TILE_QUERIES];
   __shared__ int positions[TILE_ROWS];
   if (threadIdx.x < TILE_ROWS)
@@ -69,12 +69,12 @@ __device__ __forceinline__ void compare_tile(const DirectArgs& a, int first_quer
   __syncthreads();
 
   double totals[MY_ROWS][MY_QUERIES] = {};
-  const auto row_at = [&](int line) { return a.rows + positions[line] * a.width; };
-  const auto query_at = [&](int line) { return a.queries + min(first_query + line, query_end - 1) * a.width; };
-  add_tile(totals, panel, squared_lengths, row_at, query_at, a.width, a.metric);
+  const auto row_at = [&](int tile_row) { return a.rows + positions[tile_row] * a.width; };
+  const auto query_at = [&](int tile_row) { return a.queries + min(first_query + tile_row, query_end - 1) * a.width; };
+  add_tile(totals, shared_tile, squared_lengths, row_at, query_at, a.width, a.metric);
 
-  // Through the panel, a row at a time, so that one copy of the listing code serves all 32 sums.
-  double* mine = &panel[0][0] + threadIdx.x;
+  // Through the shared tile, a row at a time, so that one copy of the listing code serves all 32 sums.
+  double* mine = &shared_tile[0][0] + threadIdx.x;
   __syncthreads();
 #pragma unroll 1
   for (int i = 0; i < MY_ROWS; ++i) {

@@ -8,11 +8,11 @@ from arrowgpu.backends.cuda.runtime.constants import METRIC_CODES
 from arrowgpu.backends.cuda.runtime.launch import blocks_for, kernel, variant
 from arrowgpu.backends.cuda.runtime.memory import fill_bytes, scratch
 from arrowgpu.backends.cuda.runtime.transfer import first_int32
-from arrowgpu.backends.cuda.runtime.workspace_cache import Idle
+from arrowgpu.backends.cuda.runtime.workspace_cache import WorkspaceCache
 from arrowgpu.backends.cuda.topk.eligible import device_rows, note_all_usable, usability_is_known
 from arrowgpu.backends.cuda.topk.metrics import as_terms, for_metric
 from arrowgpu.backends.cuda.topk.ranking import plan_ranking
-from arrowgpu.backends.cuda.topk.results import Lines
+from arrowgpu.backends.cuda.topk.results import Results
 from arrowgpu.backends.protocol import Eligible, Question
 from arrowgpu.vectors.dense import Dense
 
@@ -27,7 +27,7 @@ _USUAL_RANGE = 32768
 _LONGEST_RANGE = 1 << 23
 _NO_QUERIES = np.empty(0, np.int64)
 # Not a column's own, since direct search serves the columns that can cache nothing.
-_idle = Idle(128 << 20)
+_workspaces = WorkspaceCache(128 << 20)
 
 
 class DirectSearch:
@@ -41,21 +41,23 @@ class DirectSearch:
         self._fixed_bytes = 8 * rows.width + plan_ranking(card, question.k, 1).spill_bytes
         self.bytes_per_query = self._fixed_bytes + _LISTED_BYTES * min(eligible.size, _USUAL_RANGE)
 
-    def run(self, queries: cupy.ndarray, found: Lines) -> np.ndarray:
-        """Fill `found`. Every line is exact, so no query is returned to be run again."""
+    def run(self, queries: cupy.ndarray, found: Results) -> np.ndarray:
+        """Fill `found`. Every result is exact, so no query is returned to be run again."""
         rows, eligible, count = self._rows, self._eligible, len(queries)
         longest, metric = self._longest_range(count, eligible.size), self._question.metric
         matrix, queries = as_terms(device_rows(rows).matrix, queries, metric)
-        key = Idle.key(self._question, matrix.dtype, queries.shape, queries.dtype, longest)
-        pipeline = _idle.take(key) or _Pipeline(self._card, matrix.dtype, self._question, queries, longest)
+        key = WorkspaceCache.key(self._question, matrix.dtype, queries.shape, queries.dtype, longest)
+        pipeline = _workspaces.take(key) or _Pipeline(
+            self._card, matrix.dtype, self._question, queries, longest
+        )
         pipeline.run(matrix, queries, eligible, found)
         learning = eligible.allowed is None and not usability_is_known(rows, metric)
         if learning and not first_int32(pipeline.saw_unusable):
             note_all_usable(rows, metric)
-        _idle.keep(key, pipeline, count * (self._fixed_bytes + _LISTED_BYTES * longest))
+        _workspaces.keep(key, pipeline, count * (self._fixed_bytes + _LISTED_BYTES * longest))
         return _NO_QUERIES
 
-    def run_in_groups(self, queries: cupy.ndarray, spans: np.ndarray, found: Lines) -> np.ndarray:
+    def run_in_groups(self, queries: cupy.ndarray, spans: np.ndarray, found: Results) -> np.ndarray:
         """As `run`, each query over its span of the eligible positions. Equal spans lie together."""
         members = self._eligible._replace(size=int(np.diff(spans).max()))
         matrix, queries = as_terms(device_rows(self._rows).matrix, queries, self._question.metric)
@@ -164,7 +166,7 @@ class _Pipeline:
             **lists,
         )
 
-    def run(self, matrix: cupy.ndarray, queries: cupy.ndarray, eligible: Eligible, found: Lines) -> None:
+    def run(self, matrix: cupy.ndarray, queries: cupy.ndarray, eligible: Eligible, found: Results) -> None:
         self._widen(queries=queries)
         first = 0
         while first < eligible.size:

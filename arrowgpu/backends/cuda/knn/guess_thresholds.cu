@@ -5,7 +5,7 @@
 struct GuessArgs {
   const Seed* seeds;
   const unsigned char* states;
-  const ScoreLine* score_lines;
+  const ScoreMap* score_maps;
   QueryBounds* query_bounds;
   int* seeds_reaching;  // how many seeds' upper bounds reach the threshold: a forecast of the full scan
   double radius;
@@ -19,7 +19,7 @@ extern "C" __global__ void guess_thresholds(const GuessArgs a) {
   int reaching = 0;
   if (a.states[blockIdx.x] == OPEN) {
     const float guess = kth_largest([&](int i) { return seeds[i].estimate; }, a.seeds_per_query, a.rank);
-    const float at_radius = __double2float_rd(least_score(a.score_lines[blockIdx.x], a.radius, a.metric));
+    const float at_radius = __double2float_rd(least_score(a.score_maps[blockIdx.x], a.radius, a.metric));
     const float threshold = fmaxf(guess, at_radius);
     for (int first = 0; first < a.seeds_per_query; first += blockDim.x) {
       const int i = first + threadIdx.x;

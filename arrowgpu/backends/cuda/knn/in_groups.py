@@ -28,7 +28,7 @@ _SHARED_ROWS, _SHARING_QUERIES = 256, 8
 _LARGEST_SCREENED_K = 128
 
 Stage = Callable[[cupy.ndarray, np.ndarray, Neighbours], np.ndarray]
-"""Given queries in the order of their groups, and those groups' spans, returns the unproven lines."""
+"""Given queries in the order of their groups, and those groups' spans, returns the unproven queries."""
 
 
 def knn_in_groups(
@@ -46,15 +46,15 @@ def knn_in_groups(
         rows, groups, queries, np.where(in_large, -1, query_groups), question, allowance
     )
     if in_large.any():
-        lines = np.flatnonzero(in_large)
+        query_ids = np.flatnonzero(in_large)
         # Narrow keys sort faster.
-        keys = query_groups[lines].astype(np.min_scalar_type(groups.count))
+        keys = query_groups[query_ids].astype(np.min_scalar_type(groups.count))
         offsets = groups.host_offsets.astype(np.int32)
         spans = np.stack([offsets[:-1], offsets[1:]], axis=1)[query_groups]
         job = _LargeGroups(
             current_card(), rows, groups, queries, spans, question, allowance.work_bytes, found
         )
-        job.answer(lines[np.argsort(keys, kind="stable")])
+        job.answer(query_ids[np.argsort(keys, kind="stable")])
     return found
 
 
@@ -72,36 +72,38 @@ class _LargeGroups:
     work_bytes: int
     found: Neighbours
 
-    def answer(self, lines: np.ndarray) -> None:
+    def answer(self, query_ids: np.ndarray) -> None:
         can_screen = self.question.metric.is_product and self.question.k <= _LARGEST_SCREENED_K
         for half in precisions_for(self.rows.width) if can_screen else ():
-            if len(lines) and self._screen_is_sooner(lines):
-                lines = self._screened(lines, half)
-        if len(lines):
+            if len(query_ids) and self._screen_is_sooner(query_ids):
+                query_ids = self._screened(query_ids, half)
+        if len(query_ids):
             members = Eligible(self.groups.longest, self.groups.order, None)
             search = DirectSearch(self.card, self.rows, self.question, members, self.work_bytes)
-            self._in_batches(lines, search.run_in_groups, search.bytes_per_query)
+            self._in_batches(query_ids, search.run_in_groups, search.bytes_per_query)
 
-    def _screen_is_sooner(self, lines: np.ndarray) -> bool:
+    def _screen_is_sooner(self, query_ids: np.ndarray) -> bool:
         if (forced := self.card.forced_path()) is not None:
             return forced != "direct"
-        # Building a screen costs about as much as comparing each row with 64 queries in fast float64.
-        pairs = int(np.diff(self.spans[lines]).sum(dtype=np.int64)) * max(1, self.card.float64_slowdown // 2)
+        # Building a quantized copy costs about as much as comparing each row with 64 queries in fast float64.
+        pairs = int(np.diff(self.spans[query_ids]).sum(dtype=np.int64)) * max(
+            1, self.card.float64_slowdown // 2
+        )
         return (pairs - 64 * len(self.rows)) * self.rows.width > 4e9
 
-    def _screened(self, lines: np.ndarray, half: bool) -> np.ndarray:
-        copy = quantize.screen_in_groups(self.rows, self.question.metric, half, self.groups)
+    def _screened(self, query_ids: np.ndarray, half: bool) -> np.ndarray:
+        copy = quantize.quantized_copy_in_groups(self.rows, self.question.metric, half, self.groups)
         if copy is None:
-            return lines
+            return query_ids
         path = self.card.path()
         search = ScreenedSearch(self.card, path, copy, device_rows(self.rows).matrix, self.question, None)
-        return self._in_batches(lines, search.run_in_groups, search.bytes_per_query)
+        return self._in_batches(query_ids, search.run_in_groups, search.bytes_per_query)
 
-    def _in_batches(self, lines: np.ndarray, stage: Stage, bytes_per_query: int) -> np.ndarray:
+    def _in_batches(self, query_ids: np.ndarray, stage: Stage, bytes_per_query: int) -> np.ndarray:
         k, device, queries = self.question.k, self.rows.device, self.queries
         step = max(1, self.work_bytes // (bytes_per_query + 16 * k + 2 * queries.itemsize * self.rows.width))
         unproven = []
-        for part in np.array_split(lines, -(-len(lines) // step)):
+        for part in np.array_split(query_ids, -(-len(query_ids) // step)):
             on_device = transfer.upload(part, device)
             # As integers, since CuPy has no kernels for some value types.
             bits = queries.view(f"u{queries.itemsize}")[on_device if device_of(queries) == device else part]

@@ -7,11 +7,11 @@ struct QuantizeQueriesArgs {
   double* exact;
   unsigned char* codes;
   QueryBounds* query_bounds;
-  ScoreLine* score_lines;
+  ScoreMap* score_maps;
   unsigned char* states;
   int* candidate_counts;
   double gain;
-  int count;  // the grid also covers the lines that fill the last tile
+  int count;  // the grid also covers the rows that fill the last tile
   int width;
   int slabs;
   int metric;
@@ -40,7 +40,7 @@ extern "C" __global__ void quantize_queries(const QuantizeQueriesArgs a) {
   const double weight = dot ? LARGEST_CODE / peak : __double2float_rd(fmin(LARGEST_CODE / peak, 0x1p40));
   const bool in_range = dot ? peak > 0x1p-200 && peak < 0x1p200 && centre_squared < 0x1p600 : weight > 0x1p-80;
   const int state = !unit ? MISSING : in_range ? OPEN : DEFERRED;
-  const SquaredLengths squared = encode_line(
+  const SquaredLengths squared = quantize_row(
       [&](int i) { return shifted(i) * weight; }, state == OPEN ? a.width : 0, a.slabs,
       a.codes + (long long)(at / TILE) * a.slabs * SLAB_BYTES, at % TILE);
   if (lane_id()) return;
@@ -64,5 +64,5 @@ extern "C" __global__ void quantize_queries(const QuantizeQueriesArgs a) {
     slope = weight * a.gain * a.gain * (a.metric == COSINE ? 1 : 0.5);
     base = squared.vector / weight * 0.5 * (1 - rounding) - (a.metric == COSINE ? 4 * rounding * slope : 0);
   }
-  a.score_lines[at] = {base - slope * 0x1p-1000, slope, slope * rounding};
+  a.score_maps[at] = {base - slope * 0x1p-1000, slope, slope * rounding};
 }

@@ -10,7 +10,7 @@ struct RerankArgs {
   const int* row_positions;
   const double* queries;
   const QueryBounds* query_bounds;
-  const ScoreLine* score_lines;
+  const ScoreMap* score_maps;
   const Candidate* candidates;
   const int* candidate_counts;
   unsigned char* states;
@@ -29,7 +29,7 @@ struct RerankArgs {
 
 // The score that a row needs to be within the radius and as near as the k-th found so far.
 __device__ inline double score_to_beat(const RerankArgs& a, const BestRows& best) {
-  return least_score(a.score_lines[blockIdx.x], best.full() ? fmin(best.farthest(), a.radius) : a.radius, a.metric);
+  return least_score(a.score_maps[blockIdx.x], best.full() ? fmin(best.farthest(), a.radius) : a.radius, a.metric);
 }
 
 extern "C" __global__ void __launch_bounds__(256, 3) rerank(const RerankArgs a) {

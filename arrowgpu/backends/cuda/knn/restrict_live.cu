@@ -1,4 +1,4 @@
-// Brings a filter on row positions into the screen's order, as a bit a slot. One thread a slot.
+// Brings a filter on row positions into the quantized copy's order, as a bit a slot. One thread a slot.
 #include "runtime/basics.cuh"
 
 struct RestrictArgs {

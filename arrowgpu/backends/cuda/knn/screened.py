@@ -8,13 +8,13 @@ import numpy as np
 
 from arrowgpu.backends.cuda.knn.screened_launches import Pipeline, Settings
 from arrowgpu.backends.cuda.runtime.card import Card
-from arrowgpu.backends.cuda.runtime.constants import LINE_BYTES, TILE
+from arrowgpu.backends.cuda.runtime.constants import SEGMENT_BYTES, TILE
 from arrowgpu.backends.cuda.runtime.launch import kernel, variant
 from arrowgpu.backends.cuda.runtime.memory import scratch
-from arrowgpu.backends.cuda.runtime.workspace_cache import Idle
-from arrowgpu.backends.cuda.scan.quantize import Screen
+from arrowgpu.backends.cuda.runtime.workspace_cache import WorkspaceCache
+from arrowgpu.backends.cuda.scan.quantize import QuantizedCopy
 from arrowgpu.backends.cuda.topk.ranking import plan_ranking
-from arrowgpu.backends.cuda.topk.results import Lines
+from arrowgpu.backends.cuda.topk.results import Results
 from arrowgpu.backends.protocol import Question
 
 # The chance that a query's threshold is guessed too high, so that it must be run again.
@@ -24,48 +24,53 @@ _CANDIDATES_PER_EXPECTED = 12
 
 
 class ScreenedSearch:
-    """Searches of one screen for one question and filter."""
+    """Searches of one quantized copy for one question and filter."""
 
     def __init__(
         self,
         card: Card,
         path: str,
-        screen: Screen,
+        copy: QuantizedCopy,
         matrix: cupy.ndarray,
         question: Question,
         allowed: cupy.ndarray | None,
     ) -> None:
-        self._screen, self._matrix = screen, matrix
-        self._live = screen.live if allowed is None else _restricted(screen, allowed)
+        self._copy, self._matrix = copy, matrix
+        self._live = copy.live if allowed is None else _restricted(copy, allowed)
         self._settings, self.bytes_per_query = _sized(
-            card, path, question, matrix.shape[1], screen.slabs, screen.tiles, screen.sample_stride
+            card, path, question, matrix.shape[1], copy.slabs, copy.tiles, copy.sample_stride
         )
 
     @property
     def feasible(self) -> bool:
         """Whether the sample is large enough to place a threshold for this k."""
-        return self._settings.seed_rank <= 2 * self._screen.sample_tiles
+        return self._settings.seed_rank <= 2 * self._copy.sample_tiles
 
     def pipeline(self, queries: cupy.ndarray) -> Pipeline:
-        return Pipeline(self._settings, self._screen, self._matrix, len(queries), queries.dtype)
+        return Pipeline(self._settings, self._copy, self._matrix, len(queries), queries.dtype)
 
-    def run(self, queries: cupy.ndarray, found: Lines) -> np.ndarray:
-        """Fill `found`, and return the queries whose lines are not proven and must be run another way."""
-        idle, key = self._screen.idle, Idle.key(self._settings, len(queries), queries.dtype)
-        pipeline = idle.take(key) or self.pipeline(queries)
+    def run(self, queries: cupy.ndarray, found: Results) -> np.ndarray:
+        """Fill `found`, and return the queries whose results are not proven and must be run another way."""
+        workspaces, key = (
+            self._copy.workspaces,
+            WorkspaceCache.key(self._settings, len(queries), queries.dtype),
+        )
+        pipeline = workspaces.take(key) or self.pipeline(queries)
         deferred = pipeline.run(queries, self._live, found)
-        idle.keep(key, pipeline, len(queries) * self.bytes_per_query)
+        workspaces.keep(key, pipeline, len(queries) * self.bytes_per_query)
         return deferred
 
-    def run_in_groups(self, queries: cupy.ndarray, spans: np.ndarray, found: Lines) -> np.ndarray:
-        """As `run`. The screen and the queries lie in the order of their groups."""
-        pipeline = Pipeline(self._settings, self._screen, self._matrix, len(queries), queries.dtype, spans)
+    def run_in_groups(self, queries: cupy.ndarray, spans: np.ndarray, found: Results) -> np.ndarray:
+        """As `run`. The copy and the queries lie in the order of their groups."""
+        pipeline = Pipeline(self._settings, self._copy, self._matrix, len(queries), queries.dtype, spans)
         return pipeline.run(queries, self._live, found)
 
-    def run_apart(self, queries: cupy.ndarray, apart: dict[str, cupy.ndarray], found: Lines) -> np.ndarray:
+    def run_boruvka(
+        self, queries: cupy.ndarray, components: dict[str, cupy.ndarray], found: Results
+    ) -> np.ndarray:
         """As `run`, with each query's own component hidden from it."""
         pipeline = Pipeline(
-            self._settings, self._screen, self._matrix, len(queries), queries.dtype, apart=apart
+            self._settings, self._copy, self._matrix, len(queries), queries.dtype, components=components
         )
         return pipeline.run(queries, self._live, found)
 
@@ -83,7 +88,7 @@ def _sized(
     # Four seeds a range, and several times the rank, so that few of the best rows share a seed.
     seed_ranges = max(24, 2 * rank)
     seeds = 4 * min(tiles, seed_ranges + 2 * card.multiprocessors)
-    nbytes = 8 * (capacity + seeds + width) + slabs * LINE_BYTES + plan_ranking(card, k, 1).spill_bytes
+    nbytes = 8 * (capacity + seeds + width) + slabs * SEGMENT_BYTES + plan_ranking(card, k, 1).spill_bytes
     return Settings(card, path, *question, rank, seed_ranges, capacity), nbytes
 
 
@@ -104,13 +109,13 @@ def seed_rank(k: int, stride: int) -> int:
     return 1
 
 
-def _restricted(screen: Screen, allowed: cupy.ndarray) -> cupy.ndarray:
-    restricted = scratch(len(screen.live), np.uint32)
+def _restricted(copy: QuantizedCopy, allowed: cupy.ndarray) -> cupy.ndarray:
+    restricted = scratch(len(copy.live), np.uint32)
     kernel(variant("knn/restrict_live.cu"))(
-        screen.tiles,
+        copy.tiles,
         TILE,
-        live=screen.live,
-        positions=screen.positions,
+        live=copy.live,
+        positions=copy.positions,
         allowed=allowed,
         restricted=restricted,
     )

@@ -1,4 +1,4 @@
-"""The five launches of a screened search: encode, scan the sample, guess thresholds, scan, rank."""
+"""The five launches of a screened search: quantize, scan the sample, guess thresholds, scan, rank."""
 
 from math import exp, sqrt
 from typing import NamedTuple
@@ -10,11 +10,11 @@ from arrowgpu.backends.cuda.runtime.card import Card
 from arrowgpu.backends.cuda.runtime.constants import DEFERRED, METRIC_CODES, SLAB_BYTES, TILE
 from arrowgpu.backends.cuda.runtime.launch import Launch, blocks_for, kernel, variant
 from arrowgpu.backends.cuda.runtime.memory import scratch
-from arrowgpu.backends.cuda.runtime.status_flag import mailbox
+from arrowgpu.backends.cuda.runtime.status_flag import status_flag
 from arrowgpu.backends.cuda.scan.plan import plan_scan
-from arrowgpu.backends.cuda.scan.quantize import Screen
+from arrowgpu.backends.cuda.scan.quantize import QuantizedCopy
 from arrowgpu.backends.cuda.topk.ranking import plan_ranking
-from arrowgpu.backends.cuda.topk.results import Lines
+from arrowgpu.backends.cuda.topk.results import Results
 from arrowgpu.metrics import Metric
 
 # From here on, waiting for the sample's forecast costs little beside a scan that may be in vain.
@@ -39,68 +39,68 @@ class Pipeline:
     """Working memory and packed launches for a number of queries of one value type.
 
     With `spans`, the first slot and the end of each query's group, a query meets only its group.
-    With `apart`, the components that density/scan_boruvka.cu takes, it meets all but its own.
+    With `components`, the arrays that density/scan_boruvka.cu takes, it meets all but its own.
     """
 
     def __init__(
         self,
         settings: Settings,
-        screen: Screen,
+        copy: QuantizedCopy,
         matrix: cupy.ndarray,
         count: int,
         dtype: np.dtype,
         spans: np.ndarray | None = None,
-        apart: dict[str, cupy.ndarray] | None = None,
+        components: dict[str, cupy.ndarray] | None = None,
     ):
         card, path, width = settings.card, settings.path, matrix.shape[1]
-        lines = blocks_for(count, TILE) * TILE
+        padded_count = blocks_for(count, TILE) * TILE
         codes, exact = (
-            scratch(lines // TILE * screen.slabs * SLAB_BYTES, np.uint8),
+            scratch(padded_count // TILE * copy.slabs * SLAB_BYTES, np.uint8),
             scratch((count, width), np.float64),
         )
-        self.query_bounds = scratch((lines, 4), np.float32)
-        self.score_lines = scratch((count, 3), np.float64)
+        self.query_bounds = scratch((padded_count, 4), np.float32)
+        self.score_maps = scratch((count, 3), np.float64)
         self.states = scratch(count, np.uint8)
         self.candidates = scratch((count, settings.capacity), np.uint64)
-        self.candidate_counts = scratch(lines, np.int32)
+        self.candidate_counts = scratch(padded_count, np.int32)
         self._seeds_reaching = scratch(count, np.int32)
-        self._any_deferred = mailbox()
+        self._any_deferred = status_flag()
 
-        self.encode = kernel(variant("knn/quantize_queries.cu", dtype, HALF=int(screen.half))).bind(
-            lines // 4,
+        self.quantize = kernel(variant("knn/quantize_queries.cu", dtype, HALF=int(copy.half))).bind(
+            padded_count // 4,
             128,
             queries=None,
-            centre=screen.centre,
+            centre=copy.centre,
             exact=exact,
             codes=codes,
             query_bounds=self.query_bounds,
-            score_lines=self.score_lines,
+            score_maps=self.score_maps,
             states=self.states,
             candidate_counts=self.candidate_counts,
-            gain=screen.gain,
+            gain=copy.gain,
             count=count,
             width=width,
-            slabs=screen.slabs,
+            slabs=copy.slabs,
             metric=METRIC_CODES[settings.metric],
         )
 
-        shape = screen.half, screen.slabs
-        file, tiles, sample_tiles, grouping = "knn/scan.cu", screen.tiles, screen.sample_tiles, {}
+        shape = copy.half, copy.slabs
+        file, tiles, sample_tiles, grouping = "knn/scan.cu", copy.tiles, copy.sample_tiles, {}
         if spans is not None:
             file, grouping = "knn/scan_in_groups.cu", {"spans": cupy.asarray(spans)}
             tiles = sample_tiles = _tiles_of_a_block(spans)
-        if apart is not None:
-            file, grouping = "density/scan_boruvka.cu", apart
+        if components is not None:
+            file, grouping = "density/scan_boruvka.cu", components
         sample_plan = plan_scan(
             card, path, "SeedEpilogue", *shape, sample_tiles, count, settings.fewest_seed_ranges, file
         )
         seeds_per_query = 4 * sample_plan.ranges
         seeds = scratch((count, seeds_per_query, 2), np.float32)
         scanned = {
-            "row_codes": screen.codes,
-            "tile_bounds": screen.tile_bounds,
-            "biases": screen.biases,
-            "live": screen.live,
+            "row_codes": copy.codes,
+            "tile_bounds": copy.tile_bounds,
+            "biases": copy.biases,
+            "live": copy.live,
             "query_codes": codes,
             "query_bounds": self.query_bounds,
             "seeds": seeds,
@@ -119,24 +119,24 @@ class Pipeline:
             states=self.states,
             query_bounds=self.query_bounds,
             seeds_reaching=self._seeds_reaching,
-            score_lines=self.score_lines,
+            score_maps=self.score_maps,
             radius=settings.radius,
             metric=METRIC_CODES[settings.metric],
             seeds_per_query=seeds_per_query,
             rank=settings.seed_rank,
         )
         self.collect = plan_scan(card, path, "CollectEpilogue", *shape, tiles, count, 1, file).bind(**scanned)
-        self._rerank = self._bind_rerank(settings, screen, matrix, exact)
+        self._rerank = self._bind_rerank(settings, copy, matrix, exact)
 
         self._hopeless_from = None
         if spans is None and count * matrix.size >= _FORECAST_FROM_PRODUCTS:
             # Sampled rows fall into the seeds at random, which gives the share of seeds that this many reach.
-            too_many = settings.capacity / screen.sample_stride * (1 if screen.half else 0.5)
+            too_many = settings.capacity / copy.sample_stride * (1 if copy.half else 0.5)
             self._hopeless_from = seeds_per_query * min(0.99, 1 - exp(-too_many / seeds_per_query))
 
-    def run(self, queries: cupy.ndarray, live: cupy.ndarray, found: Lines) -> np.ndarray:
-        """Fill `found`, wait for the GPU, and return the queries whose lines are not proven."""
-        self.encode(queries=queries)
+    def run(self, queries: cupy.ndarray, live: cupy.ndarray, found: Results) -> np.ndarray:
+        """Fill `found`, wait for the GPU, and return the queries whose results are not proven."""
+        self.quantize(queries=queries)
         self._scan_sample(live=live)
         self._guess_thresholds()
         if self._hopeless_from is not None and self._seeds_reaching.get().mean() >= self._hopeless_from:
@@ -146,7 +146,7 @@ class Pipeline:
         return np.flatnonzero(self.states.get() == DEFERRED) if self._any_deferred.take() else _NO_QUERIES
 
     def _bind_rerank(
-        self, settings: Settings, screen: Screen, matrix: cupy.ndarray, exact: cupy.ndarray
+        self, settings: Settings, copy: QuantizedCopy, matrix: cupy.ndarray, exact: cupy.ndarray
     ) -> Launch:
         count, k = len(exact), settings.k
         plan = plan_ranking(settings.card, k, count)
@@ -157,10 +157,10 @@ class Pipeline:
             plan.threads,
             plan.shared_bytes,
             rows=matrix,
-            row_positions=screen.positions,
+            row_positions=copy.positions,
             queries=exact,
             query_bounds=self.query_bounds,
-            score_lines=self.score_lines,
+            score_maps=self.score_maps,
             candidates=self.candidates,
             candidate_counts=self.candidate_counts,
             states=self.states,

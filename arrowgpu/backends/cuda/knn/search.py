@@ -7,11 +7,11 @@ import cupy
 from arrowgpu.backends.cuda.knn.brute_force import FEW_QUERIES, TILE_QUERIES, DirectSearch
 from arrowgpu.backends.cuda.knn.screened import ScreenedSearch
 from arrowgpu.backends.cuda.runtime.card import Card, current_card
-from arrowgpu.backends.cuda.runtime.constants import LINE_BYTES
+from arrowgpu.backends.cuda.runtime.constants import SEGMENT_BYTES
 from arrowgpu.backends.cuda.runtime.launch import blocks_for
 from arrowgpu.backends.cuda.scan import quantize
 from arrowgpu.backends.cuda.topk.eligible import contiguous, device_rows
-from arrowgpu.backends.cuda.topk.results import Pending
+from arrowgpu.backends.cuda.topk.results import LazyResults
 from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Allowance, Eligible, Neighbours, Question
 from arrowgpu.metrics import Metric
@@ -25,10 +25,10 @@ _HIDDEN_PER_BYTE = 64
 
 
 def precisions_for(width: int) -> tuple[bool, ...]:
-    """The screens to try, as whether each is float16. Where both fill one line, int8 saves nothing."""
+    """The copies to try, as whether each is float16. Where both fill one segment, int8 saves nothing."""
     if width > quantize.WIDEST:
         return ()
-    return (True,) if 2 * width <= LINE_BYTES else (False, True)
+    return (True,) if 2 * width <= SEGMENT_BYTES else (False, True)
 
 
 def knn(
@@ -70,20 +70,22 @@ class _Job:
             search = DirectSearch(
                 self.card, self.rows, self.question, self.eligible, self.allowance.work_bytes
             )
-        found = Pending(count, self.question.k)
+        found = LazyResults(count, self.question.k)
         step = self._batch_size(count, search.bytes_per_query + queries.itemsize * queries.shape[1])
         starts = range(0, count, step)
         for start in starts if step >= count else tracked(starts, "search", "batch"):
             part = slice(start, start + step)
-            lines = found if step >= count else Neighbours(found.distances[part], found.positions[part])
+            results = found if step >= count else Neighbours(found.distances[part], found.positions[part])
             batch = contiguous(move_array(queries if step >= count else queries[part], self.rows.device))
-            deferred = search.run(batch, lines)
+            deferred = search.run(batch, results)
             if len(deferred) == len(batch):
-                lines.distances[:], lines.positions[:] = self.answer(batch, precisions[1:], first_try=False)
+                results.distances[:], results.positions[:] = self.answer(
+                    batch, precisions[1:], first_try=False
+                )
             elif len(deferred):
                 which = cupy.asarray(deferred)
                 again = batch.view(f"u{batch.itemsize}")[which].view(batch.dtype)
-                lines.distances[which], lines.positions[which] = self.answer(
+                results.distances[which], results.positions[which] = self.answer(
                     again, precisions[1:], first_try=False
                 )
         return found.allocated()
@@ -92,7 +94,7 @@ class _Job:
         forced = self.card.forced_path()
         if forced == "direct" or (forced is None and self._direct_is_sooner(queries, half, first_try)):
             return None
-        copy = quantize.screen_of(self.rows, self.question.metric, half)
+        copy = quantize.quantized_copy_of(self.rows, self.question.metric, half)
         if copy is None:
             return None
         matrix, path = device_rows(self.rows).matrix, forced or self.card.paths[0]

@@ -7,11 +7,11 @@
 
 constexpr int TILE = 128, STEP_ROWS = 16;
 // With the padding, the four rows that a fragment reads lie in different banks.
-constexpr int LINE = TILE + 4;
-using Panel = double[STEP_ROWS][LINE];
+constexpr int ROW_STRIDE = TILE + 4;
+using SharedTile = double[STEP_ROWS][ROW_STRIDE];
 
 struct ColumnProductsArgs : ShiftedRowsArgs {
-  double* shares;  // for each, columns + 1 lines: the upper triangle, then the sums
+  double* shares;  // for each, columns + 1 rows: the upper triangle, then the sums
   long long share_rows;
 };
 
@@ -51,15 +51,15 @@ struct ColumnLoader {
 
   __device__ void store_scaled(double* slot, int i, double x) {
     const double scale = __shfl_sync(ALL_LANES, lane_scale, i);
-    sum += scale * (slot[i * LINE] = shifted(x, shift, scale));
+    sum += scale * (slot[i * ROW_STRIDE] = shifted(x, shift, scale));
   }
 
   // Store the rows that were fetched, and fetch the next.
-  __device__ void fill(Panel& panel) {
+  __device__ void fill(SharedTile& shared_tile) {
     // What is computed from columns past the last is never written out.
     if (column - lane_id() >= a.columns) return;
     const bool is_target = column >= a.width && column < a.columns;
-    double* slot = &panel[0][threadIdx.x % TILE];
+    double* slot = &shared_tile[0][threadIdx.x % TILE];
     if (__any_sync(ALL_LANES, is_target)) {
       // Targets are too wide to wait in registers. Eight loads go out together, from rows that exist.
       const double* targets = a.targets + (is_target ? column - a.width : 0);
@@ -76,7 +76,7 @@ struct ColumnLoader {
       for (int i = 0; i < STEP_ROWS; ++i) store_scaled(slot, i, widen(values[i]));
     } else {
 #pragma unroll
-      for (int i = 0; i < STEP_ROWS; ++i) sum += slot[i * LINE] = widen(values[i]) - shift;
+      for (int i = 0; i < STEP_ROWS; ++i) sum += slot[i * ROW_STRIDE] = widen(values[i]) - shift;
     }
     first += STEP_ROWS;
     if (first < end) fetch();
@@ -85,7 +85,7 @@ struct ColumnLoader {
 
 extern "C" __global__ void __launch_bounds__(2 * TILE, 1) column_products(const __grid_constant__ ColumnProductsArgs a) {
   extern __shared__ double2 shared[];
-  Panel(*stages)[2] = (Panel(*)[2])shared;
+  SharedTile(*stages)[2] = (SharedTile(*)[2])shared;
 
   // Tiles are numbered down each column of the upper triangle.
   int left_tile = blockIdx.x, right_tile = 0;
@@ -132,9 +132,9 @@ extern "C" __global__ void __launch_bounds__(2 * TILE, 1) column_products(const 
     for (int j = 0; j < 4; ++j)
 #pragma unroll
       for (int held = 0; held < 4; ++held) {
-        const long long line = left + 16 * i + 2 * group + held / 2;
+        const long long out_row = left + 16 * i + 2 * group + held / 2;
         const long long column = right + 16 * (j / 2) + 2 * (2 * member + held % 2) + j % 2;
-        if (line <= column && column < a.columns) share[line * a.columns + column] = sums[i][j][held];
+        if (out_row <= column && column < a.columns) share[out_row * a.columns + column] = sums[i][j][held];
       }
 }
 
@@ -146,11 +146,11 @@ struct AddSharesArgs {
 };
 
 extern "C" __global__ void add_shares(const AddSharesArgs a) {
-  const long long cell = global_thread(), line = cell / a.columns, column = cell % a.columns;
-  if (line > a.columns || (line < a.columns && line > column)) return;
+  const long long cell = global_thread(), out_row = cell / a.columns, column = cell % a.columns;
+  if (out_row > a.columns || (out_row < a.columns && out_row > column)) return;
   double total = 0;
 #pragma unroll 8
   for (int share = 0; share < a.share_count; ++share) total += a.shares[share * (a.columns + 1) * a.columns + cell];
   a.totals[cell] = total;
-  if (line < column) a.totals[column * a.columns + line] = total;
+  if (out_row < column) a.totals[column * a.columns + out_row] = total;
 }

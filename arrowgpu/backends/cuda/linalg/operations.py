@@ -1,4 +1,4 @@
-"""A GPU's `MomentOperations`: our kernel for the products of columns, and cuSOLVER for what they give."""
+"""A GPU's `LinalgOperations`: our kernel for the products of columns, and cuSOLVER for what they give."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any

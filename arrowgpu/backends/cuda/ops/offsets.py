@@ -6,19 +6,19 @@ import numpy as np
 from arrowgpu.backends.cuda.runtime.launch import Launch, blocks_for, kernel, variant
 from arrowgpu.backends.cuda.runtime.memory import fill_bytes, scratch
 from arrowgpu.backends.cuda.runtime.transfer import read_into
-from arrowgpu.backends.cuda.runtime.workspace_cache import Idle
+from arrowgpu.backends.cuda.runtime.workspace_cache import WorkspaceCache
 
-_idle = Idle()
+_workspaces = WorkspaceCache()
 
 
 def even_span(offsets: cupy.ndarray) -> tuple[int, int] | None:
     """The first and last of these int32 offsets, or None unless they are evenly spaced."""
-    lists, key = len(offsets) - 1, Idle.key()
-    launch, report = prepared = _idle.take(key) or _prepared()
+    lists, key = len(offsets) - 1, WorkspaceCache.key()
+    launch, report = prepared = _workspaces.take(key) or _prepared()
     fill_bytes(report, 0)
     launch(blocks_for(lists, 256), offsets=offsets, lists=lists)
     first, last, uneven = read_into(np.empty(3, np.int32), report).tolist()
-    _idle.keep(key, prepared, report.nbytes)
+    _workspaces.keep(key, prepared, report.nbytes)
     return None if uneven else (first, last)
 
 

@@ -15,7 +15,7 @@ struct PairwiseArgs {
 __device__ __noinline__ double finished(Sums sums, int metric) { return to_distance(sums, metric); }
 
 extern "C" __global__ void __launch_bounds__(THREADS, 2) pairwise(const PairwiseArgs a) {
-  __shared__ __align__(16) Panel panel;
+  __shared__ __align__(16) SharedTile shared_tile;
   __shared__ double squared_lengths[TILE_ROWS + TILE_QUERIES];
   const unsigned other_tiles = (a.other_count + TILE_QUERIES - 1) / TILE_QUERIES;
   const long long first_other = (long long)(blockIdx.x % other_tiles) * TILE_QUERIES;
@@ -24,9 +24,9 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) pairwise(const Pairwise
   const int last_other = min(a.other_count - first_other, (long long)TILE_QUERIES) - 1;
 
   double totals[MY_ROWS][MY_QUERIES] = {};
-  const auto row_at = [&](int line) { return a.rows[first_row + min(line, last_row)]; };
-  const auto other_at = [&](int line) { return a.others + (first_other + min(line, last_other)) * a.width; };
-  add_tile(totals, panel, squared_lengths, row_at, other_at, a.width, a.metric);
+  const auto row_at = [&](int tile_row) { return a.rows[first_row + min(tile_row, last_row)]; };
+  const auto other_at = [&](int tile_row) { return a.others + (first_other + min(tile_row, last_other)) * a.width; };
+  add_tile(totals, shared_tile, squared_lengths, row_at, other_at, a.width, a.metric);
   __syncthreads();
 #pragma unroll
   for (int i = 0; i < MY_ROWS; ++i) {

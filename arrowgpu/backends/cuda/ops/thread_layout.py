@@ -7,8 +7,8 @@ from arrowgpu.backends.program import REDUCTIONS, Program
 PACK_BYTES = 16
 _THREADS = 256
 _MOST_LANES = 512
-# Eight lanes of 16 bytes read a whole cache line.
-_LANES_OF_A_LINE = 8
+# Eight lanes of 16 bytes read a whole 128-byte segment.
+_LANES_OF_A_SEGMENT = 8
 _ROW_BYTES_OF_ONE_THREAD = 32
 _VALUES_HELD = 32
 _BYTES_HELD = 128
@@ -69,7 +69,7 @@ def map_threads(program: Program, aligned: bool) -> Mapping:
         lanes = 1
     else:
         needed = 1 << (-(-packs_in_row // most_packs) - 1).bit_length()
-        coalescing = min(_LANES_OF_A_LINE, 1 << (packs_in_row.bit_length() - 1))
+        coalescing = min(_LANES_OF_A_SEGMENT, 1 << (packs_in_row.bit_length() - 1))
         lanes = min(max(needed, coalescing), _MOST_LANES if reduced else _THREADS)
 
     spans = {}

@@ -25,7 +25,7 @@ __device__ inline void bulk_copy(unsigned target, const void* source, int bytes,
                ::"r"(target), "l"(source), "r"(bytes), "r"(barrier) : "memory");
 }
 
-// Describes lines of 128 swizzled bytes, in groups of eight that are 1,024 bytes apart.
+// Describes segments of 128 swizzled bytes, in groups of eight that are 1,024 bytes apart.
 __device__ inline unsigned long long matrix_at(unsigned address) {
   return 1ull << 62 | (1024ull >> 4) << 32 | 1ull << 16 | (address & 0x3ffff) >> 4;
 }
@@ -42,7 +42,7 @@ __device__ inline unsigned long long matrix_at(unsigned address) {
   "%32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, " \
   "%48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63}"
 
-// sums (+)= 64 lines of `left` times 128 lines of `right`, over 32 bytes of each.
+// sums (+)= 64 rows of `left` times 128 rows of `right`, over 32 bytes of each.
 __device__ inline void multiply(int (&sums)[64], unsigned long long left, unsigned long long right, int add) {
   asm volatile("{ .reg .pred add; setp.ne.b32 add, %66, 0;\n"
                "wgmma.mma_async.sync.aligned.m64n128k32.s32.s8.s8 " SIXTY_FOUR_OPERANDS ", %64, %65, add; }"

@@ -9,7 +9,7 @@ from cupy.cuda import runtime
 _own = threading.local()
 
 
-class Mailbox:
+class StatusFlag:
     def __init__(self, device: int) -> None:
         pinned = cupy.cuda.alloc_pinned_memory(4)
         memory = cupy.cuda.UnownedMemory(pinned.ptr, 4, pinned, device)
@@ -24,10 +24,10 @@ class Mailbox:
         return int(value)
 
 
-def mailbox() -> Mailbox:
+def status_flag() -> StatusFlag:
     """This thread's, for the current device."""
-    boxes: dict[int, Mailbox] = _own.__dict__.setdefault("boxes", {})
+    flags: dict[int, StatusFlag] = _own.__dict__.setdefault("flags", {})
     device = runtime.getDevice()
-    if device not in boxes:
-        boxes[device] = Mailbox(device)
-    return boxes[device]
+    if device not in flags:
+        flags[device] = StatusFlag(device)
+    return flags[device]

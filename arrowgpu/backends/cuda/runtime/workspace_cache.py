@@ -9,7 +9,7 @@ import cupy
 from arrowgpu import options
 
 
-class Idle:
+class WorkspaceCache:
     """Holds at most one pipeline. It is taken out while it runs, so no two calls share it."""
 
     __slots__ = ("_held", "_most_bytes")

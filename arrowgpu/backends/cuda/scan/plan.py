@@ -1,10 +1,10 @@
-"""Launching a scan of a screen: which kernel, how its work is dealt out, and its shared memory."""
+"""Launching a scan of a quantized copy: which kernel, how its work is dealt out, and its shared memory."""
 
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from arrowgpu.backends.cuda.runtime.card import Card
-from arrowgpu.backends.cuda.runtime.constants import LINE_BYTES, SLAB_BYTES
+from arrowgpu.backends.cuda.runtime.constants import SEGMENT_BYTES, SLAB_BYTES
 from arrowgpu.backends.cuda.runtime.launch import Launch, Variant, blocks_for, kernel, variant
 
 _QUEUE_BYTES = 32 * 36
@@ -79,7 +79,7 @@ def plan_scan(
 def _hopper_memory(card: Card, slabs: int, queries: int) -> tuple[int, bool, int]:
     """(stages, whether the queries are resident, bytes), as scan_hopper.cuh lays them out."""
     groups = min(4, blocks_for(queries, _GROUP_QUERIES))
-    query_slab = groups * _GROUP_QUERIES * LINE_BYTES
+    query_slab = groups * _GROUP_QUERIES * SEGMENT_BYTES
     fixed = 4 * groups * _QUEUE_BYTES + _BARRIER_BYTES
     resident = fixed + slabs * query_slab + _FEWEST_STAGES_BESIDE_QUERIES * SLAB_BYTES <= card.shared_bytes
     fixed += slabs * query_slab if resident else 0

@@ -28,9 +28,9 @@ __device__ inline unsigned round_to_code(double x, double& code) {
 // `scaled(i)` is value i in code units, at most LARGEST_CODE in size. Lane l packs values l, l + 32, ...:
 // loads coalesce, and a product does not mind an order that rows and queries share.
 template <class Scaled>
-__device__ inline SquaredLengths encode_line(Scaled scaled, int width, int slabs, unsigned char* tile, int line) {
+__device__ inline SquaredLengths quantize_row(Scaled scaled, int width, int slabs, unsigned char* tile, int tile_row) {
   const int lane = lane_id();
-  unsigned char* target = tile + chunk_offset(line, lane >> 2) + 4 * (lane & 3);
+  unsigned char* target = tile + chunk_offset(tile_row, lane >> 2) + 4 * (lane & 3);
   SquaredLengths squared = {0, 0};
 #pragma unroll 3
   for (int slab = 0; slab < slabs; ++slab) {

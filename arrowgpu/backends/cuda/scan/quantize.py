@@ -1,4 +1,4 @@
-"""A column's screening copy: centred, scaled, rounded to int8 or float16, and laid out for the scan."""
+"""A column's quantized copy: centred, scaled, rounded to int8 or float16, and laid out for the scan."""
 
 from dataclasses import dataclass
 from math import frexp, ldexp
@@ -6,10 +6,10 @@ from math import frexp, ldexp
 import cupy
 import numpy as np
 
-from arrowgpu.backends.cuda.runtime.constants import LINE_BYTES, METRIC_CODES, SLAB_BYTES, TILE
+from arrowgpu.backends.cuda.runtime.constants import METRIC_CODES, SEGMENT_BYTES, SLAB_BYTES, TILE
 from arrowgpu.backends.cuda.runtime.launch import blocks_for, kernel, variant
 from arrowgpu.backends.cuda.runtime.memory import scratch, zeroed_scratch
-from arrowgpu.backends.cuda.runtime.workspace_cache import Idle
+from arrowgpu.backends.cuda.runtime.workspace_cache import WorkspaceCache
 from arrowgpu.backends.cuda.topk.eligible import device_rows, note_all_usable, settled
 from arrowgpu.backends.groups import Groups
 from arrowgpu.metrics import Metric
@@ -24,7 +24,7 @@ _LARGEST_SAMPLE_STRIDE = 32
 
 
 @dataclass(frozen=True, slots=True)
-class Screen:
+class QuantizedCopy:
     """See scan/quantized_layout.cuh. Its first tiles hold one random row of every `sample_stride`."""
 
     half: bool
@@ -39,38 +39,38 @@ class Screen:
     biases: cupy.ndarray
     positions: cupy.ndarray
     live: cupy.ndarray
-    idle: Idle
+    workspaces: WorkspaceCache
 
     @property
     def nbytes(self) -> int:
-        return self.tiles * TILE * (self.slabs * LINE_BYTES + 9) + self.centre.nbytes
+        return self.tiles * TILE * (self.slabs * SEGMENT_BYTES + 9) + self.centre.nbytes
 
 
 def slabs_for(width: int, half: bool) -> int:
-    return blocks_for(width * (1 + half), LINE_BYTES)
+    return blocks_for(width * (1 + half), SEGMENT_BYTES)
 
 
 def is_built(rows: Dense, metric: Metric, half: bool) -> bool:
     return rows.already_derived(_key(metric, half)) is not None
 
 
-def screen_of(rows: Dense, metric: Metric, half: bool) -> Screen | None:
-    """None where no screen can help: the rows are all the same, or beyond what float64 can square."""
+def quantized_copy_of(rows: Dense, metric: Metric, half: bool) -> QuantizedCopy | None:
+    """None where no copy can help: the rows are all the same, or beyond what float64 can square."""
     # The cache cannot keep None.
     kept = rows.derived(_key(metric, half), rows.device, lambda: _build(rows, metric, half) or "useless")
-    return kept if isinstance(kept, Screen) else None
+    return kept if isinstance(kept, QuantizedCopy) else None
 
 
-def screen_in_groups(rows: Dense, metric: Metric, half: bool, groups: Groups) -> Screen | None:
+def quantized_copy_in_groups(rows: Dense, metric: Metric, half: bool, groups: Groups) -> QuantizedCopy | None:
     """One for a single search, in which `groups.offsets` also divide the slots. All of it is its sample."""
     return _build(rows, metric, half, groups)
 
 
 def _key(metric: Metric, half: bool) -> tuple[str, bool, bool]:
-    return "screen", metric is Metric.COSINE, half
+    return "quantized copy", metric is Metric.COSINE, half
 
 
-def _build(rows: Dense, metric: Metric, half: bool, groups: Groups | None = None) -> Screen | None:
+def _build(rows: Dense, metric: Metric, half: bool, groups: Groups | None = None) -> QuantizedCopy | None:
     matrix, valid = device_rows(rows)
     count, width = matrix.shape
     tiles, slabs = blocks_for(count, TILE), slabs_for(width, half)
@@ -129,7 +129,9 @@ def _build(rows: Dense, metric: Metric, half: bool, groups: Groups | None = None
         **arrays,
     )
     sample_tiles = tiles if stride == 1 else count // stride // TILE
-    return Screen(half, slabs, tiles, sample_tiles, stride, gain, settled(centre), idle=Idle(), **arrays)
+    return QuantizedCopy(
+        half, slabs, tiles, sample_tiles, stride, gain, settled(centre), workspaces=WorkspaceCache(), **arrays
+    )
 
 
 def _sorted_within(keys: cupy.ndarray, groups: Groups) -> cupy.ndarray:

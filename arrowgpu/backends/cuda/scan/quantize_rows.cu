@@ -49,7 +49,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) quantize_rows(const Qua
     const double unit = units[slot];
     const auto scaled = [&](int i) { return fma(widen(row[i]), unit, -a.centre[i]) * to_code_units; };
     const int width = positions[slot] < 0 ? 0 : a.width;
-    const SquaredLengths squared = encode_line(scaled, width, a.slabs, tile, line_of_slot(slot));
+    const SquaredLengths squared = quantize_row(scaled, width, a.slabs, tile, tile_row_of_slot(slot));
     if (lane_id() == 0) measured[slot] = squared;
   }
   __syncthreads();

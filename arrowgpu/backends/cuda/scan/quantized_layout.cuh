@@ -1,20 +1,20 @@
 // How a screening copy lies in memory, and the bound that goes with it (docs/internals/exactness.md).
 //
 // Codes are int8, or float16 where HALF is 1. They are cut into tiles of 128 vectors and slabs of 128
-// bytes a vector: codes[tile][slab][line][128]. A line's 16-byte chunks are swizzled as the tensor cores
+// bytes a vector: codes[tile][slab][row][128]. A segment's 16-byte chunks are swizzled as the tensor cores
 // read them, so a plain copy of a slab into shared memory is ready to multiply.
 #pragma once
 #include "runtime/basics.cuh"
 
 constexpr int TILE = 128;
-constexpr int LINE_BYTES = 128;
-constexpr int SLAB_BYTES = TILE * LINE_BYTES;
+constexpr int SEGMENT_BYTES = 128;
+constexpr int SLAB_BYTES = TILE * SEGMENT_BYTES;
 
-__device__ inline int chunk_offset(int line, int chunk) { return line * LINE_BYTES + ((chunk ^ (line & 7)) << 4); }
+__device__ inline int chunk_offset(int tile_row, int chunk) { return tile_row * SEGMENT_BYTES + ((chunk ^ (tile_row & 7)) << 4); }
 
-// A row's slot is its place in the screen's order. Lines are dealt so that the 32 products that a thread
+// A row's slot is its place in the quantized copy's order. Rows are dealt so that the 32 products that a thread
 // receives for a query belong to 32 consecutive slots.
-__device__ inline int line_of_slot(int slot) { return 8 * ((slot & 31) >> 1) + 2 * (slot >> 5) + (slot & 1); }
+__device__ inline int tile_row_of_slot(int slot) { return 8 * ((slot & 31) >> 1) + 2 * (slot >> 5) + (slot & 1); }
 
 // code / multiplier approximates a row. The others are the largest among the tile's rows, rounded up.
 struct __align__(16) TileBounds { float multiplier, bias, residual, length; };
@@ -24,11 +24,11 @@ struct __align__(16) QueryBounds { float bias_weight, residual_weight, length_we
 
 // A row whose distance is at most d scores at least base - slope * d - rounding * |d|; d is squared
 // under the euclidean metric.
-struct ScoreLine { double base, slope, rounding; };
+struct ScoreMap { double base, slope, rounding; };
 
-__device__ inline double least_score(ScoreLine line, double distance, int metric) {
+__device__ inline double least_score(ScoreMap map, double distance, int metric) {
   const double d = metric == EUCLIDEAN ? distance * fabs(distance) : distance;
-  return fmax(line.base - line.slope * d - line.rounding * fabs(d), -INF_D);
+  return fmax(map.base - map.slope * d - map.rounding * fabs(d), -INF_D);
 }
 
 struct __align__(8) Candidate { float upper; int slot; };

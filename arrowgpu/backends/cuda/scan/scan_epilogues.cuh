@@ -64,7 +64,7 @@ constexpr int CHUNK = 8;
 struct __align__(8) SumPair { Sum even, odd; };
 struct ChunkQueue {
   SumPair sums[CHUNK / 2][32];
-  unsigned tags[32];  // the chunk's number in the screen, then the query's in the warp (4 bits)
+  unsigned tags[32];  // the chunk's number in the copy, then the query's in the warp (4 bits)
 };
 
 // Keeps the best score that each thread sees: the first, short scan, from which thresholds are guessed.

@@ -1,4 +1,4 @@
-// Multiplies up to 256 queries by every gridDim.y-th tile of a screen, and hands the sums to an epilogue.
+// Multiplies up to 256 queries by every gridDim.y-th tile of a quantized copy, and hands the sums to an epilogue.
 //
 // One thread feeds a ring of slabs by bulk copies. Four warpgroups, of 64 queries each, read every slab and
 // run free of one another, so that one's epilogue overlaps the others' products. The queries stay in shared
@@ -11,7 +11,7 @@
 constexpr int GROUPS = 4;
 constexpr int GROUP_QUERIES = 64;
 constexpr int BLOCK_QUERIES = GROUPS * GROUP_QUERIES;
-constexpr int GROUP_BYTES = GROUP_QUERIES * LINE_BYTES;
+constexpr int GROUP_BYTES = GROUP_QUERIES * SEGMENT_BYTES;
 constexpr int MOST_STAGES = 12;
 
 // Shared memory holds the resident queries, the ring, the warps' queues and the barriers: see scan.py.

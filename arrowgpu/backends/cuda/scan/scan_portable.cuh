@@ -1,4 +1,4 @@
-// Multiplies 128 queries by every gridDim.y-th tile of a screen, and hands the sums to an epilogue.
+// Multiplies 128 queries by every gridDim.y-th tile of a quantized copy, and hands the sums to an epilogue.
 //
 // Eight warps take 16 queries each. With TENSOR_CORES (sm_80 and later) the next slab is copied while this
 // one is multiplied, and shared-memory reads bound the kernel. Without, each thread forms the same sums
@@ -33,11 +33,11 @@ __device__ inline void load_stage(const Args& a, Stage& stage, int tile, int sla
 
 #if TENSOR_CORES
 
-__device__ inline uint4 load_fragments(const unsigned char* line_chunk) {
+__device__ inline uint4 load_fragments(const unsigned char* segment_chunk) {
   uint4 f;
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(f.x), "=r"(f.y), "=r"(f.z), "=r"(f.w)
-               : "r"((unsigned)__cvta_generic_to_shared(line_chunk)) : "memory");
+               : "r"((unsigned)__cvta_generic_to_shared(segment_chunk)) : "memory");
   return f;
 }
 
@@ -55,15 +55,15 @@ __device__ inline void multiply(Sum* d, uint4 left, unsigned right_low, unsigned
       : "r"(left.x), "r"(left.y), "r"(left.z), "r"(left.w), "r"(right_low), "r"(right_high));
 }
 
-__device__ inline void multiply_slab(Sum (&sums)[SUMS], const Stage& stage, int first_line) {
+__device__ inline void multiply_slab(Sum (&sums)[SUMS], const Stage& stage, int first_tile_row) {
   const int lane = lane_id();
 #pragma unroll
   for (int step = 0; step < 4; ++step) {
-    const uint4 left = load_fragments(stage.queries + chunk_offset(first_line + (lane & 15), 2 * step + (lane >> 4)));
+    const uint4 left = load_fragments(stage.queries + chunk_offset(first_tile_row + (lane & 15), 2 * step + (lane >> 4)));
     const unsigned char* rows = stage.rows + chunk_offset((lane & 7) + 8 * (lane >> 4), 2 * step + (lane >> 3 & 1));
 #pragma unroll
     for (int sixteen = 0; sixteen < 8; ++sixteen) {
-      const uint4 right = load_fragments(rows + 16 * sixteen * LINE_BYTES);
+      const uint4 right = load_fragments(rows + 16 * sixteen * SEGMENT_BYTES);
       multiply(sums + 8 * sixteen, left, right.x, right.y);
       multiply(sums + 8 * sixteen + 4, left, right.z, right.w);
     }
@@ -93,14 +93,14 @@ __device__ inline float add_products(float sum, unsigned left, unsigned right) {
   return fmaf(l.y, r.y, fmaf(l.x, r.x, sum));
 }
 
-__device__ inline void multiply_slab(Sum (&sums)[SUMS], const Stage& stage, int first_line) {
+__device__ inline void multiply_slab(Sum (&sums)[SUMS], const Stage& stage, int first_tile_row) {
 #pragma unroll 1
   for (int chunk = 0; chunk < 8; ++chunk) {
-    const unsigned char* queries = stage.queries + chunk_offset(first_line + (lane_id() >> 2), chunk);
-    const uint4 left[2] = {*(const uint4*)queries, *(const uint4*)(queries + 8 * LINE_BYTES)};
+    const unsigned char* queries = stage.queries + chunk_offset(first_tile_row + (lane_id() >> 2), chunk);
+    const uint4 left[2] = {*(const uint4*)queries, *(const uint4*)(queries + 8 * SEGMENT_BYTES)};
 #pragma unroll
     for (int slot = 0; slot < 32; ++slot) {
-      const uint4 right = *(const uint4*)(stage.rows + chunk_offset(line_of_slot(slot) + 2 * (lane_id() & 3), chunk));
+      const uint4 right = *(const uint4*)(stage.rows + chunk_offset(tile_row_of_slot(slot) + 2 * (lane_id() & 3), chunk));
 #pragma unroll
       for (int q = 0; q < 2; ++q) {
         Sum& sum = sums[sum_index(q, slot)];

@@ -32,7 +32,7 @@ struct ScanPostingsArgs {
   const int* list_sizes;
   const int* splits;  // null if the table would not fit, and then the lists are searched here
   unsigned char* spill;
-  double* distances;  // a line for each block
+  double* distances;  // a row for each block
   long long* positions;
   double radius;
   long long longest_row;
@@ -231,6 +231,6 @@ extern "C" __global__ void __launch_bounds__(SCAN_THREADS, 4) scan_postings(cons
 
   best.finish();
   // A row whose lower bound was within the radius may have proved to be outside it.
-  const long long line = (long long)blockIdx.x * a.k;
-  best.write(a.distances + line, a.positions + line, a.radius);
+  const long long first_hit = (long long)blockIdx.x * a.k;
+  best.write(a.distances + first_hit, a.positions + first_hit, a.radius);
 }

@@ -5,6 +5,7 @@ from typing import Any
 import cupy
 import numpy as np
 
+from arrowgpu.backends.budget import spans_within
 from arrowgpu.backends.cuda.runtime.card import current_card
 from arrowgpu.backends.cuda.runtime.constants import METRIC_CODES
 from arrowgpu.backends.cuda.runtime.launch import Kernel, blocks_for, kernel, variant
@@ -14,7 +15,6 @@ from arrowgpu.backends.cuda.topk.results import unwritten
 from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.postings import Lengths, Postings, Scope, invert
 from arrowgpu.backends.protocol import Neighbours
-from arrowgpu.backends.spans import spans_within
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.arrays import Array, device_of
 from arrowgpu.vectors.row_moves import copy_rows

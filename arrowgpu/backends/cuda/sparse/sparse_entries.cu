@@ -55,7 +55,7 @@ struct SplitListsArgs {
   const int* list_positions;
   const long long* list_starts;
   const int* list_sizes;
-  int* splits;  // a line of `edges` for each query entry
+  int* splits;  // a row of `edges` for each query entry
   long long count;
   int edges;  // one more than the tiles
 };

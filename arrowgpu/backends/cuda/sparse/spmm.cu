@@ -1,12 +1,12 @@
 // Sparse rows times a dense matrix, each sum in the order of its entries. One thread a result, so that a warp
-// reads a line of the matrix together. The latency of memory bounds it.
+// reads a row of the matrix together. The latency of memory bounds it.
 #include "runtime/basics.cuh"
 
 using Index = INDEX;
 
 struct SpmmArgs {
   const Index* offsets;
-  const Index* indices;  // null: each entry names the line of its own number
+  const Index* indices;  // null: each entry names the row of its own number
   const double* values;  // null for all 1
   const double* factors;
   double* out;
@@ -21,8 +21,8 @@ extern "C" __global__ void spmm(const SpmmArgs a) {
   double sum = 0;
 #pragma unroll 4
   for (long long entry = a.offsets[row]; entry < end; ++entry) {
-    const long long line = a.indices ? a.indices[entry] : entry;
-    sum = fma(a.values ? a.values[entry] : 1.0, a.factors[line * a.columns + column], sum);
+    const long long factor_row = a.indices ? a.indices[entry] : entry;
+    sum = fma(a.values ? a.values[entry] : 1.0, a.factors[factor_row * a.columns + column], sum);
   }
   a.out[cell] = sum;
 }

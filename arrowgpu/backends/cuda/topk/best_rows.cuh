@@ -87,20 +87,20 @@ struct BestRows {
     }
   }
 
-  // Takes up a line that `write` left, of `count` hits.
-  __device__ void resume(const double* line_distances, const long long* line_positions, int count) {
+  // Takes up a result that `write` left, of `count` hits.
+  __device__ void resume(const double* hit_distances, const long long* hit_positions, int count) {
     for (int i = threadIdx.x; i < count; i += blockDim.x)
-      distances[i] = line_distances[i], positions[i] = line_positions[i];
+      distances[i] = hit_distances[i], positions[i] = hit_positions[i];
     settled = count;
     if (threadIdx.x == 0) *size = count;
     __syncthreads();
   }
 
-  __device__ void write(double* line_distances, long long* line_positions, double radius = INF_D) const {
+  __device__ void write(double* hit_distances, long long* hit_positions, double radius = INF_D) const {
     for (int i = threadIdx.x; i < k; i += blockDim.x) {
       const bool is_hit = i < settled && distances[i] <= radius;
-      line_distances[i] = is_hit ? distances[i] : NAN_D;
-      line_positions[i] = is_hit ? positions[i] : -1;
+      hit_distances[i] = is_hit ? distances[i] : NAN_D;
+      hit_positions[i] = is_hit ? positions[i] : -1;
     }
   }
 };

@@ -12,14 +12,14 @@ constexpr int MY_ROWS = 8, MY_QUERIES = 4;
 #endif
 constexpr int BLOCKS_AT_ONCE = ALONE ? 1 : 2, DEPTH_UNROLLED = ALONE ? DEPTH : 4;
 
-// Rows, then queries, a dimension a line. The padding spreads a transposing store over the banks.
-using Panel = double[DEPTH][TILE_ROWS + TILE_QUERIES + 2];
+// Rows, then queries, one dimension after another. The padding spreads a transposing store over the banks.
+using SharedTile = double[DEPTH][TILE_ROWS + TILE_QUERIES + 2];
 
 __device__ inline int my_row(int i) { return 32 * (i >> 1) + 2 * (threadIdx.x & 15) + (i & 1); }
 __device__ inline int my_query(int j) { return MY_QUERIES * (threadIdx.x >> 4) + j; }
 
 template <int METRIC>
-__device__ inline void add_panel(double (&totals)[MY_ROWS][MY_QUERIES], const Panel& panel) {
+__device__ inline void add_shared_tile(double (&totals)[MY_ROWS][MY_QUERIES], const SharedTile& shared_tile) {
 #pragma unroll DEPTH_UNROLLED
   for (int d = 0; d < DEPTH; ++d) {
 #pragma unroll
@@ -27,7 +27,7 @@ __device__ inline void add_panel(double (&totals)[MY_ROWS][MY_QUERIES], const Pa
 #pragma unroll
       for (int j = 0; j < MY_QUERIES; ++j) {
         Sums sums = {totals[i][j]};
-        add_term<METRIC>(sums, panel[d][my_row(i)], panel[d][TILE_ROWS + my_query(j)]);
+        add_term<METRIC>(sums, shared_tile[d][my_row(i)], shared_tile[d][TILE_ROWS + my_query(j)]);
         totals[i][j] = sums.total;
       }
     }
@@ -35,24 +35,24 @@ __device__ inline void add_panel(double (&totals)[MY_ROWS][MY_QUERIES], const Pa
 }
 
 // Adds to `totals`, and under cosine fills `squared_lengths`, rows first; a barrier must come before those are
-// read. `row_at` and `query_at` give the address of each of the tile's lines.
+// read. `row_at` and `query_at` give the address of each of the tile's rows.
 template <class RowAt, class QueryAt>
-__device__ inline void add_tile(double (&totals)[MY_ROWS][MY_QUERIES], Panel& panel, double* squared_lengths,
+__device__ inline void add_tile(double (&totals)[MY_ROWS][MY_QUERIES], SharedTile& shared_tile, double* squared_lengths,
                                 RowAt row_at, QueryAt query_at, long long width, int metric) {
   double squared = 0;
-  const int depth = threadIdx.x % DEPTH, first_line = threadIdx.x / DEPTH;
-  constexpr int LINES_AT_ONCE = THREADS / DEPTH;
-  // The next panel's values are on their way to these registers while this one is added up.
-  Value loaded_rows[TILE_ROWS / LINES_AT_ONCE];
-  double loaded_queries[TILE_QUERIES / LINES_AT_ONCE];
+  const int depth = threadIdx.x % DEPTH, first_tile_row = threadIdx.x / DEPTH;
+  constexpr int ROWS_AT_ONCE = THREADS / DEPTH;
+  // The next shared tile's values are on their way to these registers while this one is added up.
+  Value loaded_rows[TILE_ROWS / ROWS_AT_ONCE];
+  double loaded_queries[TILE_QUERIES / ROWS_AT_ONCE];
   const auto load = [&](long long start) {
     const long long column = min(start + depth, width - 1);
 #pragma unroll
-    for (int i = 0; i < TILE_ROWS / LINES_AT_ONCE; ++i)
-      loaded_rows[i] = row_at(first_line + i * LINES_AT_ONCE)[column];
+    for (int i = 0; i < TILE_ROWS / ROWS_AT_ONCE; ++i)
+      loaded_rows[i] = row_at(first_tile_row + i * ROWS_AT_ONCE)[column];
 #pragma unroll
-    for (int i = 0; i < TILE_QUERIES / LINES_AT_ONCE; ++i)
-      loaded_queries[i] = query_at(first_line + i * LINES_AT_ONCE)[column];
+    for (int i = 0; i < TILE_QUERIES / ROWS_AT_ONCE; ++i)
+      loaded_queries[i] = query_at(first_tile_row + i * ROWS_AT_ONCE)[column];
   };
   load(0);
   for (long long start = 0; start < width; start += DEPTH) {
@@ -60,19 +60,19 @@ __device__ inline void add_tile(double (&totals)[MY_ROWS][MY_QUERIES], Panel& pa
     const bool inside = start + depth < width;
     __syncthreads();
 #pragma unroll
-    for (int i = 0; i < TILE_ROWS / LINES_AT_ONCE; ++i)
-      panel[depth][first_line + i * LINES_AT_ONCE] = inside ? widen(loaded_rows[i]) : 0;
+    for (int i = 0; i < TILE_ROWS / ROWS_AT_ONCE; ++i)
+      shared_tile[depth][first_tile_row + i * ROWS_AT_ONCE] = inside ? widen(loaded_rows[i]) : 0;
 #pragma unroll
-    for (int i = 0; i < TILE_QUERIES / LINES_AT_ONCE; ++i)
-      panel[depth][TILE_ROWS + first_line + i * LINES_AT_ONCE] = inside ? loaded_queries[i] : 0;
+    for (int i = 0; i < TILE_QUERIES / ROWS_AT_ONCE; ++i)
+      shared_tile[depth][TILE_ROWS + first_tile_row + i * ROWS_AT_ONCE] = inside ? loaded_queries[i] : 0;
     __syncthreads();
     load(start + DEPTH);
 
     if (metric == COSINE && threadIdx.x < TILE_ROWS + TILE_QUERIES)
-      for (int d = 0; d < DEPTH; ++d) squared = fma(panel[d][threadIdx.x], panel[d][threadIdx.x], squared);
-    // Cosine's lengths were added just above, once a line rather than once a pair.
+      for (int d = 0; d < DEPTH; ++d) squared = fma(shared_tile[d][threadIdx.x], shared_tile[d][threadIdx.x], squared);
+    // Cosine's lengths were added just above, once a row rather than once a pair.
     with_terms(metric == COSINE ? DOT : metric, [&](auto terms) {
-      if constexpr (decltype(terms)::value != COSINE) add_panel<decltype(terms)::value>(totals, panel);
+      if constexpr (decltype(terms)::value != COSINE) add_shared_tile<decltype(terms)::value>(totals, shared_tile);
     });
   }
   if (threadIdx.x < TILE_ROWS + TILE_QUERIES) squared_lengths[threadIdx.x] = squared;

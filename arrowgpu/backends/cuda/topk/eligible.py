@@ -9,8 +9,8 @@ from arrowgpu.backends.cuda.runtime import transfer
 from arrowgpu.backends.cuda.runtime.constants import METRIC_CODES
 from arrowgpu.backends.cuda.runtime.launch import blocks_for, kernel, variant
 from arrowgpu.backends.cuda.runtime.memory import scratch, zeroed_scratch
-from arrowgpu.backends.cuda.runtime.status_flag import mailbox
-from arrowgpu.backends.cuda.runtime.workspace_cache import Idle
+from arrowgpu.backends.cuda.runtime.status_flag import status_flag
+from arrowgpu.backends.cuda.runtime.workspace_cache import WorkspaceCache
 from arrowgpu.backends.protocol import Eligible
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
@@ -46,16 +46,20 @@ def eligible(rows: Dense, allowed: cupy.ndarray | None) -> Eligible:
         positions = rows.derived("present", rows.device, lambda: _Lister(rows).run(None))
         return Eligible(len(positions), positions, None)
     # The list serves until this thread's next search, on this stream.
-    allowed, idle, key = contiguous(allowed), rows.derived("idle lister", rows.device, Idle), Idle.key()
-    lister = idle.take(key) or _Lister(rows)
+    allowed, workspaces, key = (
+        contiguous(allowed),
+        rows.derived("lister workspace", rows.device, WorkspaceCache),
+        WorkspaceCache.key(),
+    )
+    lister = workspaces.take(key) or _Lister(rows)
     positions = lister.run(allowed)
-    idle.keep(key, lister, 4 * len(rows))
+    workspaces.keep(key, lister, 4 * len(rows))
     return Eligible(len(positions), positions, allowed)
 
 
 class _Lister:
     def __init__(self, rows: Dense) -> None:
-        self._listed, self._size = scratch(len(rows), np.int32), mailbox()
+        self._listed, self._size = scratch(len(rows), np.int32), status_flag()
         self._launch = kernel(variant("topk/list_eligible.cu")).bind(
             blocks_for(len(rows), 1024),
             1024,

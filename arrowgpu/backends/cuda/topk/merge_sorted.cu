@@ -1,5 +1,5 @@
-// Each query's k nearest from two lines that are sorted already. One thread a hit: its place is its own rank
-// plus the count of those that beat it in the other line. Bound by the latency of the binary search.
+// Each query's k nearest from two results that are sorted already. One thread a hit: its place is its own rank
+// plus the count of those that beat it in the other result. Bound by the latency of the binary search.
 #include "runtime/basics.cuh"
 
 struct MergeSortedArgs {
@@ -16,7 +16,7 @@ struct MergeSortedArgs {
   long long offset;  // from which the later positions count
 };
 
-// The NaN that fills short lines comes last.
+// The NaN that fills short results comes last.
 __device__ inline bool nearer(double x, double y) { return x < y || (y != y && x == x); }
 
 extern "C" __global__ void merge_sorted(const MergeSortedArgs a) {

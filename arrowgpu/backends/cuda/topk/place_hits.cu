@@ -4,7 +4,7 @@
 struct PlaceArgs {
   const double* from_distances;
   const long long* from_positions;
-  const long long* runs;  // four lines: where each run starts, where it goes, its length and its query
+  const long long* runs;  // four rows: where each run starts, where it goes, its length and its query
   long long* queries;
   long long* ranks;
   long long* positions;

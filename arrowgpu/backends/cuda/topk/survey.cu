@@ -1,4 +1,4 @@
-// What a screen needs to know before rows are encoded: the column's centre, each row's size, and the order
+// What must be known before rows are quantized: the column's centre, each row's size, and the order
 // in which to lay the rows out. One warp a row; bound by one read of the column.
 #include "runtime/values.cuh"
 

@@ -79,8 +79,8 @@ def test_narrow_groups_share_a_tree(monkeypatch, metric, radius, values):
     groups = shuffled_codes([300, 40, 500, 400, 300], [256, 256, 0, 300, 9])
     grid = np.random.default_rng(0).integers(0, values, (1540, 2)).astype(np.float32)
     check(grid, grid[:821], groups, 4, metric, radius)
-    assert [len(pairing.lines) for _, _, _, pairing, *_ in trees] == [556]
-    assert [len(pairing.lines) for _, _, _, pairing, *_ in scans] == [265]
+    assert [len(pairing.query_ids) for _, _, _, pairing, *_ in trees] == [556]
+    assert [len(pairing.query_ids) for _, _, _, pairing, *_ in scans] == [265]
 
 
 @pytest.mark.parametrize("scale", [1e-170, 1, 1e149])
@@ -110,7 +110,7 @@ def test_batches_cover_each_query_once_and_waste_no_more_than_allowed(groups, mo
     codes = np.repeat(np.arange(len(groups)), asked)
     pairing = Pairing(np.arange(sizes.sum()), np.cumsum([0, *sizes]), np.arange(len(codes)), codes)
     parts = [pairing.only(batch) for batch in pairing.batches(most_queries, most_foreign)]
-    assert np.concatenate([part.lines for part in parts]).tolist() == pairing.lines.tolist()
+    assert np.concatenate([part.query_ids for part in parts]).tolist() == pairing.query_ids.tolist()
     for part in parts:
-        assert 0 < len(part.lines) <= most_queries
-        assert len(part.lines) * len(part.positions) - sizes[codes[part.lines]].sum() <= most_foreign
+        assert 0 < len(part.query_ids) <= most_queries
+        assert len(part.query_ids) * len(part.positions) - sizes[codes[part.query_ids]].sum() <= most_foreign

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from arrowgpu.backends.cpu.knn.screen import Frame, lower_bounds
+from arrowgpu.backends.cpu.knn.screen import ScreenFrame, lower_bounds
 from arrowgpu.backends.cpu.topk.eligible import usable
 from arrowgpu.metrics import Metric
 from tests.backends.hard_cases import SEEDS, hard_case
@@ -14,7 +14,7 @@ from tests.backends.hard_cases import SEEDS, hard_case
 def test_the_true_score_lies_inside_the_bound(seed, metric, precision):
     rows, queries = hard_case(seed)
     rows, queries = rows[usable(rows, metric)][:150], queries[usable(queries, metric)][::3]
-    frame = Frame.fit(rows, np.ones(len(rows), bool), metric)
+    frame = ScreenFrame.fit(rows, np.ones(len(rows), bool), metric)
     coded_rows, (coded, slack) = frame.encode_rows(rows, precision), frame.encode_queries(queries, precision)
     upper = coded_rows @ coded.T
     lower = lower_bounds(upper, coded[:, -1], np.abs(coded_rows[:, -2:]), rows.shape[1])

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.gpu
 
 @pytest.mark.parametrize("path", ["hopper", "portable", "plain"])
 @pytest.mark.parametrize(("count", "width"), [(383, 5), (385, 130)])
-def test_small_masked_scans_prove_their_lines(monkeypatch, path, count, width):
+def test_small_masked_scans_prove_their_results(monkeypatch, path, count, width):
     from arrowgpu.backends.cuda.runtime.card import current_card
 
     if path not in current_card().paths:
@@ -27,17 +27,17 @@ def test_small_masked_scans_prove_their_lines(monkeypatch, path, count, width):
     rows, askers = normal(count, width), np.arange(3, 260)
     components = np.random.default_rng(0).integers(-1, 3, count).astype(np.int32)
     components[askers] = abs(components[askers])
-    found, unproven = backend_for("cuda:0").density.knn_apart(
+    found, unproven = backend_for("cuda:0").density.knn_boruvka(
         move(Dense(rows), "cuda:0"), askers, components, Question(3, Metric.EUCLIDEAN), 1 << 26
     )
     assert not len(unproven)
     for component in range(3):
-        lines, allowed = (
+        query_ids, allowed = (
             np.flatnonzero(components[askers] == component),
             ~np.isin(components, (-1, component)),
         )
         assert_exact(
-            *(column.get()[lines] for column in found), rows, rows[askers[lines]], 3, allowed=allowed
+            *(column.get()[query_ids] for column in found), rows, rows[askers[query_ids]], 3, allowed=allowed
         )
 
 

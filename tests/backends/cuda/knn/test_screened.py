@@ -17,13 +17,13 @@ each_precision = pytest.mark.parametrize("half", [False, True], ids=["int8", "fl
 def screened_search(rows, path, half, metric, k=10, allowed=None, radius=np.inf):
     from arrowgpu.backends.cuda.knn.screened import ScreenedSearch
     from arrowgpu.backends.cuda.runtime.card import current_card
-    from arrowgpu.backends.cuda.scan.quantize import screen_of
+    from arrowgpu.backends.cuda.scan.quantize import quantized_copy_of
 
     column = move(Dense(rows), "cuda:0")
-    screen = screen_of(column, Metric(metric), half)
+    copy = quantized_copy_of(column, Metric(metric), half)
     mask = None if allowed is None else move_array(allowed, "cuda:0")
-    return screen, ScreenedSearch(
-        current_card(), path, screen, column.matrix, Question(k, Metric(metric), radius), mask
+    return copy, ScreenedSearch(
+        current_card(), path, copy, column.matrix, Question(k, Metric(metric), radius), mask
     )
 
 
@@ -58,8 +58,8 @@ def test_a_filter_is_settled_by_one_screen(half, path):
 def test_a_threshold_guessed_too_high_is_noticed(path):
     """The query's only near rows are put in the sample, where too few of them set the threshold."""
     rows, k = normal(300_000, 66), 40
-    screen, _ = screened_search(rows, path, False, "euclidean")
-    sampled = screen.positions[: 128 * screen.sample_tiles].get()
+    copy, _ = screened_search(rows, path, False, "euclidean")
+    sampled = copy.positions[: 128 * copy.sample_tiles].get()
     query = normal(1, 66, 1)
     rows[sampled[:30]] = query + normal(30, 66, 2) * np.linspace(0.1, 0.6, 30, dtype=np.float32)[:, None]
     _, deferred = run(screened_search(rows, path, False, "euclidean", k)[1], query, k)
@@ -79,20 +79,20 @@ def test_a_full_candidate_list_is_noticed(path):
 def test_the_true_score_lies_inside_the_bound(seed, half, path):
     rows, queries = hard_case(seed)
     for metric in ("sqeuclidean", "cosine", "dot"):
-        screen, search = screened_search(rows, path, half, metric)
+        copy, search = screened_search(rows, path, half, metric)
         on_device = move_array(queries, "cuda:0")
-        encoded = search.pipeline(on_device)
-        encoded.encode(queries=on_device)
-        is_open = encoded.states.get() == 0
-        weights, lines = encoded.query_bounds.get(), encoded.score_lines.get()
+        quantized = search.pipeline(on_device)
+        quantized.quantize(queries=on_device)
+        is_open = quantized.states.get() == 0
+        weights, maps = quantized.query_bounds.get(), quantized.score_maps.get()
         weights[: len(queries), 3][is_open] = -np.inf
-        encoded.query_bounds.set(weights)
-        encoded.collect()
-        listed = encoded.candidates.get().view([("upper", "f4"), ("slot", "i4")])
+        quantized.query_bounds.set(weights)
+        quantized.collect()
+        listed = quantized.candidates.get().view([("upper", "f4"), ("slot", "i4")])
         counts, positions, tiles = (
-            encoded.candidate_counts.get(),
-            screen.positions.get(),
-            screen.tile_bounds.get(),
+            quantized.candidate_counts.get(),
+            copy.positions.get(),
+            copy.tile_bounds.get(),
         )
         assert is_open.sum() >= 12
 
@@ -100,7 +100,7 @@ def test_the_true_score_lies_inside_the_bound(seed, half, path):
             distances = distances_to(rows, queries[at], metric)
             upper, slots = listed[at, : counts[at]]["upper"], listed[at, : counts[at]]["slot"]
             assert sorted(positions[slots]) == np.flatnonzero(~np.isnan(distances)).tolist()
-            distances, (base, slope, rounding) = distances[positions[slots]], lines[at]
+            distances, (base, slope, rounding) = distances[positions[slots]], maps[at]
             score = base - slope * distances
             assert (upper >= score - rounding * np.abs(distances)).all(), (metric, at)
             # Nor may the bound be true by being loose: the estimate is within one error of the score.
@@ -108,6 +108,6 @@ def test_the_true_score_lies_inside_the_bound(seed, half, path):
             float_rounding = 1e-6 * (np.abs(upper) + np.abs(base) + np.abs(slope * distances)) + 2.0**-147
             hidden = {
                 "cosine": 5 * rounding,
-                "dot": 1e-9 * np.abs(queries[at]) @ np.abs(screen.centre.get()) * slope,
+                "dot": 1e-9 * np.abs(queries[at]) @ np.abs(copy.centre.get()) * slope,
             }
             assert (upper - 2 * error <= score + float_rounding + hidden.get(metric, 0)).all(), (metric, at)
