@@ -1,6 +1,5 @@
 """A damaged file of a format that we parse gives a sound frame, or our own error."""
 
-from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -35,10 +34,12 @@ def test_a_damaged_file(name, tmp_path, data):
     start = data.draw(st.sampled_from([0, max(0, len(whole) - _HEAD_BYTES)]))
     stop = start + data.draw(st.sampled_from([12, _HEAD_BYTES]))
     (tmp_path / name).write_bytes(whole[:start] + data.draw(damaged(whole[start:stop], words)) + whole[stop:])
-    with suppress(ag.ArrowGpuError):
+    try:
         frame = ag.read(tmp_path / name, dim=50, index_base=None if "pgvector" in name else 0)
-        for _, column in frame.items():
-            if str(column.dtype).startswith(("tensor", "sparse")):
-                ag.to_arrow(column.to_frame("v")).validate(full=True)
-            if str(column.dtype).startswith("sparse"):
-                column.dropna().gpuvec.to_scipy().check_format()
+    except ag.ArrowGpuError:
+        return
+    for _, column in frame.items():
+        if str(column.dtype).startswith(("tensor", "sparse")):
+            ag.to_arrow(column.to_frame("v")).validate(full=True)
+        if str(column.dtype).startswith("sparse"):
+            column.dropna().gpuvec.to_scipy().check_format()

@@ -71,7 +71,7 @@ SAME_TABLE = {
     ),
     "minus sign": CLEAN.replace("-", "\N{MINUS SIGN}"),
     "vectors not in quotes": CLEAN.replace('"[', "[").replace(']"', "]"),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "bzip2": bz2.compress(CLEAN.encode()),
     "xz": lzma.compress(CLEAN.encode()),
     "zstd": pa.compress(CLEAN.encode(), "zstd", asbytes=True),
@@ -208,7 +208,7 @@ def test_wide_vectors(read):
         ('id,title\n1,"open\n2,b\n3,c\n', "row 0 opens a quote that never closes"),
         (CLEAN + CLEAN, r"row 3 is not a vector.*'embedding'"),
         ('id,embedding\na,failed\nb,"[1.5, 2]"\nc,"[1.5, 2]"\n', r"row 0 is not a vector.*'failed'"),
-        (SAME_TABLE["gzip"][:-12], "damaged or cut short"),
+        pytest.param(SAME_TABLE["gzip"][:-12], "damaged or cut short", id="gzip cut short"),
         (b"id,v\n1,\0\n", "line 2 has a NUL byte"),
     ],
 )
