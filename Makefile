@@ -14,6 +14,8 @@ FITTING_EXTRA = from arrowgpu.backends.cuda.runtime.availability import driver_v
 	major = (driver_version() or (0,))[0]; print(f"[cu{min(major, 13)}]" if major >= 12 else "")
 # The other tests use neither pandas nor pyarrow.
 FRAME_TESTS = tests/accessor tests/extensions tests/flight tests/frames tests/io tests/index/test_saved_form.py
+# The oldest stack's Dask is too old for the other Dask tests.
+OLD_DASK_TESTS = tests/dask/test_other_releases.py
 
 .PHONY: demo docs test test-oldest test-installs notebooks lint kernels kernels-cu12 clean
 
@@ -24,7 +26,7 @@ test: $(VENV)/.installed-test
 	$(PYTEST) $(VENV)/bin/python -m pytest $(PYTEST_ARGS)
 
 test-oldest: $(OLDEST_VENV)/.installed
-	$(PYTEST) $(OLDEST_VENV)/bin/python -m pytest $(PYTEST_ARGS) $(FRAME_TESTS)
+	$(PYTEST) $(OLDEST_VENV)/bin/python -m pytest $(PYTEST_ARGS) $(FRAME_TESTS) $(OLD_DASK_TESTS)
 
 test-installs:
 	PYTHON=$(PYTHON) .ci/installs

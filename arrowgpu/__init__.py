@@ -4,6 +4,7 @@ from importlib import import_module as _import_module
 from typing import Any as _Any
 
 from arrowgpu.accessor import gpuvec
+from arrowgpu.accessor.registration import when_imported as _when_imported
 from arrowgpu.errors import ArrowGpuError, VectorWarning
 from arrowgpu.extensions.make_sparse import sparse
 from arrowgpu.extensions.make_tensor import tensor
@@ -54,6 +55,8 @@ __all__ = [
     "to_pandas",
     "write",
 ]
+
+_when_imported(["dask.dataframe"], lambda _: _import_module("arrowgpu.dask.registration").attach())
 
 
 def __getattr__(name: str) -> _Any:

@@ -1,9 +1,9 @@
 """Putting an attribute on each library's frames and series, whichever is imported first."""
 
+import logging
 import sys
 import threading
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
@@ -12,25 +12,35 @@ from typing import Any
 
 # Each has a DataFrame and a Series. Those of the last are the proxies of `cudf.pandas`.
 _MODULES = ("pandas", "polars", "cudf", "cudf.pandas._wrappers.pandas")
-_DASK = "dask.dataframe"
 
 
 def register(name: str, for_frames: type, for_series: type) -> None:
     def attach(module: ModuleType) -> None:
-        if module.__name__ == _DASK:
-            # Dask has accessors of its own, in a layer above this one.
-            import_module("arrowgpu.dask.registration").attach(name)
-            return
         for class_name, accessor in (("DataFrame", for_frames), ("Series", for_series)):
             if hasattr(module, class_name):
                 setattr(getattr(module, class_name), name, _Attribute(accessor))
 
-    watched = (*_MODULES, _DASK)
-    for module_name in watched:
+    when_imported(_MODULES, attach)
+
+
+def when_imported(module_names: Sequence[str], attach: Callable[[ModuleType], None]) -> None:
+    """Call `attach` with each module, now or once it is imported. Its failure never stops an import."""
+
+    def attempt(module: ModuleType) -> None:
+        try:
+            attach(module)
+        except Exception as error:
+            # Not a warning, which a filter could turn into an error.
+            logging.getLogger("arrowgpu").warning(
+                "arrowgpu could not add .gpuvec to %s (%r); use ag.gpuvec(data)", module.__name__, error
+            )
+
+    for module_name in module_names:
         if sys.modules.get(module_name) is not None:
-            attach(sys.modules[module_name])
+            attempt(sys.modules[module_name])
     # These libraries have no plug-in hook, and importing them here would be slow and unasked for.
-    sys.meta_path.insert(0, _ImportWatcher([late for late in watched if late not in sys.modules], attach))
+    late = [module_name for module_name in module_names if module_name not in sys.modules]
+    sys.meta_path.insert(0, _ImportWatcher(late, attempt))
 
 
 class _Attribute:

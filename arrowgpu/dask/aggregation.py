@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from dask.dataframe.dispatch import concat
 
 from arrowgpu.accessor import gpuvec
 from arrowgpu.accessor.verbs.aggregate import groups_of
 from arrowgpu.dask import metadata
-from arrowgpu.dask.graph import Graph, Refs, holding, planned
+from arrowgpu.dask.graph import Refs, TaskGraph, holding, planned
 from arrowgpu.dask.partitions import typed_rows
+from arrowgpu.dask.patches import concat
 from arrowgpu.dask.task_function import TaskFunction
 from arrowgpu.frames.adapter import Adapter, as_array
 from arrowgpu.frames.assembly import rows_at
@@ -56,7 +56,7 @@ def aggregate(data: Any, by: Any, how: Any, on: Any, dropna: bool) -> Any:
     return planned("aggregate", TaskFunction(_plan, stages=stages), result, holding(data, [name, *keys]))
 
 
-def _plan(graph: Graph, shards: Refs, *, stages: list[TaskFunction]) -> None:
+def _plan(graph: TaskGraph, shards: Refs, *, stages: list[TaskFunction]) -> None:
     reduce, combine, finish = stages
     groups = graph.combined(combine, [graph.task("scan", reduce, shard) for shard in shards])
     graph.result(finish, *groups)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from arrowgpu.dask import metadata
-from arrowgpu.dask.graph import Graph, Refs, computed, holding, is_persisted, planned
+from arrowgpu.dask.graph import Refs, TaskGraph, computed, holding, is_persisted, planned
 from arrowgpu.dask.joining import join_local
 from arrowgpu.dask.partitions import dtypes_of, position_of, typed_rows
 from arrowgpu.dask.rowwise import check_beside, mapped
@@ -97,7 +97,7 @@ class HeldShards:
         return computed("pass", plan, self._held if self._source is None else self._source, self._held)
 
 
-def _plan_holding(graph: Graph, *columns: Refs, hold: TaskFunction) -> None:
+def _plan_holding(graph: TaskGraph, *columns: Refs, hold: TaskFunction) -> None:
     if len(counts := set(map(len, columns))) > 1:
         raise InvalidValueError(
             f"Dask reads the vectors and y or sample_weight in different numbers of partitions, "
@@ -117,7 +117,7 @@ def _kept(partition: Any, *beside: Any, on: Hashable, dtype: Any) -> _Held:
 
 
 def _plan_pass(
-    graph: Graph,
+    graph: TaskGraph,
     shards: Refs,
     held: Refs,
     *,

@@ -11,7 +11,7 @@ from arrowgpu.accessor.arguments.constraints import DEFAULT_JOIN_K, read_constra
 from arrowgpu.accessor.verbs.compared_rows import second_frame
 from arrowgpu.accessor.verbs.join import check_on, columns_of, join_result, result_names
 from arrowgpu.dask import metadata
-from arrowgpu.dask.graph import Graph, Refs, computed, holding, is_persisted, one_partition, planned
+from arrowgpu.dask.graph import Refs, TaskGraph, computed, holding, is_persisted, one_partition, planned
 from arrowgpu.dask.matching import Matching, Winners, no_winners
 from arrowgpu.dask.searching import block_of, exact_metric
 from arrowgpu.dask.shard_search import ShardRequest
@@ -22,6 +22,7 @@ from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.assembly import rows_at
 from arrowgpu.frames.cudf.proxies import unwrap, wrap_like
 from arrowgpu.frames.libraries import adapt
+from arrowgpu.frames.pandas_private import arrays_of
 from arrowgpu.frames.partitioned import is_partitioned
 
 
@@ -133,7 +134,7 @@ def _in_library(frame: Adapter, library: str) -> Any:
 
 
 def _plan_join(
-    graph: Graph,
+    graph: TaskGraph,
     lefts: Refs,
     shards: Refs,
     *,
@@ -146,7 +147,7 @@ def _plan_join(
         graph.result(assemble, left, gather, *parts)
 
 
-def _plan_winners(graph: Graph, shards: Refs, *, block: Any, matching: Matching) -> None:
+def _plan_winners(graph: TaskGraph, shards: Refs, *, block: Any, matching: Matching) -> None:
     gather, parts = matching.local_winners(graph, shards, block)
     graph.result(gather, *parts)
 
@@ -166,6 +167,6 @@ def _joined(left: Any, winners: Winners, *, join: _Join, is_part: bool) -> Any:
 
 def _make_nullable(frame: pd.DataFrame, columns: Sequence[int]) -> None:
     """All partitions need one type, whichever of them have unmatched rows."""
-    for at, values in enumerate(list(frame._iter_column_arrays())):
+    for at, values in enumerate(arrays_of(frame)):
         if at in columns and isinstance(values, np.ndarray) and values.dtype.kind in "iub":
             frame.isetitem(at, pd.array(values))

@@ -8,9 +8,9 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from dask.dataframe.dispatch import concat
 
-from arrowgpu.dask.graph import Graph, Refs
+from arrowgpu.dask.graph import Refs, TaskGraph
+from arrowgpu.dask.patches import concat
 from arrowgpu.dask.shard_search import Hits, ShardRequest, merged, scan
 from arrowgpu.dask.task_function import TaskFunction
 from arrowgpu.errors import InvalidValueError
@@ -52,11 +52,13 @@ class Matching:
         self._scan_and_trim = TaskFunction(_scanned_and_trimmed, request=request, columns=columns)
         self._choose = TaskFunction(_chosen, request=request, columns=columns)
 
-    def hits(self, graph: Graph, shards: Refs, blocks: Refs, masks: Refs | None = None) -> Refs:
+    def hits(self, graph: TaskGraph, shards: Refs, blocks: Refs, masks: Refs | None = None) -> Refs:
         """The `Hits` of each block of queries."""
         return [hits for hits, _ in self._scanned(graph, shards, blocks, masks)]
 
-    def winners(self, graph: Graph, shards: Refs, blocks: Refs, masks: Refs | None = None) -> list[Gathering]:
+    def winners(
+        self, graph: TaskGraph, shards: Refs, blocks: Refs, masks: Refs | None = None
+    ) -> list[Gathering]:
         """Of each block of queries."""
         results = []
         for hits, scans in self._scanned(graph, shards, blocks, masks):
@@ -67,7 +69,9 @@ class Matching:
             results.append(Gathering(_gathered, [hits, *rows]))
         return results
 
-    def local_winners(self, graph: Graph, shards: Refs, block: Any, masks: Refs | None = None) -> Gathering:
+    def local_winners(
+        self, graph: TaskGraph, shards: Refs, block: Any, masks: Refs | None = None
+    ) -> Gathering:
         """Of a block that the client holds. Where the hits are few, their rows come with them."""
         k = self._request.constraints.k
         if k is None or self._request.exclusive or len(block) * k * len(shards) > _FEW_HITS:
@@ -77,7 +81,7 @@ class Matching:
         return Gathering(self._choose, scans)
 
     def _scanned(
-        self, graph: Graph, shards: Refs, blocks: Refs, masks: Refs | None
+        self, graph: TaskGraph, shards: Refs, blocks: Refs, masks: Refs | None
     ) -> Sequence[tuple[Any, Refs]]:
         pairs, lengths, results = _with_masks(shards, masks), None, []
         if self._request.exclusive:

@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from arrowgpu import errors, options
-from arrowgpu.dask.dtypes import ones
-from arrowgpu.dask.partitions import dtypes_of, is_blank, position_of
+from arrowgpu.dask.partitions import dtypes_of, is_blank, ones, position_of
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, about
 from arrowgpu.extensions.vector_array import VectorDtype
 from arrowgpu.frames.adapter import Adapter, as_array

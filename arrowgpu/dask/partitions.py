@@ -5,12 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from arrowgpu.dask.dtypes import ones
 from arrowgpu.errors import about
-from arrowgpu.extensions.vector_array import VectorDtype
+from arrowgpu.extensions.make_sparse import sparse
+from arrowgpu.extensions.tensor_array import TensorArray, TensorDtype
+from arrowgpu.extensions.vector_array import VectorArray, VectorDtype
 from arrowgpu.frames.adapter import Adapter, as_array
 from arrowgpu.frames.columns import column_named, vectors_in
+from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
+
+
+def ones(dtype: Any, count: int) -> VectorArray:
+    """`count` rows that every metric can compare."""
+    if isinstance(dtype, TensorDtype):
+        return TensorArray(Dense(np.ones((count, *dtype.cell_shape), dtype.value_type)))
+    return sparse([{0: 1}] * count, dim=dtype.dim, dtype=dtype.value_type)
 
 
 def position_of(frame: Adapter, name: Hashable) -> int:

@@ -5,17 +5,29 @@ from typing import Any
 
 import dask.dataframe as dd
 
-from arrowgpu.dask import dtypes
-from arrowgpu.dask.patches import groupby, readers
+from arrowgpu.dask import patches
 from arrowgpu.frames.partitioned import HOOK
 
+_EXAMPLES = "dtypes.register_examples"
+# Each patch, and what refuses in its place if it fails. Those with None only save time or memory.
+_PATCHES = {
+    "dtypes.register_rows": "refusals.instead_of_rows",
+    "dtypes.register_arrow": "refusals.instead_of_arrow",
+    "dtypes.register_tokens": None,
+    "dtypes.register_device_columns": None,
+    "groupby.register": "refusals.instead_of_groupby",
+}
 
-def attach(name: str) -> None:
-    dtypes.register()
-    groupby.register()
-    readers.register()
+
+def attach() -> None:
+    # Dask cannot hold a vector column without example rows, so its readers must then make none.
+    if patches.apply(_EXAMPLES):
+        patches.apply("readers.register")
+    for patch, instead in _PATCHES.items():
+        if not patches.apply(patch) and instead is not None:
+            patches.apply(instead)
     for collection, accessor in ((dd.DataFrame, "DaskFrameAccessor"), (dd.Series, "DaskSeriesAccessor")):
-        setattr(collection, name, _Attribute(accessor))
+        collection.gpuvec = _Attribute(accessor)
         setattr(collection, HOOK, _partitioned)
 
 
@@ -27,8 +39,12 @@ class _Attribute:
 
     def __get__(self, data: Any, owner: type | None = None) -> Any:
         accessor = getattr(import_module("arrowgpu.dask.accessor"), self._accessor)
-        return accessor if data is None else accessor(data)
+        if data is None:
+            return accessor
+        patches.require(_EXAMPLES, ".gpuvec", patches.LOCALLY)
+        return accessor(data)
 
 
 def _partitioned(data: Any) -> Any:
+    patches.require(_EXAMPLES, "a vector column", patches.LOCALLY)
     return import_module("arrowgpu.dask.column").DaskColumn(data)

@@ -15,7 +15,7 @@ from arrowgpu.accessor.verbs.search import with_queries
 from arrowgpu.accessor.verbs.using import metric_without_index
 from arrowgpu.backends.protocol import Matches, Neighbours
 from arrowgpu.dask import metadata
-from arrowgpu.dask.graph import Graph, Refs, computed, holding, is_persisted, one_partition, planned
+from arrowgpu.dask.graph import Refs, TaskGraph, computed, holding, is_persisted, one_partition, planned
 from arrowgpu.dask.matching import Matching, Winners, no_winners
 from arrowgpu.dask.partitions import position_of
 from arrowgpu.dask.rowwise import check_beside
@@ -132,7 +132,7 @@ def _queries(data: Any, request: ShardRequest, query: Any) -> tuple[pd.DataFrame
 
 
 def _plan_search(
-    graph: Graph,
+    graph: TaskGraph,
     shards: Refs,
     masks: Refs | None = None,
     *,
@@ -156,7 +156,7 @@ def _found_rows(winners: Winners, is_batch: bool) -> Any:
 
 
 def _plan_neighbours(
-    graph: Graph,
+    graph: TaskGraph,
     shards: Refs,
     blocks: Refs,
     masks: Refs | None = None,

@@ -8,6 +8,8 @@ import pandas as pd
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.extensions.interchange.foreign_arrays import is_array, view_of
+from arrowgpu.extensions.readers.dense import as_dense
+from arrowgpu.extensions.readers.sparse import as_sparse
 from arrowgpu.extensions.sparse_row import SparseRow
 from arrowgpu.extensions.tensor_row import TensorRow
 from arrowgpu.ops.operands import Cell, Operand
@@ -67,10 +69,6 @@ def _is_column_of_objects(value: Any) -> bool:
 
 
 def _read_rows(value: Any) -> Dense | Sparse:
-    # The readers import the array classes, which import this module.
-    from arrowgpu.extensions.readers.dense import as_dense
-    from arrowgpu.extensions.readers.sparse import as_sparse
-
     is_dense = isinstance(value, np.ndarray) and not any(isinstance(row, SparseRow) for row in value)
     return as_dense(value) if is_dense else as_sparse(value)
 

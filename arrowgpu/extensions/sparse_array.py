@@ -13,12 +13,13 @@ from pandas.api.extensions import register_extension_dtype
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError
 from arrowgpu.extensions.arrow.sparse import sparse_to_arrow
 from arrowgpu.extensions.raw_csr import check_dim
+from arrowgpu.extensions.readers.dense_objects import is_null
 from arrowgpu.extensions.readers.sparse import as_sparse
 from arrowgpu.extensions.readers.sparse_objects import is_sparse_row
 from arrowgpu.extensions.sparse_row import SparseRow
 from arrowgpu.extensions.sparse_type import SparseVectorType
 from arrowgpu.extensions.tensor_type import value_type_from
-from arrowgpu.extensions.vector_array import VectorArray, VectorDtype, is_null
+from arrowgpu.extensions.vector_array import VectorArray, VectorDtype
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.value_types import type_holding
 
@@ -58,6 +59,7 @@ class SparseVectorDtype(VectorDtype):
         return type(self)(type_holding(dtype.value_type for dtype in dtypes), self.dim)
 
 
+SparseVectorType.pandas_dtype = SparseVectorDtype
 _dtype_of = lru_cache(maxsize=256)(SparseVectorDtype)
 
 

@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -18,6 +18,9 @@ EXTENSION_NAME = "arrowgpu.sparse_vector"
 
 class SparseVectorType(pa.ExtensionType):
     """`large_list<struct<index, value>>`, whose three buffers are those of a CSR matrix."""
+
+    pandas_dtype: ClassVar[type]
+    """Set by `sparse_array`, which builds on this module."""
 
     def __init__(self, value_type: np.dtype, dim: int, storage: pa.DataType | None = None) -> None:
         self.value_dtype, self.dim = value_type, dim
@@ -48,9 +51,7 @@ class SparseVectorType(pa.ExtensionType):
         return not self == other
 
     def to_pandas_dtype(self) -> Any:
-        from arrowgpu.extensions.sparse_array import SparseVectorDtype
-
-        return SparseVectorDtype(self.value_dtype, self.dim)
+        return self.pandas_dtype(self.value_dtype, self.dim)
 
 
 def sparse_type(value_type: Any, dim: int) -> pa.ExtensionType:

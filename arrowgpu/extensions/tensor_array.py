@@ -17,7 +17,13 @@ from arrowgpu.extensions.arrow.tensor import PARQUET_KEEPS_NULL_TENSORS, dense_t
 from arrowgpu.extensions.interchange import dlpack
 from arrowgpu.extensions.readers.dense import as_dense
 from arrowgpu.extensions.tensor_row import TensorRow, canonical
-from arrowgpu.extensions.tensor_type import as_cell_shape, shape_text, tensor_type, value_type_from
+from arrowgpu.extensions.tensor_type import (
+    TensorType,
+    as_cell_shape,
+    shape_text,
+    tensor_type,
+    value_type_from,
+)
 from arrowgpu.extensions.vector_array import VectorArray, VectorDtype
 from arrowgpu.ops import gathering
 from arrowgpu.vectors.arrays import Array, on_device_of, to_host
@@ -66,6 +72,7 @@ class TensorDtype(VectorDtype):
         return type(self)(type_holding(dtype.value_type for dtype in dtypes), self.cell_shape)
 
 
+TensorType.pandas_dtype = TensorDtype
 _dtype_of = lru_cache(maxsize=256)(TensorDtype)
 
 

@@ -4,7 +4,7 @@ import json
 from contextlib import suppress
 from math import prod
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pyarrow as pa
@@ -53,6 +53,9 @@ def tensor_type(value_type: Any, shape: Any) -> pa.DataType:
 class TensorType(pa.ExtensionType):
     """Tensors of a value type that Arrow lacks."""
 
+    pandas_dtype: ClassVar[type]
+    """Set by `tensor_array`, which builds on this module."""
+
     def __init__(self, dtype: np.dtype, shape: tuple[int, ...], storage_type: pa.DataType) -> None:
         self.dtype, self.shape = dtype, shape
         super().__init__(storage_type, EXTENSION_NAME)
@@ -78,9 +81,7 @@ class TensorType(pa.ExtensionType):
         return self.dtype, self.shape, self.storage_type
 
     def to_pandas_dtype(self) -> Any:
-        from arrowgpu.extensions.tensor_array import TensorDtype
-
-        return TensorDtype(self.dtype, self.shape)
+        return self.pandas_dtype(self.dtype, self.shape)
 
 
 def read_metadata(serialized: bytes) -> tuple[np.dtype, tuple[int, ...]]:

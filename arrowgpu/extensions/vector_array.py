@@ -14,16 +14,10 @@ from arrowgpu.backends.cuda.runtime import availability
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.extensions import indexers
 from arrowgpu.extensions.arithmetic import Arithmetic
+from arrowgpu.extensions.readers.dense_objects import is_null
 from arrowgpu.ops import grouped
 
 _ROWS_FETCHED_TOGETHER = 1024
-
-
-def is_null(value: Any) -> bool:
-    """Whether `value`, standing where a row should, marks a missing one."""
-    if isinstance(value, float | np.floating):
-        return bool(value != value)
-    return value is None or value is pd.NA or value is pd.NaT
 
 
 class VectorDtype(ExtensionDtype):

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from arrowgpu.frames import arrow_columns
+from arrowgpu.frames import arrow_columns, pandas_private
 from arrowgpu.frames.arrow_adapter import ArrowAdapter
 from arrowgpu.frames.cudf.real_pandas import pd
 
@@ -73,12 +73,12 @@ class PandasAssembler(Assembler):
     def labels(self, portable: bool) -> Any:
         index = self.data.index
         if index.nlevels == 1 or not portable:
-            return index.to_flat_index()._values.copy()
+            return pandas_private.array_of(index.to_flat_index()).copy()
         fields = numbered(index.nlevels)
         return np.fromiter((dict(zip(fields, label, strict=True)) for label in index), object, len(index))
 
     def columns(self) -> list[Any]:
-        return list(self.data._iter_column_arrays())
+        return pandas_private.arrays_of(self.data)
 
     def numbers(self, values: np.ndarray) -> Any:
         return values
@@ -114,7 +114,7 @@ class PandasAssembler(Assembler):
 
     def _of(self, columns: Sequence[Any], header: pd.Index, index: pd.Index) -> Any:
         # The checks would infer a new type for each column of objects.
-        return self.data._from_arrays(list(columns), header, index, verify_integrity=False)
+        return pandas_private.frame_like(self.data, columns, header, index, verify=False)
 
 
 class ArrowAssembler(Assembler):

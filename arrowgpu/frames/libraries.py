@@ -5,7 +5,7 @@ from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
-from arrowgpu.errors import InvalidTypeError
+from arrowgpu.errors import InvalidTypeError, MissingPackageError
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.cudf.proxies import unwrap
 
@@ -51,8 +51,15 @@ def adapt(data: Any) -> Adapter:
 @lru_cache(maxsize=256)
 def _adapter_for(kind: type) -> tuple[Callable[[Any, bool], Adapter], bool] | None:
     for base in kind.__mro__:
-        found = _ADAPTERS.get((base.__module__.partition(".")[0], base.__name__))
+        library = base.__module__.partition(".")[0]
+        found = _ADAPTERS.get((library, base.__name__))
         if found is not None:
             module, adapter, is_series = found
-            return getattr(import_module(f"arrowgpu.frames.{module}"), adapter), is_series
+            try:
+                return getattr(import_module(f"arrowgpu.frames.{module}"), adapter), is_series
+            except (ImportError, AttributeError) as error:
+                raise MissingPackageError(
+                    f"arrowgpu cannot work with this release of {library} ({error}); "
+                    "convert the data with its .to_arrow() or .to_pandas(), or install a supported release"
+                ) from error
     return None

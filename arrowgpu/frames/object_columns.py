@@ -8,9 +8,9 @@ import numpy as np
 from arrowgpu.errors import about
 from arrowgpu.extensions.arrow.spark import SPARK_DENSE, SPARK_FIELDS
 from arrowgpu.extensions.readers.dense import as_dense
+from arrowgpu.extensions.readers.dense_objects import is_null
 from arrowgpu.extensions.readers.sparse import as_sparse
 from arrowgpu.extensions.readers.sparse_objects import is_sparse_row
-from arrowgpu.extensions.vector_array import is_null
 from arrowgpu.frames.adapter import Shape
 from arrowgpu.frames.cudf.real_pandas import pd
 from arrowgpu.vectors.kinds import Vectors

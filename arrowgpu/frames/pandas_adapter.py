@@ -11,7 +11,7 @@ from pandas.api.types import infer_dtype, is_numeric_dtype
 
 from arrowgpu.extensions.readers.dense import as_dense
 from arrowgpu.extensions.vector_array import VectorArray
-from arrowgpu.frames import arrow_columns, object_columns
+from arrowgpu.frames import arrow_columns, object_columns, pandas_private
 from arrowgpu.frames.adapter import COMPARISONS, Adapter, Shape, as_array
 from arrowgpu.frames.cudf.real_pandas import pd
 from arrowgpu.vectors.kinds import Vectors
@@ -32,7 +32,7 @@ class PandasAdapter(Adapter):
 
     def __init__(self, data: Any, is_series: bool) -> None:
         super().__init__(data, is_series)
-        self._arrays = [data._values] if is_series else list(data._iter_column_arrays())
+        self._arrays = pandas_private.arrays_of(data)
         self._names = (data.name,) if is_series else _names_in(data.columns)
 
     def labels(self) -> pd.Index:
@@ -133,9 +133,9 @@ class PandasAdapter(Adapter):
             return data.copy(deep=not _IS_PANDAS_3)
         made = data.copy(deep=False)
         for at, array in enumerate(self._arrays):
-            # `isetitem` would copy the new rows. Before pandas 3, writes reach through a shallow copy.
+            # Before pandas 3, writes reach through a shallow copy.
             if at in columns or not _IS_PANDAS_3:
-                made._iset_item_mgr(at, columns[at] if at in columns else array.copy())
+                pandas_private.set_column(made, at, columns[at] if at in columns else array.copy())
         return made
 
     def _is_plain(self, columns: Sequence[int]) -> bool:
@@ -153,7 +153,8 @@ class PandasAdapter(Adapter):
 
     def _shared(self, columns: Sequence[int]) -> pd.DataFrame:
         arrays, frame = [self._arrays[at] for at in columns], self.data
-        return frame._from_arrays(arrays, frame.columns[list(columns)], frame.index).__finalize__(frame)
+        header = frame.columns[list(columns)]
+        return pandas_private.frame_like(frame, arrays, header, frame.index, verify=True).__finalize__(frame)
 
 
 def flags_of(array: Any) -> np.ndarray | None:
@@ -203,7 +204,7 @@ def _labels_at(index: pd.Index, positions: np.ndarray) -> pd.Index:
     if type(index) is not pd.RangeIndex:
         return index.take(positions)
     # `take` would check the bounds, and then look for a range in the result.
-    return pd.Index._simple_new(positions * index.step + index.start, name=index.name)
+    return pandas_private.unchecked_index(positions * index.step + index.start, index.name)
 
 
 def _holds_vectors(array: Any) -> bool:

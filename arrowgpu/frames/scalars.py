@@ -7,6 +7,7 @@ import pyarrow as pa
 
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.cudf.real_pandas import pd
+from arrowgpu.frames.pandas_private import array_of
 
 _UNVIEWED = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
@@ -20,7 +21,7 @@ def scalars_of(frame: Adapter, at: int) -> Any:
         if not frame.is_series:
             data = data.to_series(at) if frame.library == "polars" else data.iloc[:, at]
         if frame.library == "pandas":
-            values = data._values
+            values = array_of(data)
             # pandas cannot hash numbers of the other byte order.
             is_swapped = isinstance(values, np.ndarray) and not values.dtype.isnative
             return values.astype(values.dtype.newbyteorder()) if is_swapped else values

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import arrowgpu as ag
-from tests.processes import run_python
+from tests.processes import run, run_python
 
 SEARCH = """
 frame = library.DataFrame({"id": [7, 8, 9], "v": [[0.0, 1.0], [2.0, 3.0], [4.0, 5.0]]})
@@ -57,3 +57,24 @@ def test_a_frame_is_freed_without_the_garbage_collector():
         assert alive() is None
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize("order", ["arrowgpu, {}", "{}, arrowgpu"])
+@pytest.mark.parametrize("name", ["polars", "cudf"])
+def test_a_library_whose_classes_take_no_attribute_still_imports(tmp_path, name, order):
+    (tmp_path / f"{name}.py").write_text("DataFrame = Series = int")
+    finished = run("-W", "error::UserWarning", "-c", f"import {order.format(name)}", PYTHONPATH=str(tmp_path))
+    assert finished.returncode == 0, finished.stderr
+    assert f"could not add .gpuvec to {name}" in finished.stderr
+
+
+def test_a_cudf_without_its_private_modules_is_refused_at_the_first_use(tmp_path):
+    (tmp_path / "cudf.py").write_text("class DataFrame: pass")
+    program = """
+import cudf, arrowgpu as ag
+try:
+    cudf.DataFrame().gpuvec.search([0])
+except ag.ArrowGpuError as error:
+    print(error)
+"""
+    assert "cannot work with this release of cudf" in run_python(program, PYTHONPATH=str(tmp_path))

@@ -16,7 +16,7 @@ from distributed import Client, LocalCluster, WorkerPlugin, futures_of, wait
 import arrowgpu as ag
 from arrowgpu import options
 from arrowgpu.dask.graph import is_persisted
-from arrowgpu.dask.steps import Step
+from arrowgpu.dask.task_function import TaskFunction
 from tests.dask.spreading import PRIVATE, assert_same, spread, with_copies
 from tests.libraries import Cudf, Pandas, PandasOnDevice
 from tests.reference import assert_exact, normal
@@ -168,9 +168,9 @@ def test_the_clients_options_hold_on_workers_unless_they_are_the_defaults(client
     client.run(ag.set_options, memory_limit=5 << 20)
     try:
         with ag.option_context(device="cpu", memory_limit=2 << 20):
-            chosen = Step(seen)
+            chosen = TaskFunction(seen)
         assert client.submit(chosen).result() == ("cpu", 2 << 20)
-        assert client.submit(Step(seen)).result() == ("cpu", 5 << 20)
+        assert client.submit(TaskFunction(seen)).result() == ("cpu", 5 << 20)
     finally:
         client.run(ag.set_options, memory_limit=None)
 

@@ -172,7 +172,7 @@ def test_a_process_without_a_gpu_receives_device_columns_on_the_host(tmp_path):
 
 
 # A worker that loads a task starts with a module of our Dask layer.
-@pytest.mark.parametrize("order", ["arrowgpu.dask.hits", "dask.dataframe"])
+@pytest.mark.parametrize("order", ["arrowgpu.dask.shard_search", "dask.dataframe"])
 def test_either_import_order(order):
     program = f"""
 import {order}, arrowgpu as ag, dask.dataframe as dd, pandas as pd

@@ -11,6 +11,7 @@ from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import column_named, selected_columns
 from arrowgpu.frames.cudf.real_pandas import pd
+from arrowgpu.frames.pandas_private import has_nulls
 from arrowgpu.frames.scalars import scalars_of
 
 _KINDS: dict[str, Any] = {
@@ -102,7 +103,7 @@ def _scalars(frame: Adapter, at: int, argument: str) -> Any:
         return values.astype(np.float32) if values.dtype == np.float16 else values
     if values.dtype.kind == "f":
         return values.to_numpy(np.float64, na_value=np.nan)
-    if values.dtype.kind in "iu" and hasattr(values.dtype, "numpy_dtype") and not values._hasna:
+    if values.dtype.kind in "iu" and hasattr(values.dtype, "numpy_dtype") and not has_nulls(values):
         return values.to_numpy(values.dtype.numpy_dtype)
     return values
 

@@ -7,6 +7,7 @@ for it, so these functions stand in for its own, and pass on every frame that ha
 
 from collections.abc import Callable
 from functools import wraps
+from inspect import signature
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from dask.dataframe.dask_expr._groupby import GroupBy
 from arrowgpu.errors import InvalidTypeError
 from arrowgpu.extensions.vector_array import VectorDtype
 from arrowgpu.frames.adapter import as_array
+from arrowgpu.frames.pandas_private import grouped_columns
 from arrowgpu.ops.evaluation import evaluate
 from arrowgpu.vectors.dense import Dense
 
@@ -24,9 +26,14 @@ _dasks_mean, _dasks_squares = steps._finalize_mean, steps._compute_sum_of_square
 
 
 def register() -> None:
+    # Whatever can fail comes first, so that Dask is patched wholly or not at all.
+    for theirs, ours in ((_dasks_mean, _finalize_mean), (_dasks_squares, _compute_sum_of_squares)):
+        if list(signature(theirs).parameters)[1:] != list(signature(ours).parameters)[1:]:
+            raise TypeError(f"{ours.__name__} takes other arguments")
+    methods = {name: _by_aggregate(name, getattr(GroupBy, name)) for name in ("mean", "var", "std")}
     steps._finalize_mean, steps._compute_sum_of_squares = _finalize_mean, _compute_sum_of_squares
-    for name in ("mean", "var", "std"):
-        setattr(GroupBy, name, _by_aggregate(name, getattr(GroupBy, name)))
+    for name, method in methods.items():
+        setattr(GroupBy, name, method)
 
 
 def _by_aggregate(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
@@ -35,7 +42,7 @@ def _by_aggregate(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(method)
     def reduce(self: Any, *arguments: Any, **options: Any) -> Any:
         numeric_only = options.get("numeric_only", name == "mean" and any(arguments[:1]))
-        if numeric_only or not _has_vectors(self._meta):
+        if numeric_only or not _has_vectors(getattr(self, "_meta", None)):
             return method(self, *arguments, **options)
         tuning = {
             key: options[key] for key in options.keys() & {"split_every", "split_out", "shuffle_method"}
@@ -46,7 +53,7 @@ def _by_aggregate(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _has_vectors(grouped: Any) -> bool:
-    data = getattr(grouped, "_obj_with_exclusions", None)
+    data = grouped_columns(grouped)
     if not isinstance(data, pd.Series | pd.DataFrame):
         return False
     return any(isinstance(dtype, VectorDtype) for dtype in (data.dtypes if data.ndim == 2 else [data.dtype]))

@@ -9,11 +9,11 @@ from contextlib import suppress
 from functools import wraps
 from typing import Any
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from dask.dataframe.utils import pyarrow_strings_enabled
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.extensions.tensor_array import TensorDtype
@@ -29,11 +29,16 @@ def register() -> None:
 def _typing_objects(from_pandas: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(from_pandas)
     def typed(data: Any, *arguments: Any, **options: Any) -> Any:
-        if isinstance(data, pd.DataFrame | pd.Series) and pyarrow_strings_enabled():
+        if isinstance(data, pd.DataFrame | pd.Series) and _makes_text_of_objects():
             data = _without_object_vectors(data)
         return from_pandas(data, *arguments, **options)
 
     return typed
+
+
+def _makes_text_of_objects() -> bool:
+    setting = dask.config.get("dataframe.convert-string", None)
+    return setting is None or bool(setting)
 
 
 def _without_object_vectors(data: pd.DataFrame | pd.Series) -> Any:
@@ -52,9 +57,10 @@ def _typing_tensors(read_parquet: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(read_parquet)
     def typed(*arguments: Any, **options: Any) -> Any:
         data = read_parquet(*arguments, **options)
-        if not isinstance(data._meta, pd.DataFrame | pd.Series):
+        if not isinstance(getattr(data, "_meta", None), pd.DataFrame | pd.Series):
             return data
-        schema = getattr(data.expr, "_dataset_info", {}).get("schema")
+        # Without the schema the columns stay as Dask reads them, and `.gpuvec` refuses any that became text.
+        schema = getattr(getattr(data, "expr", None), "_dataset_info", {}).get("schema")
         found = {} if schema is None else _tensor_columns(schema)
         dtypes = {name: found[name] for name in _object_columns(data._meta) if name in found}
         if not dtypes:

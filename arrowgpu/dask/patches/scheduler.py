@@ -8,7 +8,8 @@ plugin sets them.
 from typing import Any
 from weakref import WeakSet
 
-from distributed import SchedulerPlugin, default_client, stealing
+from distributed import SchedulerPlugin, default_client
+from distributed.stealing import fast_tasks
 
 _PREFIXES = frozenset(f"gpuvec-{stage}" for stage in ("scan", "fetch", "hold", "join"))
 """The tasks whose first input is a partition."""
@@ -22,7 +23,7 @@ class KeepShards(SchedulerPlugin):
 
     def start(self, scheduler: Any) -> None:
         self._tasks = scheduler.tasks
-        stealing.fast_tasks.update(_PREFIXES)
+        fast_tasks.update(_PREFIXES)
 
     def transition(self, key: Any, start: str, finish: str, *arguments: Any, **options: Any) -> None:
         if finish == "waiting":

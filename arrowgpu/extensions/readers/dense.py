@@ -14,9 +14,8 @@ from arrowgpu.extensions.arrow.spark import SPARK_FIELDS
 from arrowgpu.extensions.arrow.tensor import dense_from_arrow
 from arrowgpu.extensions.interchange.foreign_arrays import is_array, view_of
 from arrowgpu.extensions.readers import wide_frames
-from arrowgpu.extensions.readers.dense_objects import stack_rows
+from arrowgpu.extensions.readers.dense_objects import is_null, stack_rows
 from arrowgpu.extensions.tensor_type import as_cell_shape, shape_text, value_type_from
-from arrowgpu.extensions.vector_array import is_null
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.casting import cast_rows
 from arrowgpu.vectors.dense import Dense

@@ -8,6 +8,7 @@ from types import NoneType
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
 from arrowgpu.backends import placement
@@ -15,7 +16,6 @@ from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.extensions import row_errors
 from arrowgpu.extensions.interchange.foreign_arrays import is_array, view_of
 from arrowgpu.extensions.tensor_type import shape_text
-from arrowgpu.extensions.vector_array import is_null
 from arrowgpu.vectors.arrays import Array, device_of
 from arrowgpu.vectors.casting import cast_rows
 from arrowgpu.vectors.dense import Dense
@@ -24,6 +24,13 @@ from arrowgpu.vectors.value_types import FLOAT64_COUNTS_TO, VALUE_TYPES, as_valu
 
 _NARROWED = {np.dtype("float64"): np.dtype("float32"), np.dtype("complex128"): np.dtype("complex64")}
 _BLOCK_ROWS = 512
+
+
+def is_null(value: Any) -> bool:
+    """Whether `value`, standing where a row should, marks a missing one."""
+    if isinstance(value, float | np.floating):
+        return bool(value != value)
+    return value is None or value is pd.NA or value is pd.NaT
 
 
 def stack_rows(

@@ -11,10 +11,9 @@ from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.extensions import raw_csr, row_errors
 from arrowgpu.extensions.arrow.spark import SPARK_DENSE
 from arrowgpu.extensions.raw_csr import UNSTATED, WIDTH_NAMES, Entries
-from arrowgpu.extensions.readers.dense_objects import unrounded
+from arrowgpu.extensions.readers.dense_objects import is_null, unrounded
 from arrowgpu.extensions.text.numbers import excerpt
 from arrowgpu.extensions.text.sparse import parse_sparse
-from arrowgpu.extensions.vector_array import is_null
 from arrowgpu.vectors import sparse_csr, sparse_scipy
 from arrowgpu.vectors.arrays import to_host
 from arrowgpu.vectors.casting import cast_rows

@@ -7,8 +7,6 @@ from typing import Any
 import cudf
 import cupy
 import numpy as np
-from cudf.core.column import ColumnBase
-from cudf.core.column_accessor import ColumnAccessor
 
 from arrowgpu.backends.cuda.runtime.memory import allocating_on
 from arrowgpu.backends.placement import move_array
@@ -16,8 +14,9 @@ from arrowgpu.errors import InvalidTypeError, about
 from arrowgpu.extensions.tensor_array import TensorArray
 from arrowgpu.frames.adapter import COMPARISONS, Adapter, Shape, as_array
 from arrowgpu.frames.arrow_columns import holds_vectors
-from arrowgpu.frames.cudf import buffers, dense, limits, sparse
-from arrowgpu.frames.cudf.buffers import Window
+from arrowgpu.frames.cudf import buffers, dense, limits, private, sparse
+from arrowgpu.frames.cudf.buffers import ColumnSlice
+from arrowgpu.frames.cudf.private import ColumnBase
 from arrowgpu.frames.cudf.real_pandas import pd
 from arrowgpu.frames.pandas_adapter import comparable
 from arrowgpu.vectors.arrays import Array
@@ -31,7 +30,7 @@ class CudfAdapter(Adapter):
 
     def __init__(self, data: Any, is_series: bool) -> None:
         super().__init__(data, is_series)
-        self._columns: Sequence[ColumnBase] = data._columns
+        self._columns: Sequence[ColumnBase] = private.columns_of(data)
         self._already_read: dict[int, Dense] = {}
 
     @property
@@ -42,7 +41,7 @@ class CudfAdapter(Adapter):
         return self.data.index
 
     def names(self) -> Sequence[Hashable]:
-        return self.data._column_names
+        return private.names_of(self.data)
 
     def type_name(self, at: int) -> str:
         return repr(self._columns[at].dtype) if self._is_nested(at) else str(self._columns[at].dtype)
@@ -57,17 +56,17 @@ class CudfAdapter(Adapter):
         return sparse.is_sparse(self._columns[at].dtype)
 
     def vectors(self, at: int, first: int | None = None, fallback_shape: Shape | None = None) -> Vectors:
-        window = self._window(at)
-        window = window if first is None else window._replace(size=min(first, window.size))
+        part = self._slice(at)
+        part = part if first is None else part._replace(size=min(first, part.size))
         with allocating_on(self.device):
             if self.is_typed(at):
-                return sparse.read(window)
+                return sparse.read(part)
             if not self._is_list_of_numbers(at):
                 raise InvalidTypeError(
                     f"expected lists of numbers and found {self.type_name(at)}; "
                     "name another column, or build this one with ag.tensor and ag.to_cudf"
                 )
-            rows = dense.read(window, fallback_shape)
+            rows = dense.read(part, fallback_shape)
         # `take` moves these rows without their nulls.
         if first is None and not rows.has_nulls:
             self._already_read[at] = rows
@@ -76,44 +75,45 @@ class CudfAdapter(Adapter):
     def numbers(self, at: int) -> Array | None:
         if self._kind(at) not in ("i", "u", "f"):
             return None
-        window = self._window(at)
-        valid = window.valid()
-        return window.values() if valid is None else np.ma.array(window.values().get(), mask=~valid)
+        part = self._slice(at)
+        valid = part.valid()
+        return part.values() if valid is None else np.ma.array(part.values().get(), mask=~valid)
 
     def flags(self, at: int) -> cupy.ndarray | None:
         if self._kind(at) != "b":
             return None
-        window = self._window(at)
-        valid = window.valid()
-        return window.values() if valid is None else cupy.where(cupy.asarray(valid), window.values(), False)
+        part = self._slice(at)
+        valid = part.valid()
+        return part.values() if valid is None else cupy.where(cupy.asarray(valid), part.values(), False)
 
     def passes(self, at: int, op: str, value: Any) -> cupy.ndarray:
-        column = cudf.Series._from_column(self._columns[at])
+        column = private.series_of(self._columns[at])
         value = comparable(column.dtype, value)
         passed = COMPARISONS[op](column, value) if op in COMPARISONS else column.isin(value)
         mask: cupy.ndarray = CudfAdapter(passed, is_series=True).flags(0)
         mask = ~mask if op == "not in" else mask
-        window = self._window(at)
-        valid = window.valid()
+        part = self._slice(at)
+        valid = part.valid()
         if valid is not None:
             mask = mask & cupy.asarray(valid)
-        return mask & ~cupy.isnan(window.values()) if self._kind(at) == "f" else mask
+        return mask & ~cupy.isnan(part.values()) if self._kind(at) == "f" else mask
 
     def take(self, positions: cupy.ndarray, columns: Sequence[int], added: Mapping[str, cupy.ndarray]) -> Any:
-        names, table = self.names(), self.data._data
+        names = self.names()
         with allocating_on(self.device):
             read = self._already_read if len(positions) else {}
             taken = {at: self._take_vectors(at, positions) for at in columns if at in read}
             rest = [at for at in columns if at not in taken]
             if rest:
-                gathered = buffers.gather([self._columns[at].plc_column for at in rest], positions)
+                gathered = buffers.gather([private.buffers_of(self._columns[at]) for at in rest], positions)
                 taken.update(zip(rest, gathered, strict=True))
-            made = {names[at]: ColumnBase.create(taken[at], self._columns[at].dtype) for at in columns}
-            made.update((table._pad_key(name), _as_column(values)) for name, values in added.items())
+            made = {names[at]: private.from_buffers(taken[at], self._columns[at].dtype) for at in columns}
+            made.update(
+                (private.padded_name(self.data, name), _as_column(values)) for name, values in added.items()
+            )
             index = self._take_labels(positions)
             buffers.let_cudf_read()
-        hits = ColumnAccessor(made, multiindex=table.multiindex, level_names=table.level_names, verify=False)
-        return cudf.DataFrame._from_data(hits, index=index, attrs=deepcopy(self.data.attrs))
+        return private.frame_like(self.data, made, index, deepcopy(self.data.attrs), verify=False)
 
     def without(self, columns: Collection[int]) -> Any:
         return self._with({at: _as_column(cupy.zeros(len(self), np.int8)) for at in columns})
@@ -133,29 +133,28 @@ class CudfAdapter(Adapter):
             values = move_array(rows.values, self.device)
             with allocating_on(self.device):
                 numbers = buffers.with_nulls(buffers.flat_column(values), rows.valid)
-                column = ColumnBase.create(numbers, values.dtype)
+                column = private.from_buffers(numbers, values.dtype)
         buffers.let_cudf_read()
-        return cudf.Series._from_column(column, name=name, index=labels)
+        return private.series_of(column, name=name, index=labels)
 
     def _with(self, columns: Mapping[int, ColumnBase]) -> Any:
         buffers.let_cudf_read()
         made = [
             columns[at] if at in columns else old.copy(deep=False) for at, old in enumerate(self._columns)
         ]
-        table = self.data._data._from_columns_like_self(made, verify=False)
-        return type(self.data)._from_data(table, index=self.data.index, attrs=deepcopy(self.data.attrs))
+        return private.with_columns(self.data, made, deepcopy(self.data.attrs))
 
     def _column_of(self, rows: Vectors) -> ColumnBase:
         limits.check_fits(rows)
         rows = as_array(rows).to_device(self.device)._vectors
         with allocating_on(self.device):
             if isinstance(rows, Dense) and rows.has_nulls:
-                return ColumnBase.from_pylibcudf(dense.write(rows.values, rows.valid))
+                return private.from_buffers_untyped(dense.write(rows.values, rows.valid))
             # What is shared is lent: cuDF hands out writable views, so `rows` must not cache meanwhile.
             if isinstance(rows, Dense):
-                return ColumnBase.from_pylibcudf(dense.write(TensorArray(rows).to_cupy(copy=False), None))
+                return private.from_buffers_untyped(dense.write(TensorArray(rows).to_cupy(copy=False), None))
             csr = rows.lend()
-            return ColumnBase.create(sparse.write(csr, rows.dim, rows.valid), sparse.dtype_for(csr))
+            return private.from_buffers(sparse.write(csr, rows.dim, rows.valid), sparse.dtype_for(csr))
 
     def _take_vectors(self, at: int, positions: cupy.ndarray) -> Any:
         # libcudf gathers lists value by value, through a map as large as the result.
@@ -171,11 +170,11 @@ class CudfAdapter(Adapter):
             buffers.let_cudf_read()
             return index.take(wanted)
         labels = positions if (index.start, index.step) == (0, 1) else positions * index.step + index.start
-        return cudf.Index._from_column(_as_column(labels), name=index.name)
+        return private.index_of(_as_column(labels), index.name)
 
-    def _window(self, at: int) -> Window:
+    def _slice(self, at: int) -> ColumnSlice:
         buffers.wait_for_cudf()
-        return Window.of(self._columns[at].plc_column)
+        return ColumnSlice.of(private.buffers_of(self._columns[at]))
 
     def _kind(self, at: int) -> str | None:
         return getattr(self._columns[at].dtype, "kind", None)
@@ -191,4 +190,4 @@ class CudfAdapter(Adapter):
 
 
 def _as_column(values: cupy.ndarray) -> ColumnBase:
-    return ColumnBase.create(buffers.flat_column(values), values.dtype)
+    return private.from_buffers(buffers.flat_column(values), values.dtype)

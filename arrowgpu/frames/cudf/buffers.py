@@ -18,7 +18,7 @@ _MASK_PADDING = 64
 _MOST_TAKEN_SINGLY = 4
 
 
-class Window(NamedTuple):
+class ColumnSlice(NamedTuple):
     """Some rows of a column. libcudf slices only the outermost level, so each child needs its own bounds."""
 
     column: plc.Column
@@ -26,7 +26,7 @@ class Window(NamedTuple):
     size: int
 
     @classmethod
-    def of(cls, column: plc.Column) -> "Window":
+    def of(cls, column: plc.Column) -> "ColumnSlice":
         return cls(column, 0, column.size())
 
     @property
@@ -58,14 +58,14 @@ class Window(NamedTuple):
         """Where each list starts, and where the last ends."""
         if not self.size:
             return cupy.zeros(1, np.int32)
-        return Window(self.column.child(0), self._first, self.size + 1).values()
+        return ColumnSlice(self.column.child(0), self._first, self.size + 1).values()
 
-    def items(self, start: int, stop: int) -> "Window":
+    def items(self, start: int, stop: int) -> "ColumnSlice":
         """The elements of the lists between two of their offsets."""
-        return Window(self.column.child(1), start, stop - start)
+        return ColumnSlice(self.column.child(1), start, stop - start)
 
-    def field(self, at: int) -> "Window":
-        return Window(self.column.child(at), self._first, self.size)
+    def field(self, at: int) -> "ColumnSlice":
+        return ColumnSlice(self.column.child(at), self._first, self.size)
 
     @property
     def _first(self) -> int:
@@ -107,7 +107,7 @@ def gather(columns: list[plc.Column], positions: cupy.ndarray) -> tuple[plc.Colu
     """The rows at positions in range."""
     if len(columns) <= _MOST_TAKEN_SINGLY and all(map(_is_plain_numbers, columns)):
         wait_for_cudf()
-        return tuple(flat_column(take(Window.of(column).values(), positions)) for column in columns)
+        return tuple(flat_column(take(ColumnSlice.of(column).values(), positions)) for column in columns)
     wanted = flat_column(positions.astype(np.int32, copy=False))
     let_cudf_read()
     taken = plc.copying.gather(plc.Table(columns), wanted, plc.copying.OutOfBoundsPolicy.DONT_CHECK)

@@ -11,14 +11,14 @@ from arrowgpu.backends.cuda.ops.offsets import even_span
 from arrowgpu.backends.cuda.runtime.transfer import upload
 from arrowgpu.extensions import row_errors
 from arrowgpu.frames.cudf import buffers
-from arrowgpu.frames.cudf.buffers import Window
+from arrowgpu.frames.cudf.buffers import ColumnSlice
 from arrowgpu.vectors.dense import Dense
 
 # Up to here, sending offsets is quicker than computing them on the GPU.
 _UPLOADED_LISTS = 4096
 
 
-def read(lists: Window, fallback_shape: tuple[int, ...] | None) -> Dense:
+def read(lists: ColumnSlice, fallback_shape: tuple[int, ...] | None) -> Dense:
     """The rows in place. Null rows take no room in cuDF, so a column with some is spread out in a copy."""
     valid = lists.valid()
     if not lists.size or (valid is not None and not valid.any()):
@@ -32,7 +32,7 @@ def read(lists: Window, fallback_shape: tuple[int, ...] | None) -> Dense:
     starts, ends = offsets[wanted], offsets[wanted + 1]
     if len(present) > 1 and (starts[1:] != ends[:-1]).any():
         # Null rows that still hold values lie between the others.
-        compact = Window.of(buffers.gather([lists.column], wanted + lists.start)[0])
+        compact = ColumnSlice.of(buffers.gather([lists.column], wanted + lists.start)[0])
         lists, offsets = compact, compact.offsets()
     else:
         offsets = cupy.concatenate([starts, ends[-1:]])
@@ -56,7 +56,7 @@ def write(values: cupy.ndarray, valid: np.ndarray | None) -> plc.Column:
     return buffers.with_nulls(buffers.list_column(offsets, column), valid)
 
 
-def _value_type(lists: Window) -> np.dtype:
+def _value_type(lists: ColumnSlice) -> np.dtype:
     while lists.is_list:
         lists = lists.items(0, 0)
     return lists.dtype
@@ -69,7 +69,7 @@ def _even_offsets(lists: int, length: int) -> cupy.ndarray:
     return cupy.arange(0, lists * length + 1, length, np.int32)
 
 
-def _cells(lists: Window, offsets: cupy.ndarray, row_of: Callable[[int], int]) -> cupy.ndarray:
+def _cells(lists: ColumnSlice, offsets: cupy.ndarray, row_of: Callable[[int], int]) -> cupy.ndarray:
     """The lists between `offsets` as one array. `row_of` numbers them as the user does."""
     shape = [len(offsets) - 1]
 

@@ -10,7 +10,7 @@ import pylibcudf as plc
 from arrowgpu.extensions import row_errors
 from arrowgpu.extensions.raw_csr import UNSTATED, Entries, build
 from arrowgpu.frames.cudf import buffers
-from arrowgpu.frames.cudf.buffers import Window
+from arrowgpu.frames.cudf.buffers import ColumnSlice
 from arrowgpu.vectors import sparse_csr
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_csr import Csr
@@ -28,7 +28,7 @@ def dtype_for(csr: Csr) -> Any:
     return cudf.StructDtype({"dim": np.dtype(np.int64), "entries": cudf.ListDtype(entry)})
 
 
-def read(structs: Window) -> Sparse:
+def read(structs: ColumnSlice) -> Sparse:
     """The rows, in place if their indices are in order."""
     dims, lists = structs.field(0), structs.field(1)
     valid = structs.valid()
