@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from arrowgpu.accessor import gpuvec
-from arrowgpu.accessor.arguments.constraints import DEFAULT_JOIN_K, read_constraints
 from arrowgpu.accessor.verbs.compared_rows import second_frame
 from arrowgpu.accessor.verbs.join import check_on, columns_of, join_result, result_names
 from arrowgpu.dask import metadata
@@ -24,6 +23,7 @@ from arrowgpu.frames.cudf.proxies import unwrap, wrap_like
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.pandas_private import arrays_of
 from arrowgpu.frames.partitioned import is_partitioned
+from arrowgpu.search.constraints import DEFAULT_JOIN_K, read_constraints
 
 
 class _Join(NamedTuple):

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from dask import is_dask_collection
 
-from arrowgpu.accessor.arguments.constraints import Constraints, read_constraints
 from arrowgpu.accessor.arguments.where import allowed_rows, plain_triples
 from arrowgpu.accessor.verbs.compared_rows import own_rows
 from arrowgpu.accessor.verbs.result_columns import result_columns
@@ -29,7 +28,7 @@ from arrowgpu.frames.partitioned import is_partitioned
 from arrowgpu.frames.scalars import scalars_of
 from arrowgpu.metrics import Metric, as_metric
 from arrowgpu.search.arguments import checked_k, comparable_queries
-from arrowgpu.search.matches import DEFAULT_K
+from arrowgpu.search.constraints import DEFAULT_K, Constraints, read_constraints
 
 
 def search(

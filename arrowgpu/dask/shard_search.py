@@ -5,7 +5,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrowgpu.accessor.arguments.constraints import Constraints
 from arrowgpu.accessor.arguments.keys import key_codes
 from arrowgpu.accessor.arguments.where import allowed_rows
 from arrowgpu.accessor.verbs.compared_rows import own_rows, rows_and_queries
@@ -17,6 +16,7 @@ from arrowgpu.frames.libraries import adapt
 from arrowgpu.metrics import Metric
 from arrowgpu.search.arguments import comparable_queries
 from arrowgpu.search.choice import search_of
+from arrowgpu.search.constraints import Constraints
 from arrowgpu.search.radius import all_within
 
 

@@ -7,13 +7,13 @@ import numpy as np
 from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Matches, Neighbours
 from arrowgpu.metrics import Metric
-from arrowgpu.search.arguments import checked_k, checked_radius, comparable_queries, warn_of_unusable
+from arrowgpu.search.arguments import comparable_queries, warn_of_unusable
 from arrowgpu.search.choice import search_of, template_of
+from arrowgpu.search.constraints import DEFAULT_K, read_constraints
 from arrowgpu.search.radius import all_within
 from arrowgpu.search.rounds import run_in_rounds
 from arrowgpu.vectors.arrays import Array, device_of, namespace, on_device_of
 
-DEFAULT_K = 10
 # For this few hits, two transfers are quicker than the kernels of `nonzero`.
 _DECIDED_ON_HOST = 4096
 
@@ -38,13 +38,13 @@ def find_matches(
     -1 matches nothing. With `exclusive`, query i never matches row i. A caller that reads neither `queries`
     nor `ranks` says `numbered=False`, and may then get None for them.
     """
-    radius = np.inf if max_distance is None else checked_radius(max_distance)
+    wanted = read_constraints(DEFAULT_K, k=k, max_distance=max_distance)
+    k, radius = wanted.k, wanted.radius
     queries = comparable_queries(template_of(rows), queries, metric)
-    if k is None and max_distance is not None:
+    if k is None:
         matches, unusable = all_within(rows, queries, radius, metric, allowed, groups)
         matches, k = Matches(*(move_array(column, device) for column in matches)), len(rows)
     else:
-        k = DEFAULT_K if k is None else checked_k(k)
         row_groups, query_groups = groups or (None, None)
         search = search_of(rows, metric, allowed, row_groups)
         found, _, unusable = run_in_rounds(search, device, queries, k + exclusive, radius, query_groups)

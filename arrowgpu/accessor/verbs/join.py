@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from arrowgpu.accessor.arguments.constraints import DEFAULT_JOIN_K, read_constraints
 from arrowgpu.accessor.arguments.index import index_queries
 from arrowgpu.accessor.arguments.keys import key_codes, key_columns
 from arrowgpu.accessor.verbs.compared_rows import DescribedColumn, own_rows, rows_and_queries, second_frame
@@ -20,6 +19,7 @@ from arrowgpu.frames.cudf.proxies import unwrap
 from arrowgpu.index import originals
 from arrowgpu.index.lookup import Lookup
 from arrowgpu.index.snapshot import Snapshot
+from arrowgpu.search.constraints import DEFAULT_JOIN_K, read_constraints
 from arrowgpu.search.matches import find_matches
 from arrowgpu.vectors.kinds import Vectors
 

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from arrowgpu.accessor.arguments.constraints import read_constraints
 from arrowgpu.accessor.arguments.index import index_queries
 from arrowgpu.accessor.arguments.queries import Queries, read_queries, read_sparse_queries
 from arrowgpu.accessor.arguments.where import allowed_rows
@@ -15,7 +14,8 @@ from arrowgpu.frames.columns import UNKNOWN_SHAPE, vector_column, vectors_in
 from arrowgpu.index.lookup import Lookup
 from arrowgpu.metrics import as_metric
 from arrowgpu.search import neighbours
-from arrowgpu.search.matches import DEFAULT_K, find_matches
+from arrowgpu.search.constraints import DEFAULT_K, read_constraints
+from arrowgpu.search.matches import find_matches
 from arrowgpu.vectors.arrays import namespace, on_device_of
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors

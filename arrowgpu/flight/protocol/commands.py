@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from arrowgpu.accessor.arguments.constraints import DEFAULT_JOIN_K, Constraints, read_constraints
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.flight.protocol import filters, limits
 from arrowgpu.flight.protocol.values import read_query, read_value
 from arrowgpu.metrics import Metric, as_metric
 from arrowgpu.search.arguments import checked_k, checked_radius
-from arrowgpu.search.matches import DEFAULT_K
+from arrowgpu.search.constraints import DEFAULT_JOIN_K, DEFAULT_K, Constraints, read_constraints
 
 VERSION = 1
 NAME_BYTES = 255

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from arrowgpu.search.arguments import checked_k, checked_radius
 
-DEFAULT_JOIN_K = 1
+DEFAULT_K, DEFAULT_JOIN_K = 10, 1
 
 
 class Constraints(NamedTuple):
