@@ -140,6 +140,12 @@ class Backend(Protocol):
     def unusable(self, rows: Dense, metric: Metric) -> np.ndarray:
         """The ascending positions of rows that are not null but hold NaN or inf, or are zero under cosine."""
 
+    def first_copies(self, rows: Dense) -> Array:
+        """An int32 for each row: the position of the first row equal to it, or its own if none or if null.
+
+        Rarely, a row stands for itself although it has an earlier equal. That must cost only time.
+        """
+
     def new_array(self, shape: tuple[int, ...], dtype: np.dtype) -> Array:
         """An unwritten array for a result, from the allocator that is quickest for its size."""
 

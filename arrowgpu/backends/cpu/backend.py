@@ -13,6 +13,7 @@ from arrowgpu.backends.cpu.knn.search import knn
 from arrowgpu.backends.cpu.ops import evaluation, gather, products, segment_reduce
 from arrowgpu.backends.cpu.sparse.search import postings, sparse_knn
 from arrowgpu.backends.cpu.topk.eligible import eligible, unusable
+from arrowgpu.backends.cpu.topk.repeats import first_copies
 from arrowgpu.backends.cpu.topk.results import place_hits
 from arrowgpu.backends.density import DensityOperations
 from arrowgpu.backends.ivf import IvfOperations
@@ -37,6 +38,7 @@ class CpuBackend:
     postings = staticmethod(postings)
     sparse_knn = staticmethod(sparse_knn)
     unusable = staticmethod(unusable)
+    first_copies = staticmethod(first_copies)
     new_array = staticmethod(aligned_empty)
     evaluate = staticmethod(evaluation.evaluate)
     reduce_groups = staticmethod(segment_reduce.reduce_groups)
