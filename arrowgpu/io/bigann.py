@@ -1,7 +1,6 @@
 """The .fbin family of the big-ann benchmarks: uint32 rows, uint32 width, then the matrix."""
 
 import struct
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,15 +9,16 @@ from arrowgpu.errors import InvalidValueError
 from arrowgpu.io.npy import as_rows, next_array
 from arrowgpu.io.paths import cut_short
 from arrowgpu.io.request import MATRIX_COLUMN, Request
+from arrowgpu.io.source import Source, size_of
 
 _HEADER = struct.Struct("<II")
 
 
-def read_bigann(path: Path, request: Request, dtype: np.dtype) -> dict[str, Any]:
-    size = path.stat().st_size
-    if size < _HEADER.size:
-        raise cut_short("a row count and a width", _HEADER.size, size)
-    with path.open("rb") as file:
+def read_bigann(source: Source, request: Request, dtype: np.dtype) -> dict[str, Any]:
+    with source.open() as file:
+        size = size_of(file)
+        if size < _HEADER.size:
+            raise cut_short("a row count and a width", _HEADER.size, size)
         count, width = _HEADER.unpack(file.read(_HEADER.size))
         row_bytes, held = width * dtype.itemsize, size - _HEADER.size
         claim = f"{count:,} rows of {width:,} {dtype} values"

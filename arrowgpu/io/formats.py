@@ -17,6 +17,7 @@ from arrowgpu.io.json_lines import read_json_lines
 from arrowgpu.io.npy import read_npy
 from arrowgpu.io.npz import read_npz
 from arrowgpu.io.request import Request
+from arrowgpu.io.source import Source
 from arrowgpu.io.svmlight import read_svmlight
 from arrowgpu.io.text_files import COMPRESSED_SUFFIXES, read_text
 from arrowgpu.io.vecs import read_vecs
@@ -26,7 +27,7 @@ from arrowgpu.io.vecs import read_vecs
 class FileFormat:
     """`read` gives an Arrow table in which to find the vectors, or a dict of columns that are ready."""
 
-    read: Callable[[Path, Request], Any]
+    read: Callable[[Source, Request], Any]
     suffixes: tuple[str, ...]
     magics: tuple[bytes, ...] = ()
     is_text: bool = False
@@ -64,18 +65,18 @@ _SVMLIGHT_LINE = re.compile(rb"^[-+\d.,eE]+[ \t]+(?:qid:\d+[ \t]+)?\d+:[-+\d.eE]
 _SNIFFED_BYTES = 1 << 16
 
 
-def format_of(path: Path, name: str | None, request: Request) -> FileFormat:
+def format_of(source: Source, name: str | None, request: Request) -> FileFormat:
     """The format called `name`; else the one that the file's first bytes or its suffix show."""
     if name is not None:
         if name not in (*FORMATS, "tsv"):
             raise InvalidValueError(f"format must be one of {', '.join(FORMATS)}, not {name!r}")
         return FORMATS["csv" if name == "tsv" else name]
-    if path.is_dir():
+    if Path(source.path).is_dir():
         return FORMATS["parquet"]
-    with path.open("rb") as file:
+    with source.open() as file:
         head = file.read(8)
-    compressed = path.suffix.lower() in COMPRESSED_SUFFIXES
-    suffix = (Path(path.stem) if compressed else path).suffix.lower()
+    compressed = source.suffix.lower() in COMPRESSED_SUFFIXES
+    suffix = (Path(source.stem) if compressed else source).suffix.lower()
     by_suffix = next((known for known in FORMATS.values() if suffix in known.suffixes), None)
     # These begin with a count, which could look like anything.
     if by_suffix is not None and suffix[1:] in _VECS | _BIGANN and not compressed:
@@ -90,13 +91,13 @@ def format_of(path: Path, name: str | None, request: Request) -> FileFormat:
             "it is a pickle, which is never loaded, since it can run code; if you trust it, load it "
             "yourself and save the frame with ag.write"
         )
-    return by_suffix or _text_format(path, suffix, request)
+    return by_suffix or _text_format(source, suffix, request)
 
 
-def _text_format(path: Path, suffix: str, request: Request) -> FileFormat:
+def _text_format(source: Source, suffix: str, request: Request) -> FileFormat:
     """svmlight files and Postgres dumps often have no suffix to go by."""
     if suffix in ("", ".txt", ".dat", ".data", ".t", ".train", ".test", ".copy"):
-        head = read_text(path, request.encoding)[:_SNIFFED_BYTES]
+        head = read_text(source, request.encoding)[:_SNIFFED_BYTES]
         if re.match(rb'\s*(?:\[\s*)?\{\s*"', head):
             return FORMATS["jsonl"]
         return FORMATS["svmlight" if _SVMLIGHT_LINE.search(head) else "csv"]

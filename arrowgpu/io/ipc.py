@@ -1,12 +1,12 @@
 """Arrow IPC, in its file (Feather) and stream forms."""
 
-from pathlib import Path
 from typing import IO
 
 import pyarrow as pa
 
 from arrowgpu.errors import ArrowGpuError, InvalidValueError
 from arrowgpu.io.request import Request
+from arrowgpu.io.source import Source
 
 FILE_MAGIC = b"ARROW1"
 STREAM_MAGIC = b"\xff\xff\xff\xff"
@@ -14,9 +14,9 @@ FILE_SUFFIXES = ".arrow", ".feather", ".ipc"
 STREAM_SUFFIX = ".arrows"
 
 
-def read_ipc(path: Path, request: Request) -> pa.Table:
+def read_ipc(source: Source, request: Request) -> pa.Table:
     # From memory, a length that the file only claims is never allocated, and later changes to it do no harm.
-    with pa.memory_map(str(path)) if request.memory_map else pa.OSFile(str(path)) as file:
+    with pa.memory_map(source.path) if request.memory_map else source.open_arrow() as file:
         content = file.read_buffer()
     try:
         is_file = content[: len(FILE_MAGIC)].to_pybytes() == FILE_MAGIC

@@ -2,7 +2,6 @@
 
 import io
 from math import prod
-from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.io.paths import cut_short
 from arrowgpu.io.request import MATRIX_COLUMN, Request
+from arrowgpu.io.source import Source, size_of
 from arrowgpu.vectors.arrays import aligned_empty
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import copy_rows
@@ -20,9 +20,9 @@ _LONGEST_HEADER = 1 << 16
 _READ_BYTES = 16 << 20
 
 
-def read_npy(path: Path, request: Request) -> dict[str, Any]:
-    with path.open("rb") as file:
-        array = read_array(file, path.stat().st_size, request.memory_map)
+def read_npy(source: Source, request: Request) -> dict[str, Any]:
+    with source.open() as file:
+        array = read_array(file, size_of(file), request.memory_map)
     return {MATRIX_COLUMN: as_rows(array, mapped=request.memory_map)}
 
 

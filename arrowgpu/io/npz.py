@@ -2,7 +2,6 @@
 
 import zipfile
 import zlib
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +12,7 @@ from arrowgpu.extensions.readers.sparse import as_sparse
 from arrowgpu.io.npy import as_rows, read_array
 from arrowgpu.io.paths import cut_short
 from arrowgpu.io.request import MATRIX_COLUMN, Request
+from arrowgpu.io.source import Source, size_of
 from arrowgpu.vectors.sparse import Sparse
 
 # Deflate cannot shrink anything further than this.
@@ -21,8 +21,8 @@ _BEST_COMPRESSION = 1032
 _MOST_EMPTY_ROWS = 1 << 26
 
 
-def read_npz(path: Path, request: Request) -> dict[str, Any]:
-    arrays = _arrays(path)
+def read_npz(source: Source, request: Request) -> dict[str, Any]:
+    arrays = _arrays(source)
     if {"format", "shape", "data"} <= set(arrays):
         return {MATRIX_COLUMN: _sparse_rows(arrays, request.dim_of(MATRIX_COLUMN))}
     if len(arrays) == 1:
@@ -41,10 +41,11 @@ def read_npz(path: Path, request: Request) -> dict[str, Any]:
     return columns
 
 
-def _arrays(path: Path) -> dict[str, np.ndarray]:
-    arrays, size = {}, path.stat().st_size
+def _arrays(source: Source) -> dict[str, np.ndarray]:
+    arrays = {}
     try:
-        with zipfile.ZipFile(path) as archive:
+        with source.open() as whole, zipfile.ZipFile(whole) as archive:
+            size = size_of(whole)
             for member in archive.infolist():
                 name = member.filename.removesuffix(".npy")
                 stored = member.compress_type == zipfile.ZIP_STORED

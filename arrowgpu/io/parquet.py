@@ -16,6 +16,7 @@ from arrowgpu.extensions.arrow.tensor import PARQUET_KEEPS_NULL_TENSORS
 from arrowgpu.io import stored_form
 from arrowgpu.io.parquet_row_groups import read_row_groups
 from arrowgpu.io.request import Request
+from arrowgpu.io.source import Source
 
 MAGIC = b"PAR1"
 SUFFIXES = ".parquet", ".pq", ".parq"
@@ -27,7 +28,8 @@ _SMALLEST_GROUP_READ_ALONE = 1 << 18
 _TABLE_FORMATS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 
-def read_parquet(path: Path, request: Request) -> pa.Table:
+def read_parquet(source: Source, request: Request) -> pa.Table:
+    path = Path(source.path)
     return _read_folder(path) if path.is_dir() else _read_file(path)
 
 

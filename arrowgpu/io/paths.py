@@ -45,7 +45,7 @@ def local_path(path: Any) -> Path:
 
 
 @contextmanager
-def about_file(path: Path) -> Iterator[None]:
+def about_file(path: Path | str) -> Iterator[None]:
     """Name the file in every error, and make the system's errors ours too."""
     with about(str(path)):
         try:

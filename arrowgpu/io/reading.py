@@ -12,6 +12,7 @@ from arrowgpu.io.columns import frame_of_columns, frame_of_table
 from arrowgpu.io.formats import format_of
 from arrowgpu.io.paths import about_file, local_path
 from arrowgpu.io.request import Request
+from arrowgpu.io.source import Source
 
 
 def read(
@@ -26,6 +27,8 @@ def read(
     delimiter: str | None = None,
     header: bool | None = None,
     memory_map: bool = False,
+    columns: Sequence[str] | str | None = None,
+    column_types: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
     """A pandas frame from a file, with its vector columns typed. Nothing in it is evaluated or unpickled.
 
@@ -62,9 +65,11 @@ def read(
     1          <NA>
     Name: embedding, dtype: tensor[float32, 2]
     """
-    request = Request.checked(vectors, dim, index_base, dtype, encoding, delimiter, header, memory_map)
-    source = local_path(path)
-    with about_file(source):
+    request = Request.checked(
+        vectors, dim, index_base, dtype, encoding, delimiter, header, memory_map, columns, column_types
+    )
+    source = Source(str(local_path(path)))
+    with about_file(source.path):
         kind = format_of(source, format, request)
         if memory_map and not kind.can_map:
             raise InvalidValueError(

@@ -1,6 +1,5 @@
 """The .fvecs, .ivecs and .bvecs files of FAISS and TEXMEX: each row is its int32 length, then its values."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,15 +8,16 @@ from arrowgpu.errors import InvalidValueError
 from arrowgpu.io.npy import fill
 from arrowgpu.io.paths import cut_short
 from arrowgpu.io.request import MATRIX_COLUMN, Request
+from arrowgpu.io.source import Source, size_of
 from arrowgpu.vectors.arrays import aligned_empty
 from arrowgpu.vectors.dense import Dense
 
 _BLOCK_BYTES = 8 << 20
 
 
-def read_vecs(path: Path, request: Request, dtype: np.dtype) -> dict[str, Any]:
-    size = path.stat().st_size
-    with path.open("rb") as file:
+def read_vecs(source: Source, request: Request, dtype: np.dtype) -> dict[str, Any]:
+    with source.open() as file:
+        size = size_of(file)
         if size < 4:
             raise cut_short("the first row's length", 4, size, 0)
         width = int.from_bytes(file.read(4), "little", signed=True)
