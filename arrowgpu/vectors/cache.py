@@ -67,6 +67,10 @@ class Cache:
                 _caches.add(self)
         return value
 
+    def forget(self, key: Hashable) -> None:
+        with _lock:
+            self._entries.pop(key, None)
+
     def drop(self) -> None:
         """Forget every copy. Call it after each write to the storage."""
         with _lock:

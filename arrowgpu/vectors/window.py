@@ -64,6 +64,10 @@ class Window:
     def already_derived(self, name: Hashable) -> Any:
         return self._storage.cache.peek((self._window, name))
 
+    def forget(self, name: Hashable) -> None:
+        """Drop a derived copy that another has replaced."""
+        self._storage.cache.forget((self._window, name))
+
     def whole(self) -> tuple[Self, slice]:
         """The view of the entire storage, and the slice of it that gives these rows."""
         everything = self[:]

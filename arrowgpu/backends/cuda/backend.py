@@ -6,16 +6,17 @@ from arrowgpu.backends.cuda.density import operations as density
 from arrowgpu.backends.cuda.ivf import operations as ivf
 from arrowgpu.backends.cuda.kmeans import operations as kmeans
 from arrowgpu.backends.cuda.knn.in_groups import knn_in_groups
-from arrowgpu.backends.cuda.knn.search import knn, precisions_for, scans_as_rows_arrive
+from arrowgpu.backends.cuda.knn.search import knn, scans_as_rows_arrive
 from arrowgpu.backends.cuda.linalg import operations as linalg
 from arrowgpu.backends.cuda.ops import evaluation, products, segment_reduce
 from arrowgpu.backends.cuda.ops.gather_elements import gather_elements, scatter_elements
 from arrowgpu.backends.cuda.ops.gather_rows import gather_rows, last_writers, position_bounds
 from arrowgpu.backends.cuda.runtime.constants import SEGMENT_BYTES
 from arrowgpu.backends.cuda.runtime.memory import allocating_on, new_array
-from arrowgpu.backends.cuda.scan.quantize import slabs_for
+from arrowgpu.backends.cuda.scan.quantize import precisions_for, slabs_for
 from arrowgpu.backends.cuda.sparse.search import postings, sparse_knn
 from arrowgpu.backends.cuda.topk.eligible import eligible, unusable
+from arrowgpu.backends.cuda.topk.repeats import first_copies
 from arrowgpu.backends.cuda.topk.results import place_hits
 from arrowgpu.backends.density import DensityOperations
 from arrowgpu.backends.ivf import IvfOperations
@@ -40,6 +41,7 @@ class CudaBackend:
     postings = staticmethod(postings)
     sparse_knn = staticmethod(sparse_knn)
     unusable = staticmethod(unusable)
+    first_copies = staticmethod(first_copies)
     new_array = staticmethod(new_array)
     evaluate = staticmethod(evaluation.evaluate)
     reduce_groups = staticmethod(segment_reduce.reduce_groups)

@@ -10,7 +10,9 @@ import numpy as np
 
 from arrowgpu.backends.cuda.density import operations as density
 from arrowgpu.backends.cuda.ivf import operations as ivf
+from arrowgpu.backends.cuda.kdtree import tree
 from arrowgpu.backends.cuda.kmeans import operations as kmeans
+from arrowgpu.backends.cuda.knn.pruned import visit_scan
 from arrowgpu.backends.cuda.linalg import operations as linalg
 from arrowgpu.backends.cuda.ops.codegen import generate
 from arrowgpu.backends.cuda.ops.gather_elements import elements_source
@@ -35,7 +37,8 @@ _WITHOUT_MACROS = (
     "topk/merge_sorted.cu",
     "topk/place_hits.cu",
     "ops/positions.cu",
-    "knn/restrict_live.cu",
+    "scan/restrict_live.cu",
+    "knn/plan_visits.cu",
 )
 _FOR_POSTINGS = "sparse/scan_postings.cu", "sparse/sparse_entries.cu"
 _INT32, _INT64, _FLOAT64 = map(np.dtype, ["int32", "int64", "float64"])
@@ -54,6 +57,9 @@ def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
     value_types = list(value_types)
     for family in (kmeans, density, ivf, linalg):
         yield from family.variants(card, value_types)
+    yield from tree.variants(value_types)
+    yield from (visit_scan(path, half) for path, half in product(card.paths[:-1], (False, True)))
+    yield from (variant("knn/quantize_visits.cu", _FLOAT64, HALF=half_flag) for half_flag in (0, 1))
     for file in _WITHOUT_MACROS:
         yield variant(file)
     yield from (
@@ -76,6 +82,10 @@ def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
             "knn/small_groups.cu",
             "ops/pairwise.cu",
             "knn/rerank.cu",
+            "knn/rerank_visits.cu",
+            "scan/choose_cells.cu",
+            "scan/measure_cells.cu",
+            "topk/repeats.cu",
             "topk/survey.cu",
             "cagra/graph_search.cu",
             "knn/widen_queries.cu",

@@ -90,14 +90,3 @@ extern "C" __global__ void lowest_roots(const LowestRootsArgs a) {
     lowest = min(lowest, (unsigned)a.roots[positions[rank]]);
   a.lowest[asker] = lowest;
 }
-
-struct SlotComponentsArgs {
-  const int* components;
-  const int* positions;
-  int* slot_components;
-};
-
-// Brings the rows' components into a quantized copy's order. One thread a slot.
-extern "C" __global__ void order_components(const SlotComponentsArgs a) {
-  a.slot_components[global_thread()] = a.components[a.positions[global_thread()]];
-}

@@ -24,7 +24,7 @@ _THREADS = 128
 def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
     yield from (_SPANNING_EDGES, LINKED_SETS)
     for path, half, epilogue in product(card.paths[:-1], (False, True), ("SeedEpilogue", "CollectEpilogue")):
-        yield scan_source(path, half, epilogue, "density/scan_boruvka.cu")
+        yield scan_source(path, half, epilogue, "knn/scan_boruvka.cu")
 
 
 def offer_edges(forest: Forest, results: SelfHits) -> None:

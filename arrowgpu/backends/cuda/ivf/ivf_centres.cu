@@ -48,4 +48,6 @@ struct CentreEpilogue {
   __device__ void finish(const CentreScanArgs&) {}
 };
 
-extern "C" __global__ void SCAN_BOUNDS scan(const CentreScanArgs a) { scan_tiles<EPILOGUE>(a, {0, a.tiles}); }
+extern "C" __global__ void SCAN_BOUNDS scan(const CentreScanArgs a) {
+  scan_tiles<EPILOGUE>(a, share_of_grid(a, 0, a.tiles));
+}

@@ -7,6 +7,9 @@ struct SettleCloseArgs : ClusterRowsArgs {
   const int* positions;
   const unsigned* undecided;  // as the scan left these two
   const int* candidates;
+  const int* tile_cells;
+  const int* spans;  // null where the rows have one cell, as is the next
+  const int* listed;
   int* tallies;
   int* open_rows;
   int words;
@@ -56,9 +59,14 @@ __device__ inline void settle_row(const SettleCloseArgs& a, int tile_row) {
   const int candidate = lane_id() < CANDIDATES ? a.candidates[(long long)tile_row * CANDIDATES + lane_id()] : NO_CANDIDATE;
   CloseCall call(a, position);
   if (!__any_sync(ALL_LANES, candidate == ANY_CENTRE)) {
-    call.measure(a, candidate >= 0 && candidate < WHOLE_GROUP ? row_at_slot(candidate) : -1);
+    call.measure(a, candidate >= 0 && candidate < WHOLE_GROUP ? centre_at(a.listed, row_at_slot(candidate)) : -1);
     const int group = warp_max(candidate) - WHOLE_GROUP;
-    if (group >= 0) call.measure(a, row_at_slot((group & ~31) + lane_id()));
+    if (group >= 0) call.measure(a, centre_at(a.listed, row_at_slot((group & ~31) + lane_id())));
+  } else if (a.spans) {
+    // A short list is measured sooner here than all the centres are later.
+    const int2 span = ((const int2*)a.spans)[a.tile_cells[tile_row / TILE]];
+    if (span.y - span.x == TILE && a.listed[span.x + min(TILE - 1, a.clusters / 16)] < 0)
+      for (int at = span.x + lane_id(); at < span.y; at += 32) call.measure(a, a.listed[at]);
   }
   if (lane_id()) return;
   const double clear = call.runner_up * (1 - (a.width + 8) * 0x1p-50) - 0x1p-1000;

@@ -2,11 +2,12 @@
 //
 // Their codes are float16 tiles as in scan/quantized_layout.cuh, centre j on row j % 128. Each has one word of facts,
 // at `facts_at` that row's slot: half its squared length as a float, with its codes' exponent in the low byte.
+// Where the rows have cells, each cell has its own list of centres, in tiles of its own, and `listed` names them.
 #pragma once
 #include "scan/quantized_layout.cuh"
 
 // Zeroed before each assignment. RESIDUAL_SHARE holds a float: the largest residual over its centre's length.
-enum Tally { UNDECIDED_ROWS, OPEN_ROWS, RESIDUAL_SHARE };
+enum Tally { UNDECIDED_ROWS, OPEN_ROWS, RESIDUAL_SHARE, LISTED_CENTRES };
 
 // An undecided row has eight candidates: each a centre's slot, with WHOLE_GROUP added if any of the 32 slots
 // around it might win, or one of the other two marks.
@@ -26,3 +27,5 @@ __device__ inline int facts_at(int slot) {
 
 __device__ inline float half_square_of(unsigned facts) { return __uint_as_float(facts); }
 __device__ inline float scale_of(unsigned facts) { return fabsf(__uint_as_float(facts << 23)); }
+
+__device__ inline int centre_at(const int* listed, int row) { return listed ? listed[row] : row; }

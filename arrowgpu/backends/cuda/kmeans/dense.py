@@ -1,21 +1,26 @@
 """Dense rows against centres: a float16 scan, then float64 for the rows that it leaves undecided."""
 
-from functools import cached_property
+from collections.abc import Callable
+from typing import Any
 
 import cupy
 import numpy as np
 
+from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.cuda.kmeans.rows import ClusterRows
 from arrowgpu.backends.cuda.ops.products import pairwise
 from arrowgpu.backends.cuda.runtime.constants import SLAB_BYTES, TILE
 from arrowgpu.backends.cuda.runtime.launch import Launch, Variant, blocks_for, kernel, variant
 from arrowgpu.backends.cuda.runtime.memory import fill_bytes, new_array, scratch, zeroed_scratch
+from arrowgpu.backends.cuda.runtime.transfer import download, upload
 from arrowgpu.backends.cuda.scan import quantize
+from arrowgpu.backends.cuda.scan.cells import centre_distances
 from arrowgpu.backends.cuda.scan.plan import plan_scan
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
 
 QUANTIZING = variant("kmeans/quantize_centres.cu", np.dtype(np.float64), HALF=1)
+LISTING = variant("kmeans/list_centres.cu")
 
 # kmeans/scan_centres_hopper.cu: six stages of 192 rows, five of 128 centres, and their barriers.
 _HOPPER_ROWS, _HOPPER_THREADS, _HOPPER_SHARED_BYTES = 192, 512, 14 * SLAB_BYTES + 256
@@ -23,6 +28,14 @@ _HOPPER_ROWS, _HOPPER_THREADS, _HOPPER_SHARED_BYTES = 192, 512, 14 * SLAB_BYTES 
 _BLOCK_ROWS, _BLOCK_CENTRES, _CANDIDATES = 32, 64, 8
 # In float64 terms on a card where those are fast: about what building a small quantized copy takes.
 _WORTH_QUANTIZING = 3e8
+# Cells repay their building from this many pairs of a row and a centre, if the plain copy leaves this share
+# of the rows open, or this share undecided. The first round's centres are often rows, and tie more often.
+_WORTH_CELLS, _MOST_OPEN, _MOST_OPEN_AT_FIRST, _MOST_UNDECIDED = 1e7, 1 / 128, 1 / 4, 1 / 6
+# The distances between the cells and the centres are at most a quarter of the working memory.
+_WORK_BYTES_PER_CENTRE = 4 * 8 * 512
+
+_Step = Callable[[cupy.ndarray], None]
+"""Queues part of an assignment to these centres."""
 
 
 def scanning(path: str) -> Variant:
@@ -34,19 +47,29 @@ def scanning(path: str) -> Variant:
 class DenseAssignment(ClusterRows):
     def __init__(self, rows: Dense, metric: Metric, weights: np.ndarray | None) -> None:
         super().__init__(rows, metric, weights)
-        self._rows, self._clusters = rows, 0
-        self.tallies = scratch(3, np.int32)
+        self._rows, self._clusters, self._rounds = rows, 0, 0
+        self.tallies = scratch(4, np.int32)
         """The first two count the rows that the last scan left undecided, and the open ones among them."""
-        self._launches: list[tuple[Launch, bool]] = []
+        self._steps: list[_Step] = []
+        self._copy: quantize.QuantizedCopy | None = None
+        self._note = "k-means needs cells", metric is Metric.COSINE
+        self._needs_cells = bool(rows.already_derived(self._note))
 
     def assign(self, centres: cupy.ndarray) -> None:
+        if self._is_too_coarse():
+            self._needs_cells, self._clusters = (
+                self._rows.derived(self._note, self._rows.device, lambda: True),
+                0,
+            )
+            self._rows.forget(quantize.cache_key(self.metric, half=True, fitted=False))
         if len(centres) != self._clusters:
-            self._clusters, self._launches = 0, []
-            self._launches, self._clusters = self._plan(len(centres)), len(centres)
+            self._clusters, self._rounds, self._steps = 0, 0, []
+            self._steps, self._clusters = self._plan(len(centres)), len(centres)
         self.now_about(centres)
         fill_bytes(self.tallies, 0)
-        for launch, reads_centres in self._launches:
-            launch(**{"centres": centres} if reads_centres else {})
+        for step in self._steps:
+            step(centres)
+        self._rounds += 1
 
     def distances(self, centres: cupy.ndarray, part: slice) -> cupy.ndarray:
         matrix = self.arguments["values"][part]
@@ -54,22 +77,57 @@ class DenseAssignment(ClusterRows):
         pairwise(matrix, centres, self.metric, found)
         return found
 
-    def _plan(self, clusters: int) -> list[tuple[Launch, bool]]:
-        """The launches of an assignment, and whether each takes the centres."""
+    def _is_too_coarse(self) -> bool:
+        """Whether the last round left too much to float64. Asking waits for the GPU, so it is done seldom."""
+        if self._rounds not in (1, 3, 12, 48) or self._needs_cells or not self._can_use_cells(self._clusters):
+            return False
+        if self._copy is None:
+            return self._is_worth_quantizing(self._clusters)
+        undecided, still_open = download(self.tallies)[:2] / self.count
+        if self._rounds == 1:
+            return bool(still_open > _MOST_OPEN_AT_FIRST)
+        return bool(still_open > _MOST_OPEN or undecided > _MOST_UNDECIDED)
+
+    def _can_use_cells(self, clusters: int) -> bool:
+        work_bytes = Budget.on(self._rows.device).work_bytes
+        return self.count * clusters >= _WORTH_CELLS and clusters * _WORK_BYTES_PER_CENTRE <= work_bytes
+
+    def _is_worth_quantizing(self, clusters: int) -> bool:
         forced = self.card.forced_path()
         terms = self.count * max(clusters, _BLOCK_CENTRES) * self.width * self.card.float64_slowdown // 2
-        worthwhile = forced != "direct" if forced else terms > _WORTH_QUANTIZING
-        copy = self._copy if worthwhile and self.width <= quantize.WIDEST else None
-        if copy is None:
-            return [(self._settle_open(clusters, None), True)]
+        return self.width <= quantize.WIDEST and (forced != "direct" if forced else terms > _WORTH_QUANTIZING)
 
-        tiles = blocks_for(clusters, TILE)
+    def _copy_for(self, clusters: int) -> quantize.QuantizedCopy | None:
+        rows, work_bytes = self._rows, Budget.on(self._rows.device).work_bytes
+        in_cells = self._needs_cells and clusters * _WORK_BYTES_PER_CENTRE <= work_bytes
+        # One that is not cached is not built twice.
+        if self._copy is not None and (self._copy.cells is not None) == in_cells:
+            return self._copy
+        self._copy = None
+        if in_cells:
+            return quantize.fitted_copy_of(rows, self.metric, True, work_bytes)
+        return quantize.quantized_copy_of(rows, self.metric, half=True)
+
+    def _plan(self, clusters: int) -> list[_Step]:
+        if self._is_worth_quantizing(clusters):
+            self._copy = self._copy_for(clusters)
+        copy = self._copy
+        if copy is None:
+            return [_with_centres(self._settle_open(clusters, None))]
+
+        tiles, cells, steps = blocks_for(clusters, TILE), len(copy.centres), []
+        lists: dict[str, Any] = {"spans": None, "listed": None}
+        if copy.cells is not None:
+            # Most cells list few of the centres. One that finds no room leaves its rows open.
+            tiles = min(cells * tiles, max(copy.tiles // 2, cells + tiles))
+            lists = {"spans": scratch((cells, 2), np.int32), "listed": scratch(tiles * TILE, np.int32)}
+            steps.append(self._listing(copy, clusters, lists))
         codes, facts = scratch(tiles * copy.slabs * SLAB_BYTES, np.uint8), scratch(tiles * TILE, np.uint32)
         quantize_centres = kernel(QUANTIZING).bind(
-            tiles * TILE // 4,
+            (min(blocks_for(clusters, TILE) * TILE // 4, max(4, 4096 // cells)), cells),
             128,
             centres=None,
-            origin=copy.centre,
+            origins=copy.centres,
             codes=codes,
             facts=facts,
             tallies=self.tallies,
@@ -77,15 +135,19 @@ class DenseAssignment(ClusterRows):
             count=clusters,
             width=self.width,
             slabs=copy.slabs,
+            **lists,
         )
         words, open_rows = copy.tiles * TILE // 16, scratch(self.count, np.int32)
-        lists = {
+        lists |= {
             "tallies": self.tallies,
             "positions": copy.positions,
+            "tile_cells": copy.tile_cells,
             "undecided": scratch(words, np.uint32),
             "candidates": scratch(copy.tiles * TILE * _CANDIDATES, np.int32),
         }
-        path = forced or self.card.paths[0]
+        path = self.card.path()
+        # Hopper's blocks share their centres among rows of any cell, and a short list needs no such speed.
+        path = "portable" if path == "hopper" and copy.cells is not None else path
         scan = kernel(scanning(path), "scan_centres").bind(
             *self._scan_shape(path, copy),
             query_codes=copy.codes,
@@ -110,12 +172,24 @@ class DenseAssignment(ClusterRows):
             **lists,
             **self.arguments,
         )
-        settle_open = self._settle_open(clusters, open_rows)
-        return [(quantize_centres, True), (scan, False), (settle_close, True), (settle_open, True)]
+        settling = settle_close, self._settle_open(clusters, open_rows)
+        return [*steps, _with_centres(quantize_centres), lambda _: scan(), *map(_with_centres, settling)]
 
-    @cached_property
-    def _copy(self) -> quantize.QuantizedCopy | None:
-        return quantize.quantized_copy_of(self._rows, self.metric, half=True)
+    def _listing(self, copy: quantize.QuantizedCopy, clusters: int, lists: dict[str, Any]) -> _Step:
+        assert copy.cells is not None
+        launch = kernel(LISTING).bind(
+            len(copy.centres),
+            256,
+            distances=None,
+            squared_radii=copy.cells.squared_radii,
+            first_tiles=upload(copy.first_tiles.astype(np.int32), self._rows.device),
+            tallies=self.tallies,
+            room=len(lists["listed"]),
+            clusters=clusters,
+            width=self.width,
+            **lists,
+        )
+        return lambda centres: launch(distances=centre_distances(copy.centres, centres, Metric.EUCLIDEAN))
 
     def _scan_shape(self, path: str, copy: quantize.QuantizedCopy) -> tuple[int, int, int]:
         if path == "hopper":
@@ -139,3 +213,7 @@ class DenseAssignment(ClusterRows):
             clusters=clusters,
             **self.arguments,
         )
+
+
+def _with_centres(launch: Launch) -> _Step:
+    return lambda centres: launch(centres=centres)

@@ -9,7 +9,7 @@ import numpy as np
 
 from arrowgpu.backends import placement
 from arrowgpu.backends.cpu.kmeans import operations as on_the_host
-from arrowgpu.backends.cuda.kmeans.dense import QUANTIZING, DenseAssignment, scanning
+from arrowgpu.backends.cuda.kmeans.dense import LISTING, QUANTIZING, DenseAssignment, scanning
 from arrowgpu.backends.cuda.kmeans.rows import ClusterRows, rows_source
 from arrowgpu.backends.cuda.kmeans.sparse import SparseAssignment
 from arrowgpu.backends.cuda.runtime import transfer
@@ -31,7 +31,7 @@ _SPREAD_ROWS = 64
 
 
 def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
-    yield from (QUANTIZING, _MOVING, *map(scanning, card.paths[:-1]))
+    yield from (LISTING, QUANTIZING, _MOVING, *map(scanning, card.paths[:-1]))
     for value_type in value_types:
         for file in (
             "kmeans/assign_directly.cu",
@@ -51,7 +51,9 @@ def working_bytes(rows: Dense | Sparse) -> tuple[int, int]:
     if isinstance(rows, Sparse):
         return 56, 0
     strided = not rows[:2].values.flags.c_contiguous
-    return 160 + slabs_for(rows.width, True) * SEGMENT_BYTES + strided * rows.width * rows.dtype.itemsize, 0
+    return 160 + slabs_for(
+        rows.width, True
+    ) * SEGMENT_BYTES * 7 // 4 + strided * rows.width * rows.dtype.itemsize, 0
 
 
 def assignment(rows: Dense | Sparse, metric: Metric, weights: np.ndarray | None) -> Assignment:

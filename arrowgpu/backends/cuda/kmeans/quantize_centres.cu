@@ -1,30 +1,32 @@
-// Rounds the centres to codes about the origin of the rows' quantized copy, each with its own scale. One warp a centre.
+// Rounds the centres to codes about the origin of each cell of the rows, each with its own scale. One warp a centre.
 #include "kmeans/centre_layout.cuh"
 #include "scan/quantize.cuh"
 
 struct QuantizeCentresArgs {
   const double* centres;
-  const double* origin;
+  const double* origins;
+  const int* spans;  // null where the rows have one cell, as is the next
+  const int* listed;
   unsigned char* codes;
   unsigned* facts;
   int* tallies;
   double gain;
-  int count;  // the grid also covers the rows that fill the last tile
+  int count;
   int width;
   int slabs;
 };
 
-extern "C" __global__ void quantize_centres(const QuantizeCentresArgs a) {
-  const int at = global_warp();
-  const double* centre = a.centres + (long long)at * a.width;
-  const auto shifted = [&](int i) { return (centre[i] - a.origin[i]) * a.gain; };
+// `which` is negative in the rows that fill a tile.
+__device__ inline void quantize_centre(const QuantizeCentresArgs& a, int at, long long which) {
+  const double *centre = a.centres + which * a.width, *origin = a.origins + (long long)blockIdx.y * a.width;
+  const auto shifted = [&](int i) { return (centre[i] - origin[i]) * a.gain; };
   double peak = 0;
-  if (at < a.count) {
+  if (which >= 0) {
 #pragma unroll 6
     for (int i = lane_id(); i < a.width; i += 32) peak = fmax(peak, fabs(shifted(i)));
   }
   peak = warp_max(peak);
-  const bool quantized = at < a.count && peak < 0x1p30;
+  const bool quantized = which >= 0 && peak < 0x1p30;
   // The peak is below 2^14 times the scale.
   const int exponent = quantized ? max(-60, (__double2hiint(peak) >> 20) - 1022 - 14) : 0;
   const double scale = __hiloint2double((1023 + exponent) << 20, 0), multiplier = 1 / scale;
@@ -39,5 +41,14 @@ extern "C" __global__ void quantize_centres(const QuantizeCentresArgs a) {
   const float half_square = in_range ? length * length / 2 : 0x1p66;
   a.facts[facts_at(slot_at(at))] = __float_as_uint(half_square) & ~0xffu | 127 + exponent;
   const float share = !in_range ? INF_F : residual > RESIDUAL_FLOOR ? __double2float_ru(residual / length) : 0;
-  if (at < a.count) atomicMax(a.tallies + RESIDUAL_SHARE, __float_as_int(share));
+  if (which >= 0 && __float_as_int(share) > __ldcg(a.tallies + RESIDUAL_SHARE))
+    atomicMax(a.tallies + RESIDUAL_SHARE, __float_as_int(share));
+}
+
+// blockIdx.y is the cell.
+extern "C" __global__ void quantize_centres(const QuantizeCentresArgs a) {
+  const int first = a.spans ? a.spans[2 * blockIdx.y] : 0;
+  const int end = a.spans ? a.spans[2 * blockIdx.y + 1] : (a.count + TILE - 1) / TILE * TILE;
+  for (int at = first + global_warp(); at < end; at += gridDim.x * (blockDim.x >> 5))
+    quantize_centre(a, at, a.listed ? a.listed[at] : at < a.count ? at : -1);
 }

@@ -4,5 +4,6 @@
 #include "scan/scan_portable.cuh"
 
 extern "C" __global__ void SCAN_BOUNDS scan_centres(const ScanCentresArgs a) {
-  scan_tiles<LabelEpilogue>(a, {0, a.centre_tiles});
+  const int2 span = a.spans ? ((const int2*)a.spans)[a.tile_cells[blockIdx.x]] : int2{0, a.centre_tiles * TILE};
+  scan_tiles<LabelEpilogue>(a, {(int)blockIdx.x * TILE, a.queries, span.x / TILE, span.y / TILE, 1});
 }

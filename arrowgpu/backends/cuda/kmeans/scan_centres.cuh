@@ -11,6 +11,9 @@ struct ScanCentresArgs {
   const int* positions;
   const unsigned char* row_codes;  // of the centres
   const unsigned* centre_facts;
+  const int* tile_cells;
+  const int* spans;  // null where the rows have one cell, as is the next
+  const int* listed;
   int* labels;
   const int* tallies;
   unsigned* undecided;  // a word for 16 rows: bit 4 i + j is for row i + 8 j
@@ -174,7 +177,7 @@ struct LabelEpilogue {
     const bool open = in_quad(mine.rest >= least || !(error < LARGEST_ERROR)) || !standing || groups > 1;
     if (position < 0) return false;
     if (!open && standing == 1 && !groups) {
-      if (first_stands) a.labels[position] = row_at_slot(first);
+      if (first_stands) a.labels[position] = centre_at(a.listed, row_at_slot(first));
       return false;
     }
     ((int2*)a.candidates)[(long long)tile_row * (CANDIDATES / 2) + (lane_id() & 3)] = {

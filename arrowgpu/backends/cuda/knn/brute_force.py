@@ -9,6 +9,7 @@ from arrowgpu.backends.cuda.runtime.launch import blocks_for, kernel, variant
 from arrowgpu.backends.cuda.runtime.memory import fill_bytes, scratch
 from arrowgpu.backends.cuda.runtime.transfer import first_int32
 from arrowgpu.backends.cuda.runtime.workspace_cache import WorkspaceCache
+from arrowgpu.backends.cuda.topk.batch import ALL_PROVEN, NO_QUERIES, Batch, Leftovers
 from arrowgpu.backends.cuda.topk.eligible import device_rows, note_all_usable, usability_is_known
 from arrowgpu.backends.cuda.topk.metrics import as_terms, for_metric
 from arrowgpu.backends.cuda.topk.ranking import plan_ranking
@@ -25,7 +26,6 @@ _RANGE_GROWTH = 256
 _USUAL_RANGE = 32768
 # Keeps the lists of a single query small enough to be kept between calls.
 _LONGEST_RANGE = 1 << 23
-_NO_QUERIES = np.empty(0, np.int64)
 # Not a column's own, since direct search serves the columns that can cache nothing.
 _workspaces = WorkspaceCache(128 << 20)
 
@@ -41,11 +41,10 @@ class DirectSearch:
         self._fixed_bytes = 8 * rows.width + plan_ranking(card, question.k, 1).spill_bytes
         self.bytes_per_query = self._fixed_bytes + _LISTED_BYTES * min(eligible.size, _USUAL_RANGE)
 
-    def run(self, queries: cupy.ndarray, found: Results) -> np.ndarray:
-        """Fill `found`. Every result is exact, so no query is returned to be run again."""
-        rows, eligible, count = self._rows, self._eligible, len(queries)
+    def run(self, batch: Batch, found: Results) -> Leftovers:
+        rows, eligible, count = self._rows, self._eligible, len(batch.queries)
         longest, metric = self._longest_range(count, eligible.size), self._question.metric
-        matrix, queries = as_terms(device_rows(rows).matrix, queries, metric)
+        matrix, queries = as_terms(device_rows(rows).matrix, batch.queries, metric)
         key = WorkspaceCache.key(self._question, matrix.dtype, queries.shape, queries.dtype, longest)
         pipeline = _workspaces.take(key) or _Pipeline(
             self._card, matrix.dtype, self._question, queries, longest
@@ -55,7 +54,7 @@ class DirectSearch:
         if learning and not first_int32(pipeline.saw_unusable):
             note_all_usable(rows, metric)
         _workspaces.keep(key, pipeline, count * (self._fixed_bytes + _LISTED_BYTES * longest))
-        return _NO_QUERIES
+        return ALL_PROVEN
 
     def run_in_groups(self, queries: cupy.ndarray, spans: np.ndarray, found: Results) -> np.ndarray:
         """As `run`, each query over its span of the eligible positions. Equal spans lie together."""
@@ -64,7 +63,7 @@ class DirectSearch:
         longest, tiles = self._longest_range(len(queries), members.size), cupy.asarray(_tiles_of(spans))
         pipeline = _Pipeline(self._card, matrix.dtype, self._question, queries, longest, tiles)
         pipeline.run(matrix, queries, members, found)
-        return _NO_QUERIES
+        return NO_QUERIES
 
     def _longest_range(self, queries: int, rows: int) -> int:
         """A list has room for every row of a range, so that no order of the rows can overflow it."""

@@ -9,7 +9,6 @@ import numpy as np
 from arrowgpu.backends.cuda.knn import small_groups
 from arrowgpu.backends.cuda.knn.brute_force import DirectSearch
 from arrowgpu.backends.cuda.knn.screened import ScreenedSearch
-from arrowgpu.backends.cuda.knn.search import precisions_for
 from arrowgpu.backends.cuda.runtime import transfer
 from arrowgpu.backends.cuda.runtime.card import Card, current_card
 from arrowgpu.backends.cuda.scan import quantize
@@ -60,7 +59,7 @@ def knn_in_groups(
 
 @dataclass(slots=True)
 class _LargeGroups:
-    """Queries step up from int8 to float16 to float64 until proven, as they do without groups."""
+    """Queries step up from int8 to float16 to float64 until proven."""
 
     card: Card
     rows: Dense
@@ -74,7 +73,7 @@ class _LargeGroups:
 
     def answer(self, query_ids: np.ndarray) -> None:
         can_screen = self.question.metric.is_product and self.question.k <= _LARGEST_SCREENED_K
-        for half in precisions_for(self.rows.width) if can_screen else ():
+        for half in quantize.precisions_for(self.rows.width) if can_screen else ():
             if len(query_ids) and self._screen_is_sooner(query_ids):
                 query_ids = self._screened(query_ids, half)
         if len(query_ids):

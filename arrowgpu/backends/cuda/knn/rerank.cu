@@ -14,7 +14,8 @@ struct RerankArgs {
   const Candidate* candidates;
   const int* candidate_counts;
   unsigned char* states;
-  int* any_deferred;  // may be null
+  int* measured;     // how many float64 distances each query took, or about would have
+  int* any_trouble;  // set if a query is not proven, or took more than `usual` of them
   unsigned char* spill;
   double* distances;
   long long* positions;
@@ -25,6 +26,7 @@ struct RerankArgs {
   int k;
   int first_round;  // how many of the most promising candidates to rank before ruling out any; at least k
   int room;
+  int usual;
 };
 
 // The score that a row needs to be within the radius and as near as the k-th found so far.
@@ -40,12 +42,13 @@ extern "C" __global__ void __launch_bounds__(256, 3) rerank(const RerankArgs a) 
   BestRows best(a.k, a.room, a.spill);
 
   bool proven = false;
+  int measured = count > a.capacity ? 4 * min(a.capacity, 1 << 20) : 0;
   if (open && count <= a.capacity) {
     const auto upper = [&](int i) { return candidates[i].upper; };
     double from = count > a.first_round ? kth_largest(upper, count, a.first_round) : -INF_F, below = NAN_D;
 #pragma unroll 1
     for (int round = 0; round < 2 && !(from >= below); ++round) {
-      best.offer(
+      measured += best.offer(
           count,
           [&](int i, double&, int& position) {
             const Candidate candidate = candidates[i];
@@ -64,7 +67,8 @@ extern "C" __global__ void __launch_bounds__(256, 3) rerank(const RerankArgs a) 
     proven = from >= a.query_bounds[query].threshold;
   }
   best.write(a.distances + query * a.k, a.positions + query * a.k, a.radius);
-  if (threadIdx.x || (open ? proven : a.states[query] != DEFERRED)) return;
-  a.states[query] = DEFERRED;
-  if (a.any_deferred) *a.any_deferred = 1;
+  if (threadIdx.x) return;
+  a.measured[query] = measured;
+  if (open && !proven) a.states[query] = DEFERRED;
+  if (a.states[query] >= DEFERRED || measured > a.usual) *a.any_trouble = 1;
 }

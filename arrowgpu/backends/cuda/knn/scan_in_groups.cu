@@ -38,5 +38,5 @@ struct GroupEpilogue {
 
 extern "C" __global__ void SCAN_BOUNDS scan(const GroupScanArgs a) {
   const int first = blockIdx.x * BLOCK_QUERIES, last = min(first + BLOCK_QUERIES, a.queries) - 1;
-  scan_tiles<GroupEpilogue>(a, {a.spans[2 * first] / TILE, (a.spans[2 * last + 1] + TILE - 1) / TILE});
+  scan_tiles<GroupEpilogue>(a, share_of_grid(a, a.spans[2 * first] / TILE, (a.spans[2 * last + 1] + TILE - 1) / TILE));
 }

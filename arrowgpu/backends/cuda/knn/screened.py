@@ -9,10 +9,9 @@ import numpy as np
 from arrowgpu.backends.cuda.knn.screened_launches import Pipeline, Settings
 from arrowgpu.backends.cuda.runtime.card import Card
 from arrowgpu.backends.cuda.runtime.constants import SEGMENT_BYTES, TILE
-from arrowgpu.backends.cuda.runtime.launch import kernel, variant
-from arrowgpu.backends.cuda.runtime.memory import scratch
 from arrowgpu.backends.cuda.runtime.workspace_cache import WorkspaceCache
 from arrowgpu.backends.cuda.scan.quantize import QuantizedCopy
+from arrowgpu.backends.cuda.topk.batch import Batch, Leftovers
 from arrowgpu.backends.cuda.topk.ranking import plan_ranking
 from arrowgpu.backends.cuda.topk.results import Results
 from arrowgpu.backends.protocol import Question
@@ -24,7 +23,7 @@ _CANDIDATES_PER_EXPECTED = 12
 
 
 class ScreenedSearch:
-    """Searches of one quantized copy for one question and filter."""
+    """Searches of one plain copy for one question and filter. `components` go with each batch's `own`."""
 
     def __init__(
         self,
@@ -34,9 +33,11 @@ class ScreenedSearch:
         matrix: cupy.ndarray,
         question: Question,
         allowed: cupy.ndarray | None,
+        components: cupy.ndarray | None = None,
     ) -> None:
         self._copy, self._matrix = copy, matrix
-        self._live = copy.live if allowed is None else _restricted(copy, allowed)
+        self._live = copy.live_among(allowed)
+        self._slot_components = None if components is None else components[copy.positions]
         self._settings, self.bytes_per_query = _sized(
             card, path, question, matrix.shape[1], copy.slabs, copy.tiles, copy.sample_stride
         )
@@ -49,30 +50,25 @@ class ScreenedSearch:
     def pipeline(self, queries: cupy.ndarray) -> Pipeline:
         return Pipeline(self._settings, self._copy, self._matrix, len(queries), queries.dtype)
 
-    def run(self, queries: cupy.ndarray, found: Results) -> np.ndarray:
-        """Fill `found`, and return the queries whose results are not proven and must be run another way."""
-        workspaces, key = (
-            self._copy.workspaces,
-            WorkspaceCache.key(self._settings, len(queries), queries.dtype),
-        )
-        pipeline = workspaces.take(key) or self.pipeline(queries)
-        deferred = pipeline.run(queries, self._live, found)
-        workspaces.keep(key, pipeline, len(queries) * self.bytes_per_query)
-        return deferred
+    def run(self, batch: Batch, found: Results) -> Leftovers:
+        queries, copy = batch.queries, self._copy
+        if batch.own is not None:
+            components = {"slot_components": self._slot_components, "query_components": batch.own}
+            pipeline = Pipeline(
+                self._settings, copy, self._matrix, len(queries), queries.dtype, None, components
+            )
+            return pipeline.run(queries, self._live, found)
+        key = WorkspaceCache.key(self._settings, len(queries), queries.dtype)
+        pipeline = copy.workspaces.take(key) or self.pipeline(queries)
+        left = pipeline.run(queries, self._live, found)
+        copy.workspaces.keep(key, pipeline, len(queries) * self.bytes_per_query)
+        return left
 
     def run_in_groups(self, queries: cupy.ndarray, spans: np.ndarray, found: Results) -> np.ndarray:
-        """As `run`. The copy and the queries lie in the order of their groups."""
+        """Returns the unproven queries. They and the copy lie in the order of their groups."""
         pipeline = Pipeline(self._settings, self._copy, self._matrix, len(queries), queries.dtype, spans)
-        return pipeline.run(queries, self._live, found)
-
-    def run_boruvka(
-        self, queries: cupy.ndarray, components: dict[str, cupy.ndarray], found: Results
-    ) -> np.ndarray:
-        """As `run`, with each query's own component hidden from it."""
-        pipeline = Pipeline(
-            self._settings, self._copy, self._matrix, len(queries), queries.dtype, components=components
-        )
-        return pipeline.run(queries, self._live, found)
+        left = pipeline.run(queries, self._live, found)
+        return np.union1d(left.deferred, left.out_of_range)
 
 
 @lru_cache(maxsize=256)
@@ -107,16 +103,3 @@ def seed_rank(k: int, stride: int) -> int:
         if tail > _RISK:
             return j + 1
     return 1
-
-
-def _restricted(copy: QuantizedCopy, allowed: cupy.ndarray) -> cupy.ndarray:
-    restricted = scratch(len(copy.live), np.uint32)
-    kernel(variant("knn/restrict_live.cu"))(
-        copy.tiles,
-        TILE,
-        live=copy.live,
-        positions=copy.positions,
-        allowed=allowed,
-        restricted=restricted,
-    )
-    return restricted

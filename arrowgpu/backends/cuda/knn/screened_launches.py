@@ -7,19 +7,19 @@ import cupy
 import numpy as np
 
 from arrowgpu.backends.cuda.runtime.card import Card
-from arrowgpu.backends.cuda.runtime.constants import DEFERRED, METRIC_CODES, SLAB_BYTES, TILE
+from arrowgpu.backends.cuda.runtime.constants import METRIC_CODES, SLAB_BYTES, TILE
 from arrowgpu.backends.cuda.runtime.launch import Launch, blocks_for, kernel, variant
 from arrowgpu.backends.cuda.runtime.memory import scratch
 from arrowgpu.backends.cuda.runtime.status_flag import status_flag
 from arrowgpu.backends.cuda.scan.plan import plan_scan
 from arrowgpu.backends.cuda.scan.quantize import QuantizedCopy
+from arrowgpu.backends.cuda.topk.batch import ALL_PROVEN, NO_QUERIES, Leftovers, leftovers_of, usual_distances
 from arrowgpu.backends.cuda.topk.ranking import plan_ranking
 from arrowgpu.backends.cuda.topk.results import Results
 from arrowgpu.metrics import Metric
 
 # From here on, waiting for the sample's forecast costs little beside a scan that may be in vain.
 _FORECAST_FROM_PRODUCTS = 1 << 39
-_NO_QUERIES = np.empty(0, np.int64)
 
 
 class Settings(NamedTuple):
@@ -39,7 +39,7 @@ class Pipeline:
     """Working memory and packed launches for a number of queries of one value type.
 
     With `spans`, the first slot and the end of each query's group, a query meets only its group.
-    With `components`, the arrays that density/scan_boruvka.cu takes, it meets all but its own.
+    With `components`, the arrays that knn/scan_boruvka.cu takes, it meets all but its own.
     """
 
     def __init__(
@@ -64,13 +64,14 @@ class Pipeline:
         self.candidates = scratch((count, settings.capacity), np.uint64)
         self.candidate_counts = scratch(padded_count, np.int32)
         self._seeds_reaching = scratch(count, np.int32)
-        self._any_deferred = status_flag()
+        self._measured, self._any_trouble = scratch(count, np.int32), status_flag()
+        self._settings, self._pairs = settings, count * len(matrix)
 
         self.quantize = kernel(variant("knn/quantize_queries.cu", dtype, HALF=int(copy.half))).bind(
             padded_count // 4,
             128,
             queries=None,
-            centre=copy.centre,
+            centre=copy.centres,
             exact=exact,
             codes=codes,
             query_bounds=self.query_bounds,
@@ -90,7 +91,7 @@ class Pipeline:
             file, grouping = "knn/scan_in_groups.cu", {"spans": cupy.asarray(spans)}
             tiles = sample_tiles = _tiles_of_a_block(spans)
         if components is not None:
-            file, grouping = "density/scan_boruvka.cu", components
+            file, grouping = "knn/scan_boruvka.cu", components
         sample_plan = plan_scan(
             card, path, "SeedEpilogue", *shape, sample_tiles, count, settings.fewest_seed_ranges, file
         )
@@ -134,16 +135,19 @@ class Pipeline:
             too_many = settings.capacity / copy.sample_stride * (1 if copy.half else 0.5)
             self._hopeless_from = seeds_per_query * min(0.99, 1 - exp(-too_many / seeds_per_query))
 
-    def run(self, queries: cupy.ndarray, live: cupy.ndarray, found: Results) -> np.ndarray:
-        """Fill `found`, wait for the GPU, and return the queries whose results are not proven."""
+    def run(self, queries: cupy.ndarray, live: cupy.ndarray, found: Results) -> Leftovers:
+        """Fill `found`, and wait for the GPU."""
         self.quantize(queries=queries)
         self._scan_sample(live=live)
         self._guess_thresholds()
         if self._hopeless_from is not None and self._seeds_reaching.get().mean() >= self._hopeless_from:
-            return np.arange(len(queries))
+            strain = 4 * self._settings.capacity * len(queries)
+            return Leftovers(np.arange(len(queries)), NO_QUERIES, strain, self._pairs)
         self.collect(live=live)
         self._rerank(distances=found.distances, positions=found.positions)
-        return np.flatnonzero(self.states.get() == DEFERRED) if self._any_deferred.take() else _NO_QUERIES
+        if not self._any_trouble.take():
+            return ALL_PROVEN
+        return leftovers_of(self.states, self._measured, self._settings.k, self._pairs)
 
     def _bind_rerank(
         self, settings: Settings, copy: QuantizedCopy, matrix: cupy.ndarray, exact: cupy.ndarray
@@ -164,7 +168,9 @@ class Pipeline:
             candidates=self.candidates,
             candidate_counts=self.candidate_counts,
             states=self.states,
-            any_deferred=self._any_deferred.on_device,
+            measured=self._measured,
+            any_trouble=self._any_trouble.on_device,
+            usual=usual_distances(k),
             spill=plan.spill(count),
             distances=None,
             positions=None,

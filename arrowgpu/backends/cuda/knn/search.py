@@ -1,45 +1,54 @@
-"""Exact nearest neighbours on a GPU. Queries step up from int8 to float16 to float64 until proven."""
+"""Exact nearest neighbours on a GPU: which search a batch takes, and what becomes of the queries it leaves.
 
-from dataclasses import dataclass
+A narrow column has a k-d tree. Any other starts with a plain quantized copy. If that leaves too much to
+float64, a copy fitted to the column's cells replaces it, and then a finer one. Its cache keeps the choice.
+"""
+
+from collections.abc import Callable, Hashable
+from functools import partial
 
 import cupy
+import numpy as np
 
+from arrowgpu.backends.cuda.kdtree import tree
 from arrowgpu.backends.cuda.knn.brute_force import FEW_QUERIES, TILE_QUERIES, DirectSearch
+from arrowgpu.backends.cuda.knn.pruned import PrunedSearch
 from arrowgpu.backends.cuda.knn.screened import ScreenedSearch
 from arrowgpu.backends.cuda.runtime.card import Card, current_card
-from arrowgpu.backends.cuda.runtime.constants import SEGMENT_BYTES
 from arrowgpu.backends.cuda.runtime.launch import blocks_for
+from arrowgpu.backends.cuda.runtime.transfer import download, upload
 from arrowgpu.backends.cuda.scan import quantize
-from arrowgpu.backends.cuda.topk.eligible import contiguous, device_rows
-from arrowgpu.backends.cuda.topk.results import LazyResults
-from arrowgpu.backends.placement import move_array
+from arrowgpu.backends.cuda.topk.batch import ALL_PROVEN, NO_QUERIES, Batch, BatchSearch, Leftovers
+from arrowgpu.backends.cuda.topk.eligible import device_rows, unusable
+from arrowgpu.backends.cuda.topk.results import LazyResults, Results, unwritten
 from arrowgpu.backends.protocol import Allowance, Eligible, Neighbours, Question
 from arrowgpu.metrics import Metric
-from arrowgpu.progress import tracked
+from arrowgpu.progress import Progress
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 
-_BLOCK_QUERIES = 256
+_BLOCK_QUERIES, _MOST_QUERIES = 256, 1 << 20
 # Terms added in under half the time that a byte takes to arrive. A screen's many calls would slow the copy.
 _HIDDEN_PER_BYTE = 64
+# In pairs of a direct search: the launches that build a tree, and its work for each row.
+_TREE_PAIRS, _TREE_PAIRS_PER_ROW, _FEWEST_TREE_PAIRS = 5e8, 2000, 5e7
+# A scan passes this many pairs in the time of one float64 distance, and a round's launches cost some too.
+_PAIRS_PER_DISTANCE, _PAIRS_PER_QUERY, _FORGIVEN_STRAIN = 1400, 50_000, 8192
+# The room for candidates at each further try of a query. The limit that its last try found may be enough.
+_ROOMS = 1, 32
+# Past this share of the rows, ranking candidates one by one is slower than a direct search.
+_ROWS_PER_HIT = 64
 
-
-def precisions_for(width: int) -> tuple[bool, ...]:
-    """The copies to try, as whether each is float16. Where both fill one segment, int8 saves nothing."""
-    if width > quantize.WIDEST:
-        return ()
-    return (True,) if 2 * width <= SEGMENT_BYTES else (False, True)
+Answer = Callable[[Batch, Results], np.ndarray]
+"""Fills the results, and returns the queries that it could not answer."""
 
 
 def knn(
     rows: Dense, queries: Array, question: Question, eligible: Eligible, allowance: Allowance
 ) -> Neighbours:
-    job = _Job(current_card(), rows, question, eligible, allowance)
-    return job.answer(
-        queries,
-        precisions_for(rows.width) if question.metric.is_product and allowance.may_screen else (),
-        first_try=True,
-    )
+    found = LazyResults(len(queries), question.k)
+    KnnJob(rows, question, eligible, allowance).answer(Batch(queries), found)
+    return found.allocated()
 
 
 def scans_as_rows_arrive(rows: Dense, queries: int, metric: Metric) -> bool:
@@ -54,65 +63,228 @@ def _direct_terms(card: Card, queries: int) -> int:
     return max(passes, queries * card.float64_slowdown // 2)
 
 
-@dataclass(slots=True)
-class _Job:
-    card: Card
-    rows: Dense
-    question: Question
-    eligible: Eligible
-    allowance: Allowance
+class KnnJob:
+    """One call's searches. With the rows' `components`, batches say which is hidden from each query."""
 
-    def answer(self, queries: Array, precisions: tuple[bool, ...], first_try: bool) -> Neighbours:
-        count = len(queries)
-        search: ScreenedSearch | DirectSearch | None
-        search = self._screened(count, precisions[0], first_try) if precisions else None
-        if search is None:
-            search = DirectSearch(
-                self.card, self.rows, self.question, self.eligible, self.allowance.work_bytes
-            )
-        found = LazyResults(count, self.question.k)
-        step = self._batch_size(count, search.bytes_per_query + queries.itemsize * queries.shape[1])
-        starts = range(0, count, step)
-        for start in starts if step >= count else tracked(starts, "search", "batch"):
-            part = slice(start, start + step)
-            results = found if step >= count else Neighbours(found.distances[part], found.positions[part])
-            batch = contiguous(move_array(queries if step >= count else queries[part], self.rows.device))
-            deferred = search.run(batch, results)
-            if len(deferred) == len(batch):
-                results.distances[:], results.positions[:] = self.answer(
-                    batch, precisions[1:], first_try=False
+    def __init__(
+        self,
+        rows: Dense,
+        question: Question,
+        eligible: Eligible,
+        allowance: Allowance,
+        components: cupy.ndarray | None = None,
+    ) -> None:
+        self._rows, self._question, self._eligible, self._allowance = rows, question, eligible, allowance
+        self._card, self._components = current_card(), components
+        self._forced = self._card.forced_path()
+        can_screen = question.metric.is_product and allowance.may_screen and self._forced != "direct"
+        halves = quantize.precisions_for(rows.width) if can_screen else ()
+        # Whether each copy is float16, and whether it is fitted. The first is the one in use.
+        self._copies = [(half, False) for half in halves[:1]] + [(half, True) for half in halves]
+        while self._copies[1:] and rows.already_derived(self._given_up()):
+            del self._copies[0]
+        self._copy: quantize.QuantizedCopy | None = None
+        self._search: BatchSearch | None = None
+        self._is_untried = False
+
+    def answer(self, batch: Batch, found: Results) -> np.ndarray:
+        """Fill `found`. The queries returned need a direct search, which cannot hide components."""
+
+        def next_part(left: int) -> tuple[int, Answer]:
+            self._search = search = self._search or self._chosen(left)
+            if search is None:
+                return left, self._directly
+            # A few queries show whether a new copy will do, sooner than many would.
+            most = _BLOCK_QUERIES if self._is_untried else self._batch_size(left, search, batch)
+            self._is_untried = False
+            return most, self._settle
+
+        return self._in_parts(batch, found, next_part)
+
+    def _in_parts(
+        self, batch: Batch, found: Results, next_part: Callable[[int], tuple[int, Answer]]
+    ) -> np.ndarray:
+        count, start, unanswered = len(batch.queries), 0, []
+        step, answer = next_part(count)
+        if step >= count:
+            return answer(batch, found)
+        with Progress("search", count, "query") as task:
+            while start < count:
+                step, answer = next_part(count - start) if start else (step, answer)
+                part = slice(start, start + step)
+                results = Neighbours(found.distances[part], found.positions[part])
+                unanswered.append(start + answer(batch.part(part), results))
+                task.advance(len(results.positions))
+                start += step
+        return np.concatenate(unanswered)
+
+    def _settle(self, batch: Batch, found: Results) -> np.ndarray:
+        assert self._search is not None
+        batch, count = batch.on(self._rows.device), len(batch.queries)
+        left = self._search.run(batch, found)
+        if left is ALL_PROVEN:
+            return NO_QUERIES
+        is_plain = not self._copies[0][1]
+        # Fitting a copy is worth half a scan's time, and doubling its bytes a whole scan's.
+        affordable = (left.pairs + count * _PAIRS_PER_QUERY) // (1 + is_plain) // _PAIRS_PER_DISTANCE
+        for room in _ROOMS:
+            if left.strain > affordable + _FORGIVEN_STRAIN and self._can_refit(len(left.deferred)):
+                break
+            if len(left.deferred):
+                left = self._tried_again(batch, found, left, room)
+        is_crowded = len(left.deferred) or left.strain > affordable + _FORGIVEN_STRAIN
+        if is_crowded and self._can_refit(len(left.deferred)):
+            self._refit()
+            # With none deferred, some queries are asked again, so that this call finds the copy for the next.
+            again = left.deferred if len(left.deferred) else np.arange(min(count, _BLOCK_QUERIES))
+            unanswered = self._redo(batch, found, again, self.answer)
+        else:
+            unanswered = self._redo(batch, found, left.deferred, self._directly)
+        return np.append(unanswered, self._redo(batch, found, left.out_of_range, self._unscalable))
+
+    def _tried_again(self, batch: Batch, found: Results, left: Leftovers, room: int) -> Leftovers:
+        search, device = self._pruned(room), self._rows.device
+        known = batch.limits if left.limits is None else left.limits
+        limits = cupy.full(len(batch.queries), self._question.radius) if known is None else known.copy()
+        step, parts = self._batch_size(len(left.deferred), search, batch), []
+        for start in range(0, len(left.deferred), step):
+            ids = left.deferred[start : start + step]
+            which, hits = upload(ids, device), unwritten(len(ids), self._question.k)
+            part = search.run(batch._replace(limits=limits).part(which), hits)
+            found.distances[which], found.positions[which], limits[which] = *hits, part.limits
+            parts.append((ids[part.deferred], ids[part.out_of_range], part.strain))
+        deferred, out_of_range, strains = zip(*parts, strict=True)
+        # With a true limit, a full list does show that the copy is too coarse.
+        strain = left.strain + sum(strains) + 4 * search.capacity * sum(map(len, deferred))
+        out_of_range = np.concatenate([left.out_of_range, *out_of_range])
+        return Leftovers(np.concatenate(deferred), out_of_range, strain, left.pairs, limits)
+
+    def _redo(self, batch: Batch, found: Results, ids: np.ndarray, answer: Answer) -> np.ndarray:
+        if not len(ids):
+            return ids
+        if len(ids) == len(batch.queries):
+            return answer(batch, found)
+        which, hits = upload(ids, self._rows.device), unwritten(len(ids), self._question.k)
+        unanswered = answer(batch.part(which), hits)
+        found.distances[which], found.positions[which] = hits
+        return ids[unanswered]
+
+    def _directly(self, batch: Batch, found: Results, eligible: Eligible | None = None) -> np.ndarray:
+        if self._components is not None:
+            return np.arange(len(batch.queries))
+        rows, work_bytes = self._rows, self._allowance.work_bytes
+        search = DirectSearch(self._card, rows, self._question, eligible or self._eligible, work_bytes)
+
+        def run(part: Batch, results: Results) -> np.ndarray:
+            search.run(part.on(rows.device), results)
+            return NO_QUERIES
+
+        return self._in_parts(batch, found, lambda left: (self._batch_size(left, search, batch), run))
+
+    def _unscalable(self, batch: Batch, found: Results) -> np.ndarray:
+        """Under `dot` a query of zeros ties with every row, so only the first k need be looked at."""
+        is_zero = np.zeros(len(batch.queries), bool)
+        if self._question.metric is Metric.DOT and self._components is None:
+            is_zero = ~download(batch.queries).astype(np.float64).any(axis=1)
+        if is_zero.any():
+            rows, allowed = self._rows, self._eligible.allowed
+            passing = np.ones(len(rows), bool) if allowed is None else download(allowed)
+            if rows.valid is not None:
+                passing[~rows.valid] = False
+            passing[unusable(rows, Metric.DOT)] = False
+            # A direct search wants at least k rows, and passes over the unusable ones itself.
+            if len(first := np.flatnonzero(passing)[: self._question.k]) == self._question.k:
+                few = Eligible(
+                    len(first), upload(first.astype(np.int32), rows.device), upload(passing, rows.device)
                 )
-            elif len(deferred):
-                which = cupy.asarray(deferred)
-                again = batch.view(f"u{batch.itemsize}")[which].view(batch.dtype)
-                results.distances[which], results.positions[which] = self.answer(
-                    again, precisions[1:], first_try=False
+                self._redo(batch, found, np.flatnonzero(is_zero), partial(self._directly, eligible=few))
+                return self._redo(batch, found, np.flatnonzero(~is_zero), self._directly)
+        return self._directly(batch, found)
+
+    def _chosen(self, queries: int) -> BatchSearch | None:
+        """None for a direct search."""
+        rows, question, allowed = self._rows, self._question, self._eligible.allowed
+        if self._takes_a_tree(queries):
+            return tree.TreeSearch(tree.tree_of(rows), question, allowed, self._components)
+        while self._copies and not self._direct_is_sooner(queries, *self._copies[0]):
+            half, is_fitted = self._copies[0]
+            if is_fitted:
+                self._copy = quantize.fitted_copy_of(rows, question.metric, half, self._allowance.work_bytes)
+                if self._copy is None:
+                    return None
+            else:
+                self._copy = quantize.quantized_copy_of(rows, question.metric, half)
+                if self._copy is None:
+                    self._refit()
+                    continue
+                matrix, card = device_rows(rows).matrix, self._card
+                search = ScreenedSearch(
+                    card, card.path(), self._copy, matrix, question, allowed, self._components
                 )
-        return found.allocated()
+                if search.feasible:
+                    return search
+            is_few = question.k * _ROWS_PER_HIT <= len(rows) or self._components is not None
+            return self._pruned(1) if is_few or self._forced else None
+        return None
 
-    def _screened(self, queries: int, half: bool, first_try: bool) -> ScreenedSearch | None:
-        forced = self.card.forced_path()
-        if forced == "direct" or (forced is None and self._direct_is_sooner(queries, half, first_try)):
-            return None
-        copy = quantize.quantized_copy_of(self.rows, self.question.metric, half)
-        if copy is None:
-            return None
-        matrix, path = device_rows(self.rows).matrix, forced or self.card.paths[0]
-        search = ScreenedSearch(self.card, path, copy, matrix, self.question, self.eligible.allowed)
-        return search if search.feasible else None
-
-    def _direct_is_sooner(self, queries: int, half: bool, first_try: bool) -> bool:
-        """Costs are in float64 terms added by a card with fast float64; reading a value costs about ten."""
-        direct = self.eligible.size * self.rows.width * _direct_terms(self.card, queries)
-        # A copy that will be kept is an investment, unless it is only for a few stragglers.
-        invested = (first_try and self.allowance.keep_copies) or quantize.is_built(
-            self.rows, self.question.metric, half
+    def _pruned(self, room: int) -> PrunedSearch:
+        assert self._copy is not None
+        matrix, allowed, work_bytes = (
+            device_rows(self._rows).matrix,
+            self._eligible.allowed,
+            self._allowance.work_bytes,
         )
-        per_value = (1 + half) * (2.5 + queries / 100) + (0 if invested else 40)
-        return direct < len(self.rows) * self.rows.width * per_value + (1e8 if invested else 2e9)
+        return PrunedSearch(
+            self._card, self._copy, matrix, self._question, allowed, self._components, work_bytes, room
+        )
 
-    def _batch_size(self, count: int, bytes_per_query: int) -> int:
-        most = max(1, self.allowance.work_bytes // bytes_per_query)
+    def _can_refit(self, deferred: int) -> bool:
+        if len(self._copies) < 2:
+            return False
+        if self._allowance.keep_copies:
+            return True
+        return deferred > 0 and not self._direct_is_sooner(deferred, *self._copies[1])
+
+    def _refit(self) -> None:
+        rows = self._rows
+        rows.derived(self._given_up(), rows.device, lambda: True)
+        rows.forget(quantize.cache_key(self._question.metric, *self._copies.pop(0)))
+        self._copy, self._search, self._is_untried = None, None, len(self._copies) > 1
+
+    def _given_up(self) -> Hashable:
+        """The key of the note that the copy in use was too coarse."""
+        return "too coarse", self._question.metric is Metric.COSINE, self._copies[0]
+
+    def _takes_a_tree(self, queries: int) -> bool:
+        rows, allowance = self._rows, self._allowance
+        if (
+            self._forced == "direct"
+            or not allowance.may_screen
+            or not tree.serves(rows.width, self._question)
+        ):
+            return False
+        if tree.is_built(rows):
+            return True
+        pairs = queries * self._eligible.size * max(1, self._card.float64_slowdown // 2)
+        building = _TREE_PAIRS + _TREE_PAIRS_PER_ROW * len(rows)
+        return pairs > (min(building, _FEWEST_TREE_PAIRS) if allowance.keep_copies else building)
+
+    def _direct_is_sooner(self, queries: int, half: bool, is_fitted: bool) -> bool:
+        """Costs are in float64 terms added by a card with fast float64; reading a value costs about ten."""
+        if self._forced or self._components is not None:
+            return False
+        rows = self._rows
+        direct = self._eligible.size * rows.width * _direct_terms(self._card, queries)
+        # A copy that will be kept is an investment.
+        key = quantize.cache_key(self._question.metric, half, is_fitted)
+        invested = self._allowance.keep_copies or rows.already_derived(key) is not None
+        building = 0 if invested else 40 + is_fitted * 128 * self._card.float64_slowdown
+        launches = (1e8 if invested else 2e9) * (1 + 9 * is_fitted)
+        return direct < len(rows) * rows.width * ((1 + half) * (2.5 + queries / 100) + building) + launches
+
+    def _batch_size(self, count: int, search: BatchSearch, batch: Batch) -> int:
+        bytes_per_query = search.bytes_per_query + batch.queries.itemsize * self._rows.width
+        most = max(1, min(_MOST_QUERIES, self._allowance.work_bytes // bytes_per_query))
         if count <= most or most < _BLOCK_QUERIES:
             return most
         # Whole blocks of queries, in batches of about one size.

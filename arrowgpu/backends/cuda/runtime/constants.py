@@ -4,7 +4,7 @@ from arrowgpu.metrics import Metric
 
 # runtime/basics.cuh
 METRIC_CODES = {metric: code for code, metric in enumerate(Metric)}
-DEFERRED = 2
+DEFERRED, OUT_OF_RANGE = 2, 3
 
 # scan/quantized_layout.cuh
 TILE = 128

@@ -16,6 +16,15 @@ _FEWEST_STAGES_BESIDE_QUERIES = 4
 _BLOCK_START_SLABS = 6
 
 
+class BlockPlan(NamedTuple):
+    threads: int
+    queries: int
+    concurrent: int
+    """How many blocks the card runs at once."""
+    shared_bytes: int
+    sizes: dict[str, int]
+
+
 class ScanPlan(NamedTuple):
     source: Variant
     query_blocks: int
@@ -50,6 +59,23 @@ def plan_scan(
     fewest_ranges: int = 1,
     file: str = "knn/scan.cu",
 ) -> ScanPlan:
+    blocks = plan_blocks(card, path, slabs, queries)
+    query_blocks, concurrent = blocks_for(queries, blocks.queries), blocks.concurrent
+
+    def duration(ranges: int) -> int:
+        waves = blocks_for(query_blocks * ranges, concurrent)
+        return waves * (blocks_for(tiles, ranges) * slabs + _BLOCK_START_SLABS)
+
+    fewest = min(fewest_ranges, tiles)
+    ranges = min(range(fewest, min(tiles, fewest + concurrent) + 1), key=duration)
+    source, sizes = (
+        scan_source(path, half, epilogue, file),
+        {"queries": queries, "tiles": tiles, **blocks.sizes},
+    )
+    return ScanPlan(source, query_blocks, ranges, blocks.threads, blocks.shared_bytes, sizes)
+
+
+def plan_blocks(card: Card, path: str, slabs: int, queries: int) -> BlockPlan:
     if path == "hopper":
         threads, block_queries, concurrent = 640, 256, card.multiprocessors
         stages, resident, shared = _hopper_memory(card, slabs, queries)
@@ -58,22 +84,8 @@ def plan_scan(
         stages, resident = (2 if path == "portable" else 1), False
         shared = stages * 2 * SLAB_BYTES + 8 * _QUEUE_BYTES
         concurrent = card.multiprocessors * min(stages, card.shared_bytes // shared)
-    query_blocks = blocks_for(queries, block_queries)
-
-    def duration(ranges: int) -> int:
-        waves = blocks_for(query_blocks * ranges, concurrent)
-        return waves * (blocks_for(tiles, ranges) * slabs + _BLOCK_START_SLABS)
-
-    fewest = min(fewest_ranges, tiles)
-    ranges = min(range(fewest, min(tiles, fewest + concurrent) + 1), key=duration)
-    sizes = {
-        "queries": queries,
-        "tiles": tiles,
-        "slabs": slabs,
-        "stages": stages,
-        "queries_resident": resident,
-    }
-    return ScanPlan(scan_source(path, half, epilogue, file), query_blocks, ranges, threads, shared, sizes)
+    sizes = {"slabs": slabs, "stages": stages, "queries_resident": resident}
+    return BlockPlan(threads, block_queries, concurrent, shared, sizes)
 
 
 def _hopper_memory(card: Card, slabs: int, queries: int) -> tuple[int, bool, int]:

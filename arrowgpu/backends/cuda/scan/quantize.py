@@ -1,7 +1,10 @@
-"""A column's quantized copy: centred, scaled, rounded to int8 or float16, and laid out for the scan."""
+"""A column's quantized copy: centred, scaled, rounded to int8 or float16, and laid out for the scan.
+
+A plain copy has one centre. A fitted one has the column's cells, each with its own centre and its own tiles.
+"""
 
 from dataclasses import dataclass
-from math import frexp, ldexp
+from math import frexp, ldexp, sqrt
 
 import cupy
 import numpy as np
@@ -9,8 +12,11 @@ import numpy as np
 from arrowgpu.backends.cuda.runtime.constants import METRIC_CODES, SEGMENT_BYTES, SLAB_BYTES, TILE
 from arrowgpu.backends.cuda.runtime.launch import blocks_for, kernel, variant
 from arrowgpu.backends.cuda.runtime.memory import scratch, zeroed_scratch
+from arrowgpu.backends.cuda.runtime.transfer import download, upload
 from arrowgpu.backends.cuda.runtime.workspace_cache import WorkspaceCache
+from arrowgpu.backends.cuda.scan.cells import Cells, cells_of
 from arrowgpu.backends.cuda.topk.eligible import device_rows, note_all_usable, settled
+from arrowgpu.backends.cuda.topk.repeats import Repeats, repeats_of
 from arrowgpu.backends.groups import Groups
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
@@ -21,117 +27,146 @@ WIDEST = 1 << 15
 _CENTRE_SAMPLE_ROWS = 256
 _FEWEST_SAMPLE_ROWS = 8192
 _LARGEST_SAMPLE_STRIDE = 32
+# topk/survey.cu: a key's high bits are the part of the copy that its row goes to.
+_PART_BITS = 10
+# Later repeats of a row go to their cell's last tiles, which most searches then leave unread.
+_EARLY_REPEATS = 32
 
 
 @dataclass(frozen=True, slots=True)
 class QuantizedCopy:
-    """See scan/quantized_layout.cuh. Its first tiles hold one random row of every `sample_stride`."""
+    """See scan/quantized_layout.cuh.
+
+    A plain copy's first tiles hold one random row of every `sample_stride`. In a fitted one, any number of
+    a cell's first tiles are spread evenly over its rows, from the nearest to the centre to the farthest.
+    """
 
     half: bool
     slabs: int
-    tiles: int
-    sample_tiles: int
-    sample_stride: int
     gain: float
-    centre: cupy.ndarray
+    centres: cupy.ndarray
+    first_tiles: np.ndarray
+    """Where each cell's tiles start, and where the last one's end."""
     codes: cupy.ndarray
     tile_bounds: cupy.ndarray
+    tile_cells: cupy.ndarray
     biases: cupy.ndarray
     positions: cupy.ndarray
     live: cupy.ndarray
     workspaces: WorkspaceCache
+    sample_tiles: int = 0
+    sample_stride: int = 1
+    cells: Cells | None = None
+    repeats: Repeats | None = None
+
+    @property
+    def tiles(self) -> int:
+        return len(self.tile_bounds)
 
     @property
     def nbytes(self) -> int:
-        return self.tiles * TILE * (self.slabs * SEGMENT_BYTES + 9) + self.centre.nbytes
+        """Its cells are cached, and counted, on their own."""
+        own = self.centres.nbytes if self.cells is None else self.repeats.nbytes if self.repeats else 0
+        return self.tiles * TILE * (self.slabs * SEGMENT_BYTES + 9) + own
+
+    def live_among(self, allowed: cupy.ndarray | None) -> cupy.ndarray:
+        """`live`, less the rows that a filter leaves out."""
+        if allowed is None:
+            return self.live
+        restricted = scratch(len(self.live), np.uint32)
+        kernel(variant("scan/restrict_live.cu"))(
+            self.tiles, TILE, live=self.live, positions=self.positions, allowed=allowed, restricted=restricted
+        )
+        return restricted
 
 
 def slabs_for(width: int, half: bool) -> int:
     return blocks_for(width * (1 + half), SEGMENT_BYTES)
 
 
-def is_built(rows: Dense, metric: Metric, half: bool) -> bool:
-    return rows.already_derived(_key(metric, half)) is not None
+def precisions_for(width: int) -> tuple[bool, ...]:
+    """The copies to try, as whether each is float16. Where both fill one segment, int8 saves nothing."""
+    if width > WIDEST:
+        return ()
+    return (True,) if 2 * width <= SEGMENT_BYTES else (False, True)
+
+
+def cache_key(metric: Metric, half: bool, fitted: bool) -> tuple[str, bool, bool, bool]:
+    return "quantized copy", metric is Metric.COSINE, half, fitted
 
 
 def quantized_copy_of(rows: Dense, metric: Metric, half: bool) -> QuantizedCopy | None:
-    """None where no copy can help: the rows are all the same, or beyond what float64 can square."""
+    """The plain one. None where the rows are all the same, or beyond what float64 can square."""
     # The cache cannot keep None.
-    kept = rows.derived(_key(metric, half), rows.device, lambda: _build(rows, metric, half) or "useless")
+    kept = rows.derived(
+        cache_key(metric, half, False), rows.device, lambda: _plain(rows, metric, half) or "no"
+    )
+    return kept if isinstance(kept, QuantizedCopy) else None
+
+
+def fitted_copy_of(rows: Dense, metric: Metric, half: bool, work_bytes: int) -> QuantizedCopy | None:
+    """None where the rows are beyond what float64 can square."""
+    key = cache_key(metric, half, True)
+    kept = rows.derived(key, rows.device, lambda: _fitted(rows, metric, half, work_bytes) or "no")
     return kept if isinstance(kept, QuantizedCopy) else None
 
 
 def quantized_copy_in_groups(rows: Dense, metric: Metric, half: bool, groups: Groups) -> QuantizedCopy | None:
     """One for a single search, in which `groups.offsets` also divide the slots. All of it is its sample."""
-    return _build(rows, metric, half, groups)
+    return _plain(rows, metric, half, groups)
 
 
-def _key(metric: Metric, half: bool) -> tuple[str, bool, bool]:
-    return "quantized copy", metric is Metric.COSINE, half
-
-
-def _build(rows: Dense, metric: Metric, half: bool, groups: Groups | None = None) -> QuantizedCopy | None:
-    matrix, valid = device_rows(rows)
-    count, width = matrix.shape
-    tiles, slabs = blocks_for(count, TILE), slabs_for(width, half)
-    stride = 1 if groups else max(1, min(_LARGEST_SAMPLE_STRIDE, count // _FEWEST_SAMPLE_ROWS))
-    survey = variant("topk/survey.cu", rows.dtype)
-    column = {"rows": matrix, "valid": valid, "count": count, "width": width, "metric": METRIC_CODES[metric]}
-
-    sample, centre = scratch((width, _CENTRE_SAMPLE_ROWS), np.float64), scratch(width, np.float64)
-    kernel(survey, "sample_rows")(_CENTRE_SAMPLE_ROWS // 2, 64, sample=sample, **column)
-    kernel(survey, "trimmed_mean")(width, _CENTRE_SAMPLE_ROWS, sample=sample, centre=centre)
-
-    measures = {"centre": centre, "peaks": scratch(count, np.float64), "units": scratch(count, np.float64)}
-    keys, report = scratch(count, np.uint64), zeroed_scratch(2, np.float64)
-    # Finer buckets of peaks fit int8's scale better, but leave fewer tiles to tell lengths apart.
-    peak_bits = 0 if half else max(1, min(3, tiles.bit_length() - 8))
-    kernel(survey, "measure_rows")(
-        blocks_for(count, 128),
-        128,
-        keys=keys,
-        report=report,
-        sample_stride=stride,
-        sample_salt=half,
-        peak_bits=peak_bits,
-        **measures,
-        **column,
-    )
+def _plain(rows: Dense, metric: Metric, half: bool, groups: Groups | None = None) -> QuantizedCopy | None:
+    survey, tiles = _Survey(rows, metric, half), blocks_for(len(rows), TILE)
+    stride = 1 if groups else max(1, min(_LARGEST_SAMPLE_STRIDE, len(rows) // _FEWEST_SAMPLE_ROWS))
+    keys = survey.sort_keys(survey.middle(), tiles, sample_stride=stride)
     if groups:
         keys = _sorted_within(keys, groups)
     else:
         keys.sort()
-    peak, any_unusable = report.get()
-    if not any_unusable:
-        note_all_usable(rows, metric)
-    if not 2.0**-200 < peak < 2.0**200:
+    gain = _gain_for(survey.peak())
+    if gain is None:
         return None
-
-    # The largest value comes to just under 2^20.
-    gain = ldexp(1.0, 20 - frexp(peak)[1])
-    arrays = {
-        "codes": scratch(tiles * slabs * SLAB_BYTES, np.uint8),
-        "tile_bounds": scratch((tiles, 4), np.float32),
-        "biases": scratch(tiles * TILE, np.float32),
-        "positions": scratch(tiles * TILE, np.int32),
-        "live": scratch(tiles * TILE // 32, np.uint32),
-    }
-    kernel(variant("scan/quantize_rows.cu", rows.dtype, HALF=int(half)))(
-        tiles,
-        256,
-        rows=matrix,
-        sorted_keys=keys,
-        gain=gain,
-        count=count,
-        width=width,
-        slabs=slabs,
-        **measures,
-        **arrays,
-    )
-    sample_tiles = tiles if stride == 1 else count // stride // TILE
+    arrays = survey.quantized(keys, gain, zeroed_scratch(tiles, np.int32), None)
+    sample_tiles = tiles if stride == 1 else len(rows) // stride // TILE
     return QuantizedCopy(
-        half, slabs, tiles, sample_tiles, stride, gain, settled(centre), workspaces=WorkspaceCache(), **arrays
+        **arrays, first_tiles=np.array([0, tiles]), sample_tiles=sample_tiles, sample_stride=stride
     )
+
+
+def _fitted(rows: Dense, metric: Metric, half: bool, work_bytes: int) -> QuantizedCopy | None:
+    cells, repeats, survey = cells_of(rows, metric, work_bytes), repeats_of(rows), _Survey(rows, metric, half)
+    early = None if repeats is None else repeats.thinned(len(rows), _EARLY_REPEATS, None)
+    count = len(cells.centres)
+    keys = survey.sort_keys(cells.centres, len(rows) // TILE // count, labels=cells.labels, early=early)
+    keys.sort()
+    # Queries and k-means' centres are measured from other cells' centres too.
+    peak = max(survey.peak(), sqrt(download(cells.squared_gaps[0]).max()))
+    longest = sqrt(download(cells.squared_lengths).max())
+    gain = _gain_for(peak or longest or 1.0)
+    if gain is None or not longest < 2.0**250:
+        return None
+    first_keys = upload(np.arange(2 * count, dtype=np.uint64) << np.uint64(64 - _PART_BITS), rows.device)
+    parts, sources = _tiles_of_parts(np.append(download(cupy.searchsorted(keys, first_keys)), len(rows)))
+    arrays = survey.quantized(keys, gain, upload(parts // 2, rows.device), upload(sources, rows.device))
+    first_tiles = np.searchsorted(parts, 2 * np.arange(count + 1))
+    return QuantizedCopy(**arrays, first_tiles=first_tiles, cells=cells, repeats=repeats)
+
+
+def _gain_for(peak: float) -> float | None:
+    """Brings the largest value to just under 2^20."""
+    return ldexp(1.0, 20 - frexp(peak)[1]) if 2.0**-200 < peak < 2.0**200 else None
+
+
+def _tiles_of_parts(offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each tile's part, and its start and end among the sorted keys."""
+    counts = -(-np.diff(offsets) // TILE)
+    parts = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+    ranks = np.arange(len(parts)) - (np.cumsum(counts) - counts)[parts]
+    # Multiples of the golden ratio fall evenly, however few of them are taken.
+    turns = parts + ranks * 0.6180339887498949 % 1
+    starts = offsets[parts] + TILE * ranks[np.argsort(np.argsort(turns, kind="stable"))]
+    return parts, np.column_stack([starts, np.minimum(starts + TILE, offsets[parts + 1])]).astype(np.int32)
 
 
 def _sorted_within(keys: cupy.ndarray, groups: Groups) -> cupy.ndarray:
@@ -139,3 +174,86 @@ def _sorted_within(keys: cupy.ndarray, groups: Groups) -> cupy.ndarray:
     by_key = keys.argsort()
     codes = cupy.searchsorted(groups.offsets, by_key, side="right").astype(np.int32)
     return keys[by_key[codes.argsort()]]
+
+
+class _Survey:
+    """The passes over a column that make one copy of it."""
+
+    def __init__(self, rows: Dense, metric: Metric, half: bool) -> None:
+        self._rows, self._metric, self._half = rows, metric, half
+        self._source, self._report = variant("topk/survey.cu", rows.dtype), zeroed_scratch(2, np.float64)
+        matrix, valid = device_rows(rows)
+        self._column = {"rows": matrix, "count": len(rows), "width": rows.width}
+        self._usable = {"valid": valid, "metric": METRIC_CODES[metric]}
+        self._measures = {name: scratch(len(rows), np.float64) for name in ("peaks", "units")}
+        self._position_bits = len(rows).bit_length()
+
+    def middle(self) -> cupy.ndarray:
+        width = self._rows.width
+        sample, centre = scratch((width, _CENTRE_SAMPLE_ROWS), np.float64), scratch((1, width), np.float64)
+        kernel(self._source, "sample_rows")(
+            _CENTRE_SAMPLE_ROWS // 2, 64, sample=sample, **self._column, **self._usable
+        )
+        kernel(self._source, "trimmed_mean")(width, _CENTRE_SAMPLE_ROWS, sample=sample, centre=centre)
+        return centre
+
+    def sort_keys(
+        self,
+        centres: cupy.ndarray,
+        tiles_per_cell: int,
+        sample_stride: int = 1,
+        labels: cupy.ndarray | None = None,
+        early: cupy.ndarray | None = None,
+    ) -> cupy.ndarray:
+        keys, self._measures["centres"] = scratch(len(self._rows), np.uint64), centres
+        kernel(self._source, "measure_rows")(
+            blocks_for(len(keys), 128),
+            128,
+            labels=labels,
+            early=early,
+            keys=keys,
+            report=self._report,
+            sample_stride=sample_stride,
+            sample_salt=self._half,
+            # Finer buckets of peaks fit int8's scale better, but leave fewer tiles to tell lengths apart.
+            peak_bits=0 if self._half else max(1, min(3, tiles_per_cell.bit_length() - 8)),
+            position_bits=self._position_bits,
+            **self._measures,
+            **self._column,
+            **self._usable,
+        )
+        return keys
+
+    def peak(self) -> float:
+        peak, any_unusable = download(self._report)
+        if not any_unusable:
+            note_all_usable(self._rows, self._metric)
+        return float(peak)
+
+    def quantized(
+        self, keys: cupy.ndarray, gain: float, tile_cells: cupy.ndarray, sources: cupy.ndarray | None
+    ) -> dict:
+        """The fields that every copy has."""
+        tiles, slabs = len(tile_cells), slabs_for(self._rows.width, self._half)
+        fields = {
+            "codes": scratch(tiles * slabs * SLAB_BYTES, np.uint8),
+            "tile_bounds": scratch((tiles, 4), np.float32),
+            "tile_cells": tile_cells,
+            "biases": scratch(tiles * TILE, np.float32),
+            "positions": scratch(tiles * TILE, np.int32),
+            "live": scratch(tiles * TILE // 32, np.uint32),
+            "gain": gain,
+            "slabs": slabs,
+        }
+        kernel(variant("scan/quantize_rows.cu", self._rows.dtype, HALF=int(self._half)))(
+            tiles,
+            256,
+            sorted_keys=keys,
+            sources=sources,
+            position_bits=self._position_bits,
+            **self._measures,
+            **self._column,
+            **fields,
+        )
+        centres = settled(self._measures["centres"])
+        return fields | {"half": self._half, "centres": centres, "workspaces": WorkspaceCache()}

@@ -1,14 +1,16 @@
-// Writes the screening copy. One block a tile, one warp a row; bound by one read of the column.
+// Writes the quantized copy. One block a tile, one warp a row; bound by one read of the column.
 #include "scan/quantize.cuh"
 
 constexpr int WARPS = 8;
 
 struct QuantizeRowsArgs {
   const Value* rows;
-  const double* centre;
+  const double* centres;
   const double* peaks;
   const double* units;
   const unsigned long long* sorted_keys;
+  const int* sources;  // [tile][2]: its start and end among the keys; null if the tiles take them in order
+  const int* tile_cells;
   unsigned char* codes;
   TileBounds* tile_bounds;
   float* biases;
@@ -18,6 +20,7 @@ struct QuantizeRowsArgs {
   long long count;
   int width;
   int slabs;
+  int position_bits;
 };
 
 extern "C" __global__ void __launch_bounds__(32 * WARPS) quantize_rows(const QuantizeRowsArgs a) {
@@ -29,8 +32,10 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) quantize_rows(const Qua
   const long long my_slot = (long long)blockIdx.x * TILE + threadIdx.x;
 
   if (threadIdx.x < TILE) {
-    const int position = my_slot < a.count ? a.sorted_keys[my_slot] & 0x7fffffff : 0;
-    const double peak = my_slot < a.count ? a.peaks[position] : -1;
+    const long long source = a.sources ? a.sources[2 * blockIdx.x] + threadIdx.x : my_slot;
+    const bool filled = source < (a.sources ? a.sources[2 * blockIdx.x + 1] : a.count);
+    const int position = filled ? a.sorted_keys[source] & ((1ull << a.position_bits) - 1) : 0;
+    const double peak = filled ? a.peaks[position] : -1;
     a.positions[my_slot] = position;
     positions[threadIdx.x] = peak >= 0 ? position : -1;
     units[threadIdx.x] = a.units[position];
@@ -44,10 +49,11 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) quantize_rows(const Qua
   const float multiplier = __double2float_rd(fmin(LARGEST_CODE / peak, 0x1p60));
   const double to_code_units = a.gain * multiplier;
   unsigned char* tile = a.codes + (long long)blockIdx.x * a.slabs * SLAB_BYTES;
+  const double* centre = a.centres + (long long)a.tile_cells[blockIdx.x] * a.width;
   for (int slot = warp; slot < TILE; slot += WARPS) {
     const Value* row = a.rows + (long long)positions[slot] * a.width;
     const double unit = units[slot];
-    const auto scaled = [&](int i) { return fma(widen(row[i]), unit, -a.centre[i]) * to_code_units; };
+    const auto scaled = [&](int i) { return fma(widen(row[i]), unit, -centre[i]) * to_code_units; };
     const int width = positions[slot] < 0 ? 0 : a.width;
     const SquaredLengths squared = quantize_row(scaled, width, a.slabs, tile, tile_row_of_slot(slot));
     if (lane_id() == 0) measured[slot] = squared;

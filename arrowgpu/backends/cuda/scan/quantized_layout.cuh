@@ -1,4 +1,4 @@
-// How a screening copy lies in memory, and the bound that goes with it (docs/internals/exactness.md).
+// How a quantized copy lies in memory, and the bound that goes with it (docs/internals/exactness.md).
 //
 // Codes are int8, or float16 where HALF is 1. They are cut into tiles of 128 vectors and slabs of 128
 // bytes a vector: codes[tile][slab][row][128]. A segment's 16-byte chunks are swizzled as the tensor cores

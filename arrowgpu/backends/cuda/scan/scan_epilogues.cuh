@@ -36,7 +36,11 @@ struct ScanArgs {
   int queries_resident;
 };
 
-struct TileRange { int first, end; };
+// One block's queries, which start at a whole tile of them, and its tiles of rows.
+struct ScanWork { int first_query, end_query, first_tile, end_tile, step; };
+
+// The query whose list takes the candidates of a scanned one.
+__device__ inline int owner_of(const ScanArgs&, int query) { return query; }
 
 constexpr int SUMS = 64;
 __device__ constexpr int sum_index(int query, int slot) { return 4 * (slot >> 1) + 2 * query + (slot & 1); }
@@ -123,7 +127,8 @@ struct CollectEpilogue {
     for (int q = 0; q < 2; ++q) mine[q] = a.query_bounds[warp_query + (lane_id() >> 2) + 8 * q];
   }
 
-  __device__ void take(const ScanArgs& a, Sum (&sums)[SUMS], const TileFacts& facts) {
+  template <class Args>
+  __device__ void take(const Args& a, Sum (&sums)[SUMS], const TileFacts& facts) {
     if (__any_sync(ALL_LANES, facts.live != ALL_LANES)) {
 #pragma unroll
       for (int slot = 0; slot < 32; ++slot)
@@ -150,7 +155,8 @@ struct CollectEpilogue {
     }
   }
 
-  __device__ void finish(const ScanArgs& a) { drain(a); }
+  template <class Args>
+  __device__ void finish(const Args& a) { drain(a); }
 
   __device__ void enqueue(const Sum (&sums)[SUMS], int tile, int which, int place) {
     // Registers cannot be indexed at run time.
@@ -178,7 +184,8 @@ struct CollectEpilogue {
   }
 
   // One lane a queued chunk: tests its rows with their own biases, and appends those that pass.
-  __device__ void drain(const ScanArgs& a) {
+  template <class Args>
+  __device__ void drain(const Args& a) {
     __syncwarp();
     bool overflowed = false;
     if (lane_id() < queued) {
@@ -198,9 +205,10 @@ struct CollectEpilogue {
         upper[i] = __fmaf_ru(float_above(sum), scale, __fmaf_ru(bounds.bias_weight, upper[i], error));
         if (sum != NO_SUM && upper[i] >= bounds.threshold) passing |= 1 << i;
       }
-      int place = passing ? atomicAdd(a.candidate_counts + query, __popc(passing)) : 0;
+      const int owner = owner_of(a, query);
+      int place = passing ? atomicAdd(a.candidate_counts + owner, __popc(passing)) : 0;
       overflowed = place + __popc(passing) > a.capacity;
-      Candidate* list = a.candidates + (long long)query * a.capacity;
+      Candidate* list = a.candidates + (long long)owner * a.capacity;
 #pragma unroll
       for (int i = 0; i < CHUNK; ++i)
         if (passing >> i & 1 && !overflowed) list[place++] = {upper[i], first_slot + i};
@@ -210,7 +218,8 @@ struct CollectEpilogue {
     if (__any_sync(ALL_LANES, overflowed)) {
 #pragma unroll
       for (int q = 0; q < 2; ++q)
-        if (__ldcg(a.candidate_counts + warp_query + (lane_id() >> 2) + 8 * q) > a.capacity) mine[q].threshold = INF_F;
+        if (__ldcg(a.candidate_counts + owner_of(a, warp_query + (lane_id() >> 2) + 8 * q)) > a.capacity)
+          mine[q].threshold = INF_F;
     }
     __syncwarp();
   }

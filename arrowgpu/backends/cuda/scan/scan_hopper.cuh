@@ -1,4 +1,4 @@
-// Multiplies up to 256 queries by every gridDim.y-th tile of a quantized copy, and hands the sums to an epilogue.
+// Multiplies up to 256 queries by some tiles of a quantized copy, and hands the sums to an epilogue.
 //
 // One thread feeds a ring of slabs by bulk copies. Four warpgroups, of 64 queries each, read every slab and
 // run free of one another, so that one's epilogue overlaps the others' products. The queries stay in shared
@@ -43,40 +43,41 @@ struct RingPlace {
 };
 
 template <class Args>
-__device__ inline void copy_query_slab(const Args& a, int groups, int slab, unsigned target, unsigned barrier) {
+__device__ inline void copy_query_slab(
+    const Args& a, const ScanWork& work, int groups, int slab, unsigned target, unsigned barrier) {
   for (int group = 0; group < groups; group += 2) {
-    const long long tile = (blockIdx.x * GROUPS + group) / 2;
+    const long long tile = (unsigned)work.first_query / TILE + group / 2;
     const unsigned char* source = a.query_codes + (tile * a.slabs + slab) * SLAB_BYTES;
     bulk_copy(target + group * GROUP_BYTES, source, min(2, groups - group) * GROUP_BYTES, barrier);
   }
 }
 
 template <class Args>
-__device__ inline void feed(const Args& a, TileRange tiles, const Shared& shared, int groups) {
+__device__ inline void feed(const Args& a, const ScanWork& work, const Shared& shared, int groups) {
   if (a.queries_resident) {
     barrier_expect(shared.queries_loaded, a.slabs * groups * GROUP_BYTES);
     for (int slab = 0; slab < a.slabs; ++slab)
-      copy_query_slab(a, groups, slab, shared.queries + slab * shared.query_slab_bytes, shared.queries_loaded);
+      copy_query_slab(a, work, groups, slab, shared.queries + slab * shared.query_slab_bytes, shared.queries_loaded);
   }
   RingPlace place;
-  for (int tile = tiles.first + blockIdx.y; tile < tiles.end; tile += gridDim.y) {
+  for (int tile = work.first_tile; tile < work.end_tile; tile += work.step) {
     for (int slab = 0; slab < a.slabs; ++slab, place.advance(a.stages)) {
       const unsigned stage = shared.ring + place.stage * shared.stage_bytes, full = shared.full + 8 * place.stage;
       barrier_wait(shared.empty + 8 * place.stage, place.parity ^ 1);
       barrier_expect(full, SLAB_BYTES + (a.queries_resident ? 0 : groups * GROUP_BYTES));
       bulk_copy(stage, a.row_codes + ((long long)tile * a.slabs + slab) * SLAB_BYTES, SLAB_BYTES, full);
-      if (!a.queries_resident) copy_query_slab(a, groups, slab, stage + SLAB_BYTES, full);
+      if (!a.queries_resident) copy_query_slab(a, work, groups, slab, stage + SLAB_BYTES, full);
     }
   }
 }
 
 template <class Epilogue, class Args>
-__device__ inline void consume(const Args& a, TileRange tiles, const Shared& shared, int warp, ChunkQueue* queue) {
-  Epilogue epilogue(a, blockIdx.x * BLOCK_QUERIES + 16 * warp, queue);
+__device__ inline void consume(const Args& a, const ScanWork& work, const Shared& shared, int warp, ChunkQueue* queue) {
+  Epilogue epilogue(a, work.first_query + 16 * warp, queue);
   if (a.queries_resident) barrier_wait(shared.queries_loaded, 0);
   RingPlace place;
   Sum sums[SUMS];
-  for (int tile = tiles.first + blockIdx.y; tile < tiles.end; tile += gridDim.y) {
+  for (int tile = work.first_tile; tile < work.end_tile; tile += work.step) {
     const TileFacts facts(a, tile);
     unsigned in_use = 0;
     pin(sums);
@@ -106,10 +107,10 @@ __device__ inline void consume(const Args& a, TileRange tiles, const Shared& sha
 #define SCAN_BOUNDS __launch_bounds__(128 * (GROUPS + 1), 1)
 
 template <class Epilogue, class Args>
-__device__ __forceinline__ void scan_tiles(const Args& a, TileRange tiles) {
+__device__ __forceinline__ void scan_tiles(const Args& a, const ScanWork& work) {
   extern __shared__ __align__(1024) unsigned char memory[];
   const Shared shared(a, __cvta_generic_to_shared(memory));
-  const int groups = min(GROUPS, (a.queries - 1) / GROUP_QUERIES + 1 - (int)blockIdx.x * GROUPS);
+  const int groups = min(GROUPS, (work.end_query - work.first_query - 1) / GROUP_QUERIES + 1);
   // Read from one lane, so that the compiler knows that it is the same for the whole warp.
   const int warp = __shfl_sync(ALL_LANES, threadIdx.x >> 5, 0);
 
@@ -125,10 +126,10 @@ __device__ __forceinline__ void scan_tiles(const Args& a, TileRange tiles) {
 
   if (warp >= 4 * GROUPS) {
     asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
-    if (threadIdx.x == 128 * GROUPS) feed(a, tiles, shared, groups);
+    if (threadIdx.x == 128 * GROUPS) feed(a, work, shared, groups);
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 112;");
     ChunkQueue* queues = (ChunkQueue*)(memory + (shared.queues - shared.queries));
-    if (warp < 4 * groups) consume<Epilogue>(a, tiles, shared, warp, queues + warp);
+    if (warp < 4 * groups) consume<Epilogue>(a, work, shared, warp, queues + warp);
   }
 }

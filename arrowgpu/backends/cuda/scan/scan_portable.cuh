@@ -1,4 +1,4 @@
-// Multiplies 128 queries by every gridDim.y-th tile of a quantized copy, and hands the sums to an epilogue.
+// Multiplies 128 queries by some tiles of a quantized copy, and hands the sums to an epilogue.
 //
 // Eight warps take 16 queries each. With TENSOR_CORES (sm_80 and later) the next slab is copied while this
 // one is multiplied, and shared-memory reads bound the kernel. Without, each thread forms the same sums
@@ -26,8 +26,8 @@ __device__ inline void copy_slab(unsigned char* target, const unsigned char* sou
 }
 
 template <class Args>
-__device__ inline void load_stage(const Args& a, Stage& stage, int tile, int slab) {
-  copy_slab(stage.queries, a.query_codes + ((long long)blockIdx.x * a.slabs + slab) * SLAB_BYTES);
+__device__ inline void load_stage(const Args& a, const ScanWork& work, Stage& stage, int tile, int slab) {
+  copy_slab(stage.queries, a.query_codes + ((long long)((unsigned)work.first_query / TILE) * a.slabs + slab) * SLAB_BYTES);
   copy_slab(stage.rows, a.row_codes + ((long long)tile * a.slabs + slab) * SLAB_BYTES);
 }
 
@@ -116,17 +116,16 @@ __device__ inline void multiply_slab(Sum (&sums)[SUMS], const Stage& stage, int 
 #define SCAN_BOUNDS __launch_bounds__(THREADS, TENSOR_CORES ? 2 : 1)
 
 template <class Epilogue, class Args>
-__device__ __forceinline__ void scan_tiles(const Args& a, TileRange tiles) {
+__device__ __forceinline__ void scan_tiles(const Args& a, const ScanWork& work) {
   extern __shared__ __align__(128) unsigned char memory[];
   Stage* stages = (Stage*)memory;
-  const int warp = threadIdx.x >> 5, warp_query = blockIdx.x * TILE + 16 * warp;
-  const bool has_queries = warp_query < a.queries;
+  const int warp = threadIdx.x >> 5, warp_query = work.first_query + 16 * warp;
+  const bool has_queries = warp_query < work.end_query;
   Epilogue epilogue(a, warp_query, (ChunkQueue*)(stages + STAGES) + warp);
 
   int current = 0;
-  const int first_tile = tiles.first + blockIdx.y;
-  if (TENSOR_CORES && first_tile < tiles.end) load_stage(a, stages[0], first_tile, 0);
-  for (int tile = first_tile; tile < tiles.end; tile += gridDim.y) {
+  if (TENSOR_CORES && work.first_tile < work.end_tile) load_stage(a, work, stages[0], work.first_tile, 0);
+  for (int tile = work.first_tile; tile < work.end_tile; tile += work.step) {
     const TileFacts facts(a, tile);
     Sum sums[SUMS] = {};
     for (int slab = 0; slab < a.slabs; ++slab, current = (current + 1) % STAGES) {
@@ -134,11 +133,11 @@ __device__ __forceinline__ void scan_tiles(const Args& a, TileRange tiles) {
       asm volatile("cp.async.wait_all;" ::: "memory");
       __syncthreads();
       const bool last = slab + 1 == a.slabs;
-      const int next_tile = last ? tile + gridDim.y : tile;
-      if (next_tile < tiles.end) load_stage(a, stages[current ^ 1], next_tile, last ? 0 : slab + 1);
+      const int next_tile = last ? tile + work.step : tile;
+      if (next_tile < work.end_tile) load_stage(a, work, stages[current ^ 1], next_tile, last ? 0 : slab + 1);
 #else
       __syncthreads();
-      load_stage(a, stages[0], tile, slab);
+      load_stage(a, work, stages[0], tile, slab);
       __syncthreads();
 #endif
       if (has_queries) multiply_slab(sums, stages[current], 16 * warp);

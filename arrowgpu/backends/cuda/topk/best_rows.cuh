@@ -32,12 +32,13 @@ struct BestRows {
     return !full() || before(distance, position, distances[k - 1], positions[k - 1]);
   }
 
-  // Offers `count` items. `pick(i, distance, position)` says whether item i is wanted and gives its row;
+  // Offers `count` items, and returns how many were wanted.
+  // `pick(i, distance, position)` says whether item i is wanted and gives its row;
   // `complete(distance, position)` may then fill in the distance, with all threads busy.
   // Sorting after each of many offers takes time quadratic in k, so a PATIENT one may leave it to `finish`.
   template <bool PATIENT = false, class Pick, class Complete>
-  __device__ void offer(int count, Pick pick, Complete complete) {
-    int used = settled + waiting;
+  __device__ int offer(int count, Pick pick, Complete complete) {
+    int used = settled + waiting, all_wanted = 0;
     for (int first = 0; first < count; first += blockDim.x) {
       double distance = 0;
       int position = 0;
@@ -46,7 +47,8 @@ struct BestRows {
         const int place = atomicAdd(size, 1);
         distances[place] = distance, positions[place] = position;
       }
-      used += __syncthreads_count(wanted);
+      const int added = __syncthreads_count(wanted);
+      used += added, all_wanted += added;
       const bool last = count - first <= blockDim.x;
       if (used > settled + waiting && (last || used + blockDim.x > room)) {
         for (int i = settled + waiting + threadIdx.x; i < used; i += blockDim.x) complete(distances[i], positions[i]);
@@ -59,6 +61,7 @@ struct BestRows {
         used = settled + waiting;
       }
     }
+    return all_wanted;
   }
 
   __device__ void finish() {

@@ -15,8 +15,7 @@ struct SampleArgs {
 
 extern "C" __global__ void sample_rows(const SampleArgs a) {
   const int which = global_warp();
-  const long long span = max(1LL, a.count / SAMPLE_ROWS);
-  const long long position = min(a.count - 1, which * a.count / SAMPLE_ROWS + scramble(which) % span);
+  const long long position = sampled_position(which, SAMPLE_ROWS, a.count);
   const Value* row = a.rows + position * a.width;
   const double unit = a.valid && !a.valid[position] ? 0 : warp_unit_factor(row, a.width, a.metric);
   for (int i = lane_id(); i < a.width; i += 32)
@@ -51,7 +50,9 @@ extern "C" __global__ void trimmed_mean(const CentreArgs a) {
 struct MeasureArgs {
   const Value* rows;
   const bool* valid;
-  const double* centre;
+  const double* centres;
+  const short* labels;  // each row's cell; null where there is one
+  const bool* early;    // null, or false for a row that repeats many before it
   double* peaks;  // the largest centred value's size; -1 for a null or unusable row
   double* units;  // the factor that normalises the row under cosine
   unsigned long long* keys;
@@ -62,13 +63,20 @@ struct MeasureArgs {
   int sample_stride;
   int sample_salt;
   int peak_bits;
+  int position_bits;
 };
 
-// Sorted by this key, a random sample of the rows comes first, and neighbouring rows have nearly the same
-// peak and length. A tile can then share one scale and one bias at almost no loss.
+constexpr int PART_BITS = 10;
+
+// Each cell has two parts. In a plain copy the first is a random sample, and in a fitted one the rows often needed.
+__device__ inline unsigned long long part_of(const MeasureArgs& a, unsigned position, bool usable) {
+  if (a.labels) return 2 * a.labels[position] + (!usable || (a.early && !a.early[position]));
+  return position % a.sample_stride != scramble(position / a.sample_stride * 2 + a.sample_salt) % a.sample_stride;
+}
+
+// Sorted by this key, rows lie part after part, and neighbours have nearly the same peak and length. A tile can then
+// share one scale and one bias at almost no loss.
 __device__ inline unsigned long long order_key(const MeasureArgs& a, unsigned position, double peak, double squared) {
-  const unsigned pick = scramble(position / a.sample_stride * 2 + a.sample_salt) % a.sample_stride;
-  const unsigned long long outside_sample = position % a.sample_stride != pick;
   unsigned long long bucket = 0x3fff, length = 0;
   if (peak >= 0) {
     bucket = __double_as_longlong(peak) >> (52 - a.peak_bits);
@@ -78,7 +86,8 @@ __device__ inline unsigned long long order_key(const MeasureArgs& a, unsigned po
     // Lengths rise and fall by turns, so that they do not jump inside a tile that spans two buckets.
     if (bucket & 1) length ^= 0x3ffff;
   }
-  return outside_sample << 63 | bucket << 49 | length << 31 | position;
+  const unsigned long long key = part_of(a, position, peak >= 0) << (64 - PART_BITS) | (bucket << 18 | length) << 22;
+  return key >> a.position_bits << a.position_bits | position;
 }
 
 // A warp takes 32 rows one after another, and each lane then writes the results of one.
@@ -88,13 +97,14 @@ extern "C" __global__ void measure_rows(const MeasureArgs a) {
   for (int turn = 0; turn < 32 && first + turn < a.count; ++turn) {
     if (a.valid && !a.valid[first + turn]) continue;
     const Value* row = a.rows + (first + turn) * a.width;
+    const double* centre = a.centres + (a.labels ? a.labels[first + turn] : 0) * (long long)a.width;
     const double unit = a.metric == COSINE ? warp_unit_factor(row, a.width, COSINE) : 1;
     double squared = 0;
     int peak_high = 0;
     bool finite = unit != 0;
 #pragma unroll 12
     for (int i = lane_id(); i < a.width; i += 32) {
-      const double x = widen(row[i]), centred = fma(x, unit, -a.centre[i]);
+      const double x = widen(row[i]), centred = fma(x, unit, -centre[i]);
       finite &= isfinite(x);
       squared = fma(centred, centred, squared);
       peak_high = max(peak_high, __double2hiint(centred) & 0x7fffffff);

@@ -28,9 +28,11 @@ def screened_search(rows, path, half, metric, k=10, allowed=None, radius=np.inf)
 
 
 def run(search, queries, k):
+    from arrowgpu.backends.cuda.topk.batch import Batch
+
     empty = np.zeros((len(queries), k)), np.zeros((len(queries), k), np.int64)
     found = Neighbours(*(move_array(column, "cuda:0") for column in empty))
-    return found, search.run(move_array(queries, "cuda:0"), found)
+    return found, search.run(Batch(move_array(queries, "cuda:0")), found).deferred
 
 
 @each_precision
@@ -108,6 +110,6 @@ def test_the_true_score_lies_inside_the_bound(seed, half, path):
             float_rounding = 1e-6 * (np.abs(upper) + np.abs(base) + np.abs(slope * distances)) + 2.0**-147
             hidden = {
                 "cosine": 5 * rounding,
-                "dot": 1e-9 * np.abs(queries[at]) @ np.abs(copy.centre.get()) * slope,
+                "dot": 1e-9 * np.abs(queries[at]) @ np.abs(copy.centres.get()[0]) * slope,
             }
             assert (upper - 2 * error <= score + float_rounding + hidden.get(metric, 0)).all(), (metric, at)

@@ -1,0 +1,58 @@
+"""Rows that equal each other. Ties go to the earlier row, so only the first k of a set can be hits."""
+
+from typing import NamedTuple
+
+import cupy
+import numpy as np
+
+from arrowgpu.backends.cuda.runtime.launch import blocks_for, kernel, variant
+from arrowgpu.backends.cuda.runtime.memory import fill_bytes, scratch
+from arrowgpu.backends.cuda.topk.eligible import device_rows
+from arrowgpu.vectors.dense import Dense
+
+# A smaller set is not worth the memory that lists it.
+_FEWEST_IN_A_SET = 8
+
+
+class Repeats(NamedTuple):
+    """The larger sets of equal rows, one after another."""
+
+    members: cupy.ndarray
+    """Their positions, ascending within each set."""
+    starts: cupy.ndarray
+    """For each member, where its set starts."""
+
+    @property
+    def nbytes(self) -> int:
+        return self.members.nbytes + self.starts.nbytes
+
+    def thinned(self, count: int, k: int, allowed: cupy.ndarray | None) -> cupy.ndarray:
+        """A mask of the `count` rows: the allowed ones, less any that k allowed rows before it equal."""
+        kept = fill_bytes(scratch(count, bool), 1) if allowed is None else allowed.copy()
+        passing = kept[self.members]
+        before = passing.cumsum(dtype=np.int32) - passing
+        kept[self.members] = passing & (before - before[self.starts] < k)
+        return kept
+
+
+def first_copies(rows: Dense) -> cupy.ndarray:
+    matrix, valid = device_rows(rows)
+    source, shape = variant("topk/repeats.cu", rows.dtype), (blocks_for(len(rows), 8), 256)
+    keys, firsts = scratch(len(rows), np.uint64), scratch(len(rows), np.int32)
+    column = {"rows": matrix, "valid": valid, "count": len(rows), "width": rows.width}
+    kernel(source, "hash_rows")(*shape, keys=keys, firsts=firsts, **column)
+    keys.sort()
+    kernel(source, "match_rows")(*shape, keys=keys, firsts=firsts, **column)
+    return firsts
+
+
+def repeats_of(rows: Dense) -> Repeats | None:
+    """None where there is no large set."""
+    firsts = first_copies(rows)
+    members = cupy.flatnonzero(cupy.bincount(firsts)[firsts] >= _FEWEST_IN_A_SET)
+    if not len(members):
+        return None
+    keys = firsts[members].astype(np.int64) << 32 | members
+    keys.sort()
+    starts = cupy.searchsorted(keys, keys >> 32 << 32)
+    return Repeats((keys & 0xFFFFFFFF).astype(np.int32), starts.astype(np.int32))

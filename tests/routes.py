@@ -1,0 +1,41 @@
+"""Ways to send small inputs down the GPU paths that only large or hard columns take by themselves."""
+
+import pytest
+
+CUDA_ROUTES = ["auto", "hopper", "portable", "plain", "direct", "tree", "cells"]
+
+
+def force(route, monkeypatch):
+    from arrowgpu.backends.cuda.knn import search
+    from arrowgpu.backends.cuda.runtime.card import current_card
+
+    if route == "tree":
+        monkeypatch.setattr(search, "_TREE_PAIRS", -1e30)
+    elif route == "cells":
+        force_cells(monkeypatch)
+        monkeypatch.setenv("ARROWGPU_CUDA_PATH", current_card().path())
+    elif route != "auto":
+        if route not in current_card().paths:
+            pytest.skip(f"this card has no {route} path")
+        monkeypatch.setenv("ARROWGPU_CUDA_PATH", route)
+
+
+def force_cells(monkeypatch):
+    """Every copy is fitted, to many small cells, and searched in several rounds."""
+    from arrowgpu.backends.cuda.kmeans import dense
+    from arrowgpu.backends.cuda.knn import pruned
+    from arrowgpu.backends.cuda.scan import quantize
+
+    small_cells(monkeypatch)
+    monkeypatch.setattr(quantize, "quantized_copy_of", lambda *arguments, **named: None)
+    monkeypatch.setattr(pruned, "_FEWEST_FIRST_ROWS", 16)
+    monkeypatch.setattr(pruned, "_MOST_GROWTH", 8)
+    monkeypatch.setattr(dense, "_WORTH_CELLS", 0)
+
+
+def small_cells(monkeypatch):
+    from arrowgpu.backends.cuda.scan import cells
+
+    monkeypatch.setattr(cells, "_ROWS_PER_CELL", 64)
+    monkeypatch.setattr(cells, "_SAMPLE_ROWS", 256)
+    monkeypatch.setattr(cells, "_LEAST_GAIN", 16)
