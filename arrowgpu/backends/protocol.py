@@ -109,6 +109,9 @@ class Backend(Protocol):
         Unusable rows never match, and an unusable query has no hits.
         """
 
+    def knn_share(self, rows: Dense, queries: Array, question: Question, eligible: Eligible) -> float:
+        """About what share of a whole scan `knn` does for many queries like these: 1 if it skips no row."""
+
     def knn_in_groups(
         self,
         rows: Dense,

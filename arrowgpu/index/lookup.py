@@ -8,7 +8,7 @@ import numpy as np
 
 from arrowgpu.backends.budget import Budget, within_memory
 from arrowgpu.backends.placement import move_array, work_device
-from arrowgpu.backends.protocol import Backend, Neighbours
+from arrowgpu.backends.protocol import Backend, Neighbours, Question
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.index import originals
@@ -97,6 +97,8 @@ class IndexSearch:
                 self._passing = int(namespace(allowed).count_nonzero(allowed[: len(self._body.rows)]))
             self._allowed = move_array(allowed, device)
         self._planned_for = self._passing if adapts_to_filter else snapshot.live_in_body
+        self.redone = 0
+        """How many queries the structure has left to exact search."""
 
     def run(
         self, queries: Any, k: int, radius: float = np.inf, query_groups: np.ndarray | None = None
@@ -115,6 +117,17 @@ class IndexSearch:
         with self.backend.activate():
             found = merge(outcome.found, later.found, covered, k)
         return Outcome(found, outcome.eligible + later.eligible, _NONE)
+
+    def exact_share(self, queries: Dense, k: int) -> float:
+        """What exact search of such queries costs, as a share of a scan of every row on the device."""
+        rows, backend = self._body.rows, self.backend
+
+        def measured(budget: Budget) -> float:
+            eligible = backend.eligible(rows, None if self._allowed is None else self._allowed[: len(rows)])
+            question = Question(min(k, eligible.size), self._body.metric)
+            return backend.knn_share(rows, queries.matrix, question, eligible)
+
+        return _FAR_COST if self._body.rows_are_far else within_memory(backend, measured)
 
     def _settled_effort(self, k: int) -> int | None:
         """None where exact search is to be used."""
@@ -180,6 +193,7 @@ class IndexSearch:
         _blank(found, query_ids)
         # A query that holds NaN has no hits anywhere, and is not worth reading the rows for.
         if len(originals.find_unusable(again, self._body.metric, self.backend.device)) < len(short):
+            self.redone += len(short)
             hits = self._exactly_in_body(again, positions.shape[1], np.inf, None).found
             width = hits.positions.shape[1]
             found.distances[query_ids, :width], found.positions[query_ids, :width] = hits

@@ -13,6 +13,7 @@ from arrowgpu.index.originals import working_on
 from arrowgpu.index.snapshot import Snapshot
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import Progress
+from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
 from arrowgpu.vectors.value_types import nearest_float
 
@@ -23,6 +24,8 @@ _MOST_FOLDS = 8
 _STANDARD_ERRORS = 2.0
 _PRECISION = 1.04
 _ROUNDING = 1e-12
+# Whatever its effort, an index costs about this share of a whole scan. A query given up costs far more.
+_FIXED_SHARE, _MOST_REDONE = 0.25, 0.01
 _EXACT = 2**62
 _NONE = np.empty(0, np.int64)
 
@@ -71,7 +74,19 @@ def effort_for(snapshot: Snapshot, recall: float, k: int, queries: Vectors | Non
         while enough > max(too_little + 1, too_little * _PRECISION):
             middle = (too_little + enough) // 2
             too_little, enough = (too_little, middle) if suffices(middle) else (middle, enough)
-    return enough
+    return most if _exact_is_sooner(snapshot, folds[0], k, enough) else enough
+
+
+def _exact_is_sooner(snapshot: Snapshot, fold: _Fold, k: int, effort: int) -> bool:
+    """Exact search skips most rows of some columns, and their repeated rows crowd an index's queries."""
+    assert isinstance(fold.queries, Dense), "only dense rows have an effort to tune"
+    search = IndexSearch(fold.snapshot, effort, fold.allowed, adapts_to_filter=False)
+    exact = search.exact_share(fold.queries, k)
+    if exact > 1:
+        return False
+    search.run(fold.queries, k)
+    is_crowded = search.redone > _MOST_REDONE * len(fold.queries)
+    return is_crowded or (exact < 1 and exact <= _FIXED_SHARE + snapshot.body.structure.share_scanned(effort))
 
 
 def _held_out(snapshot: Snapshot) -> list[_Fold]:

@@ -19,9 +19,10 @@ from arrowgpu.backends.density import DensityOperations
 from arrowgpu.backends.ivf import IvfOperations
 from arrowgpu.backends.kmeans import KMeansOperations
 from arrowgpu.backends.linalg import LinalgOperations
+from arrowgpu.backends.protocol import Eligible, Question
 from arrowgpu.errors import OutOfMemoryError
 from arrowgpu.metrics import Metric
-from arrowgpu.vectors.arrays import aligned_empty
+from arrowgpu.vectors.arrays import Array, aligned_empty
 from arrowgpu.vectors.dense import Dense
 
 
@@ -60,6 +61,9 @@ class CpuBackend:
             raise
         except MemoryError as error:
             raise OutOfMemoryError(f"the host is out of memory ({error}); ask for fewer hits") from None
+
+    def knn_share(self, rows: Dense, queries: Array, question: Question, eligible: Eligible) -> float:
+        return 1.0
 
     def scans_as_rows_arrive(self, rows: Dense, queries: int, metric: Metric) -> bool:
         return False

@@ -6,7 +6,7 @@ from arrowgpu.backends.cuda.density import operations as density
 from arrowgpu.backends.cuda.ivf import operations as ivf
 from arrowgpu.backends.cuda.kmeans import operations as kmeans
 from arrowgpu.backends.cuda.knn.in_groups import knn_in_groups
-from arrowgpu.backends.cuda.knn.search import knn, scans_as_rows_arrive
+from arrowgpu.backends.cuda.knn.search import knn, knn_share, scans_as_rows_arrive
 from arrowgpu.backends.cuda.linalg import operations as linalg
 from arrowgpu.backends.cuda.ops import evaluation, products, segment_reduce
 from arrowgpu.backends.cuda.ops.gather_elements import gather_elements, scatter_elements
@@ -35,6 +35,7 @@ class CudaBackend:
     linalg: LinalgOperations = linalg
     eligible = staticmethod(eligible)
     knn = staticmethod(knn)
+    knn_share = staticmethod(knn_share)
     scans_as_rows_arrive = staticmethod(scans_as_rows_arrive)
     knn_in_groups = staticmethod(knn_in_groups)
     place_hits = staticmethod(place_hits)

@@ -10,6 +10,7 @@ from functools import partial
 import cupy
 import numpy as np
 
+from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.cuda.kdtree import tree
 from arrowgpu.backends.cuda.knn.brute_force import FEW_QUERIES, TILE_QUERIES, DirectSearch
 from arrowgpu.backends.cuda.knn.pruned import PrunedSearch
@@ -27,7 +28,7 @@ from arrowgpu.progress import Progress
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 
-_BLOCK_QUERIES, _MOST_QUERIES = 256, 1 << 20
+_BLOCK_QUERIES, _MANY_QUERIES, _MOST_QUERIES = 256, 10_000, 1 << 20
 # Terms added in under half the time that a byte takes to arrive. A screen's many calls would slow the copy.
 _HIDDEN_PER_BYTE = 64
 # In pairs of a direct search: the launches that build a tree, and its work for each row.
@@ -49,6 +50,11 @@ def knn(
     found = LazyResults(len(queries), question.k)
     KnnJob(rows, question, eligible, allowance).answer(Batch(queries), found)
     return found.allocated()
+
+
+def knn_share(rows: Dense, queries: Array, question: Question, eligible: Eligible) -> float:
+    allowance = Allowance(Budget.on(rows.device).work_bytes, rows.keeps_copies)
+    return KnnJob(rows, question, eligible, allowance).share_scanned(Batch(queries[:_BLOCK_QUERIES]))
 
 
 def scans_as_rows_arrive(rows: Dense, queries: int, metric: Metric) -> bool:
@@ -100,6 +106,15 @@ class KnnJob:
             return most, self._settle
 
         return self._in_parts(batch, found, next_part)
+
+    def share_scanned(self, batch: Batch) -> float:
+        search = self._chosen(_MANY_QUERIES)
+        if not isinstance(search, PrunedSearch):
+            return 0.0 if isinstance(search, tree.TreeSearch) else 1.0
+        count = self._batch_size(len(batch.queries), search, batch)
+        left = search.run(batch.part(slice(count)).on(self._rows.device), unwritten(count, self._question.k))
+        coarsest = quantize.slabs_for(self._rows.width, half=False)
+        return min(1.0, left.pairs * search.copy.slabs / (count * len(self._rows) * coarsest))
 
     def _in_parts(
         self, batch: Batch, found: Results, next_part: Callable[[int], tuple[int, Answer]]
