@@ -13,6 +13,8 @@ from benchmarks.report import Report
 PARTS = (
     "headline",
     "shapes",
+    "everyday",
+    "narrow",
     "awkward",
     "scale",
     "matching",
@@ -60,6 +62,7 @@ def _on_gpu(report: Report, parts: list[str], folder: Path, charts: Path | None)
 
     from benchmarks import (
         density,
+        everyday,
         flight,
         gpu_search,
         indexes,
@@ -81,6 +84,10 @@ def _on_gpu(report: Report, parts: list[str], folder: Path, charts: Path | None)
         gpu_search.shapes(report, rows, queries, folder)
         if charts:
             chart.draw(report.measurements, card, charts / "search.png")
+    if "everyday" in parts:
+        everyday.compare(report, everyday.columns_from(folder))
+    if "narrow" in parts:
+        everyday.narrow(report, everyday.columns_from(folder))
     if "awkward" in parts:
         gpu_search.awkward(report, rows, queries)
     if "scale" in parts:

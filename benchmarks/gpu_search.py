@@ -94,7 +94,7 @@ def headline(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
     ms = median_ms(frame.gpuvec.kneighbors, 3)
     add(Measurement("Every row's 10 nearest", ms, exact=_check_self_search(frame, rows)), len(rows))
     for path in current_card().paths[1:-1]:
-        with _forced(path):
+        with forced(path):
             report.add(measure(f"10,000 queries, {path} path", rows, queries, against=times))
 
 
@@ -225,7 +225,7 @@ def _blended(rows: cupy.ndarray, count: int) -> cupy.ndarray:
 
 
 @contextmanager
-def _forced(path: str) -> Iterator[None]:
+def forced(path: str) -> Iterator[None]:
     os.environ["ARROWGPU_CUDA_PATH"] = path
     try:
         yield

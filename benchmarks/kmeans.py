@@ -27,14 +27,14 @@ def compare(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
         model = ag.KMeans(clusters, init=rows[:clusters].get(), max_iter=_ROUNDS, tol=0)
         fit = partial(model.fit, frame.embedding)
         cold, ms = once_ms(fit), median_ms(fit)
-        times, note = _peers(rows, model) if clusters > 16 else _reads(frame.embedding, rows, model, ms)
+        times, note = peer_times(rows, model) if clusters > 16 else _reads(frame.embedding, rows, model, ms)
         work = f"k={clusters:,}, {model.n_iter_} rounds from the first rows"
         report.add(Measurement(work, ms, times, cold, _exact_labels(rows, model), note))
         _seeding(report, rows, model, ms)
     _streamed(report, rows)
 
 
-def _peers(rows: cupy.ndarray, model: ag.KMeans) -> tuple[dict[str, float], str]:
+def peer_times(rows: cupy.ndarray, model: ag.KMeans) -> tuple[dict[str, float], str]:
     times, note, first = {}, f"inertia {model.inertia_:,.0f}", rows[: model.n_clusters]
     if peers.installed("cuvs"):
         from cuvs.cluster import kmeans

@@ -9,7 +9,9 @@ from itertools import product
 
 import cupy
 import numpy as np
+import pytest
 
+import arrowgpu as ag
 from arrowgpu.backends.cuda.ops.offsets import even_span
 from arrowgpu.backends.cuda.runtime import card, launch
 from arrowgpu.backends.cuda.topk.eligible import unusable
@@ -19,6 +21,7 @@ from arrowgpu.search.matches import find_matches
 from arrowgpu.search.neighbours import kneighbors
 from arrowgpu.vectors.dense import Dense
 from tests.reference import assert_exact, normal
+from tests.routes import force, force_cells
 
 # (rows, width, queries, k): resident and streamed queries, both precisions, rings that wrap, lists that spill
 JOBS = [(2401, 260, 257, 10), (300, 1101, 66, 3), (1001, 7, 1, 5), (4200, 68, 2, 2100)]
@@ -54,8 +57,25 @@ def main():
         assert (codes[matches.positions] == codes[matches.queries]).all()
     within = find_matches(Dense(bits), Dense(bits[:3]), None, Metric.BIT_HAMMING, max_distance=90)
     assert within.distances.max() == 90
+    with pytest.MonkeyPatch.context() as patches:
+        _in_cells_and_trees(patches)
     assert even_span(cupy.asarray(np.arange(0, 3000, 3, np.int32))) == (0, 2997)
     print(f"launched {launch._kernel.cache_info().currsize} kernels")
+
+
+def _in_cells_and_trees(patches):
+    force_cells(patches)
+    force("tree", patches)
+    groups = 30 * normal(9, 140, 2)[np.arange(2300) % 9] + normal(2300, 140)
+    groups[::5] = groups[0]
+    valid, allowed = np.arange(2300) % 11 > 0, np.arange(2300) % 7 > 0
+    for path, width in product(sys.argv[1:] or card.current_card().paths, (3, 40, 140)):
+        patches.setenv("ARROWGPU_CUDA_PATH", path)
+        rows, metric = groups[:, :width].copy(), Metric.COSINE if width == 140 else Metric.EUCLIDEAN
+        column = move(Dense(rows, valid), "cuda:0")
+        found = kneighbors(column, Dense(rows[:150]), 40, metric, allowed=allowed)
+        assert_exact(*(part[:3] for part in found), rows, rows[:3], 40, metric, valid & allowed)
+        assert ag.KMeans(20, init=rows[1:21], max_iter=2).fit(rows).inertia_ > 0
 
 
 if __name__ == "__main__":

@@ -39,3 +39,17 @@ def hard_case(seed):
     queries = values[count:] * scale * 10 ** random.choice([0, 0, 0, -3, 3], (12, 1)).astype(float)
     rows = (values[:count] * scale).astype(dtype)
     return rows, np.concatenate([queries, rows[:4].astype(np.float64)])
+
+
+def in_groups(seed):
+    """The same rows, shrunk towards a few of their number by very different factors, some to exact copies.
+
+    Half of the queries lie midway between two rows, where the bound on a cell is tightest.
+    """
+    (rows, queries), random = hard_case(seed), np.random.default_rng(seed)
+    wide, group = rows.astype(np.float64), random.integers(0, 6, len(rows))
+    factors = random.choice([0, 1e-7, 1e-4, 1e-2, 0.3], 6)[group, None]
+    rows = (wide[group] * (1 - factors) + wide * factors).astype(rows.dtype)
+    queries[:8] = rows[:8].astype(np.float64) / 2 + rows[8:16].astype(np.float64) / 2
+    queries[-4:] = rows[:4].astype(np.float64)
+    return rows, queries

@@ -127,4 +127,4 @@ def test_the_launcher_refuses_a_wrong_array():
     }
     for wrong in (cupy.zeros(128, np.int64), cupy.zeros(256, np.int32)[::2]):
         with pytest.raises(TypeError, match="positions must be contiguous int32"):
-            kernel(variant("knn/restrict_live.cu"))(1, 128, positions=wrong, **arrays)
+            kernel(variant("scan/restrict_live.cu"))(1, 128, positions=wrong, **arrays)
