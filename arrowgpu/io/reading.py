@@ -2,17 +2,21 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
-from arrowgpu.errors import InvalidValueError
+from arrowgpu.errors import InvalidTypeError, InvalidValueError
+from arrowgpu.filters.tables import table_mask
+from arrowgpu.filters.triples import columns_tested, read_triples
+from arrowgpu.frames.convert import to_arrow
 from arrowgpu.io.columns import frame_of_columns, frame_of_table
 from arrowgpu.io.formats import format_of
-from arrowgpu.io.paths import about_file, local_path
+from arrowgpu.io.paths import about_file
 from arrowgpu.io.request import Request
-from arrowgpu.io.source import Source
+from arrowgpu.io.source import source_at, source_behind
 
 
 def read(
@@ -28,6 +32,8 @@ def read(
     header: bool | None = None,
     memory_map: bool = False,
     columns: Sequence[str] | str | None = None,
+    filters: Any = None,
+    filesystem: Any = None,
     column_types: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
     """A pandas frame from a file, with its vector columns typed. Nothing in it is evaluated or unpickled.
@@ -68,7 +74,13 @@ def read(
     request = Request.checked(
         vectors, dim, index_base, dtype, encoding, delimiter, header, memory_map, columns, column_types
     )
-    source = Source(str(local_path(path)))
+    alternatives = None if filters is None else read_triples(filters, "filters")
+    if filters is not None and alternatives is None:
+        raise InvalidTypeError(f"filters must be (column, op, value) triples, not {filters!r:.80}")
+    shown = request.columns
+    if shown is not None:
+        request = replace(request, columns=(*shown, *columns_tested(alternatives or [])))
+    source = source_behind(path) if hasattr(path, "read") else source_at(path, filesystem)
     with about_file(source.path):
         kind = format_of(source, format, request)
         if memory_map and not kind.can_map:
@@ -78,5 +90,10 @@ def read(
             )
         content = kind.read(source, request)
         if isinstance(content, pa.Table):
-            return frame_of_table(content, request, kind.is_text)
-        return frame_of_columns(content, request)
+            frame = frame_of_table(content, request, kind.is_text)
+        else:
+            frame = frame_of_columns(content, request)
+        if alternatives is not None:
+            table = content if isinstance(content, pa.Table) else to_arrow(frame)
+            frame = frame[table_mask(table, alternatives, "filters")]
+        return frame if shown is None else frame[list(shown)]
