@@ -11,7 +11,7 @@ from arrowgpu.accessor.verbs.aggregate import groups_of
 from arrowgpu.dask import metadata
 from arrowgpu.dask.graph import Refs, TaskGraph, holding, planned
 from arrowgpu.dask.partitions import typed_rows
-from arrowgpu.dask.patches import concat
+from arrowgpu.dask.patches import load_concat
 from arrowgpu.dask.task_function import TaskFunction
 from arrowgpu.frames.adapter import Adapter, as_array
 from arrowgpu.frames.assembly import rows_at
@@ -44,6 +44,7 @@ class _PartialResult(NamedTuple):
 
 
 def aggregate(data: Any, by: Any, how: Any, on: Any, dropna: bool) -> Any:
+    load_concat()
     name, meta = metadata.vector_name(data, on), adapt(data._meta)
     sample = adapt(metadata.sample_of(data, [name]))
     with metadata.rehearsal():
@@ -83,7 +84,7 @@ def _combined(*parts: _PartialResult, request: _Aggregation) -> _PartialResult:
     filled = [part for part in parts if len(part.keys)] or [parts[0]]
     if len(filled) == 1:
         return filled[0]
-    keys, codes = _grouped(adapt(concat([part.keys for part in filled], uniform=True)), request)
+    keys, codes = _grouped(adapt(load_concat()([part.keys for part in filled], uniform=True)), request)
     counts = np.concatenate([part.counts for part in filled])
     totals = np.bincount(codes, counts, len(keys)).astype(np.int64)
     values = _joined([part.values for part in filled])

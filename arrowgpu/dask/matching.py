@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrowgpu.dask.graph import Refs, TaskGraph
-from arrowgpu.dask.patches import concat
+from arrowgpu.dask.patches import load_concat
 from arrowgpu.dask.shard_search import Hits, ShardRequest, merged, scan
 from arrowgpu.dask.task_function import TaskFunction
 from arrowgpu.errors import InvalidValueError
@@ -41,8 +41,12 @@ class Gathering(NamedTuple):
 class Matching:
     """The task functions are made on the client, whose options they keep, and laid out on the scheduler."""
 
-    def __init__(self, request: ShardRequest, columns: Sequence[Hashable] = (), trims: bool = False) -> None:
+    def __init__(
+        self, request: ShardRequest, columns: Sequence[Hashable] | None = None, trims: bool = False
+    ) -> None:
         """`columns` are fetched. `trims` lets each shard go once it is scanned, keeping only its own hits."""
+        if columns is not None:
+            load_concat()
         self._request, self._trims = request, trims
         self._scan = TaskFunction(scan, request=request)
         self._merge = TaskFunction(merged, k=request.kept)
@@ -95,7 +99,7 @@ class Matching:
 
 def _gathered(hits: Hits, *rows: Any) -> Winners:
     filled = [part for part in rows if len(part)] or [rows[0]]
-    together = filled[0] if len(filled) == 1 else concat(filled, uniform=True)
+    together = filled[0] if len(filled) == 1 else load_concat()(filled, uniform=True)
     return Winners(hits, together, np.unique(hits.positions, return_inverse=True)[1])
 
 

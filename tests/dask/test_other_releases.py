@@ -62,6 +62,8 @@ calls = {
     "column sum": (lambda: np.asarray(data().v.sum().compute()).tolist(), [30, 36]),
     "row_sum": (lambda: listed(data().v.gpuvec.row_sum()), [1, 5, 9, 13, 17, 21]),
     "search": (lambda: data().gpuvec.search([10, 11], 2).compute().index.tolist(), [5, 4]),
+    "search of both": (lambda: data().gpuvec.search([5, 6], 2).compute().index.tolist(), [2, 3]),
+    "kneighbors": (lambda: data().gpuvec.kneighbors([[5, 6]], 2)[1].tolist(), [[2, 3]]),
     "aggregate": (lambda: listed(data().gpuvec.aggregate("key")["v"]), MEANS),
 }
 refused = {}
@@ -79,7 +81,8 @@ MEANS = {"mean"} | {
     f"mean {how}"
     for how in ("by attribute", "of all", "of some", "by dict", "by function", "by name", "of a series")
 }
-ACROSS_PARTITIONS = {"search", "aggregate"}
+JOINING_ROWS = {"search", "search of both", "aggregate"}
+ACROSS_PARTITIONS = JOINING_ROWS | {"kneighbors"}
 
 
 def refused_after(start):
@@ -112,7 +115,7 @@ class TestASupportedDask:
             ("dataframe.dask_expr._groupby", "GroupBy", MEANS),
             ("dataframe.dispatch", "make_meta_dispatch", {"column sum"}),
             ("tokenize", "normalize_token", set()),
-            ("dataframe.dispatch", "concat", ACROSS_PARTITIONS),
+            ("dataframe.dispatch", "concat", JOINING_ROWS),
             ("dataframe.dask_expr", "new_collection", ACROSS_PARTITIONS),
             ("dataframe.dask_expr._expr", "Projection", ACROSS_PARTITIONS),
             ("dataframe.dask_expr._expr", "Expr", ACROSS_PARTITIONS),

@@ -3,6 +3,7 @@
 Its modules are imported only as they are applied or needed, so such a lack stops only what needs them.
 """
 
+from collections.abc import Callable
 from importlib import import_module
 from types import ModuleType
 from typing import Any
@@ -47,10 +48,13 @@ def load_expressions() -> ModuleType:
         raise refusal("a vector operation across partitions", LOCALLY, error) from error
 
 
-def concat(frames: Any, **options: Any) -> Any:
-    """Partitions of any one library, end to end."""
+def load_concat() -> Callable[..., Any]:
+    """What puts partitions of any one library end to end.
+
+    Call it while planning too: whether a task needs it depends on the rows, and a refusal must not.
+    """
     try:
-        from dask.dataframe.dispatch import concat as dasks_own
+        from dask.dataframe.dispatch import concat
     except ImportError as error:
         raise refusal("joining the partitions' results", LOCALLY, error) from error
-    return dasks_own(frames, **options)
+    return concat
