@@ -7,6 +7,7 @@ from arrowgpu.accessor.registration import register
 from arrowgpu.accessor.series import SeriesAccessor
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.partitioned import is_partitioned
+from arrowgpu.frames.range_labels import with_named_range
 
 
 def gpuvec(data: Any) -> Any:
@@ -21,7 +22,10 @@ def gpuvec(data: Any) -> Any:
     """
     if is_partitioned(data):
         return data.gpuvec
-    return SeriesAccessor(data) if adapt(data).is_series else FrameAccessor(data)
+    frame = adapt(data)
+    if frame.is_series:
+        return SeriesAccessor(data)
+    return FrameAccessor(with_named_range(data) if frame.library == "pyarrow" else data)
 
 
 register("gpuvec", FrameAccessor, SeriesAccessor)

@@ -1,6 +1,5 @@
 """Results made of the columns of two frames, which may belong to different libraries."""
 
-import re
 from collections.abc import Hashable, Sequence
 from importlib import import_module
 from typing import Any
@@ -13,7 +12,6 @@ from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.assemblers import ArrowAssembler, Assembler, PandasAssembler, PolarsAssembler
 from arrowgpu.frames.cudf.real_pandas import pd
 from arrowgpu.frames.libraries import adapt
-from arrowgpu.frames.scalars import scalars_of
 
 _ON_HOST: dict[str, type[Assembler]] = {
     "pandas": PandasAssembler,
@@ -91,19 +89,14 @@ def _converted(owner: Assembler, names: Sequence[Hashable], columns: list[Any], 
         return assembler_for(adapt(convert.to_cudf(bare))).columns()
     if library == "pandas":
         arrays = PandasAssembler(convert.to_pandas(bare)).columns()
-        return [_with_exact_nulls(adapt(bare), at, array) for at, array in enumerate(arrays)]
+        return [_with_nullable_flags(array) for array in arrays]
     table = convert.to_arrow(bare)
     if library == "pyarrow":
         return ArrowAssembler(table).columns()
     return [import_module("polars").Series(column) for column in table.columns]
 
 
-def _with_exact_nulls(source: Adapter, at: int, converted: Any) -> Any:
-    """The libraries' own conversions make floats of integers, and objects of booleans, if any is null."""
-    type_name = source.type_name(at).lower()
-    if converted.dtype.kind in "iub" or not re.fullmatch(r"u?int\d+|bool(ean)?", type_name):
-        return converted
-    exact = scalars_of(source, at)
-    make = pd.arrays.BooleanArray if exact.dtype.kind == "b" else pd.arrays.IntegerArray
-    zero = exact.dtype.numpy_dtype.type(0).item()
-    return make(exact.to_numpy(exact.dtype.numpy_dtype, na_value=zero), exact.isna())
+def _with_nullable_flags(converted: Any) -> Any:
+    """The libraries' own conversions make objects of booleans if any is null."""
+    is_flags = converted.dtype == object and pd.api.types.infer_dtype(converted) == "boolean"
+    return pd.array(converted, "boolean") if is_flags else converted

@@ -12,11 +12,12 @@ import pyarrow as pa
 
 from arrowgpu.backends.cuda.runtime import availability
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, MissingPackageError, about
-from arrowgpu.frames import arrow_columns
+from arrowgpu.frames import arrow_columns, other_columns
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.cudf import limits
-from arrowgpu.frames.cudf.proxies import in_pandas, wrap_like
+from arrowgpu.frames.cudf.proxies import wrap_like
 from arrowgpu.frames.libraries import adapt
+from arrowgpu.frames.range_labels import with_named_range
 from arrowgpu.vectors.kinds import Vectors
 
 
@@ -24,7 +25,8 @@ def to_pandas(data: Any) -> Any:
     """A frame or series of any supported library in pandas, with its vector columns typed.
 
     Lists of numbers become a tensor column if they are equally long. The vectors of a cuDF frame stay on the
-    GPU, in the same memory: a write to either frame's is seen in the other.
+    GPU, in the same memory: a write to either frame's is seen in the other. Whole numbers beside a null take
+    pandas' nullable type, such as ``Int64``, so ids stay exact.
 
     Examples
     --------
@@ -36,11 +38,13 @@ def to_pandas(data: Any) -> Any:
     """
     source = adapt(data)
     if source.library == "pandas":
-        return wrap_like(data, source.replace({}))
+        plain = [at for at in source.vector_columns() if not source.is_typed(at)]
+        return wrap_like(data, source.replace(_vectors_of(source, plain)))
     source = source if source.library == "cudf" else _in_arrow(source)
     vectors = _vectors_of(source)
     with _converting("pandas"):
-        rest = in_pandas(source.without(vectors).to_pandas())
+        exactly = other_columns.from_cudf if source.library == "cudf" else other_columns.from_arrow
+        rest = exactly(source.without(vectors))
     if source.is_series and source.library != "cudf":
         rest.name = adapt(data).names()[0]
     return wrap_like(data, adapt(rest).replace(_renumbered(source, vectors)))
@@ -50,7 +54,7 @@ def to_arrow(data: Any) -> Any:
     """A frame of any supported library as a pyarrow table, or a series as an array. Vector types are kept.
 
     Equally long lists or arrays in pandas and cuDF become a tensor column. Vectors on a GPU are copied to the
-    host. An index other than a range becomes columns, as pyarrow has it.
+    host. An index becomes columns, unless it is a range without a name.
 
     Examples
     --------
@@ -61,7 +65,8 @@ def to_arrow(data: Any) -> Any:
     """
     source = adapt(data)
     if source.library in ("pyarrow", "polars"):
-        return _in_arrow(source).data
+        converted = _in_arrow(source).data
+        return converted if source.is_series else with_named_range(converted)
     vectors = _vectors_of(source)
     if source.is_series and vectors:
         return arrow_columns.write(vectors[0])
@@ -71,7 +76,7 @@ def to_arrow(data: Any) -> Any:
             table = rest.to_arrow()
         else:
             table = pa.Array.from_pandas(rest) if source.is_series else pa.Table.from_pandas(rest)
-    return adapt(table).replace(vectors)
+    return table if source.is_series else with_named_range(adapt(table).replace(vectors))
 
 
 def to_cudf(data: Any) -> Any:
@@ -122,10 +127,10 @@ def _in_arrow(source: Adapter) -> Any:
     return adapt(source.replace(objects).to_arrow())
 
 
-def _vectors_of(source: Adapter) -> dict[int, Vectors]:
+def _vectors_of(source: Adapter, among: list[int] | None = None) -> dict[int, Vectors]:
     """The rows of each column that holds vectors. Plain lists that are ragged, say, are just lists."""
     found = {}
-    for at in source.vector_columns():
+    for at in source.vector_columns() if among is None else among:
         try:
             found[at] = source.read(at)
         except (InvalidValueError, InvalidTypeError):

@@ -10,6 +10,7 @@ from arrowgpu.extensions.tensor_type import shape_text
 from arrowgpu.frames.adapter import Adapter, as_array
 from arrowgpu.frames.columns import vectors_in
 from arrowgpu.frames.libraries import adapt
+from arrowgpu.frames.range_labels import with_named_range
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
 
@@ -22,7 +23,7 @@ def second_frame(data: Any, argument: str) -> Adapter:
         frame = data if isinstance(data, Adapter) else adapt(data)
     if frame.is_series:
         raise InvalidTypeError(f"{argument}: expected a frame and found a series; make a frame of it first")
-    return frame
+    return adapt(with_named_range(data)) if frame.library == "pyarrow" and frame is not data else frame
 
 
 def own_rows(frame: Adapter, at: int) -> Vectors:

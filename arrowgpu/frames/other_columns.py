@@ -1,0 +1,107 @@
+"""The columns and labels that are not vectors, brought into pandas with their values exact.
+
+Left to themselves, pyarrow and cuDF make floats of whole numbers beside a null, which merges 64-bit ids.
+"""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from arrowgpu.extensions.arrow.lists import is_list, null_mask
+from arrowgpu.frames import categories, pandas_private
+from arrowgpu.frames.cudf.proxies import in_pandas
+from arrowgpu.frames.cudf.real_pandas import pd
+
+
+def from_arrow(data: Any) -> Any:
+    """A table as a frame, with the index and dtypes that pandas noted in it; or an array as a series."""
+    if not isinstance(data, pa.Table):
+        return from_arrow(pa.table([data], ["values"]))["values"].rename(None)
+    data, stand_ins = _convertible(data)
+    frame = in_pandas(data.to_pandas())
+    noted = (data.schema.pandas_metadata or {}).get("index_columns", [])
+    levels = [data.schema.get_field_index(name) for name in noted if isinstance(name, str)]
+    levels = [at for at in levels if at >= 0]
+    shown = [at for at in range(data.num_columns) if at not in levels]
+    for place, (at, converted) in enumerate(zip(shown, pandas_private.arrays_of(frame), strict=True)):
+        if isinstance(converted, np.ndarray):
+            exact = _exact(stand_ins.get(at, data.column(at)))
+            if exact is not None:
+                pandas_private.set_column(frame, place, exact)
+    exact_levels = [_exact(stand_ins.get(at, data.column(at))) for at in levels]
+    if any(level is not None for level in exact_levels):
+        index = frame.index
+        arrays = [index.get_level_values(at) if own is None else own for at, own in enumerate(exact_levels)]
+        frame.index = (
+            pd.MultiIndex.from_arrays(arrays, names=index.names)
+            if len(arrays) > 1
+            else pd.Index(arrays[0], name=index.name)
+        )
+    return frame
+
+
+def from_cudf(data: Any) -> Any:
+    """A frame or a series. cuDF itself is exact within lists, structs and a MultiIndex."""
+    made = in_pandas(data.to_pandas())
+    for at, converted in enumerate(pandas_private.arrays_of(made)):
+        if converted.dtype.kind != "f":
+            continue
+        column = data if data.ndim == 1 else data.iloc[:, at]
+        if column.dtype.kind in "iu" and data.ndim == 1:
+            made = pd.Series(nullable(column.to_arrow()), made.index, name=made.name)
+        elif column.dtype.kind in "iu":
+            pandas_private.set_column(made, at, nullable(column.to_arrow()))
+    if made.index.dtype.kind == "f" and data.index.dtype.kind in "iu":
+        made.index = pd.Index(nullable(data.index.to_arrow()), name=made.index.name)
+    return made
+
+
+def nullable(column: pa.Array | pa.ChunkedArray) -> Any:
+    """Whole numbers or booleans as a pandas array that can hold nulls."""
+    is_boolean = pa.types.is_boolean(column.type)
+    values = column.fill_null(False if is_boolean else 0).to_numpy(zero_copy_only=False)
+    make = pd.arrays.BooleanArray if is_boolean else pd.arrays.IntegerArray
+    return make(values, null_mask(column), copy=True)
+
+
+def _convertible(table: pa.Table) -> tuple[pa.Table, dict[int, pa.ChunkedArray]]:
+    """`table` as pyarrow can convert it, and the columns for which it has stand-ins."""
+    set_aside = {}
+    for at, (field, column) in enumerate(zip(table.schema, table.columns, strict=True)):
+        if pa.types.is_dictionary(field.type) and column.num_chunks > 1:
+            column = pa.chunked_array(categories.unitable(column.chunks)).unify_dictionaries()
+            table = table.set_column(at, field.with_type(column.type), column)
+        elif _has_nanoseconds(column):
+            set_aside[at] = column
+            table = table.set_column(at, field, column.cast(pa.time64("us"), safe=False).cast(field.type))
+    return table, set_aside
+
+
+def _exact(column: pa.ChunkedArray) -> Any:
+    """The column as a pandas array, or None where pyarrow's own conversion loses nothing."""
+    if pa.types.is_integer(column.type) and column.null_count:
+        return nullable(column)
+    if _has_nanoseconds(column):
+        return pd.arrays.ArrowExtensionArray(column)
+    if pa.types.is_nested(column.type) and any(map(_loses_within, column.chunks)):
+        return np.fromiter(column.to_pylist(), object, len(column))
+    return None
+
+
+def _has_nanoseconds(column: pa.ChunkedArray) -> bool:
+    """Python's times of day end at the microsecond."""
+    return column.type == pa.time64("ns") and bool(
+        (column.cast(pa.int64()).fill_null(0).to_numpy() % 1000).any()
+    )
+
+
+def _loses_within(array: pa.Array) -> bool:
+    """Within lists and structs pyarrow also drops time zones, and makes numbers of nanosecond times."""
+    kind = array.type
+    if pa.types.is_struct(kind):
+        parts = array.flatten()
+        return any(getattr(part.type, "unit", None) == "ns" or _loses_within(part) for part in parts)
+    if pa.types.is_map(kind) or is_list(kind):
+        return _loses_within(array.values)
+    return bool(getattr(kind, "tz", None) or (pa.types.is_integer(kind) and array.null_count))
