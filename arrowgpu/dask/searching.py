@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from dask import is_dask_collection
 
-from arrowgpu.accessor.arguments.where import allowed_rows, plain_triples
+from arrowgpu.accessor.arguments.where import allowed_rows
 from arrowgpu.accessor.verbs.compared_rows import own_rows
 from arrowgpu.accessor.verbs.result_columns import result_columns
 from arrowgpu.accessor.verbs.search import with_queries
 from arrowgpu.accessor.verbs.using import metric_without_index
 from arrowgpu.backends.protocol import Matches, Neighbours
 from arrowgpu.dask import metadata
+from arrowgpu.dask.filters import checked_triples
 from arrowgpu.dask.graph import Refs, TaskGraph, computed, holding, is_persisted, one_partition, planned
 from arrowgpu.dask.matching import Matching, Winners, no_winners
 from arrowgpu.dask.partitions import position_of
@@ -21,6 +21,7 @@ from arrowgpu.dask.rowwise import check_beside
 from arrowgpu.dask.shard_search import Hits, ShardRequest
 from arrowgpu.dask.task_function import TaskFunction
 from arrowgpu.errors import InvalidTypeError, about
+from arrowgpu.filters.triples import columns_tested
 from arrowgpu.frames.adapter import as_array
 from arrowgpu.frames.columns import column_named
 from arrowgpu.frames.libraries import adapt
@@ -98,22 +99,8 @@ def _request(
         allowed_rows(sample, metadata.sample_of(where, []))
         check_beside(data, where, "where")
         return request, [where], []
-    _refuse_lazy_values(where)
-    triples = plain_triples(where)
-    if triples is None:
-        raise InvalidTypeError(
-            "where on a Dask frame must be a Dask series of booleans or (column, op, value) triples, and "
-            f"found {type(where).__name__} {where!r:.60}; compare one of the frame's columns with something"
-        )
-    allowed_rows(sample, triples)
-    return request._replace(triples=triples), [], [name for all_of in triples for name, _, _ in all_of]
-
-
-def _refuse_lazy_values(where: Any) -> None:
-    if is_dask_collection(where):
-        raise InvalidTypeError("where: a triple's value must be local; compute it, or give a Dask mask")
-    for part in where if isinstance(where, list | tuple) else ():
-        _refuse_lazy_values(part)
+    triples = checked_triples(sample, where)
+    return request._replace(triples=triples), [], columns_tested(triples)
 
 
 def _queries(data: Any, request: ShardRequest, query: Any) -> tuple[pd.DataFrame, bool]:

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from arrowgpu.accessor.arguments.keys import key_codes
-from arrowgpu.accessor.arguments.where import allowed_rows
 from arrowgpu.accessor.verbs.compared_rows import own_rows, rows_and_queries
 from arrowgpu.backends.placement import move_array
+from arrowgpu.dask.filters import allowed_in_shard
 from arrowgpu.dask.partitions import position_of
 from arrowgpu.errors import about
 from arrowgpu.frames.columns import column_named
@@ -68,7 +68,7 @@ def scan(shard: Any, block: Any, mask: Any, *, request: ShardRequest) -> Hits:
     """`block` is a pandas frame of the queries, followed by their keys."""
     frame, asking, name = adapt(shard), adapt(block), request.name
     at = position_of(frame, request.on)
-    allowed = allowed_rows(frame, request.triples if mask is None else mask)
+    allowed = allowed_in_shard(frame, request.triples, mask)
     groups = None
     if request.by:
         keys = [range(1, 1 + len(request.by)), [column_named(frame, key, "by") for key in request.by]]

@@ -15,13 +15,24 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
+from arrowgpu.filters.triples import plain
+
 Exact: TypeAlias = int | float | Fraction
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+_SECONDS = (604_800, 86_400, 3_600, 60, 1)
 _DAY = 86_400 * 10**9
 _EPOCH = dt.date(1970, 1, 1).toordinal()
 # Python would take any character between the date and the time, and so "+01:00" for one o'clock.
 _ISO_MOMENT = re.compile(r"\d{4}[-W\d]{0,6}([T ]\d.*)?")
+# Other spellings that leave no doubt which is the day: the year comes first, or the month has its name.
+_CLEAR_MOMENT = re.compile(
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|(\d\d?[ -])?[A-Za-z]{3,9}[ -](\d\d?,? )?\d{4})"
+    r"([T ]\d\d?:[\d:.]+( ?(Z|UTC|[AP]M|[-+]\d\d:?\d\d))?)?"
+)
+_ISO_DURATION = re.compile(
+    r"(-?)P(?!T?$)(?:(\d+)W)?(?:(-?\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?)?"
+)
 _PAST_MICROSECONDS = re.compile(r"[.,]\d{6}(\d{1,30})")
 # Beyond every type's range and precision. The exact value of 1e999999999 would fill the memory.
 _FURTHEST_EXPONENT = 400
@@ -54,7 +65,7 @@ def reader_for(arrow_type: pa.DataType) -> Callable[[Any], Any]:
     if arrow_type == pa.uuid():
         return _uuid
     if is_bytes(arrow_type):
-        return partial(_bytes, arrow_type == pa.binary(16))
+        return _bytes
     raise TypeError("triples do not compare this type; give a boolean mask")
 
 
@@ -74,6 +85,16 @@ def nearest_float(kind: type[np.floating], number: Exact) -> float:
             return float(kind(float(number)))
     except OverflowError:
         return math.inf if number > 0 else -math.inf
+
+
+def iso_duration(text: str) -> Fraction | None:
+    """In nanoseconds. None for other text, and for months and years, which have no one length."""
+    found = _ISO_DURATION.fullmatch(text)
+    if found is None:
+        return None
+    sign, *counts = found.groups("0")
+    seconds = sum(Fraction(count) * unit for count, unit in zip(counts, _SECONDS, strict=True))
+    return Fraction(-seconds if sign else seconds) * 10**9
 
 
 def _number(value: Any) -> Exact:
@@ -119,12 +140,13 @@ def _text(value: Any) -> str:
     raise _expected("text", value)
 
 
-def _bytes(may_be_uuid: bool, value: Any) -> bytes:
+def _bytes(value: Any) -> bytes:
+    """Polars has no type for UUIDs, and holds their 16 bytes."""
     if isinstance(value, str):
-        with suppress(ValueError):
-            if may_be_uuid:
-                return UUID(value).bytes
-        return value.encode()
+        try:
+            return UUID(value).bytes
+        except ValueError:
+            return value.encode()
     if isinstance(value, bytes | UUID):
         return value if isinstance(value, bytes) else value.bytes
     raise _expected("bytes", value)
@@ -141,12 +163,8 @@ def _uuid(value: Any) -> bytes:
 
 def _moment(step: int, is_zoned: bool, value: Any) -> Fraction:
     """A date is its midnight."""
-    moment, rest = value, getattr(value, "nanosecond", 0)
-    if isinstance(value, str) and _ISO_MOMENT.fullmatch(value):
-        with suppress(ValueError):
-            # A year or a month alone is its first day.
-            text = value + "-01-01"[len(value) - 4 :] if re.fullmatch(r"\d{4}(-\d\d)?", value) else value
-            moment, rest = dt.datetime.fromisoformat(text), _nanoseconds_in(text)
+    moment, rest = _parsed_moment(value) if isinstance(value, str) else (value, 0)
+    rest += getattr(moment, "nanosecond", 0)
     if not isinstance(moment, dt.date):
         raise _expected("a date, a Timestamp or ISO text such as '2024-05-31T12:00'", value)
     offset = moment.utcoffset() if isinstance(moment, dt.datetime) else None
@@ -162,6 +180,19 @@ def _moment(step: int, is_zoned: bool, value: Any) -> Fraction:
     return Fraction(count, step)
 
 
+def _parsed_moment(text: str) -> tuple[dt.datetime | None, Any]:
+    """With the nanoseconds that it cannot hold."""
+    with suppress(ValueError):
+        if _ISO_MOMENT.fullmatch(text):
+            # A year or a month alone is its first day.
+            whole = text + "-01-01"[len(text) - 4 :] if re.fullmatch(r"\d{4}(-\d\d)?", text) else text
+            return dt.datetime.fromisoformat(whole), _nanoseconds_in(text)
+    with suppress(ValueError):
+        if _CLEAR_MOMENT.fullmatch(text):
+            return plain(pd.Timestamp(text)), 0
+    return None, 0
+
+
 def _time(step: int, value: Any) -> Fraction:
     time, rest = value, Fraction()
     if isinstance(value, str):
@@ -174,11 +205,13 @@ def _time(step: int, value: Any) -> Fraction:
 
 def _duration(step: int, value: Any) -> Fraction:
     span = value
-    # pandas would take a bare number for nanoseconds.
-    if isinstance(value, str) and re.search("[A-Za-z:]", value):
+    if isinstance(value, str) and (count := iso_duration(value)) is not None:
+        return count / step
+    # pandas would take a bare number for nanoseconds, and misreads the rest of ISO 8601: "P1M" as a minute.
+    if isinstance(value, str) and re.search("[A-Za-z:]", value) and "P" not in value:
         with suppress(ValueError, OverflowError):
-            span = pd.Timedelta(value)
-    if not hasattr(span, "microseconds") or pd.isna(span):
+            span = plain(pd.Timedelta(value))
+    if not isinstance(span, dt.timedelta):
         raise _expected("a timedelta, or text such as 'PT90S'", value)
     return Fraction(_span(span), step)
 

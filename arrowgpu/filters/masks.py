@@ -9,8 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arrowgpu.extensions.arrow.lists import is_list, is_number, lengths_of, mask, null_mask, storage_of
-from arrowgpu.filters.conditions import Condition, condition_for
+from arrowgpu.extensions.arrow.lists import is_list, is_number, lengths_of, null_mask, storage_of
+from arrowgpu.filters.conditions import FEW_VALUES, Condition, condition_for
 from arrowgpu.filters.literals import is_bytes, is_text
 from arrowgpu.filters.triples import COMPARISONS, MEMBERSHIPS, ORDERINGS, Triple, plain
 
@@ -31,14 +31,14 @@ def column_mask(column: pa.Array | pa.ChunkedArray, triple: Triple) -> np.ndarra
     elif pa.types.is_dictionary(kind):
         passing = passing_categories([chunk.dictionary for chunk in chunks], kind.ordered, triple)
         parts = [
-            codes_mask(chunk.indices.fill_null(0).to_numpy(), passes) & ~null_mask(chunk.indices)
+            _present(chunk.indices, codes_mask(_codes(chunk.indices), passes))
             for chunk, passes in zip(chunks, passing, strict=True)
         ]
     elif is_list(kind):
         elements = pa.chunked_array([chunk.flatten() for chunk in chunks])
         found = column_mask(elements, for_elements(triple))
         lengths = np.concatenate(list(map(lengths_of, chunks)))
-        parts = [lists_mask(found, lengths, triple.op) & ~null_mask(column)]
+        parts = [_present(column, lists_mask(found, lengths, triple.op))]
     elif pa.types.is_run_end_encoded(kind):
         return column_mask(pc.run_end_decode(column), triple)
     elif getattr(kind, "extension_name", None) in _AS_STORED:
@@ -53,11 +53,12 @@ def column_mask(column: pa.Array | pa.ChunkedArray, triple: Triple) -> np.ndarra
 
 def numbers_mask(values: np.ndarray, condition: Condition) -> np.ndarray:
     """For numbers, or the integers that dates and times are stored as."""
+    values = values.view(np.uint8) if values.dtype == bool else values
     if condition.is_direct:
         passed = condition.compare(values)
     else:
         column = _comparable(pa.array(values))
-        passed = mask(pc.is_in(column, pa.array(condition.values, column.type)))
+        passed = _unpacked(pc.is_in(column, pa.array(condition.values, column.type)))
         passed = passed if condition.op == "in" else ~passed
     return passed & (values == values) if condition.op == "not in" and values.dtype.kind == "f" else passed
 
@@ -78,19 +79,24 @@ def lists_mask(found: np.ndarray, lengths: np.ndarray, op: str) -> np.ndarray:
 
 def codes_mask(codes: np.ndarray, passing: np.ndarray) -> np.ndarray:
     """From the categories that pass. The code -1 is null."""
-    chosen = np.flatnonzero(passing).tolist()
-    if (condition := Condition("in", chosen)).is_direct:
-        return condition.compare(codes)
-    if chosen and chosen[-1] - chosen[0] == len(chosen) - 1:
-        return (codes >= chosen[0]) & (codes <= chosen[-1])
-    return np.append(passing, False).take(codes)
+    chosen = np.flatnonzero(passing)
+    if not len(chosen):
+        return np.zeros(len(codes), bool)
+    first, last = int(chosen[0]), int(chosen[-1])
+    if len(chosen) > 1 and last - first == len(chosen) - 1:
+        return codes >= first if last == len(passing) - 1 else (codes >= first) & (codes <= last)
+    if len(chosen) <= FEW_VALUES:
+        return Condition("in", chosen.tolist()).compare(codes)
+    if len(passing) - len(chosen) < FEW_VALUES:
+        return Condition("not in", [-1, *np.flatnonzero(~passing).tolist()]).compare(codes)
+    return np.append(passing, False).take(codes.astype(np.intp, copy=False))
 
 
 def passing_categories(
     dictionaries: Sequence[pa.Array], is_ordered: bool, triple: Triple
 ) -> list[np.ndarray]:
     """Which categories of each of a column's chunks pass."""
-    if not is_ordered or triple.op not in ORDERINGS:
+    if not is_ordered or triple.op not in ORDERINGS or not any(map(len, dictionaries)):
         return [column_mask(categories, triple) for categories in dictionaries]
     named = [column_mask(categories, triple._replace(op="==")) for categories in dictionaries]
     if not any(map(np.any, named)):
@@ -140,7 +146,7 @@ def _scalars_mask(column: pa.ChunkedArray, condition: Condition) -> np.ndarray:
     op, values = condition
     if is_number(column.type) and condition.is_direct:
         passed = _joined([numbers_mask(_without_nulls(chunk), condition) for chunk in column.chunks])
-        return passed & ~null_mask(column) if column.null_count else passed
+        return _present(column, passed)
     if len(values) == 1:
         kernel = _KERNELS.get(op) or _EQUALITIES[op]
         return _unpacked(pc.call_function(kernel, [column, pa.scalar(values[0], column.type)]))
@@ -165,16 +171,26 @@ def _comparable(array: pa.Array) -> pa.Array:
     return array.cast(pa.uint8()) if pa.types.is_boolean(kind) else array
 
 
+def _present(column: pa.Array | pa.ChunkedArray, passed: np.ndarray) -> np.ndarray:
+    return passed & _unpacked(column.is_valid()) if column.null_count else passed
+
+
+def _codes(indices: pa.Array) -> np.ndarray:
+    return (indices.fill_null(0) if indices.null_count else indices).to_numpy()
+
+
 def _without_nulls(numbers: pa.Array) -> np.ndarray:
     """In place, with whatever lies beneath the nulls."""
+    if not len(numbers):
+        return numbers.to_numpy(zero_copy_only=False)
     buffers = [None, numbers.buffers()[1]]
     return pa.Array.from_buffers(numbers.type, len(numbers), buffers, offset=numbers.offset).to_numpy()
 
 
-def _unpacked(booleans: pa.ChunkedArray) -> np.ndarray:
+def _unpacked(booleans: pa.Array | pa.ChunkedArray) -> np.ndarray:
     """False where null. NumPy unpacks bits many times faster than Arrow."""
     parts = [np.zeros(0, bool)] if not len(booleans) else []
-    for chunk in filter(len, booleans.chunks):
+    for chunk in filter(len, getattr(booleans, "chunks", [booleans])):
         valid, values = chunk.buffers()
         packed = np.frombuffer(values, np.uint8, -(-(chunk.offset + len(chunk)) // 8))
         if chunk.null_count:

@@ -59,6 +59,12 @@ def read_triples(given: Any, argument: str = "where") -> Alternatives | None:
     return [[_read_triple(triple, argument) for triple in all_of] for all_of in given]
 
 
+def expression_library(given: Any) -> str | None:
+    """The library, if it is an expression of Polars or pyarrow. Neither is imported to find out."""
+    bases = {(base.__module__.partition(".")[0], base.__name__) for base in type(given).__mro__}
+    return next((library for library, _ in bases & {("polars", "Expr"), ("pyarrow", "Expression")}), None)
+
+
 def columns_tested(alternatives: Alternatives) -> list[Any]:
     return [triple.column for all_of in alternatives for triple in all_of]
 
@@ -112,7 +118,7 @@ def _members(op: str, values: Any, argument: str) -> list[Any]:
     if hasattr(values, "to_arrow"):
         values = values.to_arrow()
     if hasattr(values, "to_pylist"):
-        values = values if values.type == pa.time64("ns") else values.to_pylist()
+        values = values if getattr(values, "type", None) == pa.time64("ns") else values.to_pylist()
     elif hasattr(values, "tolist") and getattr(getattr(values, "dtype", None), "kind", "O") in "biuf":
         values = values.tolist()
     values = list(values)

@@ -1,31 +1,20 @@
 """What the accessor needs from a dataframe library."""
 
-import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from typing import Any, ClassVar, TypeAlias
 
 from arrowgpu.errors import about
 from arrowgpu.extensions.sparse_array import SparseVectorArray
 from arrowgpu.extensions.tensor_array import TensorArray
 from arrowgpu.extensions.vector_array import VectorArray
+from arrowgpu.filters.triples import Triple
 from arrowgpu.frames.cudf.proxies import in_pandas
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
 
 Shape: TypeAlias = tuple[int, ...]
-
-COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
-    "==": operator.eq,
-    "=": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
-MEMBERSHIPS = ("in", "not in")
 
 
 def as_array(rows: Vectors) -> VectorArray:
@@ -80,6 +69,10 @@ class Adapter(ABC):
             )
         return bool(ours.equals(theirs))
 
+    def evaluated(self, expression: Any) -> Any:
+        """The column that an expression of the frame's own library gives. Raises `ValueError` if it fails."""
+        raise NotImplementedError
+
     def blank_columns(self) -> list[int]:
         """The columns whose type does not say what vectors they might hold, and which have no value to."""
         return []
@@ -111,8 +104,8 @@ class Adapter(ABC):
         """The values of a boolean column, with False for null. None for any other column."""
 
     @abstractmethod
-    def passes(self, at: int, op: str, value: Any) -> Array:
-        """Where `column op value` holds. A null or NaN never passes."""
+    def passes(self, at: int, triple: Triple) -> Array:
+        """The rows that pass, by the meaning that `arrowgpu.filters` gives. It refuses with a `TypeError`."""
 
     @abstractmethod
     def take(self, positions: Array, columns: Sequence[int], added: Mapping[str, Array]) -> Any:

@@ -5,22 +5,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from arrowgpu.extensions.arrow.lists import is_number, mask, null_mask
+from arrowgpu.filters.masks import column_mask
+from arrowgpu.filters.triples import Triple
 from arrowgpu.frames import arrow_columns
 from arrowgpu.frames.adapter import Adapter, Shape, as_array
 from arrowgpu.vectors.kinds import Vectors
-
-_KERNELS = {
-    "==": "equal",
-    "=": "equal",
-    "!=": "not_equal",
-    "<": "less",
-    "<=": "less_equal",
-    ">": "greater",
-    ">=": "greater_equal",
-}
 
 
 class ArrowAdapter(Adapter):
@@ -59,14 +50,22 @@ class ArrowAdapter(Adapter):
         is_mask = pa.types.is_boolean(column.type) or pa.types.is_null(column.type)
         return mask(column.cast(pa.bool_())) if is_mask else None
 
-    def passes(self, at: int, op: str, value: Any) -> np.ndarray:
-        column = _computable(self.column(at))
-        if op in _KERNELS:
-            passed = pc.call_function(_KERNELS[op], [column, _beside(column, [value])[0]])
-        else:
-            passed = pc.is_in(column, _beside(column, value))
-            passed = passed if op == "in" else pc.invert(passed)
-        return mask(pc.and_not(passed, column.is_null(nan_is_null=True)))
+    def passes(self, at: int, triple: Triple) -> np.ndarray:
+        return column_mask(self.column(at), triple)
+
+    def evaluated(self, expression: Any) -> pa.ChunkedArray:
+        from pyarrow import acero
+
+        table = self.data if isinstance(self.data, pa.Table) else pa.Table.from_batches([self.data])
+        steps = [
+            acero.Declaration("table_source", acero.TableSourceNodeOptions(table)),
+            acero.Declaration("project", acero.ProjectNodeOptions([expression])),
+        ]
+        try:
+            # Threads would not keep the rows in order.
+            return acero.Declaration.from_sequence(steps).to_table(use_threads=False).column(0)
+        except pa.ArrowException as error:
+            raise ValueError(str(error).partition("\n")[0]) from error
 
     def take(self, positions: np.ndarray, columns: Sequence[int], added: Mapping[str, np.ndarray]) -> Any:
         schema = self.data.schema
@@ -101,35 +100,6 @@ class ArrowAdapter(Adapter):
         return arrow_columns.with_pandas_dtypes(
             data, {names[at]: dtype for at, (_, dtype) in columns.items()}
         )
-
-
-def _beside(column: pa.Array | pa.ChunkedArray, values: list[Any]) -> pa.Array:
-    """`values` to compare with `column`. 0.1 means the float32 nearest to it, where that is the type."""
-    array = pa.array(values, None if values else column.type)
-    # Arrow infers microseconds, and drops the rest of a pandas value.
-    if pa.types.is_timestamp(array.type) and any(getattr(value, "nanosecond", 0) for value in values):
-        array = pa.array(values, pa.timestamp("ns", array.type.tz))
-    if getattr(array.type, "tz", None) and getattr(column.type, "tz", None):
-        # Older versions of Arrow compare instants only within one zone.
-        return array.cast(pa.timestamp(array.type.unit, column.type.tz))
-    if pa.types.is_duration(array.type) and any(getattr(value, "nanoseconds", 0) for value in values):
-        return pa.array(values, pa.duration("ns"))
-    return array.cast(column.type) if pa.types.is_floating(column.type) and array.type == "double" else array
-
-
-def _computable(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """`column` in a type for which Arrow has its comparison and selection kernels."""
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
-    stand_ins = {
-        pa.string_view(): pa.large_string(),
-        pa.binary_view(): pa.large_binary(),
-        pa.float16(): pa.float32(),
-    }
-    for arrow_type, stand_in in stand_ins.items():
-        if column.type == arrow_type:
-            return column.cast(stand_in)
-    return column
 
 
 def _take(column: pa.Array | pa.ChunkedArray, positions: np.ndarray) -> pa.Array | pa.ChunkedArray:

@@ -3,17 +3,18 @@
 import sys
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from functools import lru_cache
-from numbers import Number
 from typing import Any
 
 import numpy as np
-from pandas.api.types import infer_dtype, is_numeric_dtype
+from pandas.api.types import infer_dtype
 
 from arrowgpu.extensions.readers.dense import as_dense
 from arrowgpu.extensions.vector_array import VectorArray
+from arrowgpu.filters.triples import Triple
 from arrowgpu.frames import arrow_columns, object_columns, pandas_private
-from arrowgpu.frames.adapter import COMPARISONS, Adapter, Shape, as_array
+from arrowgpu.frames.adapter import Adapter, Shape, as_array
 from arrowgpu.frames.cudf.real_pandas import pd
+from arrowgpu.frames.pandas_masks import array_mask
 from arrowgpu.vectors.kinds import Vectors
 
 _IS_PANDAS_3 = int(pd.__version__.partition(".")[0]) >= 3
@@ -90,14 +91,8 @@ class PandasAdapter(Adapter):
     def flags(self, at: int) -> np.ndarray | None:
         return flags_of(self._arrays[at])
 
-    def passes(self, at: int, op: str, value: Any) -> np.ndarray:
-        column = self.data if self.is_series else self.data.iloc[:, at]
-        value = comparable(column.dtype, value)
-        passed = COMPARISONS[op](column, value) if op in COMPARISONS else column.isin(value)
-        mask = passed.to_numpy(bool, na_value=False)
-        # Arrow's and the nullable floats can hold a NaN that is not null.
-        present = column == column if column.dtype.kind == "f" else column.notna()
-        return (~mask if op == "not in" else mask) & present.to_numpy(bool, na_value=False)
+    def passes(self, at: int, triple: Triple) -> np.ndarray:
+        return array_mask(self._arrays[at], triple)
 
     def take(self, positions: np.ndarray, columns: Sequence[int], added: Mapping[str, np.ndarray]) -> Any:
         frame = self.data
@@ -168,18 +163,6 @@ def flags_of(array: Any) -> np.ndarray | None:
     if present.any() and infer_dtype(array[present]) != "boolean":
         return None
     return np.where(present, array, False).astype(bool)
-
-
-def comparable(dtype: Any, value: Any) -> Any:
-    """A value, or a list of them, that pandas and cuDF will compare as the other libraries do."""
-    if isinstance(value, list):
-        return [comparable(dtype, member) for member in value]
-    if isinstance(value, str) and is_numeric_dtype(dtype):
-        raise TypeError("text is not a number")
-    if isinstance(value, Number) and isinstance(dtype, pd.StringDtype):
-        raise TypeError("a number is not text")
-    is_float32 = dtype.kind == "f" and getattr(dtype, "itemsize", None) == 4
-    return float(np.float32(value)) if is_float32 and isinstance(value, float) else value
 
 
 _last_names: tuple[pd.Index | None, tuple[Hashable, ...]] = None, ()

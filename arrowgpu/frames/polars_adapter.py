@@ -1,14 +1,19 @@
 """Polars frames and series. Their vector columns are read through Arrow, without a copy."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from arrowgpu.filters.conditions import condition_for
+from arrowgpu.filters.masks import column_mask
+from arrowgpu.filters.triples import Triple
 from arrowgpu.frames import arrow_columns, object_columns
-from arrowgpu.frames.adapter import COMPARISONS, Adapter, Shape
+from arrowgpu.frames.adapter import Adapter, Shape
+from arrowgpu.frames.pandas_masks import objects_mask
 from arrowgpu.vectors.kinds import Vectors
 
 
@@ -47,26 +52,31 @@ class PolarsAdapter(Adapter):
         column = self.column(at)
         return _to_mask(column.cast(pl.Boolean)) if column.dtype in (pl.Boolean, pl.Null) else None
 
-    def passes(self, at: int, op: str, value: Any) -> np.ndarray:
+    def passes(self, at: int, triple: Triple) -> np.ndarray:
         # Polars would read a name such as "^x$" or "*" as a pattern.
         column = self.column(at).alias("tested")
-        if column.dtype.is_float():
-            # Polars orders NaN above every number.
-            column = column.fill_nan(None)
-        try:
-            if op in COMPARISONS:
-                # A Series would cast the value to its own type first, and so read 2020.5 as 2020.
-                test = COMPARISONS[op](pl.first(), pl.lit(value))
-                return _to_mask(column.to_frame().select(test).to_series())
-            members = pl.Series(value, dtype=None if value else column.dtype, strict=False)
-            if members.dtype.is_numeric() and column.dtype.is_float():
-                members = members.cast(column.dtype)
-            elif members.dtype.is_float() and column.dtype.is_integer():
-                column = column.cast(pl.Float64)
-            found = column.is_in(members.implode())
+        if column.dtype == pl.String:
+            # Arrow's kernels would need a copy of the text.
+            op, values = condition = condition_for(pa.string(), triple)
+            if condition.is_direct:
+                return _to_mask(condition.compare(column))
+            found = column.is_in(pl.Series(values, dtype=pl.String).implode())
             return _to_mask(found if op == "in" else ~found)
+        if column.dtype != pl.Object:
+            # Arrow has no integers of 128 bits.
+            with suppress(pa.ArrowInvalid):
+                return column_mask(column.to_arrow(), triple)
+        return objects_mask(np.fromiter(column.to_list(), object, len(column)), triple)
+
+    def evaluated(self, expression: pl.Expr) -> pl.Series:
+        try:
+            result = self.data.select(expression)
         except pl.exceptions.PolarsError as error:
-            raise TypeError(str(error).partition("\n")[0]) from error
+            raise ValueError(str(error).partition("\n")[0]) from error
+        if result.width != 1:
+            raise ValueError(f"it gives {result.width} columns, where pl.all_horizontal would give one")
+        column = result.to_series()
+        return column.new_from_index(0, len(self)) if len(column) == 1 else column
 
     def take(self, positions: np.ndarray, columns: Sequence[int], added: Mapping[str, np.ndarray]) -> Any:
         taken = pl.DataFrame([self.column(at) for at in columns])[positions].get_columns() if columns else []

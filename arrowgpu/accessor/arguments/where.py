@@ -1,18 +1,16 @@
 """The `where` argument, as one boolean a row."""
 
-from collections.abc import Iterable, Mapping
-from functools import reduce
-from operator import and_, or_
+from functools import partial
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
-from arrowgpu.frames.adapter import COMPARISONS, MEMBERSHIPS, Adapter
+from arrowgpu.filters.masks import REFUSALS
+from arrowgpu.filters.triples import Triple, combined, expression_library, read_triples
+from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import column_named
 from arrowgpu.frames.cudf.proxies import unwrap
-from arrowgpu.frames.cudf.real_pandas import pd
 from arrowgpu.frames.libraries import try_adapt
 from arrowgpu.frames.pandas_adapter import flags_of
 from arrowgpu.frames.partitioned import is_partitioned
@@ -26,107 +24,43 @@ def allowed_rows(frame: Adapter, where: Any) -> Array | None:
         return None
     if type(where).__name__ == "ndarray" and where.dtype == bool and where.shape == (len(frame),):
         return where
-    alternatives = _as_alternatives(where)
+    alternatives = read_triples(where)
     if alternatives is not None:
-        return reduce(
-            or_, (reduce(and_, (_passes(frame, test) for test in all_of)) for all_of in alternatives)
-        )
-    mask = _as_mask(frame, where)
+        return combined(alternatives, partial(_passes, frame))
+    library = expression_library(where)
+    mask = _as_mask(frame, where if library is None else _evaluated(frame, where, library))
     _check_length(frame, len(mask))
     return mask
 
 
-def plain_triples(where: Any) -> list[list[tuple[Any, str, Any]]] | None:
-    """A filter's alternatives, of triples whose values are Python's own. None if it is not of triples."""
-    alternatives = _as_alternatives(where)
-    return None if alternatives is None else [list(map(_plain_triple, all_of)) for all_of in alternatives]
-
-
-def _plain_triple(test: Any) -> tuple[Any, str, Any]:
-    if not _is_triple(test):
-        raise InvalidTypeError(f"{_EXPECTED}, and found {test!r:.80} in it")
-    name, op, value = test
-    return name, op, _members(op, value) if op in MEMBERSHIPS else _scalar(op, value)
-
-
-def _as_alternatives(where: Any) -> list[list[Any]] | None:
-    """Triples in Parquet's form: a row passes if it passes every triple of some inner list."""
-    if _is_triple(where):
-        return [[where]]
-    if not _is_filled_list(where) or not isinstance(where[0], list | tuple):
-        return None
-    if _is_triple(where[0]):
-        return [list(where)]
-    if all(map(_is_filled_list, where)) and _is_triple(where[0][0]):
-        return [list(all_of) for all_of in where]
-    raise InvalidTypeError(f"{_EXPECTED}, and found {where[0]!r:.80} in it")
-
-
-def _is_filled_list(value: Any) -> bool:
-    return isinstance(value, list | tuple) and len(value) > 0
-
-
-def _is_triple(value: Any) -> bool:
-    return isinstance(value, list | tuple) and len(value) == 3 and isinstance(value[1], str)
-
-
-def _passes(frame: Adapter, test: Any) -> Array:
-    if not _is_triple(test):
-        raise InvalidTypeError(f"{_EXPECTED}, and found {test!r:.80} in it")
-    name, op, value = test
-    at = column_named(frame, name, "where")
-    if op not in COMPARISONS and op not in MEMBERSHIPS:
-        legal = ", ".join(map(repr, [*COMPARISONS, *MEMBERSHIPS]))
-        raise InvalidValueError(
-            f"where: unknown operator {op!r} for {frame.describe(at)}; use one of {legal}"
-        )
-    if at in frame.vector_columns():
+def _passes(frame: Adapter, triple: Triple) -> Array:
+    at = column_named(frame, triple.column, "where")
+    if frame.is_typed(at):
         raise InvalidTypeError(f"where: {frame.describe(at)} holds vectors; filter on a column of scalars")
-    value = _members(op, value) if op in MEMBERSHIPS else _scalar(op, value)
     try:
-        return frame.passes(at, op, value)
-    except (TypeError, ValueError, NotImplementedError, OverflowError) as error:
+        return frame.passes(at, triple)
+    except REFUSALS as error:
+        # Plain lists of numbers may be vectors or tags.
+        held = "vectors or lists" if at in frame.vector_columns() else frame.type_name(at)
+        raise triple.refusal(f"where: {frame.describe(at)}", held, error) from error
+
+
+def _evaluated(frame: Adapter, expression: Any, library: str) -> Any:
+    if frame.is_series:
         raise InvalidTypeError(
-            f"where: {frame.describe(at)} holds {frame.type_name(at)} and cannot be tested with "
-            f"{op} {value!r:.80} ({error}); give a value of the column's type"
+            f"where is a {library} expression, and there is no frame to evaluate it on; give a boolean mask"
+        )
+    if library != frame.library:
+        raise InvalidTypeError(
+            f"where is a {library} expression and the frame is of {frame.library}; give a boolean mask, or "
+            "(column, op, value) triples such as ('year', '>', 2020)"
+        )
+    try:
+        return frame.evaluated(expression)
+    except ValueError as error:
+        raise InvalidValueError(
+            f"where: {library} cannot evaluate the expression: {error}; correct it, or give triples"
         ) from error
-
-
-def _members(op: str, values: Any) -> list[Any]:
-    if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
-        raise InvalidTypeError(f"where: {op!r} takes a list of values, not {values!r:.80}")
-    values = unwrap(values)
-    if hasattr(values, "to_arrow"):
-        values = values.to_arrow()
-    if hasattr(values, "to_pylist"):
-        values = values.to_pylist()
-    elif hasattr(values, "__cuda_array_interface__"):
-        values = values.tolist()
-    return [value for value in map(_plain, values) if not _is_null(value)]
-
-
-def _scalar(op: str, value: Any) -> Any:
-    if isinstance(value, Iterable) and not isinstance(value, str | bytes):
-        raise InvalidTypeError(f"where: {op!r} takes one value, not a {type(value).__name__}; use 'in'")
-    value = _plain(value)
-    if _is_null(value):
-        raise InvalidValueError(f"where: no row is {op} {value!r}; select nulls with a boolean mask")
-    return value
-
-
-def _is_null(value: Any) -> bool:
-    return pd.isna(value) is True or (isinstance(value, np.generic) and bool(pd.isna(value)))
-
-
-def _plain(value: Any) -> Any:
-    """NumPy's and Arrow's scalars as Python's, which every library accepts."""
-    if isinstance(value, pa.Scalar):
-        return value.as_py()
-    if isinstance(value, np.datetime64):
-        return pd.Timestamp(value)
-    if isinstance(value, np.timedelta64):
-        return pd.Timedelta(value)
-    return value.item() if isinstance(value, np.generic) else value
 
 
 def _as_mask(frame: Adapter, where: Any) -> Array:

@@ -12,13 +12,13 @@ from arrowgpu.backends.cuda.runtime.memory import allocating_on
 from arrowgpu.backends.placement import move_array
 from arrowgpu.errors import InvalidTypeError, about
 from arrowgpu.extensions.tensor_array import TensorArray
-from arrowgpu.frames.adapter import COMPARISONS, Adapter, Shape, as_array
+from arrowgpu.filters.triples import Triple
+from arrowgpu.frames.adapter import Adapter, Shape, as_array
 from arrowgpu.frames.arrow_columns import holds_vectors
-from arrowgpu.frames.cudf import buffers, dense, limits, private, sparse
+from arrowgpu.frames.cudf import buffers, dense, limits, masks, private, sparse
 from arrowgpu.frames.cudf.buffers import ColumnSlice
 from arrowgpu.frames.cudf.private import ColumnBase
 from arrowgpu.frames.cudf.real_pandas import pd
-from arrowgpu.frames.pandas_adapter import comparable
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
@@ -86,17 +86,8 @@ class CudfAdapter(Adapter):
         valid = part.valid()
         return part.values() if valid is None else cupy.where(cupy.asarray(valid), part.values(), False)
 
-    def passes(self, at: int, op: str, value: Any) -> cupy.ndarray:
-        column = private.series_of(self._columns[at])
-        value = comparable(column.dtype, value)
-        passed = COMPARISONS[op](column, value) if op in COMPARISONS else column.isin(value)
-        mask: cupy.ndarray = CudfAdapter(passed, is_series=True).flags(0)
-        mask = ~mask if op == "not in" else mask
-        part = self._slice(at)
-        valid = part.valid()
-        if valid is not None:
-            mask = mask & cupy.asarray(valid)
-        return mask & ~cupy.isnan(part.values()) if self._kind(at) == "f" else mask
+    def passes(self, at: int, triple: Triple) -> cupy.ndarray:
+        return masks.device_mask(self._columns[at], triple)
 
     def take(self, positions: cupy.ndarray, columns: Sequence[int], added: Mapping[str, cupy.ndarray]) -> Any:
         names = self.names()
