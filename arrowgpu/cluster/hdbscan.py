@@ -1,15 +1,18 @@
 """From a spanning tree to HDBSCAN's clusters: condensing, selection and probabilities.
 
-A level is one over a weight, so it rises with density.
+A level is one over a weight, so it rises with density. Work on rows is done where the tree lies, and work on
+clusters on the host.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
+from arrowgpu.backends.placement import move_array
 from arrowgpu.cluster.linkage import single_linkage
-from arrowgpu.cluster.pointers import nearest_marked, numbered_by_first
+from arrowgpu.cluster.pointers import least_by, nearest_marked, numbered_by_first, totals_by
 from arrowgpu.cluster.spanning_tree import Tree
+from arrowgpu.vectors.arrays import Array, device_of, namespace, on_device_of, to_host
 
 
 class Selection(NamedTuple):
@@ -25,33 +28,21 @@ class _Condensed(NamedTuple):
     parents: np.ndarray
     birth_weights: np.ndarray
     sizes: np.ndarray
-    homes: np.ndarray
+    last_exit_levels: np.ndarray
+    """The highest level at which a row leaves each, or 0."""
+    homes: Array
     """For each row, the last cluster that holds it."""
-    exit_levels: np.ndarray
+    exit_levels: Array
     """For each row, where it leaves that cluster."""
 
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
 def clusters_of(tree: Tree, min_cluster_size: int, selection: Selection) -> tuple[np.ndarray, np.ndarray]:
     """Each row's label and probability. Clusters are numbered in the order of their first rows."""
-    condensed = _condense(tree, min_cluster_size)
-    parents, births, _, homes, levels = condensed
-    is_chosen, root = _select(condensed, selection), len(parents) - 1
-    stops = is_chosen.copy()
-    stops[root] = True
-    owners = nearest_marked(parents, stops)
-    labels = np.where(is_chosen[owners], owners, -1).take(homes)
-
-    deaths = np.zeros(len(parents))
-    np.maximum.at(deaths, homes, levels)
-    np.maximum.at(deaths, parents, 1 / births)
-    if is_chosen[root]:
-        # The root holds every row, so only those that last as long as it does are its members.
-        labels[levels < (1 / selection.epsilon if selection.epsilon else deaths[root])] = -1
-    peaks = deaths.take(labels)
-    probabilities = np.where(levels >= peaks, 1.0, levels / peaks)
-    probabilities[labels < 0] = 0
-    return numbered_by_first(labels, len(parents)), probabilities
+    with on_device_of(tree.weights):
+        condensed = _condense(tree, min_cluster_size)
+        labels, probabilities = _members(condensed, _select(condensed, selection), selection.epsilon)
+    return move_array(labels, "cpu"), move_array(probabilities, "cpu")
 
 
 def cut(tree: Tree, weight: float, min_cluster_size: int) -> np.ndarray:
@@ -68,20 +59,45 @@ def cut(tree: Tree, weight: float, min_cluster_size: int) -> np.ndarray:
 
 def _condense(tree: Tree, min_cluster_size: int) -> _Condensed:
     first_merges, parents, sizes = single_linkage(tree.earlier, tree.later)
-    root = parents[-1] = len(parents) - 1
-    is_large = sizes >= min_cluster_size
+    xp, count = namespace(parents), len(parents)
+    root = parents[-1] = count - 1
+    is_large = sizes >= min(min_cluster_size, count + 2)
     is_large[root] = True
     exits = nearest_marked(parents, is_large).take(first_merges)
 
     # A cluster starts at the root, and at both sides of a merge of two large parts.
-    is_split = np.bincount(parents[:-1][is_large[:-1]], minlength=len(parents)) == 2
+    is_split = totals_by(parents[:-1], is_large[:-1], count) == 2
     is_start = is_large & is_split.take(parents)
     is_start[root] = True
-    starts = np.flatnonzero(is_start)
-    clusters = (np.cumsum(is_start) - 1).take(nearest_marked(parents, is_start))
-    birth_weights = np.append(tree.weights[parents[starts[:-1]]], np.inf)
-    levels = 1 / tree.weights.take(exits)
-    return _Condensed(clusters[parents[starts]], birth_weights, sizes[starts], clusters.take(exits), levels)
+    starts = xp.flatnonzero(is_start)
+    clusters = (is_start.cumsum() - 1).take(nearest_marked(parents, is_start))
+    splits, homes = parents.take(starts), clusters.take(exits)
+    birth_weights = to_host(tree.weights.take(splits))
+    birth_weights[-1] = np.inf
+    lightest = least_by(homes, exits, len(starts), count)
+    last_levels = xp.where(lightest < count, 1 / tree.weights.take(xp.minimum(lightest, root)), 0.0)
+    above, sizes, last_levels = map(to_host, (clusters.take(splits), sizes.take(starts), last_levels))
+    return _Condensed(above, birth_weights, sizes, last_levels, homes, 1 / tree.weights.take(exits))
+
+
+def _members(condensed: _Condensed, is_chosen: np.ndarray, epsilon: float) -> tuple[Array, Array]:
+    """Each row's label and probability."""
+    parents, births, _, last_levels, homes, levels = condensed
+    xp, device, root = namespace(homes), device_of(homes), len(parents) - 1
+    stops = is_chosen.copy()
+    stops[root] = True
+    owners = nearest_marked(parents, stops)
+    labels = move_array(np.where(is_chosen[owners], owners, -1), device).take(homes)
+
+    deaths = last_levels.copy()
+    np.maximum.at(deaths, parents, 1 / births)
+    if is_chosen[root]:
+        # The root holds every row, so only those that last as long as it does are its members.
+        labels[levels < (1 / epsilon if epsilon else deaths[root])] = -1
+    peaks = move_array(deaths, device).take(labels)
+    probabilities = xp.where(levels >= peaks, 1.0, levels / peaks)
+    probabilities[labels < 0] = 0
+    return numbered_by_first(labels, len(parents)), probabilities
 
 
 def _select(condensed: _Condensed, selection: Selection) -> np.ndarray:
@@ -101,10 +117,12 @@ def _select(condensed: _Condensed, selection: Selection) -> np.ndarray:
 
 def _beats_its_descendants(condensed: _Condensed, selection: Selection) -> np.ndarray:
     """Excess of mass: whether each cluster is as stable as the best choice of clusters within it."""
-    parents, birth_weights, sizes, homes, levels = condensed
+    parents, birth_weights, sizes, _, homes, levels = condensed
     births, count = 1 / birth_weights, len(parents)
     # fmax drops the NaN of a cluster that is born at an infinite level.
-    stabilities = np.bincount(homes, np.fmax(levels - births.take(homes), 0), count)
+    excess = namespace(levels).fmax(levels - move_array(births, device_of(homes)).take(homes), 0.0)
+    # On the host, which adds in the order of the rows, so that a tie falls the same way on every device.
+    stabilities = np.bincount(move_array(homes, "cpu"), move_array(excess, "cpu"), count)
     stabilities += np.bincount(parents, np.fmax(births - births[parents], 0) * sizes, count)
     # The root's members are those that reach its split.
     members = np.append(sizes[:-1], sizes[:-1][parents[:-1] == count - 1].sum())

@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -22,11 +21,12 @@ from arrowgpu.vectors.arrays import Array, namespace, to_host
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 
-Batches = Iterator[tuple[np.ndarray, SelfHits]]
-"""Some of the askers, on the host, and their results."""
+T = TypeVar("T")
 
 # The part of `memory_limit`, or without one the bytes, for what is kept of each row and one batch of hits.
 _OWN_SHARE, _OWN_BYTES = 0.4, 1 << 31
+# Without a limit, a large column's lists may take this part of a GPU's free memory.
+_SPARE_SHARE = 0.25
 _MOST_QUERIES = 1 << 18
 # With the temporaries of merging and reducing them.
 _BYTES_PER_HIT = 96
@@ -38,7 +38,8 @@ _SHARED_VALUE = 2.0**-511
 class SelfSearch:
     """`rows` has none missing. The caller holds `bytes_per_row` and `bytes_per_kept` for each hit it keeps.
 
-    Results arrive on the device of `keeper`: the one that searches, or the host if they would not fit there.
+    Arrays, given or returned, are on the device of `keeper`: the one that searches, or the host if they would
+    not fit there. `xp` is its array module. Askers are ascending int64 positions.
     """
 
     def __init__(
@@ -57,79 +58,113 @@ class SelfSearch:
         own_bytes = _OWN_BYTES if limit is None else int(limit * _OWN_SHARE)
         self._limit = None if limit is None else max(limit - own_bytes, options.SMALLEST_MEMORY_LIMIT)
         self._batch_bytes = own_bytes // 3
+        if limit is None:
+            with self._backend.activate():
+                own_bytes = max(own_bytes, int(self._backend.density.spare_bytes() * _SPARE_SHARE))
         affordable = ((own_bytes - self._batch_bytes) // len(rows) - bytes_per_row) // bytes_per_kept
         self.most_kept = max(affordable, _FEWEST_KEPT)
         fits = limit is None or affordable >= _FEWEST_KEPT
         self.keeper = self._backend if fits else backend_for("cpu")
+        with self.keeper.activate():
+            self.xp = namespace(self.keeper.new_array((1,), np.dtype(bool)))
 
     def here(self, array: Array) -> Array:
         return move_array(array, self.keeper.device)
 
-    def nearest(self, askers: np.ndarray, k: int, allowed: np.ndarray | None = None) -> Batches:
-        """The k nearest allowed rows of each of the ascending `askers`."""
-        search = search_of(self._rows, self._metric, allowed)
-        return self._in_batches(askers, k, partial(self._run, search))
+    def first_copies(self) -> Array:
+        """For each row, the position of an equal row, which is nearly always the first. It may be its own."""
+        rows = self._rows
+        firsts = self._if_resident(lambda near, _: self._backend.first_copies(near))
+        if firsts is None and isinstance(rows, Dense) and rows.device == "cpu" and not rows.in_chunks:
+            firsts = backend_for("cpu").first_copies(rows)
+        return self.xp.arange(self.count, dtype=np.int32) if firsts is None else self.here(firsts)
 
-    def in_sample(self, askers: np.ndarray, k: int, stride: int) -> Batches:
+    def nearest(self, askers: Array, k: int, allowed: Array | None = None) -> Iterator[SelfHits]:
+        """The k nearest allowed rows of each of `askers`."""
+        search = search_of(self._rows, self._metric, allowed)
+        return self._in_batches(askers, k, lambda part, k: self._run(search, askers[part], k, self._radius))
+
+    def in_sample(self, askers: Array, k: int, stride: int) -> Iterator[SelfHits]:
         """As `nearest`, among every `stride`-th row."""
         search = search_of(self._rows.take(np.arange(0, self.count, stride)), self._metric)
-        for batch, results in self._in_batches(askers, k, partial(self._run, search)):
-            yield batch, results._replace(positions=results.positions * stride)
+        found = self._in_batches(askers, k, lambda part, k: self._run(search, askers[part], k, self._radius))
+        return (results._replace(positions=results.positions * stride) for results in found)
 
-    def boruvka(self, askers: np.ndarray, k: int, components: np.ndarray) -> Batches:
-        """As `nearest`, among the rows of other components. Those are int32, and -1 hides a row."""
-        return self._in_batches(askers, k, partial(self._boruvka, components))
+    def boruvka(
+        self, askers: Array, k: int, components: Array, limits: Array | None = None
+    ) -> Iterator[SelfHits]:
+        """As `nearest`, among the rows of other components. Those are int32, and -1 hides a row.
+
+        Hits past an asker's limit may be left out.
+        """
+
+        def find(part: slice, k: int) -> Neighbours:
+            return self._boruvka(components, askers[part], k, None if limits is None else limits[part])
+
+        return self._in_batches(askers, k, find)
 
     def _in_batches(
-        self, askers: np.ndarray, k: int, find: Callable[[np.ndarray, int], Neighbours]
-    ) -> Batches:
+        self, askers: Array, k: int, find: Callable[[slice, int], Neighbours]
+    ) -> Iterator[SelfHits]:
         k = min(k, self.count + 1)
         # Scattered askers are copied.
-        copied = 0 if _is_a_run(askers) else self._rows.nbytes // self.count
+        copied = 0 if len(askers) == self.count else self._rows.nbytes // self.count
         step = max(1, min(_MOST_QUERIES, self._batch_bytes // (k * _BYTES_PER_HIT + copied)))
         for start in range(0, len(askers), step):
-            batch = askers[start : start + step]
+            part = slice(start, start + step)
             with self._within_its_share():
-                distances, positions = (self.here(column) for column in find(batch, k))
-            contiguous = namespace(positions).ascontiguousarray
-            yield batch, SelfHits(self.here(batch), contiguous(distances), contiguous(positions), k)
+                distances, positions = (self.xp.ascontiguousarray(self.here(hits)) for hits in find(part, k))
+            yield SelfHits(askers[part], distances, positions, k)
 
     def _within_its_share(self) -> AbstractContextManager[None]:
         return nullcontext() if self._limit is None else options.option_context(memory_limit=self._limit)
 
     def _run(
-        self, search: Search, askers: np.ndarray, k: int, groups: np.ndarray | None = None
+        self, search: Search, askers: Array, k: int, radius: float, groups: np.ndarray | None = None
     ) -> Neighbours:
-        rows = self._rows
-        queries = rows[askers[0] : askers[-1] + 1] if _is_a_run(askers) else rows.take(askers)
-        return search.run(queries, k, self._radius, groups).found
+        run = _as_a_run(askers)
+        queries = self._rows.take(to_host(askers)) if run is None else self._rows[run]
+        return search.run(queries, k, radius, groups).found
 
-    def _boruvka(self, components: np.ndarray, askers: np.ndarray, k: int) -> Neighbours:
-        rows, backend, question = self._rows, self._backend, Question(k, self._metric, self._radius)
+    def _if_resident(self, work: Callable[[Dense, int], T]) -> T | None:
+        """`work` on the whole column and its working bytes, if it is dense and fits the searching device."""
+        rows, backend = self._rows, self._backend
 
-        def masked(budget: Budget) -> tuple[Neighbours, np.ndarray] | None:
+        def attempt(budget: Budget) -> T | None:
             needed = len(rows) * backend.copy_bytes_per_row(rows)
             if budget.row_bytes is not None and needed > budget.row_bytes:
                 return None
-            near = resident(rows, backend.device)
-            return backend.density.knn_boruvka(near, askers, components, question, budget.work_bytes)
+            return work(resident(rows, backend.device), budget.work_bytes)
 
-        answer = within_memory(backend, masked) if isinstance(rows, Dense) else None
+        with self._within_its_share():
+            return within_memory(backend, attempt) if isinstance(rows, Dense) else None
+
+    def _boruvka(self, components: Array, askers: Array, k: int, limits: Array | None) -> Neighbours:
+        backend, question = self._backend, Question(k, self._metric, self._radius)
+
+        def by_groups(which: Array) -> Neighbours:
+            radius = self._radius if limits is None else min(self._radius, float(limits[which].max()))
+            return self._boruvka_by_groups(components, askers[which], k, radius)
+
+        answer = self._if_resident(
+            lambda near, work: backend.density.knn_boruvka(near, askers, components, question, work, limits)
+        )
         if answer is None:
-            return self._boruvka_by_groups(components, askers, k)
+            return by_groups(slice(None))
         found, left = answer
         if len(left):
-            rest = self._boruvka_by_groups(components, askers[left], k)
+            rest = by_groups(self.here(left))
             with backend.activate():
                 for column, values in zip(found, rest, strict=True):
                     column[move_array(left, backend.device)] = move_array(values, backend.device)
         return found
 
-    def _boruvka_by_groups(self, components: np.ndarray, askers: np.ndarray, k: int) -> Neighbours:
+    def _boruvka_by_groups(self, components: Array, askers: Array, k: int, radius: float) -> Neighbours:
         """Components are the leaves of a binary tree, and at each level an asker searches its sibling.
 
         Every other component lies in exactly one sibling, so the work is that of one search of all the rows.
         """
+        components, askers = to_host(components), to_host(askers)
         asking = np.unique(components[askers])
         leaves = np.full(components.max() + 2, len(asking))
         leaves[asking], leaves[-1] = np.arange(len(asking)), -1
@@ -138,7 +173,7 @@ class SelfSearch:
         best = np.full((len(askers), k), complex(np.nan, -1))
         for level in range(int(codes.max()).bit_length()):
             search = search_of(self._rows, self._metric, None, codes >> level)
-            distances, positions = self._run(search, askers, k, codes[askers] >> level ^ 1)
+            distances, positions = self._run(search, askers, k, radius, codes[askers] >> level ^ 1)
             both = np.hstack([best, to_host(distances) + 1j * to_host(positions)])
             # The stable sort merges the two ordered runs in one pass.
             both.sort(kind="stable")
@@ -156,8 +191,9 @@ def first_hits(results: SelfHits, count: int, with_distances: bool = True) -> Se
     return SelfHits(results.askers, distances, results.positions[:, :count].copy(), count)
 
 
-def _is_a_run(ascending: np.ndarray) -> bool:
-    return len(ascending) > 0 and ascending[-1] - ascending[0] == len(ascending) - 1
+def _as_a_run(askers: Array) -> slice | None:
+    first, last = to_host(askers[:: max(1, len(askers) - 1)])[[0, -1]].tolist()
+    return slice(first, last + 1) if last - first == len(askers) - 1 else None
 
 
 def _searchable(rows: Dense | Sparse, metric: Metric, radius: float) -> Dense | Sparse:

@@ -114,8 +114,10 @@ def _copy_on_host(rows: Dense | Sparse, positions: np.ndarray) -> Any:
     if isinstance(rows, Sparse):
         return move(rows.take(positions), "cpu").to_scipy().copy()
     # In pieces, so that the rows' device never holds a second copy of them all.
+    step = max(1, Budget.on(rows.device).work_bytes // (2 * (rows.width * rows.dtype.itemsize + 8)))
+    if 0 < len(positions) <= step:
+        return move(rows.take(positions), "cpu").matrix
     copy = np.empty((len(positions), rows.width), rows.dtype)
-    step = max(1, Budget.on(rows.device).work_bytes // (8 * rows.width * rows.dtype.itemsize))
     for start in range(0, len(positions), step):
         copy[start : start + step] = move(rows.take(positions[start : start + step]), "cpu").matrix
     return copy

@@ -139,10 +139,7 @@ class HDBSCAN(ClusterMixin, VectorEstimator):
         if stored in ("medoid", "both") and isinstance(rows, Dense):
             centres["medoids_"] = representatives.medoids(rows, labels, probabilities, metric)
 
-        ends = (
-            np.stack(tree[:2]) if samples.live is None else np.flatnonzero(samples.live)[np.stack(tree[:2])]
-        )
-        self.minimum_spanning_tree_ = np.column_stack([*ends, tree.weights])
+        self.minimum_spanning_tree_ = tree.as_table(samples.live)
         self.labels_, self.probabilities_ = samples.spread(labels, -1), samples.spread(probabilities, 0)
         for name in ("centroids_", "medoids_"):
             self.__dict__.pop(name, None)

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from arrowgpu.cluster.linkage import single_linkage
+from arrowgpu.backends.placement import move_array
+from arrowgpu.cluster import linkage
 
 SHAPES = {
     "path": lambda later, rng: later - 1,
@@ -22,7 +23,8 @@ ORDERS = {
 
 @pytest.mark.parametrize("order", ORDERS)
 @pytest.mark.parametrize("shape", SHAPES)
-def test_it_is_that_of_merging_edge_by_edge(shape, order):
+def test_it_is_that_of_merging_edge_by_edge(device, monkeypatch, shape, order):
+    monkeypatch.setattr(linkage, "_FEWEST_ON_A_GPU", 2)
     rng = np.random.default_rng(0)
     for count in (2, 3, 4, 5, 64, 501):
         later = np.arange(1, count)
@@ -36,6 +38,6 @@ def test_it_is_that_of_merging_edge_by_edge(shape, order):
             members = np.isin(tops, tops[ends])
             tops[members] = count + merge
             sizes.append(members.sum())
-        found = single_linkage(*edges)
-        assert [*found.first_merges, *found.parents] == parents.tolist()
+        found = linkage.single_linkage(*(move_array(ends.copy(), device) for ends in edges))
+        assert found.first_merges.tolist() + found.parents.tolist() == parents.tolist()
         assert found.sizes.tolist() == sizes

@@ -7,13 +7,22 @@ from arrowgpu.backends.protocol import Question
 from arrowgpu.vectors.dense import Dense
 
 
+def spare_bytes() -> int:
+    return 0
+
+
 def knn_boruvka(
-    rows: Dense, askers: np.ndarray, components: np.ndarray, question: Question, work_bytes: int
+    rows: Dense,
+    askers: np.ndarray,
+    components: np.ndarray,
+    question: Question,
+    work_bytes: int,
+    limits: np.ndarray | None = None,
 ) -> None:
     """A search by groups skips the rows of other groups here, so masking would save nothing."""
 
 
-def offer_edges(forest: Forest, results: SelfHits) -> None:
+def offer_edges(forest: Forest, results: SelfHits, ceilings: np.ndarray | None) -> None:
     askers, distances, positions, k = results
     cores, components = forest.cores, forest.components
     lightest = forest.edges[askers]
@@ -30,11 +39,13 @@ def offer_edges(forest: Forest, results: SelfHits) -> None:
 
     is_full = (positions[:, -1] >= 0) & (positions.shape[1] == k)
     unlisted = _keys(least_weights[:, -1], distances[:, -1], askers, positions[:, -1], is_full)
+    if ceilings is not None:
+        unlisted[~is_full] = ceilings[components[askers[~is_full]]]
     floors, known = _lighter(lightest, unlisted), forest.floors[askers]
     forest.floors[askers] = np.where(_is_below(known, floors)[:, None], floors, known)
 
 
-def choose_edges(forest: Forest, count: int) -> tuple[np.ndarray, np.ndarray]:
+def choose_edges(forest: Forest, count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     edges = forest.edges[forest.edges[:, 2] != NO_EDGE]
     owners, edges = forest.components[np.concatenate(ends_of(edges))], np.concatenate([edges, edges])
     lightest = np.full((3, count), NO_EDGE)
@@ -42,7 +53,9 @@ def choose_edges(forest: Forest, count: int) -> tuple[np.ndarray, np.ndarray]:
         np.minimum.at(least, owners, edges[:, word])
         tied = edges[:, word] == least[owners]
         owners, edges = owners[tied], edges[tied]
-    return lightest.T, _is_below(forest.floors, lightest.T[forest.components])
+    keys = np.ascontiguousarray(lightest.T)
+    in_doubt = _is_below(forest.floors, keys[forest.components])
+    return keys, in_doubt, np.bincount(forest.components[in_doubt], minlength=count)
 
 
 def weigh(results: SelfHits, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:

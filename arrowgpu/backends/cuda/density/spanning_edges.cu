@@ -28,6 +28,7 @@ struct OfferEdgesArgs {
   const long long* positions;
   const double* cores;
   const int* components;
+  const unsigned long long* ceilings;  // null if a short result is complete
   unsigned long long* edges;
   unsigned long long* floors;
   double alpha;
@@ -60,7 +61,8 @@ extern "C" __global__ void offer_edges(const OfferEdgesArgs a) {
     if (edge < lightest) lightest = edge;
   }
   ((EdgeKey*)a.edges)[row] = lightest;
-  const EdgeKey floor = rank == a.k && rest < lightest ? rest : lightest;
+  if (rank < a.k) rest = a.ceilings ? ((const EdgeKey*)a.ceilings)[own] : none;
+  const EdgeKey floor = rest < lightest ? rest : lightest;
   if (((EdgeKey*)a.floors)[row] < floor) ((EdgeKey*)a.floors)[row] = floor;
 }
 
@@ -92,11 +94,20 @@ struct MarkDoubtsArgs {
   const int* components;
   const unsigned long long* lightest;
   bool* in_doubt;
+  int* doubts;
   long long count;
 };
 
 extern "C" __global__ void mark_doubts(const MarkDoubtsArgs a) {
   const long long row = global_thread();
-  if (row >= a.count) return;
-  a.in_doubt[row] = ((const EdgeKey*)a.floors)[row] < ((const EdgeKey*)a.lightest)[a.components[row]];
+  const int own = row < a.count ? a.components[row] : -1;
+  const bool doubts = own >= 0 && ((const EdgeKey*)a.floors)[row] < ((const EdgeKey*)a.lightest)[own];
+  if (own >= 0) a.in_doubt[row] = doubts;
+  // Lanes that share the first one's component add as one, which spares a large component most of the atomics.
+  const unsigned lanes = __ballot_sync(ALL_LANES, doubts);
+  if (!lanes) return;
+  const int first = __ffs(lanes) - 1;
+  const bool shares = __shfl_sync(ALL_LANES, own, first) == own;
+  const int sharing = __popc(__ballot_sync(ALL_LANES, doubts && shares));
+  if (lane_id() == first || (doubts && !shares)) atomicAdd(a.doubts + own, shares ? sharing : 1);
 }
