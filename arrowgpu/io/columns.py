@@ -1,5 +1,7 @@
 """From the Arrow table that a file gave to a pandas frame whose vector columns are typed."""
 
+import json
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,14 +18,18 @@ from arrowgpu.extensions.arrow.tensor import dense_from_arrow
 from arrowgpu.extensions.sparse_array import SparseVectorArray
 from arrowgpu.extensions.tensor_array import TensorArray
 from arrowgpu.extensions.text import numbers
-from arrowgpu.extensions.text.dense import is_base64, parse_dense
+from arrowgpu.extensions.text.dense import parse_dense
+from arrowgpu.extensions.text.encoded import is_base64
 from arrowgpu.io import pandas_metadata, recognition, stored_form
+from arrowgpu.io.column_types import as_stated, with_stated_types
+from arrowgpu.io.json_lines import AS_OBJECTS
 from arrowgpu.io.recognition import Verdict
 from arrowgpu.io.request import Request
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 
 _FLOAT32 = np.dtype(np.float32)
+_FLOAT64 = np.dtype(np.float64)
 _LARGEST_EXACT_FLOAT32 = 2**24
 _NO_COPY = {"copy": False} if pd.__version__.startswith("2.") else {}
 
@@ -34,7 +40,14 @@ def frame_of_columns(columns: dict[str, Any], request: Request) -> pd.DataFrame:
     arrays = {}
     for name, column in columns.items():
         with about(f"column {name!r}"):
-            if isinstance(column, Dense | Sparse) or request.insists_on(name):
+            if name in request.column_types:
+                if isinstance(column, Dense | Sparse):
+                    raise InvalidValueError(
+                        "it holds vectors, and column_types is for the other columns; leave it out there, "
+                        "and give the type of its values as dtype="
+                    )
+                arrays[name] = _plain(as_stated(pa.chunked_array([column]), request.column_types[name]))
+            elif isinstance(column, Dense | Sparse) or request.insists_on(name):
                 rows = column if isinstance(column, Dense | Sparse) else dense_from_arrow(column)
                 arrays[name] = _as_array(rows if request.dtype is None else rows.astype(request.dtype))
             else:
@@ -45,23 +58,38 @@ def frame_of_columns(columns: dict[str, Any], request: Request) -> pd.DataFrame:
 def frame_of_table(table: pa.Table, request: Request, from_text: bool) -> pd.DataFrame:
     """`from_text` says that the table's floats were parsed, and so have no width of their own."""
     request.check_names(table.column_names)
-    reader = _ColumnReader(request, from_text, stored_form.stated_columns(table.schema))
     index = pandas_metadata.index_names(table.schema.metadata)
+    if request.columns:
+        needed = {*request.columns, *index}
+        table = table.select([at for at, name in enumerate(table.column_names) if name in needed])
+    table = with_stated_types(table, request.column_types)
+    reader = _ColumnReader(request, from_text, stored_form.stated_columns(table.schema))
     from_pandas = pandas_metadata.KEY in (table.schema.metadata or {})
     typed: dict[int, Any] = {}
     for at, field in enumerate(table.schema):
         column = table.column(at)
         if field.name in index:
             continue
+        if field.name in request.column_types:
+            typed[at] = _plain(column)
+            continue
         with about(f"column {field.name!r}"):
             rows = reader.read(field, column)
         if rows is not None:
             typed[at] = _as_array(rows)
+        elif from_text and field.metadata == AS_OBJECTS:
+            typed[at] = pd.Series([cell and json.loads(cell) for cell in column.to_pylist()], dtype=object)
         elif pa.types.is_integer(field.type) and column.null_count and not from_pandas:
-            # As floats, large identifiers would lose their last digits.
-            nullable = pd.api.types.pandas_dtype(str(field.type).replace("int", "Int").replace("u", "U"))
-            typed[at] = nullable.__from_arrow__(column)
+            typed[at] = _plain(column)
     return _assemble(table, typed, index)
+
+
+def _plain(column: pa.ChunkedArray) -> Any:
+    if not (pa.types.is_integer(column.type) and column.null_count):
+        return column.to_pandas(integer_object_nulls=True).copy()
+    # As floats, large identifiers would lose their last digits.
+    nullable = pd.api.types.pandas_dtype(str(column.type).replace("int", "Int").replace("u", "U"))
+    return nullable.__from_arrow__(column)
 
 
 @dataclass(frozen=True)
@@ -99,25 +127,37 @@ class _ColumnReader:
             return Verdict.VECTORS
         return Verdict.OTHER if recognition.judge(field, column) is Verdict.OTHER else Verdict.MAYBE
 
-    def _vectors(self, field: pa.Field, column: pa.ChunkedArray) -> Dense | Sparse:
+    def _vectors(self, field: pa.Field, column: pa.ChunkedArray) -> Dense | Sparse | None:
+        """A column that only has the shape of vectors may be a span of time or a place, not to be rounded."""
+        request, is_text = self.request, numbers.is_text(field.type)
+        is_meant = request.insists_on(field.name) or recognition.is_vector_name(field.name)
+        is_meant = is_meant or _is_encoded(column)
+        exact = not is_meant and request.vectors is not None
+        rows = self._rows(field, column, None if exact else request.dtype)
+        dtype = request.dtype
+        if dtype is None:
+            dtype = _FLOAT32 if self.from_text and not is_text and rows.dtype.kind == "f" else rows.dtype
+            exact = exact or (not is_meant and (is_text or self.from_text) and _has_large_floats(rows))
+        if not exact:
+            return rows.astype(dtype)
+        if is_text and rows.dtype == _FLOAT64:
+            # These are whole numbers past int64.
+            return None
+        if is_text and rows.dtype == _FLOAT32:
+            rows = self._rows(field, column, _FLOAT64)
+        return _narrowed_if_exact(rows, dtype)
+
+    def _rows(self, field: pa.Field, column: pa.ChunkedArray, dtype: np.dtype | None) -> Dense | Sparse:
+        """Text is parsed as `dtype`."""
         request, name = self.request, field.name
         if recognition.holds_sparse(column) or self._holds_bare_pairs(name, column):
-            rows: Dense | Sparse = sparse_from_arrow(
-                column,
-                request.dim_of(name),
-                request.index_base_of(name) or 0,
-                request.dtype,
-                borrowed=request.memory_map,
-            )
-        elif numbers.is_text(field.type):
-            return _parse(column, request.dtype)
-        else:
-            # Another program can write to a mapped file.
-            shape = (self.stated or {}).get(name)
-            rows = dense_from_arrow(column, field, borrowed=request.memory_map, fallback_shape=shape)
-        if request.dtype is not None:
-            return rows.astype(request.dtype)
-        return rows.astype(_FLOAT32) if self.from_text and rows.dtype.kind == "f" else rows
+            dim, base = request.dim_of(name), request.index_base_of(name) or 0
+            return sparse_from_arrow(column, dim, base, dtype, borrowed=request.memory_map)
+        if numbers.is_text(field.type):
+            return _parse(column, dtype)
+        # Another program can write to a mapped file.
+        shape = (self.stated or {}).get(name)
+        return dense_from_arrow(column, field, borrowed=request.memory_map, fallback_shape=shape)
 
     def _holds_bare_pairs(self, name: str, column: pa.ChunkedArray) -> bool:
         """`3:0.5 9:1` could be a time of day, so it is a vector only in a column that is named as one."""
@@ -146,19 +186,46 @@ def _as_plain_layout(column: pa.ChunkedArray, expected: bool) -> pa.ChunkedArray
 
 def _parse(column: pa.ChunkedArray, dtype: np.dtype | None) -> Dense:
     rows = parse_dense(column, dtype)
-    values = rows.values
-    if dtype is None and max(values.max(), -values.min()) >= _LARGEST_EXACT_FLOAT32:
-        text = column.cast(pa.large_string()).drop_null()
-        fractions = pc.any(pc.match_substring_regex(text, r"[.]|\d[eE]")).as_py() or is_base64(
-            text[0].as_py()
-        )
-        if not fractions:
-            # float32 would round these whole numbers, which may be identifiers.
-            try:
-                return parse_dense(column, np.int64)
-            except ArrowGpuError:
-                return parse_dense(column, np.float64)
+    if dtype is None and _has_large_floats(rows) and _is_whole(column):
+        # float32 would round these whole numbers, which may be identifiers.
+        try:
+            return parse_dense(column, np.int64)
+        except ArrowGpuError:
+            return parse_dense(column, np.float64)
     return rows
+
+
+def _narrowed_if_exact(rows: Dense | Sparse, dtype: np.dtype) -> Dense | Sparse:
+    with suppress(InvalidValueError):
+        narrow = rows.astype(dtype)
+        if narrow is rows or np.array_equal(
+            _values(narrow.astype(rows.dtype)), _values(rows), equal_nan=True
+        ):
+            return narrow
+    return rows
+
+
+def _values(rows: Dense | Sparse) -> np.ndarray:
+    if isinstance(rows, Sparse):
+        return rows.csr.values
+    return rows.values if rows.valid is None else rows.values[rows.valid]
+
+
+def _has_large_floats(rows: Dense | Sparse) -> bool:
+    """Whether some values are so large that float32 does not keep their units."""
+    values = _values(rows)
+    if rows.dtype.kind != "f" or values.size == 0:
+        return False
+    return bool(max(np.fmax.reduce(values, None), -np.fmin.reduce(values, None)) >= _LARGEST_EXACT_FLOAT32)
+
+
+def _is_whole(column: pa.ChunkedArray) -> bool:
+    fractions = pc.match_substring_regex(column.cast(pa.large_string()), r"[.]|\d[eE]")
+    return not (pc.any(fractions).as_py() or _is_encoded(column))
+
+
+def _is_encoded(column: pa.ChunkedArray) -> bool:
+    return numbers.is_text(column.type) and any(map(is_base64, recognition.sample_of(column)[:1].to_pylist()))
 
 
 def _as_array(rows: Dense | Sparse) -> Any:
@@ -172,7 +239,7 @@ def _assemble(table: pa.Table, typed: dict[int, Any], index: set[str]) -> pd.Dat
         table = table.set_column(at, names[at], pa.repeat(False, len(table)))
     metadata = pandas_metadata.as_objects(table.schema.metadata, {names[at] for at in typed})
     try:
-        frame = table.replace_schema_metadata(metadata).to_pandas()
+        frame = table.replace_schema_metadata(metadata).to_pandas(integer_object_nulls=True)
     except (TypeError, ValueError, KeyError, pa.ArrowException) as error:
         raise InvalidValueError(
             f"pandas cannot hold one of its other columns ({error}); import the library that wrote it, "

@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from functools import reduce
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,41 +12,61 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from arrowgpu.errors import InvalidValueError
-from arrowgpu.extensions.text.numbers import NULL_WORDS, excerpt
-from arrowgpu.io import csv_dialect
-from arrowgpu.io.csv_dialect import BRACKETED, QUOTED, Dialect
+from arrowgpu.extensions.arrow.lists import mask
+from arrowgpu.extensions.text.numbers import excerpt
+from arrowgpu.io import csv_dialect, csv_quotes, csv_types
+from arrowgpu.io.column_types import with_stated_types
+from arrowgpu.io.csv_dialect import Dialect
 from arrowgpu.io.request import MATRIX_COLUMN, Request
-from arrowgpu.io.text_files import read_text
+from arrowgpu.io.source import Source
+from arrowgpu.io.text_files import line_at, read_text
 
 _BLOCK_BYTES = 4 << 20
 _LARGEST_BLOCK = 2**31 - 2
-
-# As a number, an identifier would lose its leading zeros or its last digits.
-_IDENTIFIER = re.compile(r"0\d+|9\d{18}|\d{20,}|0[xX]\w+")
-_NUMBER = "^[ \t]*[-+\N{MINUS SIGN}]?[0-9]+([.,][0-9]*)?([eE][-+]?[0-9]+)?[ \t]*$"
-_LONGEST_BLANK = 16
+_LARGEST_EXACT_FLOAT32 = 2**24
 
 
-def read_csv(path: Path, request: Request) -> pa.Table:
-    text = read_text(path, request.encoding)
-    dialect = csv_dialect.sniff(text, request.delimiter, request.header)
+def read_csv(source: Source, request: Request, delimiter: str | None = None) -> pa.Table:
+    text = read_text(source, request.encoding)
+    dialect = csv_dialect.sniff(text, request.delimiter or delimiter, request.header)
+    is_tsv = dialect.delimiter == "\t" and (dialect.width > 1 or ".csv" not in source.path.lower()[-8:])
+    padded, written = _is_padded(text, dialect), text
+    text = csv_quotes.with_plain_quotes(text, dialect)
+    quotes = csv_quotes.has_quoted_cells(text, dialect, is_tsv)
+    if not quotes and b'"' in written:
+        text, dialect = written, csv_dialect.sniff(written, dialect.delimiter, request.header, quotes=False)
     names = _column_names(dialect)
-    table = _parse(text, dialect, names)
-    padded = _is_padded(text, dialect)
-    columns = [_tidied(column, dialect.delimiter, padded) for column in table.columns]
-    table = _without_blank_rows(pa.table(columns, names), dialect)
+
+    def read(needed: list[str]) -> tuple[pa.Table, np.ndarray]:
+        """The columns, typed, and which rows have nothing in them."""
+        cells = _parse(text, dialect, names, needed, quotes)
+
+        def typed(name: str) -> pa.ChunkedArray:
+            column = pc.ascii_ltrim_whitespace(cells[name]) if padded else cells[name]
+            return csv_types.typed(column, dialect.delimiter, request.column_types.get(name))
+
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            return pa.table(list(pool.map(typed, needed)), needed), _blank_rows(cells)
+
+    # The first column is seldom empty, and so shows that a row is not blank at little cost.
+    wanted = {names[0], *request.columns} if request.columns is not None else set(names)
+    table, blank = read([name for name in names if name in wanted] if wanted <= set(names) else names)
+    if blank.any():
+        table, blank = (table, blank) if table.num_columns == len(names) else read(names)
+        table = _without_blank_rows(table, blank, dialect, request)
+    table = with_stated_types(table, request.column_types)
     if dialect.names is not None:
         # A delimiter at the end of every line leaves a column with no name and nothing in it.
-        named = zip(names, dialect.names, table.columns, strict=True)
-        return table.select(
-            [name for name, given, column in named if given or column.null_count < len(column)]
-        )
-    return _as_matrix(table) if _is_matrix(table) else table
+        unnamed = {name for name, given in zip(names, dialect.names, strict=True) if not given}
+        empty = [name for name in unnamed & set(table.column_names) if table[name].null_count == len(table)]
+        return table.drop_columns([name for name in empty if name not in (request.columns or ())])
+    by_name = not set(names).isdisjoint([*(request.columns or ()), *request.column_types])
+    return _as_matrix(table) if not by_name and _is_matrix(table) else table
 
 
 def _column_names(dialect: Dialect) -> list[str]:
     if dialect.names is None:
-        vectors = _sampled(dialect, csv_dialect.is_vector)
+        vectors = _vector_columns(dialect)
         return [MATRIX_COLUMN if vectors == [at] else f"column_{at}" for at in range(dialect.width)]
     # Blank and repeated names are told apart as pandas does it.
     names: dict[str, None] = {}
@@ -60,21 +80,19 @@ def _column_names(dialect: Dialect) -> list[str]:
     return list(names)
 
 
-def _sampled(dialect: Dialect, test: Any) -> list[int]:
-    """The columns in which some cell of the first rows passes `test`."""
+def _vector_columns(dialect: Dialect) -> list[int]:
     rows = [record.cells for record in dialect.sample if len(record.cells) == dialect.width]
-    return [at for at in range(dialect.width) if any(test(cells[at]) for cells in rows)]
+    return [at for at in range(dialect.width) if any(csv_dialect.is_vector(cells[at]) for cells in rows)]
 
 
-def _parse(text: bytes, dialect: Dialect, names: list[str]) -> pa.Table:
-    body = pa.py_buffer(_with_plain_quotes(text, dialect))[dialect.start :]
+def _parse(text: bytes, dialect: Dialect, names: list[str], needed: list[str], quotes: bool) -> pa.Table:
+    """The `needed` columns, as text."""
     if not dialect.sample:
-        return pa.table([pa.array([], pa.string())] * len(names), names)
-    as_text = _sampled(dialect, _IDENTIFIER.fullmatch)
+        return pa.table([pa.array([], pa.string())] * len(needed), needed)
+    body = pa.py_buffer(text)[dialect.start :]
     convert = pyarrow.csv.ConvertOptions(
-        column_types={names[at]: pa.string() for at in as_text}, null_values=NULL_WORDS, check_utf8=False
+        column_types=dict.fromkeys(needed, pa.string()), include_columns=needed, check_utf8=False
     )
-    quoted = b'"' in text
     longest = max(record.end - record.start for record in dialect.sample)
     faults: list[Any] = []
 
@@ -84,7 +102,7 @@ def _parse(text: bytes, dialect: Dialect, names: list[str]) -> pa.Table:
         faults.append(row)
         return "error"
 
-    def attempt(quotes: bool, careful: bool) -> pa.Table | None:
+    def attempt(careful: bool) -> pa.Table | None:
         """The careful way takes rows of any length, and knows the number of one that is at fault."""
         block = len(body) + 1 if careful else max(_BLOCK_BYTES, 16 * longest)
         read = pyarrow.csv.ReadOptions(
@@ -105,92 +123,22 @@ def _parse(text: bytes, dialect: Dialect, names: list[str]) -> pa.Table:
                 raise InvalidValueError(f"it is not valid CSV ({error}); check its quotes") from None
             return None
 
-    table = attempt(quoted, careful=False)
-    if quoted and dialect.delimiter == "\t" and len(names) > 1:
-        # Postgres' text format has no quoting: there, a lone quote would swallow the rows after it.
-        plain = attempt(False, careful=False)
-        table = plain if plain is not None and (table is None or len(plain) > len(table)) else table
-    table = attempt(quoted, careful=True) if table is None else table
+    table = attempt(careful=False)
+    table = attempt(careful=True) if table is None else table
     if table is None:
         raise _wrong_field_count(faults[0], text, dialect)
-    if quoted:
-        _refuse_open_quote(table, text)
     return table
-
-
-def _with_plain_quotes(text: bytes, dialect: Dialect) -> bytes:
-    """`text` with no space before an opening quote, and quotes around vectors that hold the delimiter."""
-    mark = re.escape(dialect.delimiter).encode()
-    first_rows = text[dialect.start : dialect.sample[-1].end] if dialect.sample else b""
-    cell_start = rb"(?<![^%s\n])" % mark
-    bare = rb"%s(?: +(%s)| *(%s) *(?![^%s\n]))" % (cell_start, QUOTED, BRACKETED, mark)
-    cells = re.compile(rb"%s%s|%s" % (cell_start, QUOTED, bare))
-    if not any(
-        cell[1] or dialect.delimiter.encode() in (cell[2] or b"") for cell in cells.finditer(first_rows)
-    ):
-        return text
-    rows = cells.sub(
-        lambda cell: cell[1] or (b'"%s"' % cell[2] if cell[2] else cell[0]), text[dialect.start :]
-    )
-    return text[: dialect.start] + rows
 
 
 def _wrong_field_count(row: Any, text: bytes, dialect: Dialect) -> InvalidValueError:
     at = (b"\n" + text + b"\n").find(b"\n" + row.text.encode() + b"\n", dialect.start)
-    line = "" if at < 0 else "line {}, ".format(text.count(b"\n", 0, at) + 1)
+    line = "" if at < 0 else f"line {line_at(text, at)}, "
     source = "the first row" if dialect.names is None else "the header"
     return InvalidValueError(
         f"row {row.number - 1} ({line}{excerpt(row.text)}) has {row.actual_columns} fields, expected "
         f"{row.expected_columns} as in {source}, with the delimiter {dialect.delimiter!r}; put quotes around "
         "values that hold the delimiter, remove lines that are not rows, or pass delimiter="
     )
-
-
-def _refuse_open_quote(table: pa.Table, text: bytes) -> None:
-    """pyarrow takes all that follows a quote that never closes as the last value."""
-    last = table.columns[-1][-1].as_py() if len(table) else None
-    if isinstance(last, str) and "\n" in last.strip() and not text.rstrip().rstrip(b",;|").endswith(b'"'):
-        raise InvalidValueError(
-            f"row {len(table) - 1} opens a quote that never closes, at {excerpt(last)}; "
-            "the file may be truncated, or the quote may be missing"
-        )
-
-
-def _tidied(column: pa.ChunkedArray, delimiter: str, padded: bool) -> pa.ChunkedArray:
-    """Text with blank cells as nulls; or numbers, if it holds those in a spelling that pyarrow lacks."""
-    if pa.types.is_date(column.type):
-        return column.cast(pa.timestamp("s"))
-    if column.type != pa.string():
-        return column
-    column = pc.ascii_ltrim_whitespace(column) if padded else column
-    if pc.any(pc.less_equal(pc.binary_length(column), _LONGEST_BLANK)).as_py():
-        missing = pc.match_substring_regex(column, r"^\s*(\\N)?$")
-        column = pc.if_else(missing, None, column) if pc.any(missing).as_py() else column
-    first = column.drop_null()[:1] if column[:1].null_count else column[:1]
-    return _as_numbers(column, delimiter) if _all_match(first, _NUMBER) else column
-
-
-def _as_numbers(column: pa.ChunkedArray, delimiter: str) -> pa.ChunkedArray:
-    if not _all_match(column, _NUMBER) or _any_match(column, rf"^\s*({_IDENTIFIER.pattern})\s*$"):
-        return column
-    # "1,234" alone could as well be a thousand, and in a comma-separated file "1,2" could be a list.
-    plainly_decimal = r"^\W*(0,|\d{4,},|\d+,(\d{1,2}|\d{4,}|\d+[eE].*)\s*$)"
-    if _any_match(column, ",") and (
-        delimiter == "," or _any_match(column, r"\.") or not _any_match(column, plainly_decimal)
-    ):
-        return column
-    plain = pc.ascii_trim(pc.replace_substring(column, "\N{MINUS SIGN}", "-"), " \t+")
-    if not _any_match(plain, "[.,eE]"):
-        return column if _any_match(plain, r"\d{19}") else plain.cast(pa.int64())
-    return pc.replace_substring(plain, ",", ".").cast(pa.float64())
-
-
-def _all_match(column: pa.ChunkedArray, pattern: str) -> bool:
-    return bool(pc.all(pc.match_substring_regex(column, pattern)).as_py())
-
-
-def _any_match(column: pa.ChunkedArray, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(column, pattern)).as_py())
 
 
 def _is_padded(text: bytes, dialect: Dialect) -> bool:
@@ -200,21 +148,38 @@ def _is_padded(text: bytes, dialect: Dialect) -> bool:
     return first.count(mark + b" ") == first.count(mark) == dialect.width - 1 > 0
 
 
-def _without_blank_rows(table: pa.Table, dialect: Dialect) -> pa.Table:
+def _blank_rows(cells: pa.Table) -> np.ndarray:
+    blank = np.ones(len(cells), bool)
+    for column in cells.columns:
+        # In one column, a space may be a token.
+        blank &= mask(pc.match_substring_regex(column, r"^\s*$" if cells.num_columns > 1 else "^$"))
+        if not blank.any():
+            break
+    return blank
+
+
+def _without_blank_rows(table: pa.Table, blank: np.ndarray, dialect: Dialect, request: Request) -> pa.Table:
     """Rows of empty cells go, unless the table has only vectors or floats: then they are its null rows."""
-    if not all(column.null_count for column in table.columns):
+    vectors = _vector_columns(dialect)
+    kinds = [request.column_types.get(field.name, field.type) for field in table.schema]
+    named = map(request.insists_on, table.column_names)
+    if all(at in vectors or pa.types.is_floating(kinds[at]) or insisted for at, insisted in enumerate(named)):
         return table
-    vectors = _sampled(dialect, csv_dialect.is_vector)
-    if all(at in vectors or pa.types.is_floating(field.type) for at, field in enumerate(table.schema)):
-        return table
-    return table.filter(reduce(pc.or_, (column.is_valid() for column in table.columns)))
+    # A list of labels stays in step with the vectors that it belongs to.
+    return table[: np.flatnonzero(~blank).max(initial=-1) + 1] if dialect.width == 1 else table.filter(~blank)
 
 
 def _is_matrix(table: pa.Table) -> bool:
     """Only numbers. Whole ones at either end of fractions may be ids or labels, not part of a vector."""
     whole = [pa.types.is_integer(field.type) for field in table.schema]
     numeric = all(pa.types.is_integer(kind) or pa.types.is_floating(kind) for kind in table.schema.types)
-    return len(whole) > 1 and numeric and (all(whole) or not (whole[0] or whole[-1]))
+    if len(whole) < 2 or not numeric or (not all(whole) and (whole[0] or whole[-1])):
+        return False
+    if all(whole) and not any(column.null_count for column in table.columns):
+        return True
+    # So may those that float32 would round.
+    integers = (column.drop_null().to_numpy() for column in compress(table.columns, whole))
+    return all(np.abs(values).max(initial=0) <= _LARGEST_EXACT_FLOAT32 for values in integers)
 
 
 def _as_matrix(table: pa.Table) -> pa.Table:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from arrowgpu.errors import InvalidValueError
-from arrowgpu.extensions.text.dense import is_base64
-from arrowgpu.extensions.text.numbers import NULL_WORDS
+from arrowgpu.extensions.text.encoded import is_base64
+from arrowgpu.extensions.text.numbers import NULL_WORDS, NUMBER, excerpt
 from arrowgpu.io.recognition import is_vector_name
 
 QUOTED = rb'"(?:[^"]++|"")*+"'
@@ -19,9 +19,11 @@ _DELIMITERS = "\t;|,"
 _RECORDS_SAMPLED = 60
 _SHORTEST_BASE64 = 24
 
+_NO_VALUE = (*NULL_WORDS, "n/a", "[]", "{}")
 _INTEGER = re.compile(r"[-+]?\d+")
 _NUMBER = re.compile(r"[-+]?(?:\d+[.,]?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _OPENS_VECTOR = re.compile(r"""(?:[\w.]*+\(|[\[{\s'"])++(?:[-+]?\.?\d|nan|indices|values|dim|size|\}/\d)""")
+_SPACED_NUMBERS = re.compile(rf"(?:{NUMBER})(?: ++(?:{NUMBER}))++")
 _BARE_VECTOR = re.compile(r"[-+]?\d++\.[-+\deE]*+(?:[, ]++[-+.\deE]++){2,}+")
 
 
@@ -44,31 +46,44 @@ class Record:
 
 @dataclass(frozen=True, slots=True)
 class Dialect:
-    """`names` is None where there is no header. The rows begin at byte `start`; `sample` is the first few."""
+    """`names` is None where there is no header. The rows begin at byte `start`; `sample` is the first few.
+
+    Titles and comments end at byte `top`.
+    """
 
     delimiter: str
     names: list[str] | None
     width: int
+    top: int
     start: int
     sample: list[Record]
 
 
-def sniff(text: bytes, delimiter: str | None, header: bool | None) -> Dialect:
+def sniff(text: bytes, delimiter: str | None, header: bool | None, quotes: bool = True) -> Dialect:
     # Excel reads, and some exporters write, a first line that names the delimiter.
     stated = re.match(rb'"?sep=([ -~\t])"?\n', text)
     start = stated.end() if stated else 0
     delimiter = delimiter or (stated[1].decode() if stated else _likeliest_delimiter(text))
-    records = _records(text, delimiter, start)
+    records = _records(text, delimiter, start, quotes)
     filled = [record for record in records if not record.is_blank]
     if not filled:
         raise InvalidValueError("the file is empty; expected a header and rows")
     width = _usual_width(filled)[0]
-    names = None if header is False else _header(records, width, header)
+    full = [record for record in filled if len(record.cells) == width]
+    later = full[len(full) // 2 :]
+    typed = [at for at in range(width) if _holds_data([record.cells[at] for record in later])]
+    if header is None:
+        names = _likely_header(records, width, typed)
+    else:
+        names = _stated_header(filled, width, typed) if header else None
     if names is not None:
-        start, cells = names.end, [names.cells[0].removeprefix("# "), *names.cells[1:]]
-        return Dialect(delimiter, cells, len(cells), start, [row for row in filled if row.start >= start])
-    rows = filled[next((at for at, record in enumerate(filled) if not record.is_comment), 0) :]
-    return Dialect(delimiter, None, len(rows[0].cells), rows[0].start, rows)
+        cells = [names.cells[0].removeprefix("# "), *names.cells[1:]]
+        rows = [record for record in filled if record.start >= names.end]
+        return Dialect(delimiter, cells, len(cells), names.start, names.end, rows)
+    first = next((at for at, record in enumerate(filled) if not _is_comment(record, width, typed)), 0)
+    # Blank lines above the first row may be null rows.
+    start = filled[first - 1].end if first else start
+    return Dialect(delimiter, None, len(filled[first].cells), start, start, filled[first:])
 
 
 def is_vector(cell: str) -> bool:
@@ -79,9 +94,9 @@ def is_vector(cell: str) -> bool:
     return _BARE_VECTOR.fullmatch(cell) is not None
 
 
-def _records(text: bytes, delimiter: str, start: int) -> list[Record]:
-    mark = re.escape(delimiter).encode()
-    field = re.compile(rb" *(?:(%s) *|(%s) *|([^%s\n]*))(%s|\r?\n|\Z)" % (QUOTED, BRACKETED, mark, mark))
+def _records(text: bytes, delimiter: str, start: int, quotes: bool = True) -> list[Record]:
+    mark, quoted = re.escape(delimiter).encode(), QUOTED if quotes else rb"(?!)"
+    field = re.compile(rb" *(?:(%s) *|(%s) *|([^%s\n]*))(%s|\r?\n|\Z)" % (quoted, BRACKETED, mark, mark))
     records: list[Record] = []
     cells: list[str] = []
     at = start
@@ -115,21 +130,37 @@ def _usual_width(records: list[Record]) -> tuple[int, float]:
     return width, count / len(table)
 
 
-def _header(records: list[Record], width: int, stated: bool | None) -> Record | None:
+def _stated_header(filled: list[Record], width: int, typed: list[int]) -> Record:
+    """The first line that is not plainly a comment or a title. It is never chosen for its words."""
+    above: list[Record] = []
+    for record in filled:
+        cells = record.cells
+        is_padded_title = width > 1 and cells[0] != "" and not any(cells[1:])
+        if len(cells) == width and not cells[0].startswith("# ") and not is_padded_title:
+            if not above or _names_columns(cells, typed):
+                return record
+            # This is a row, so the header stands above it, unless all there are comments.
+            headers = [line for line in above if len(line.cells) == width]
+            return headers[-1] if headers else next((line for line in above if not line.is_comment), record)
+        above.append(record)
+        if any(map(is_vector, cells)):
+            break
+    return next((record for record in above if len(record.cells) == width), above[0])
+
+
+def _likely_header(records: list[Record], width: int, typed: list[int]) -> Record | None:
     """The record that names the columns. What stands above it is a title."""
     filled = [record for record in records if not record.is_blank]
-    full = [record for record in filled if len(record.cells) == width]
-    later = full[len(full) // 2 :]
-    typed = [at for at in range(width) if _holds_data([record.cells[at] for record in later])]
     candidates = []
     for record in filled:
         if len(record.cells) == width and _names_columns(record.cells, typed):
             candidates.append(record)
-        elif _is_data(record, width):
+        elif _is_data(record, width, typed):
             break
+    full = [record for record in filled if len(record.cells) == width]
     if not candidates:
-        first = next((record for record in filled if not record.is_comment), filled[0])
-        if stated or (len(first.cells) != width and not _is_data(first, len(first.cells))):
+        first = next((record for record in filled if not _is_comment(record, width, typed)), filled[0])
+        if len(first.cells) != width and not _is_data(first, len(first.cells), []):
             return first
         _refuse_if_unclear(first, full[1:], typed)
         return None
@@ -140,22 +171,47 @@ def _header(records: list[Record], width: int, stated: bool | None) -> Record | 
     candidates = [record for record in candidates if record.start not in set_off] or candidates[-1:]
     named = [record for record in candidates if any(is_vector_name(record.cells[at]) for at in typed)]
     distinct = [record for record in named or candidates if len(set(record.cells)) == width]
-    # Words above numbers are no row of data; above vectors alone, they could be a row that failed.
-    has_numbers = any(_NUMBER.fullmatch(record.cells[at]) for record in later for at in typed)
-    return distinct[-1] if distinct and (has_numbers or named) else candidates[0]
+    # Above vectors alone, a second line of words is a row that failed, and is refused as one.
+    has_numbers = any(
+        _NUMBER.fullmatch(record.cells[at]) for record in full[len(full) // 2 :] for at in typed
+    )
+    if not distinct or not (has_numbers or named):
+        return candidates[0]
+    if len(distinct) > 1:
+        first, last = (excerpt(", ".join(record.cells)) for record in (distinct[0], distinct[-1]))
+        raise InvalidValueError(
+            f"both {first} and {last} could be the header; pass header=True if the first line is, or else "
+            "remove the title or put an empty line below it"
+        )
+    return distinct[0]
 
 
 def _holds_data(cells: list[str]) -> bool:
     present = [cell for cell in cells if cell not in NULL_WORDS]
-    return 2 * sum(bool(_NUMBER.fullmatch(cell)) or is_vector(cell) for cell in present) > len(present)
+    return 2 * sum(map(_is_value, present)) > len(present)
 
 
-def _is_data(record: Record, width: int) -> bool:
-    if record.is_comment:
-        return False
-    return any(map(is_vector, record.cells)) or (
-        len(record.cells) == width and _NUMBER.fullmatch(record.cells[0]) is not None
-    )
+def _is_comment(record: Record, width: int, typed: list[int]) -> bool:
+    """A line that begins with `#` and fits the table is a row, such as a hashtag's or a colour's."""
+    if not record.is_comment or len(record.cells) != width:
+        return record.is_comment
+    cells = [record.cells[at] for at in typed]
+    is_words = bool(cells) and not any(_is_value(cell) or cell in _NO_VALUE for cell in cells)
+    return is_words and record.cells[0].startswith("# ")
+
+
+def _is_value(cell: str) -> bool:
+    return is_vector(cell) or bool(_NUMBER.fullmatch(cell) or _SPACED_NUMBERS.fullmatch(cell))
+
+
+def _is_data(record: Record, width: int, typed: list[int]) -> bool:
+    cells = record.cells
+    if len(cells) != width:
+        return not record.is_comment and any(map(is_vector, cells))
+    # `Report,2024` is a title, but no title has a fraction where the rows have numbers.
+    fractions = (_NUMBER.fullmatch(cells[at]) and not _INTEGER.fullmatch(cells[at]) for at in typed)
+    is_row = any(map(is_vector, cells)) or _NUMBER.fullmatch(cells[0]) is not None or any(fractions)
+    return is_row and not _is_comment(record, width, typed)
 
 
 def _names_columns(cells: list[str], typed: list[int]) -> bool:
@@ -166,7 +222,7 @@ def _names_columns(cells: list[str], typed: list[int]) -> bool:
         return sum(map(bool, cells)) >= min(2, len(cells))
     # pandas leaves the name of an index empty.
     above = [cells[at] for at in typed if at > 0 or cells[at]]
-    if any(cell in NULL_WORDS for cell in above):
+    if any(cell in _NO_VALUE or _SPACED_NUMBERS.fullmatch(cell) for cell in above):
         return False
     numbers = [cell for cell in above if _NUMBER.fullmatch(cell)]
     if not all(_INTEGER.fullmatch(cell) for cell in numbers):

@@ -19,8 +19,9 @@ from arrowgpu.io.npz import read_npz
 from arrowgpu.io.request import Request
 from arrowgpu.io.source import Source
 from arrowgpu.io.svmlight import read_svmlight
-from arrowgpu.io.text_files import COMPRESSED_SUFFIXES, read_text
+from arrowgpu.io.text_files import COMPRESSED_SUFFIXES, as_text, decompressed
 from arrowgpu.io.vecs import read_vecs
+from arrowgpu.io.word2vec import is_word2vec, read_word2vec
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +47,10 @@ FORMATS = {
         can_map=True,
     ),
     "csv": FileFormat(read_csv, (".csv", ".tsv", ".tab"), is_text=True),
+    "tsv": FileFormat(partial(read_csv, delimiter="\t"), (), is_text=True),
     "jsonl": FileFormat(read_json_lines, (".jsonl", ".ndjson", ".json"), is_text=True),
     "svmlight": FileFormat(read_svmlight, (".svmlight", ".libsvm", ".svm"), is_text=True),
+    "word2vec": FileFormat(read_word2vec, (".vec",), is_text=True),
     "npy": FileFormat(read_npy, (".npy",), (b"\x93NUMPY",), can_map=True),
     "npz": FileFormat(read_npz, (".npz",)),
     **{
@@ -62,19 +65,55 @@ FORMATS = {
 
 _PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib")
 _SVMLIGHT_LINE = re.compile(rb"^[-+\d.,eE]+[ \t]+(?:qid:\d+[ \t]+)?\d+:[-+\d.eE]+(?:[ \t]|$)", re.MULTILINE)
-_SNIFFED_BYTES = 1 << 16
+_SNIFFED_SUFFIXES = re.compile(r"|\.(txt|dat|data|t|train|test|copy|emb|w2v|\d+d)")
+_SNIFFED_BYTES = 1 << 18
+_MAGIC_BYTES = 1 << 11
+
+# Formats that hold vectors and that other libraries read: the first bytes, the name, and the way in.
+_FOREIGN = (
+    (
+        rb'(?s).{4}\0{4}\{\s*"',
+        "safetensors",
+        "np.savez('vectors.npz', **safetensors.numpy.load_file(path))",
+    ),
+    (rb"\x89HDF\r\n\x1a\n", "HDF5", "np.save('vectors.npy', h5py.File(path)[name][:])"),
+    (
+        rb"PGCOPY\n\xff\r\n\0",
+        "Postgres' binary COPY",
+        "\\copy name TO 'rows.csv' (FORMAT csv, HEADER), in psql",
+    ),
+    (
+        rb"SQLite format 3\0",
+        "an SQLite database",
+        "pd.read_sql('SELECT * FROM name', sqlite3.connect(path)).to_parquet('rows.parquet')",
+    ),
+    (rb"ORC[\0-\x08\x0b\x0e-\x1f]|ORC\n[\0-\x08]", "ORC", "pd.read_orc(path).to_parquet('rows.parquet')"),
+    (rb"Obj\x01", "Avro", "pl.read_avro(path).write_parquet('rows.parquet')"),
+    (
+        rb"\xba\x16\x4f\x2f",
+        "a fastText model",
+        "gensim.models.fasttext.load_facebook_vectors(path).save_word2vec_format('words.vec')",
+    ),
+    (
+        rb"\d+ \d+\n[^ \n]+ (?s:.{0,1000}?)[\0-\x08]",
+        "binary word2vec",
+        "gensim's KeyedVectors.load_word2vec_format(path, binary=True).save_word2vec_format('words.vec')",
+    ),
+)
 
 
 def format_of(source: Source, name: str | None, request: Request) -> FileFormat:
     """The format called `name`; else the one that the file's first bytes or its suffix show."""
     if name is not None:
-        if name not in (*FORMATS, "tsv"):
+        if name not in tuple(FORMATS):
             raise InvalidValueError(f"format must be one of {', '.join(FORMATS)}, not {name!r}")
-        return FORMATS["csv" if name == "tsv" else name]
-    if Path(source.path).is_dir():
+        if FORMATS[name].is_text:
+            _refuse_foreign(decompressed(source, _MAGIC_BYTES))
+        return FORMATS[name]
+    if source.is_folder():
         return FORMATS["parquet"]
     with source.open() as file:
-        head = file.read(8)
+        head = file.read(_MAGIC_BYTES)
     compressed = source.suffix.lower() in COMPRESSED_SUFFIXES
     suffix = (Path(source.stem) if compressed else source).suffix.lower()
     by_suffix = next((known for known in FORMATS.values() if suffix in known.suffixes), None)
@@ -91,17 +130,34 @@ def format_of(source: Source, name: str | None, request: Request) -> FileFormat:
             "it is a pickle, which is never loaded, since it can run code; if you trust it, load it "
             "yourself and save the frame with ag.write"
         )
-    return by_suffix or _text_format(source, suffix, request)
-
-
-def _text_format(source: Source, suffix: str, request: Request) -> FileFormat:
-    """svmlight files and Postgres dumps often have no suffix to go by."""
-    if suffix in ("", ".txt", ".dat", ".data", ".t", ".train", ".test", ".copy"):
-        head = read_text(source, request.encoding)[:_SNIFFED_BYTES]
-        if re.match(rb'\s*(?:\[\s*)?\{\s*"', head):
-            return FORMATS["jsonl"]
-        return FORMATS["svmlight" if _SVMLIGHT_LINE.search(head) else "csv"]
+    is_sniffed = _SNIFFED_SUFFIXES.fullmatch(suffix) is not None
+    if is_sniffed or compressed or (by_suffix is not None and by_suffix.is_text):
+        head = decompressed(source, _SNIFFED_BYTES)
+    _refuse_foreign(head)
+    if by_suffix is not None:
+        return by_suffix
+    if is_sniffed:
+        return _text_format(as_text(head, request.encoding, "ignore"), request)
     raise InvalidValueError(
         f"the suffix {suffix!r} names no known format; rename the file, or pass as format= one of "
         + ", ".join(FORMATS)
     )
+
+
+def _refuse_foreign(head: bytes) -> None:
+    for magic, name, conversion in _FOREIGN:
+        if re.match(magic, head):
+            raise InvalidValueError(
+                f"it is {name}, which ag.read does not open; convert it with {conversion}"
+            )
+
+
+def _text_format(head: bytes, request: Request) -> FileFormat:
+    """svmlight files, word vectors and Postgres dumps often have no suffix to go by."""
+    if request.delimiter is not None:
+        return FORMATS["csv"]
+    if re.match(rb'\s*(?:\[\s*)?\{\s*"', head):
+        return FORMATS["jsonl"]
+    if _SVMLIGHT_LINE.search(head):
+        return FORMATS["svmlight"]
+    return FORMATS["word2vec" if is_word2vec(head, request.header) else "csv"]

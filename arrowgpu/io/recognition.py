@@ -14,7 +14,8 @@ from arrowgpu.extensions.arrow.metadata import cell_format
 from arrowgpu.extensions.arrow.spark import is_spark_vector
 from arrowgpu.extensions.arrow.sparse import has_sparse_rows, is_sparse_layout
 from arrowgpu.extensions.text import numbers
-from arrowgpu.extensions.text.dense import is_base64
+from arrowgpu.extensions.text.encoded import is_base64
+from arrowgpu.extensions.text.numbers import NUMBER
 from arrowgpu.extensions.text.sparse import looks_sparse
 
 MOST = 2 / 3
@@ -25,9 +26,8 @@ _FEWEST_BASE64_VALUES = 16
 
 _VECTOR_NAME = re.compile(r"embed|vector|(?:^|[^a-z])(?:emb|vec)s?(?:$|[^a-z])", re.IGNORECASE)
 _ABOUT_VECTORS = re.compile(r"(?:ids?|tokens|indices|model)$", re.IGNORECASE)
-_NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|[-+]?(?i:nan|inf(?:inity)?)"
-_BRACKETED = re.compile(rf"(?:\[-?\d+:-?\d+\]=)?[\[{{(][\[{{(\s]*(?:{_NUMBER})(?:[\s,;\]}})]|$)")
-_NUMBERS_ONLY = re.compile(rf"(?:{_NUMBER})(?:(?:\s*,\s*|\s+)(?:{_NUMBER})){{3,}}+")
+_BRACKETED = re.compile(rf"(?:\[-?\d+:-?\d+\]=)?[\[{{(][\[{{(\s]*(?:{NUMBER})(?:[\s,;\]}})]|$)")
+_NUMBERS_ONLY = re.compile(rf"(?:{NUMBER})(?:(?:\s*,\s*|\s+)(?:{NUMBER})){{3,}}+")
 
 
 class Verdict(Enum):
@@ -46,10 +46,9 @@ def holds_sparse(column: pa.ChunkedArray) -> bool:
     if is_spark_vector(column.type):
         return has_sparse_rows(column)
     if numbers.is_text(column.type):
-        sample = _sample(column)
         # Spark prints sparse rows among dense ones, and a first sparse row may come late.
         late = pc.match_substring_regex(column.cast(pa.large_string()), r"^\s*\(\d+,\s*\[")
-        return bool(looks_sparse(sample).any() or pc.any(late).as_py())
+        return bool(looks_sparse(sample_of(column)).any() or pc.any(late).as_py())
     return is_sparse_layout(column.type)
 
 
@@ -60,7 +59,7 @@ def is_vector_name(name: str) -> bool:
 def judge(field: pa.Field, column: pa.ChunkedArray) -> Verdict:
     named = is_vector_name(field.name)
     if numbers.is_text(field.type):
-        return _judge_text(_sample(column), named)
+        return _judge_text(sample_of(column), named)
     if is_sparse_layout(field.type):
         return Verdict.VECTORS if _has_numbered_keys(column) else Verdict.OTHER
     try:
@@ -107,7 +106,7 @@ def _has_numbered_keys(column: pa.ChunkedArray) -> bool:
     return all(str(key).removeprefix("-").isdigit() for key in keys)
 
 
-def _sample(column: pa.ChunkedArray) -> pa.Array:
+def sample_of(column: pa.ChunkedArray) -> pa.Array:
     """The first rows of text that are not null."""
     found = [pa.array([], pa.large_string())]
     for chunk in column.chunks:

@@ -1,114 +1,117 @@
-"""The text of a file as UTF-8 with LF line ends, however it was compressed and encoded."""
+"""The text of a file as UTF-8 with LF line ends. The libraries decompress and decode it."""
 
 import bz2
-import codecs
 import gzip
-import io
+import json
 import lzma
 import re
 import zipfile
 import zlib
-from pathlib import Path
+from collections.abc import Callable
+from functools import partial
+from typing import IO, Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from arrowgpu.errors import InvalidValueError
+from arrowgpu.io.source import Source
 
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
 
-# UTF-32's little-endian mark begins with UTF-16's.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _END_OF_FILE = b"\x1a"
 
 
-def read_text(path: Path, encoding: str | None) -> bytes:
-    text = _as_utf8(_decompressed(path.read_bytes()), encoding)
-    while text.startswith(codecs.BOM_UTF8):
-        text = text.removeprefix(codecs.BOM_UTF8)
-    line_end = re.search(rb"\r*\n|\r", text)
-    if line_end and line_end[0] != b"\n":
-        # Python's csv module writes CR CR LF on Windows unless told not to.
-        text = text.replace(line_end[0], b"\n").replace(b"\r\n", b"\n")
-    return text.removesuffix(_END_OF_FILE)
-
-
-def _decompressed(raw: bytes) -> bytes:
-    try:
-        if raw.startswith(b"\x1f\x8b"):
-            return gzip.decompress(raw)
-        if re.match(rb"BZh[1-9](1AY&SY|\x17rE8P)", raw):
-            return bz2.decompress(raw)
-        if raw.startswith(b"\xfd7zXZ\0"):
-            return lzma.decompress(raw)
-        if raw.startswith(b"PK\x03\x04"):
-            return _only_member(zipfile.ZipFile(io.BytesIO(raw)))
-        for magic, codec in ((b"\x28\xb5\x2f\xfd", "zstd"), (b"\x04\x22\x4d\x18", "lz4")):
-            if raw.startswith(magic):
-                return pa.input_stream(pa.py_buffer(raw), compression=codec).read()
-    except InvalidValueError:
-        raise
-    except (
-        OSError,
-        EOFError,
-        ValueError,
-        RuntimeError,
-        lzma.LZMAError,
-        zipfile.BadZipFile,
-        zlib.error,
-    ) as error:
-        raise InvalidValueError(
-            f"the compressed data is damaged or cut short ({error}); copy it again"
-        ) from None
-    return raw
-
-
-def _only_member(archive: zipfile.ZipFile) -> bytes:
-    names = [
-        name for name in archive.namelist() if not name.endswith("/") and not name.startswith("__MACOSX")
-    ]
+def _only_member(file: IO[bytes]) -> IO[bytes]:
+    archive = zipfile.ZipFile(file)
+    names = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
     if "[Content_Types].xml" in names or "mimetype" in names:
         raise InvalidValueError("it is a spreadsheet workbook, not text; save the sheet as CSV")
     if len(names) != 1:
         raise InvalidValueError(f"the zip archive holds {len(names)} files, expected one; unpack it first")
-    return archive.read(names[0])
+    return archive.open(names[0])
 
 
-def _as_utf8(raw: bytes, encoding: str | None) -> bytes:
-    chosen = encoding or _stated_encoding(raw)
-    if chosen == "utf-8" and raw.isascii():
-        text = raw
-    else:
+def _with_pyarrow(codec: str, file: IO[bytes]) -> Any:
+    # Given the file itself, pyarrow would close it.
+    return pa.input_stream(pa.py_buffer(file.read()), compression=codec)
+
+
+# By first bytes, since a file need have no suffix. No one library opens all six.
+_OPENERS: dict[bytes, Callable[[IO[bytes]], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"BZh[1-9](1AY&SY|\x17rE8P)": bz2.open,
+    rb"\xfd7zXZ\0": lzma.open,
+    rb"PK\x03\x04": _only_member,
+    rb"\x28\xb5\x2f\xfd": partial(_with_pyarrow, "zstd"),
+    rb"\x04\x22\x4d\x18": partial(_with_pyarrow, "lz4"),
+}
+
+
+def read_text(source: Source, encoding: str | None) -> bytes:
+    return as_text(decompressed(source), encoding)
+
+
+def decompressed(source: Source, size: int | None = None) -> bytes:
+    """The file's content, or the first `size` bytes of it."""
+    with source.open() as file:
+        head = file.read(10)
+        file.seek(0)
+        opener = next((opener for magic, opener in _OPENERS.items() if re.match(magic, head)), None)
+        if opener is None:
+            return file.read() if size is None else file.read(size)
         try:
-            text = raw.decode(chosen).encode()
-        except UnicodeDecodeError as error:
-            line = raw[: error.start].decode(chosen, "replace").count("\n") + 1
+            with opener(file) as stream:
+                return stream.read(size)
+        except InvalidValueError:
+            raise
+        except (
+            OSError,
+            EOFError,
+            ValueError,
+            RuntimeError,
+            lzma.LZMAError,
+            zipfile.error,
+            zlib.error,
+        ) as error:
             raise InvalidValueError(
-                f"line {line} is not in the encoding {chosen}: it has the byte {raw[error.start]:#04x}. "
-                "Pass the file's encoding (Excel on Western Windows writes encoding='cp1252'), "
-                "or save it as UTF-8"
+                f"the compressed data is damaged or cut short ({error}); copy it again"
             ) from None
-        except (LookupError, TypeError, ValueError):
-            raise InvalidValueError(
-                f"encoding must name a text encoding, such as 'cp1252', not {chosen!r}"
-            ) from None
-    if b"\0" in text:
-        line = text.count(b"\n", 0, text.index(b"\0")) + 1
+
+
+def as_text(raw: bytes, encoding: str | None, errors: str = "strict") -> bytes:
+    # This tells UTF-8, UTF-16 and UTF-32 apart, and nothing else.
+    encoding = encoding or json.detect_encoding(raw)
+    try:
+        is_ready = encoding == "utf-8" and raw.isascii()
+        text = raw if is_ready else raw.decode(encoding, errors).lstrip("\ufeff").encode()
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].decode(encoding, "replace").count("\n") + 1
         raise InvalidValueError(
-            f"line {line} has a NUL byte, which {chosen} text does not; remove it, or pass encoding="
+            f"line {line} is not in the encoding {encoding}: it has the byte "
+            f"{error.object[error.start]:#04x}. Pass the file's encoding (Excel on Western Windows writes "
+            "encoding='cp1252'), or save it as UTF-8"
+        ) from None
+    except (LookupError, TypeError, ValueError):
+        raise InvalidValueError(
+            f"encoding must name a text encoding, such as 'cp1252', not {encoding!r}"
+        ) from None
+    if b"\0" in text:
+        raise InvalidValueError(
+            f"line {line_at(text, text.index(0))} has a NUL byte, which {encoding} text does not; "
+            "remove it, or pass encoding="
         )
-    return text
+    # Universal newlines would rewrite a CR inside a value, and double the CR CR LF of Python's csv module.
+    line_end = re.search(rb"\r*\n|\r", text)
+    if line_end and line_end[0] != b"\n":
+        text = text.replace(line_end[0], b"\n").replace(b"\r\n", b"\n")
+    return text.removesuffix(_END_OF_FILE)
 
 
-def _stated_encoding(raw: bytes) -> str:
-    """Legacy code pages cannot be told apart, so only Unicode is recognised."""
-    marked = next((name for mark, name in _MARKS if raw.startswith(mark)), None)
-    if marked is not None:
-        return marked
-    if re.match(rb"([^\0]\0){4}", raw):
-        return "utf-16-le"
-    return "utf-16-be" if re.match(rb"(\0[^\0]){4}", raw) else "utf-8"
+def line_at(text: bytes, at: int) -> int:
+    """The line, counted from 1, that holds byte `at`."""
+    return text.count(b"\n", 0, at) + 1
+
+
+def lines_of(text: bytes) -> pa.Array:
+    return pc.split_pattern(pa.array([text], pa.large_string()), "\n").flatten()

@@ -216,3 +216,158 @@ def test_refusals(read, content, message):
     with pytest.raises(ValueError, match=rf"rows\.csv: .*{message}") as refusal:
         read(content)
     assert isinstance(refusal.value, ag.ArrowGpuError)
+
+
+IDENTIFIERS = [
+    ["00501"],
+    ["12345678901234567890", "12345678901234567891"],
+    ["-12345678901234567890"],
+    ["0704.0010", "2301.10000"],
+    ["-007"],
+    [" 007"],
+    ["0x1F"],
+    ["2310009E13"],
+    ["1e999"],
+    ["+4915112345678"],
+    ["9007199254740993", "0.5"],
+    ["12345678901234567.0"],
+    ["1-2"],
+    ["A7"],
+]
+
+
+@pytest.mark.parametrize("cells", IDENTIFIERS, ids=str)
+@pytest.mark.parametrize("plain_rows", [0, 100])
+@pytest.mark.parametrize("header", ["id,n\n", ""])
+def test_one_cell_that_a_number_would_change_keeps_the_column_text(read, cells, plain_rows, header):
+    cells = [*map(str, range(plain_rows)), *cells]
+    frame = read(header + "".join(f"{cell},5\n" for cell in cells), header=bool(header))
+    assert frame.iloc[:, 0].tolist() == cells
+
+
+def test_the_last_row_of_a_long_file_has_its_say(read):
+    frame = read("id,n,day,pad\n" + f"1,2,2024-01-02,{'x' * 1000}\n" * 9000 + "01,2.5,soon,x\n")
+    assert frame.iloc[[0, -1], :3].to_numpy().tolist() == [["1", 2, "2024-01-02"], ["01", 2.5, "soon"]]
+
+
+def test_the_types_of_plain_columns(read):
+    frame = read(
+        "n,gap,x,flag,day,moment,time,none,word\n"
+        "+1,NA,1e5,true,2024-01-02,2024-01-02T03:04:05Z,12:30:00,,NA\n"
+        "-2, 9007199254740993 ,inf,False,,2024-01-02T05:04:05+02:00,,NULL, \n"
+        "3,nan,.5,TRUE,2024-01-03,NA,01:02:03,,a\n"
+    )
+    assert (frame.n.tolist(), frame.gap.dtype, frame.gap[1]) == ([1, -2, 3], "Int64", 2**53 + 1)
+    assert (frame.x.tolist(), frame.flag.tolist()) == ([1e5, np.inf, 0.5], [True, False, True])
+    assert (frame.day[2], frame.moment[1]) == (
+        pd.Timestamp("2024-01-03"),
+        pd.Timestamp("2024-01-02 03:04:05Z"),
+    )
+    assert (str(frame.time[0]), frame.none.isna().all()) == ("12:30:00", True)
+    assert frame.word.tolist() == ["NA", " ", "a"]
+
+
+@pytest.mark.parametrize("content", ["7,9007199254740993\n8,\n", "0.5,9007199254740993,1.5\n"])
+def test_long_whole_numbers_are_not_part_of_a_float_matrix(read, content):
+    assert read(content).column_1[0] == 2**53 + 1
+
+
+@pytest.mark.parametrize("first", ["Widget,n/a,[]", "Widget,unrated,none", "#1,x,y", "a,b,embedding"])
+@pytest.mark.parametrize("above", ["", "Products\n", "Products,,\n,,\n", "# a, b, c\n", "\n"])
+def test_header_true_takes_the_first_line_that_is_no_title(read, first, above):
+    frame = read(f"{above}name,rating,features\n{first}\n" + 'a,4.5,"[1,2]"\n' * 4, header=True, vectors=[])
+    assert (frame.columns.tolist(), len(frame)) == (["name", "rating", "features"], 5)
+
+
+@pytest.mark.parametrize("names", ["#id,n", "1,2", "NA,null", "a,", "0.5,[]"])
+def test_header_true_takes_any_names(read, names):
+    frame = read(f"{names}\nx,y\n1,2\n3,4\n" if names != "a," else "a,\n1,2\n3,4\n5,6\n", header=True)
+    assert (frame.columns[0], len(frame)) == (names.split(",")[0], 3)
+
+
+def test_a_row_of_words_never_replaces_the_header(read):
+    rows = 'a,4.5,"[1,2]"\n' * 4
+    assert read("name,rating,features\nWidget,n/a,[]\n" + rows, vectors=[]).name[0] == "Widget"
+    with pytest.raises(ValueError, match=r"both 'name, .*'Widget, .*header=True"):
+        read("name,rating,features\nWidget,unrated,none\n" + rows)
+    with pytest.raises(ValueError, match=r"row 0 .* has 3 fields, expected 2"):
+        read("x,y\na,1,2\nb,3,4\n", header=True)
+
+
+@pytest.mark.parametrize(
+    ("rest", "header"),
+    [("", False), (",x", False), (",1", False), (",1", None), (',"[1,2]"', False), (',"[1,2]"', None)],
+)
+def test_rows_may_begin_with_a_hash(read, rest, header):
+    tags = ["#cats", "# dogs", "#", "fish", "#fff", "owl"]
+    assert read("".join(f"{tag}{rest}\n" for tag in tags), header=header).iloc[:, 0].tolist() == tags
+
+
+def test_comments_above_rows_with_no_header(read):
+    assert values(read("# made by me\n# x,y\n0.5,1.5\n2.5,3.5\n", header=False)) == [[0.5, 1.5], [2.5, 3.5]]
+
+
+def test_only_empty_rows_are_dropped(read):
+    assert read("id,n\n1,2\n,\nNULL,NULL\n\\N,\\N\n").id.isna().tolist() == [False, True, True]
+    assert read("word\na\n\n \nb\n\n\n").word.fillna("null").tolist() == ["a", "null", " ", "b"]
+    assert read('\n"[1,2]"\n', header=False).vector.isna().tolist() == [True, False]
+
+
+@pytest.mark.parametrize(
+    "tokens",
+    [
+        ["a", '"', "b", '"', "c"],
+        ['"', "a", '"'],
+        ["a", '"b', "c", 'd"'],
+        ['"a" b', "c"],
+        ["a", '"', '"b', "c"],
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("name", ["a.tsv", "a.csv", "vocab.txt"])
+@pytest.mark.parametrize("line", ["{}\n", "{}\t1\n", "1\t{}\n"])
+def test_stray_quotes_never_join_rows(read, tokens, name, line):
+    if (name, line, tokens[1]) == ("a.csv", "{}\n", '"b'):
+        pytest.skip("this is how CSV writes a value of three lines")
+    content = "".join(map(line.format, tokens))
+    if "\t" not in line and (name == "a.csv" or tokens[-1] != "c" or tokens[-2] == '"'):
+        with pytest.raises(ValueError, match=r"line [12]"):
+            read(content, name, header=False)
+    else:
+        assert read(content, name, header=False).iloc[:, line.startswith("1") + 0].tolist() == tokens
+
+
+@pytest.mark.parametrize(
+    "rows", ['"x,1\ny,2\n"z,3\n', '",1\ny,2\n",3\n', '"a" b,1\n', '"say \\"hi\\"",1\n'], ids=repr
+)
+def test_a_stray_quote_between_commas_is_refused(read, rows):
+    with pytest.raises(ValueError, match="line 3"):
+        read("word,n\na,0\n" + rows)
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "names"), [(",", ["text"]), (",", ["text", "n"]), ("\t", ["text", "n"])]
+)
+def test_values_of_several_lines_as_pandas_writes_them(read, delimiter, names):
+    frame = pd.DataFrame({"text": ['say "hi"', "two\nlines\n", '"', "\nlate", "a,b"], "n": range(5)})[names]
+    pd.testing.assert_frame_equal(read(frame.to_csv(sep=delimiter, index=False)), frame)
+
+
+def test_format_tsv_states_the_delimiter(read):
+    assert read("place\nOslo, Norway\nLima, Peru\n", format="tsv").place[0] == "Oslo, Norway"
+
+
+@pytest.mark.parametrize("columns", [["embedding"], ["score"], ["title", "id"], []], ids=str)
+@pytest.mark.parametrize("variant", ["clean", "blank rows", "title", "decimal commas", "spaces after commas"])
+def test_columns_gives_those_of_the_whole_table(read, columns, variant):
+    found = read(SAME_TABLE[variant], columns=columns)
+    pd.testing.assert_frame_equal(found, EXPECTED[columns], check_column_type=False)
+
+
+def test_columns_leaves_the_others_unread_and_every_row_in_place(read):
+    content = 'id,n,embedding\n1,5,"[1,2]"\n,,"[1,2,3]"\n,,\n3,6,"[1,2]"\n'
+    assert read(content, columns=["n"]).n.fillna(0).tolist() == [5, 0, 6]
+    assert values(read("0.5,1.5\n", columns=["vector"])) == [[0.5, 1.5]]
+    assert read("0.5,1.5\n", columns=["column_1"]).column_1[0] == 1.5
+    with pytest.raises(KeyError, match=r"'m'.*'id', 'n', 'embedding'"):
+        read(content, columns=["m"])

@@ -110,3 +110,62 @@ def test_refusals(read, content, message):
     with pytest.raises(ValueError, match=message) as refusal:
         read(content)
     assert isinstance(refusal.value, ag.ArrowGpuError)
+
+
+OWN_KEYS = {
+    "token weights": [{f"t{row}_{at}": 0.5 for at in range(20)} for row in range(2000)],
+    "a key that comes late": [{"a": 1}] * 100 + [{"a": 1, "b": "x"}],
+    "a key that is missing late": [{"a": 1, "b": 2**53 + 1}] * 100
+    + [{"a": 1}, {"a": 1, "b": None}, None, {}],
+    "deeper": [{"in": {"a": 1}}, {"in": {"b": 1.5}}],
+    "in lists": [[{"a": 1}], [{"b": 2}, {"a": True}]],
+    "objects that come late": [None] * 100 + [{"a": 1}, {"b": 1}],
+    "the vector's key": [{"embedding": [1.5]}, {"other": [2.5]}],
+    "long identifiers beside nulls": [{"id": 2**53 + 1}, {"id": None}],
+}
+
+
+@pytest.mark.parametrize("kind", OWN_KEYS)
+@pytest.mark.parametrize("saved", [lines, json.dumps])
+@pytest.mark.parametrize("columns", [None, ["meta", "embedding"]])
+def test_each_object_keeps_its_own_keys(read, kind, saved, columns):
+    cells = OWN_KEYS[kind]
+    records = [{"id": at, "meta": cell, "embedding": [at, 0.5]} for at, cell in enumerate(cells)]
+    frame = read(saved(records), columns=columns)
+    assert json.dumps(frame.meta.tolist()) == json.dumps(cells)
+    assert frame.embedding.array.stacked().tolist() == [record["embedding"] for record in records]
+
+
+def test_rows_that_share_no_keys_are_not_a_table(read):
+    with pytest.raises(ValueError, match="40,000 different keys"):
+        read(lines(OWN_KEYS["token weights"]))
+
+
+@pytest.mark.parametrize(
+    ("first", "late", "expected"),
+    [
+        (1, 2.5, [1, 2.5]),
+        (2**53 + 1, 0.5, ["9007199254740993", "0.5"]),
+        (0.5, 2**53 + 1, ["0.5", "9007199254740993"]),
+        (-1, 2**64, ["-1", "18446744073709551616"]),
+        (0.5, True, ["0.5", "true"]),
+        (1, "007", ["1", "007"]),
+        ("2024-01-02", "2024-01-03", ["2024-01-02", "2024-01-03"]),
+    ],
+)
+@pytest.mark.parametrize("columns", [None, ["x"]])
+@pytest.mark.parametrize("others", [{}, {"meta": {"a": 1}, "v": [0.5, 1.5]}])
+def test_all_rows_decide_a_type(read, first, late, expected, columns, others):
+    frame = read(lines([{"x": first, **others}] * 100 + [{"x": late, **others}]), columns=columns)
+    assert frame.x.tolist()[-2:] == expected
+
+
+@pytest.mark.parametrize("others", [{}, {"meta": {"a": 1}}])
+def test_columns(read, others):
+    records = [{"id": 1, "embedding": [0.5, 1.5], **others}] * 100 + [{"embedding": [0.5], "late": "x"}]
+    frame = read(lines(records), columns=["late", "id"])
+    assert (frame.columns.tolist(), frame.late[100], frame.id.count()) == (["late", "id"], "x", 100)
+    assert len(read(lines(records), columns=["id"])) == 101
+    assert read(lines(records), vectors=[]).late[100] == "x"
+    with pytest.raises(KeyError, match=r"'m'.*'id', 'embedding'"):
+        read(lines(records), columns=["m"])

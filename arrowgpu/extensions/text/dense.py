@@ -1,9 +1,9 @@
 """Dense vectors from text: JSON, Python and NumPy reprs, pgvector, Postgres arrays and base64."""
 
-import binascii
 import re
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrowgpu.errors import InvalidValueError
-from arrowgpu.extensions.arrow.lists import mask
-from arrowgpu.extensions.text import numbers
+from arrowgpu.extensions.arrow.lists import lengths_of, mask
+from arrowgpu.extensions.text import encoded, numbers
 from arrowgpu.extensions.text.numbers import RowOf, excerpt
 from arrowgpu.vectors.arrays import aligned_empty
 from arrowgpu.vectors.dense import Dense
@@ -21,8 +21,6 @@ from arrowgpu.vectors.value_types import as_value_type
 # Small enough that a block's tokens stay in cache from one kernel to the next.
 BLOCK_BYTES = 1 << 20
 MOST_AXES = 32
-
-BASE64 = r"^(?:[A-Za-z0-9+/]{4})+(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?$"
 
 
 @dataclass(slots=True)
@@ -34,8 +32,11 @@ class _Block:
     values: np.ndarray
 
 
-def parse_dense(strings: pa.Array | pa.ChunkedArray, dtype: Any = None) -> Dense:
-    """One vector a string, as float32 unless `dtype` says otherwise. Empty text is a null row."""
+def parse_dense(strings: pa.Array | pa.ChunkedArray, dtype: Any = None, *, bare: bool = False) -> Dense:
+    """One vector a string, as float32 unless `dtype` says otherwise. Empty text is a null row.
+
+    `bare` rows are known to be numbers parted by white space, and nothing else.
+    """
     value_type = as_value_type("float32" if dtype is None else dtype)
     pieces = _cut(numbers.as_chunks(strings))
     first = _first_text(pieces)
@@ -43,23 +44,23 @@ def parse_dense(strings: pa.Array | pa.ChunkedArray, dtype: Any = None) -> Dense
         raise InvalidValueError(
             "the text holds no vector, so its width is unknown; give the shape, or a row that is not null"
         )
+    is_encoded = not bare and encoded.is_encoded(first, value_type)
+    if is_encoded:
+        encoded.check_float32(_sample(pieces), value_type)
 
     def parse(piece: tuple[int, pa.Array]) -> _Block:
         start, block = piece
+        if bare:
+            return _Block(np.ones(len(block), bool), *_parse_bare(block, value_type, start.__add__))
         present, valid = numbers.present_rows(block)
         rows = start + np.flatnonzero(valid)
-        read = _decode_base64 if is_base64(first) else _parse_brackets
-        return _Block(valid, *read(present, first, value_type, lambda item: int(rows[item])))
+        read = encoded.decode if is_encoded else partial(_parse_brackets, first)
+        return _Block(valid, *read(present, value_type, lambda item: int(rows[item])))
 
     if len(pieces) == 1:
         return _assemble([parse(pieces[0])], value_type)
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
         return _assemble(list(pool.map(parse, pieces)), value_type)
-
-
-def is_base64(text: str) -> bool:
-    """Whether `text` could be the base64 of whole float32 values."""
-    return re.match(BASE64, text) is not None and len(text.rstrip("=")) * 3 // 4 % 4 == 0
 
 
 def _cut(chunks: list[pa.Array]) -> list[tuple[int, pa.Array]]:
@@ -80,25 +81,20 @@ def _first_text(pieces: list[tuple[int, pa.Array]]) -> str | None:
     return None
 
 
-def _decode_base64(strings: pa.Array, _: str, dtype: np.dtype, row_of: RowOf) -> tuple[np.ndarray, ...]:
-    decoded = []
-    for item, text in enumerate(strings.to_pylist()):
-        try:
-            raw = binascii.a2b_base64(text, strict_mode=True)
-        except ValueError:
-            raw = None
-        if raw is None or len(raw) % 4:
-            raise InvalidValueError(
-                f"row {row_of(item)} is not a vector: expected base64 of float32 values, as in the first "
-                f"row, found {excerpt(text)}; correct the row or make it null"
-            )
-        decoded.append(raw)
-    counts = np.array([len(raw) // 4 for raw in decoded], np.int64)
-    values = np.frombuffer(b"".join(decoded), "<f4")
-    return counts[:, None], numbers.narrow(values, dtype, numbers.rows_by_count(counts, row_of))
+def _sample(pieces: list[tuple[int, pa.Array]]) -> list[str]:
+    """Some rows from all over the column."""
+    blocks = [numbers.present_rows(block)[0] for _, block in pieces[:: len(pieces) // 8 + 1]]
+    rows = [row for block in blocks for row in block[:: len(block) // 32 + 1].to_pylist()]
+    return [_first_text(pieces) or "", *rows]
 
 
-def _parse_brackets(strings: pa.Array, first: str, dtype: np.dtype, row_of: RowOf) -> tuple[np.ndarray, ...]:
+def _parse_bare(strings: pa.Array, dtype: np.dtype, row_of: RowOf) -> tuple[np.ndarray, ...]:
+    lists = pc.ascii_split_whitespace(pc.ascii_trim_whitespace(strings))
+    counts = lengths_of(lists)
+    return counts[:, None], numbers.to_numbers(lists.flatten(), dtype, numbers.rows_by_count(counts, row_of))
+
+
+def _parse_brackets(first: str, strings: pa.Array, dtype: np.dtype, row_of: RowOf) -> tuple[np.ndarray, ...]:
     """Each row's shape, and all the values. The first row of the column sets how deep brackets go."""
     opening = re.match(r"[\[\s]*", _normalize(pa.array([first]))[0].as_py())
     depth = opening[0].count("[") if opening else 0

@@ -16,6 +16,7 @@ RowOf: TypeAlias = Callable[[int], int]
 """The row that a token came from, by the token's position. Called only to word an error."""
 
 NULL_WORDS = ("", "\\N", "NULL", "null", "None", "nan", "NaN", "NA", "<NA>", "N/A", "#N/A")
+NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|[-+]?(?i:nan|inf(?:inity)?)"
 
 _WRAPPER = (
     r"\b(?:(?:np|numpy|torch|jnp|ml_dtypes)\.)?"
