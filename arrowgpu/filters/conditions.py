@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from arrowgpu.filters.literals import Exact, is_bytes, is_text, nearest_float, reader_for
-from arrowgpu.filters.triples import COMPARISONS, NEGATIONS, ORDERINGS, Triple
+from arrowgpu.filters.triples import COMPARISONS, MEMBERSHIPS, NEGATIONS, ORDERINGS, Triple
 
 FEW_VALUES = 4
 """Up to this many, comparing with each is faster than a hash table."""
@@ -66,15 +66,18 @@ _CLASSES = {
 
 def condition_for(arrow_type: pa.DataType, triple: Triple) -> Condition:
     """For a column of scalars. Raises `TypeError` if a literal cannot be read in its type."""
+    if triple.op in MEMBERSHIPS and pa.types.is_integer(arrow_type) and set(map(type, triple.value)) == {int}:
+        # There may be as many ids as rows.
+        least, most = _range_of(arrow_type)
+        if least <= min(triple.value) and max(triple.value) <= most:
+            return Condition(triple.op, triple.value)
     op, values = _read(arrow_type, triple)
     if is_text(arrow_type) or is_bytes(arrow_type) or arrow_type == pa.uuid():
         return Condition(op, values)
     if pa.types.is_floating(arrow_type):
         return _among_floats(np.dtype(f"f{arrow_type.byte_width}").type, op, values)
     if not pa.types.is_decimal(arrow_type):
-        bits = arrow_type.bit_width
-        least = 0 if bits == 1 or pa.types.is_unsigned_integer(arrow_type) else -(2 ** (bits - 1))
-        return _among_integers(least, least + 2**bits - 1, op, values)
+        return _among_integers(*_range_of(arrow_type), op, values)
     most = 10**arrow_type.precision - 1
     op, steps = _among_integers(-most, most, op, values)
     return Condition(op, [Decimal(f"{count}e{-arrow_type.scale}") for count in steps])
@@ -106,6 +109,12 @@ def _read(arrow_type: pa.DataType, triple: Triple) -> Condition:
         # Text that reads as a UUID may also have been stored as it is.
         values = list({*values, *(value.encode() for value in triple.literals if isinstance(value, str))})
     return Condition("not in" if triple.op in NEGATIONS else "in", values)
+
+
+def _range_of(arrow_type: pa.DataType) -> tuple[int, int]:
+    bits = arrow_type.bit_width
+    least = 0 if bits == 1 or pa.types.is_unsigned_integer(arrow_type) else -(2 ** (bits - 1))
+    return least, least + 2**bits - 1
 
 
 def _among_integers(least: int, most: int, op: str, values: list[Exact]) -> Condition:

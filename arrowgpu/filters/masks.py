@@ -52,14 +52,8 @@ def column_mask(column: pa.Array | pa.ChunkedArray, triple: Triple) -> np.ndarra
 
 
 def numbers_mask(values: np.ndarray, condition: Condition) -> np.ndarray:
-    """For numbers, or the integers that dates and times are stored as."""
-    values = values.view(np.uint8) if values.dtype == bool else values
-    if condition.is_direct:
-        passed = condition.compare(values)
-    else:
-        column = _comparable(pa.array(values))
-        passed = _unpacked(pc.is_in(column, pa.array(condition.values, column.type)))
-        passed = passed if condition.op == "in" else ~passed
+    """For a direct condition on numbers, or on the integers that dates and times are stored as."""
+    passed = condition.compare(values.view(np.uint8) if values.dtype == bool else values)
     return passed & (values == values) if condition.op == "not in" and values.dtype.kind == "f" else passed
 
 
@@ -101,7 +95,7 @@ def passing_categories(
     named = [column_mask(categories, triple._replace(op="==")) for categories in dictionaries]
     if not any(map(np.any, named)):
         raise not_a_category(dictionaries[0][:10].to_pylist())
-    if not all(map(np.any, named)):
+    if not all(map(dictionaries[0].equals, dictionaries[1:])):
         return _across_chunks(dictionaries, named, triple.op)
     return [
         by_position(is_named, triple.op) & ~null_mask(categories)
@@ -119,7 +113,7 @@ def not_a_category(first: list[Any]) -> TypeError:
 
 
 def _across_chunks(dictionaries: Sequence[pa.Array], named: list[np.ndarray], op: str) -> list[np.ndarray]:
-    """Where some chunks lack the literal, the others may still tell which side each category is on."""
+    """Where the chunks' categories differ, together they may still tell which side each is on."""
     orders = [list(map(plain, categories)) for categories in dictionaries]
     literal = next(order[at.argmax()] for order, at in zip(orders, named, strict=True) if at.any())
     above, below = _following(literal, orders), _following(literal, [order[::-1] for order in orders])

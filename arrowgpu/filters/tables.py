@@ -50,7 +50,7 @@ def pushdown(schema: pa.Schema, alternatives: Alternatives, argument: str) -> pc
 
 
 def _has_statistics(kind: pa.DataType) -> bool:
-    """Whether Arrow compares the type as triples do. It compares categories by value, whatever their order."""
+    """Whether Arrow compares the type as triples do. It ignores the order of categories."""
     types = pa.types
     is_number = types.is_integer(kind) or types.is_decimal128(kind) or kind in (pa.float32(), pa.float64())
     is_moment = types.is_timestamp(kind) or types.is_date32(kind)

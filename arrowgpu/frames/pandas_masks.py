@@ -1,5 +1,6 @@
 """The rows of a pandas array, or of a column of Python objects, that pass a triple."""
 
+import datetime as dt
 from contextlib import suppress
 from decimal import Decimal
 from itertools import chain
@@ -25,7 +26,7 @@ def array_mask(array: Any, triple: Triple) -> np.ndarray:
     if isinstance(array, np.ndarray):
         if _is_number(dtype):
             values = array if dtype.isnative else array.astype(dtype.newbyteorder())
-            return masks.numbers_mask(values, condition_for(pa.from_numpy_dtype(values.dtype), triple))
+            return _numbers_mask(values, condition_for(pa.from_numpy_dtype(values.dtype), triple))
         return objects_mask(array.astype(object, copy=False), triple)
     if isinstance(array, pd.Categorical):
         return masks.codes_mask(array.codes, _passing_categories(dtype, triple))
@@ -46,6 +47,20 @@ def objects_mask(cells: np.ndarray, triple: Triple) -> np.ndarray:
     """Each cell is compared as it would be in a column of its own type."""
     if len(cells) and isinstance(cells[0], str) and (passed := _text_mask(cells, triple)) is not None:
         return passed
+    if len(cells) and type(cells[0]) is dt.date and (coded := _coded(cells)) is not None:
+        # Dates repeat, so hashing them costs less than a pass for the types and one for the nulls.
+        codes, days = coded
+        return masks.codes_mask(codes, _by_class(days, triple))
+    return _by_class(cells, triple)
+
+
+def _coded(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    with suppress(TypeError):
+        return tuple(pd.factorize(cells))
+    return None
+
+
+def _by_class(cells: np.ndarray, triple: Triple) -> np.ndarray:
     kinds = set(map(type, cells))
     if len(kinds) == 1 and not any(issubclass(kind, _MAY_BE_NULL) for kind in kinds):
         return _alike_mask(cells, triple)
@@ -61,26 +76,49 @@ def _is_number(dtype: np.dtype) -> bool:
     return dtype.kind in "biuf" and dtype.itemsize <= 8
 
 
+def _numbers_mask(values: np.ndarray, condition: Condition) -> np.ndarray:
+    if condition.is_direct:
+        return masks.numbers_mask(values, condition)
+    passed = _among(values, condition, values.dtype)
+    return passed & (values == values) if condition.op == "not in" and values.dtype.kind == "f" else passed
+
+
+def _among(array: Any, condition: Condition, dtype: np.dtype) -> np.ndarray:
+    """With the values in the column's own type, pandas converts neither. It cannot hash float16."""
+    if dtype == np.float16:
+        array, dtype = array.astype(np.float32), np.dtype(np.float32)
+    values = np.fromiter(condition.values, dtype, len(condition.values))
+    found = pd.Series(array, dtype=array.dtype, copy=False).isin(values).to_numpy(bool)
+    return found if condition.op == "in" else ~found
+
+
 def _times_mask(array: Any, triple: Triple) -> np.ndarray:
     if array.dtype.kind == "m":
         kind = pa.duration(array.unit)
     else:
         kind = pa.timestamp(array.unit, None if array.tz is None else "UTC")
     condition, counts = condition_for(kind, triple), array.asi8
-    passed = masks.numbers_mask(counts, condition)
+    passed = _numbers_mask(counts, condition)
     return passed & (counts != _NOT_A_TIME) if condition.holds_for(_NOT_A_TIME) else passed
 
 
 def _nullable_mask(array: Any, triple: Triple) -> np.ndarray:
     condition = condition_for(pa.from_numpy_dtype(array.dtype.numpy_dtype), triple)
-    if condition.is_direct and condition.op != "not in":
-        return condition.compare(array).to_numpy(bool, na_value=False)
-    return masks.numbers_mask(array.to_numpy(array.dtype.numpy_dtype, na_value=0), condition) & ~array.isna()
+    if condition.is_direct:
+        passed = condition.compare(array).to_numpy(bool, na_value=False)
+    else:
+        passed = _among(array, condition, array.dtype.numpy_dtype)
+    if condition.op != "not in" or (condition.is_direct and array.dtype.kind != "f"):
+        return passed
+    # A nullable float may also be NaN.
+    return passed & (array == array).to_numpy(bool, na_value=False)
 
 
 def _passing_categories(dtype: Any, triple: Triple) -> np.ndarray:
     categories = dtype.categories
-    if dtype.ordered and triple.op in ORDERINGS and len(categories):
+    if not len(categories):
+        return np.zeros(0, bool)
+    if dtype.ordered and triple.op in ORDERINGS:
         named = _passing_categories(dtype, triple._replace(op="=="))
         if not named.any():
             raise masks.not_a_category(categories[:10].tolist())
@@ -108,12 +146,13 @@ def _own_mask(array: Any, triple: Triple) -> np.ndarray:
 
 def _text_mask(cells: np.ndarray, triple: Triple) -> np.ndarray | None:
     """None unless every cell is text or null. This spares a pass for the types, and one for the nulls."""
-    if pd.api.types.infer_dtype(cells) != "string":
+    has_no_null = pd.api.types.infer_dtype(cells, skipna=False) == "string"
+    if not has_no_null and pd.api.types.infer_dtype(cells) != "string":
         return None
     condition = condition_for(pa.string(), triple)
-    # A null can neither be ordered nor, if it is pd.NA, be compared.
+    # pd.NA cannot be compared.
     with suppress(TypeError):
-        if condition.op != "not in":
+        if has_no_null or condition.op == "in":
             return _compared(cells, condition)
     with suppress(ValueError):
         return masks.column_mask(pa.array(cells, pa.large_string(), from_pandas=True), triple)
@@ -170,5 +209,4 @@ def _compared(cells: np.ndarray, condition: Condition) -> np.ndarray:
         return condition._replace(values=[np.array(value, object) for value in condition.values]).compare(
             cells
         )
-    found = np.fromiter(map(set(condition.values).__contains__, cells), bool, len(cells))
-    return found if condition.op == "in" else ~found
+    return _among(cells, condition, cells.dtype)

@@ -35,7 +35,7 @@ class PolarsAdapter(Adapter):
         return [at for at, dtype in enumerate(dtypes) if self._holds_vectors(at, dtype)]
 
     def is_typed(self, at: int) -> bool:
-        return self.column(at).dtype != pl.Object and arrow_columns.is_typed(self._arrow_type(at))
+        return hasattr(self.column(at).dtype, "ext_name") and arrow_columns.is_typed(self._arrow_type(at))
 
     def vectors(self, at: int, first: int | None = None, fallback_shape: Shape | None = None) -> Vectors:
         column = self.column(at) if first is None else self.column(at).head(first)
@@ -75,8 +75,8 @@ class PolarsAdapter(Adapter):
             raise ValueError(str(error).partition("\n")[0]) from error
         if result.width != 1:
             raise ValueError(f"it gives {result.width} columns, where pl.all_horizontal would give one")
-        column = result.to_series()
-        return column.new_from_index(0, len(self)) if len(column) == 1 else column
+        # As in `filter`, one value stands for every row.
+        return result.to_series().new_from_index(0, len(self)) if len(result) == 1 else result.to_series()
 
     def take(self, positions: np.ndarray, columns: Sequence[int], added: Mapping[str, np.ndarray]) -> Any:
         taken = pl.DataFrame([self.column(at) for at in columns])[positions].get_columns() if columns else []

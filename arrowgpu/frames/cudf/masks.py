@@ -62,7 +62,7 @@ def _mask(column: plc.Column, kind: pa.DataType, triple: Triple) -> cupy.ndarray
     if pa.types.is_list(kind):
         found = _mask(column.child(1), kind.value_type, for_elements(triple))
         before = cupy.zeros(len(found) + 1, np.int64)
-        before[1:] = cupy.cumsum(found)
+        before[1:] = cupy.cumsum(found) if len(found) else 0
         counts = before.take(ColumnSlice.of(column).offsets())
         return _present(column, counts[1:] > counts[:-1] if triple.op == "in" else counts[1:] == counts[:-1])
     condition = condition_for(kind, triple)

@@ -1,0 +1,3 @@
+from tests.filters.carriers import carrier
+
+__all__ = ["carrier"]
