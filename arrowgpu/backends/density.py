@@ -5,6 +5,7 @@ in the high half. Neither number is negative, so keys compare as the edges do, a
 Arrays are on the back end's device unless a method says otherwise.
 """
 
+from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -43,6 +44,9 @@ class Forest(NamedTuple):
 
 
 class DensityOperations(Protocol):
+    def pooled(self) -> AbstractContextManager[None]:
+        """A context in which the array module's many temporaries are quick to allocate."""
+
     def spare_bytes(self) -> int:
         """The device's free memory, or 0 if that is not known."""
 

@@ -42,7 +42,7 @@ def dbscan(
 ) -> Clusters:
     """There is at least one row, and none is missing."""
     search = SelfSearch(rows, metric, eps, _BYTES_PER_ROW, _BYTES_PER_KEPT)
-    with search.keeper.activate():
+    with search.keeper.activate(), search.keeper.density.pooled():
         census = _Census(search, min_samples, weights)
         census.take()
         xp, is_core, own = search.xp, census.is_core, search.xp.arange(search.count, dtype=np.int32)
@@ -121,7 +121,8 @@ class _Census:
         """
         hits, totals = self._search.keeper.density.weigh(results, self._weights)
         totals += 1.0 if self._weights is None else self._weights.take(results.askers)
-        return hits, totals + (hits >= complete_below) * self._most_taken_away >= float(self._min_samples)
+        least = self._search.xp.where(hits < complete_below, totals, totals + self._most_taken_away)
+        return hits, least >= float(self._min_samples)
 
 
 def _link_the_unlisted(search: SelfSearch, roots: Array, open_rows: Array) -> None:

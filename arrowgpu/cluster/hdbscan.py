@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from arrowgpu.backends.placement import move_array
+from arrowgpu.backends.selection import backend_for
 from arrowgpu.cluster.linkage import single_linkage
 from arrowgpu.cluster.pointers import least_by, nearest_marked, numbered_by_first, totals_by
 from arrowgpu.cluster.spanning_tree import Tree
-from arrowgpu.vectors.arrays import Array, device_of, namespace, on_device_of, to_host
+from arrowgpu.vectors.arrays import Array, device_of, namespace, to_host
 
 
 class Selection(NamedTuple):
@@ -39,7 +40,8 @@ class _Condensed(NamedTuple):
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
 def clusters_of(tree: Tree, min_cluster_size: int, selection: Selection) -> tuple[np.ndarray, np.ndarray]:
     """Each row's label and probability. Clusters are numbered in the order of their first rows."""
-    with on_device_of(tree.weights):
+    backend = backend_for(device_of(tree.weights))
+    with backend.activate(), backend.density.pooled():
         condensed = _condense(tree, min_cluster_size)
         labels, probabilities = _members(condensed, _select(condensed, selection), selection.epsilon)
     return move_array(labels, "cpu"), move_array(probabilities, "cpu")
@@ -134,7 +136,7 @@ def _beats_its_descendants(condensed: _Condensed, selection: Selection) -> np.nd
     for cluster, (parent, stability) in enumerate(
         zip(parents[:-1].tolist(), stabilities.tolist(), strict=False)
     ):
-        within[parent] += max(stability, within[cluster])
+        within[parent] += within[cluster] if within[cluster] > stability else stability
     return stabilities >= np.array(within)
 
 

@@ -21,7 +21,7 @@ from arrowgpu.vectors.arrays import Array, device_of, namespace, on_device_of
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 
-_BYTES_PER_ROW, _BYTES_PER_KEPT = 160, 16
+_BYTES_PER_ROW, _BYTES_PER_KEPT = 128, 16
 _KEPT_PAST_THE_CORE = 12
 _FEWEST_ASKED, _GROWTH = 8, 8
 # A round searches unless this share of the components is proven already.
@@ -70,7 +70,7 @@ class _Copies(NamedTuple):
 def spanning_tree(rows: Dense | Sparse, min_samples: int, alpha: float, metric: Metric) -> Tree:
     """There are at least two and at least `min_samples` rows, and none is missing."""
     search = SelfSearch(rows, metric, np.inf, _BYTES_PER_ROW, _BYTES_PER_KEPT)
-    with search.keeper.activate():
+    with search.keeper.activate(), search.keeper.density.pooled():
         copies = _copies_among(search.first_copies())
         keys = _Rounds(search, copies, min_samples, alpha).run()
         keys = _with_copies(keys.view(np.int64), copies)
@@ -119,10 +119,13 @@ def _first_search(search: SelfSearch, copies: _Copies, min_samples: int) -> tupl
     allowed = counts > 0 if len(copies.hidden) else None
     with Progress("HDBSCAN: core distances", len(askers)) as task:
         for results in search.nearest(askers, max(min_samples, length), allowed):
-            ranks = (counts.take(results.positions[:, :min_samples]).cumsum(axis=1) < min_samples).sum(axis=1)
-            cores[results.askers] = results.distances[xp.arange(len(ranks)), ranks]
+            reaching = slice(None), min_samples - 1
+            if allowed is not None:
+                so_far = counts.take(results.positions[:, :min_samples]).cumsum(axis=1)
+                reaching = xp.arange(len(so_far)), (so_far < min_samples).sum(axis=1)
+            cores[results.askers] = results.distances[reaching]
             kept.append(first_hits(results, length))
-            task.advance(len(ranks))
+            task.advance(len(results.askers))
     return cores, kept
 
 

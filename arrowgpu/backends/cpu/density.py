@@ -1,10 +1,16 @@
 """The CPU's `DensityOperations`."""
 
+from contextlib import AbstractContextManager, nullcontext
+
 import numpy as np
 
 from arrowgpu.backends.density import MOST_ROWS, NO_EDGE, Forest, SelfHits, ends_of
 from arrowgpu.backends.protocol import Question
 from arrowgpu.vectors.dense import Dense
+
+
+def pooled() -> AbstractContextManager[None]:
+    return nullcontext()
 
 
 def spare_bytes() -> int:

@@ -10,7 +10,7 @@ import numpy as np
 from arrowgpu.backends.cuda.density.boruvka import LINKED_SETS, knn_boruvka
 from arrowgpu.backends.cuda.runtime.card import Card
 from arrowgpu.backends.cuda.runtime.launch import Variant, blocks_for, kernel, variant
-from arrowgpu.backends.cuda.runtime.memory import fill_bytes, scratch, zeroed_scratch
+from arrowgpu.backends.cuda.runtime.memory import fill_bytes, pooled, scratch, zeroed_scratch
 from arrowgpu.backends.cuda.runtime.memory import free_bytes as spare_bytes
 from arrowgpu.backends.cuda.scan.plan import scan_source
 from arrowgpu.backends.density import Forest, SelfHits
@@ -21,6 +21,7 @@ __all__ = [
     "link",
     "lowest_roots",
     "offer_edges",
+    "pooled",
     "spare_bytes",
     "variants",
     "weigh",

@@ -1,6 +1,7 @@
 """Device memory: where working memory comes from, and what happens when there is none."""
 
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from math import inf, prod
 from typing import Any
 
@@ -44,6 +45,12 @@ class allocating_on:
 def scratch(shape: int | tuple[int, ...], dtype: Any) -> cupy.ndarray:
     """An uninitialised array for arrowgpu's own use."""
     return _pooled(shape, dtype, inf) if _allocator_is_unpooled() else cupy.ndarray(shape, dtype)
+
+
+def pooled() -> AbstractContextManager[None]:
+    """A context in which CuPy's own temporaries come from where `scratch` does."""
+    pool = cupy.get_default_memory_pool()
+    return cupy.cuda.using_allocator(pool.malloc) if _allocator_is_unpooled() else nullcontext()
 
 
 def new_array(shape: int | tuple[int, ...], dtype: Any) -> cupy.ndarray:
