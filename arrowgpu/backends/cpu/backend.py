@@ -8,6 +8,7 @@ import numpy as np
 from arrowgpu.backends.cpu import density, linalg
 from arrowgpu.backends.cpu.ivf import operations as ivf
 from arrowgpu.backends.cpu.kmeans import operations as kmeans
+from arrowgpu.backends.cpu.knn import layout
 from arrowgpu.backends.cpu.knn.in_groups import knn_in_groups
 from arrowgpu.backends.cpu.knn.search import knn
 from arrowgpu.backends.cpu.ops import evaluation, gather, products, segment_reduce
@@ -70,4 +71,4 @@ class CpuBackend:
 
     def copy_bytes_per_row(self, rows: Dense) -> int:
         download = 0 if rows.device == "cpu" else rows.dtype.itemsize * rows.width
-        return download + 4 * (rows.width + 2)
+        return download + 4 * (rows.width + 2) + layout.BYTES_PER_ROW

@@ -17,14 +17,18 @@ def at_once(most: int) -> int:
     return min(most, Budget.on("cpu").work_bytes // (64 * thread_count()))
 
 
+def biases(centre_squared: np.ndarray, error: float) -> np.ndarray:
+    """What turns a centre's product with a row into its score."""
+    return centre_squared * ((error - 1) / 2)
+
+
 def screen(
     products: np.ndarray, row_squared: np.ndarray, centre_squared: np.ndarray, error: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """(labels, the rows that are close calls, each of those rows' candidates as a mask).
 
-    `products`, which are overwritten, are right to `error` times the two lengths.
+    `products` include the `biases`, and are right to `error` times the mean of the two squared lengths.
     """
-    products -= (centre_squared * ((1 - error) / 2)).astype(products.dtype)
     underflow = float(np.finfo(products.dtype).tiny) * 2.0**40
     labels, best, second = (_best_two if products.flags.c_contiguous else _best_two_by_columns)(products)
     least = best - error * (row_squared + centre_squared.take(labels)) - underflow
@@ -38,7 +42,7 @@ def _best_two(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     labels = scores.argmax(axis=1)
     cells = np.arange(len(scores)), labels
     best, scores[cells] = scores[cells], -np.inf
-    second = scores.max(axis=1)
+    second = scores[cells[0], scores.argmax(axis=1)]
     scores[cells] = best
     return labels, best, second
 
@@ -56,10 +60,10 @@ def _best_two_by_columns(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np
 
 def settle(candidates: np.ndarray, distances: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
     """Each row's nearest candidate by `distances(row_ids, centres)`; the first of equals."""
-    found = np.full(candidates.shape, np.inf)
-    row_ids, centres = np.nonzero(candidates)
-    found[row_ids, centres] = distances(row_ids, centres)
-    return found.argmin(axis=1)
+    row_ids, centres = np.divmod(np.flatnonzero(candidates), candidates.shape[1])
+    found, starts = distances(row_ids, centres), np.searchsorted(row_ids, np.arange(len(candidates)))
+    is_farther = found > np.minimum.reduceat(found, starts)[row_ids]
+    return np.minimum.reduceat(np.where(is_farther, candidates.shape[1], centres), starts)
 
 
 def sizes_from(peaks: np.ndarray, row_peaks: np.ndarray, precision: int) -> Sizes:

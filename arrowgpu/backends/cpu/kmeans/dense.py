@@ -1,22 +1,52 @@
-"""Dense rows against centres: a float32 product, a float64 one for its close calls, then direct sums."""
+"""Dense rows against centres: a float32 product in each cell, then float64 for its close calls."""
 
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from arrowgpu.backends.cpu.kmeans.choice import Add, at_once, screen, settle, sizes_from
-from arrowgpu.backends.cpu.threads import for_each
+from arrowgpu.backends.cpu.cells import Cells, middle_of, pieces
+from arrowgpu.backends.cpu.kmeans.choice import Add, at_once, biases, screen, settle, sizes_from
+from arrowgpu.backends.cpu.threads import for_each, thread_count
 from arrowgpu.backends.cpu.topk.eligible import live_rows
+from arrowgpu.backends.cpu.topk.repeats import first_equals
 from arrowgpu.backends.fixed_point import Grid, Sizes, precision_of
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
 
 _VALUES_AT_ONCE = 1 << 16
 _SCORES_AT_ONCE = 1 << 18
-_ORIGIN_SAMPLE_ROWS = 64
+_PIECES_PER_THREAD = 6
+# A block has at least as many rows as values in a row, up to this, or BLAS spends its time on the centres.
+_MOST_ROWS_FOR_WIDTH = 1024
+# Finding the cells costs no more than half a round.
+_CENTRES_PER_CELL = 4
+# Measuring a candidate directly costs as much as this many float64 scores.
+_SCORES_PER_CANDIDATE = 32
 # NumPy is slow to reduce short rows, so up to these sizes each centre's scores lie together.
-_FEW_CENTRES, _FEW_VALUES = 32, 128
+_FEW_CENTRES, _FEW_VALUES, _ROWS_PER_CENTRE = 32, 128, 128
+
+
+class _Copy(NamedTuple):
+    """The rows that are present, cell by cell, about their cells' centres."""
+
+    cells: Cells
+    offsets: np.ndarray
+    positions: np.ndarray
+    values: np.ndarray
+    """float32, with a last column of ones."""
+    squared: np.ndarray
+
+
+class _Rivals(NamedTuple):
+    """The centres that could be nearest to a row of one cell, about that cell's centre."""
+
+    labels: np.ndarray
+    origin: np.ndarray
+    values: np.ndarray
+    """float32, with a last column of biases."""
+    squared: np.ndarray
 
 
 class DenseRows:
@@ -35,6 +65,8 @@ class DenseRows:
         self.sizes = self._survey(precision_of(rows.dtype))
         # The screen's largest value is then under 2^20.
         self._gain = np.ldexp(1.0, 19 - self.sizes.exponents.max())
+        self._error = 2.0 * (rows.width + 8)
+        self._copy: _Copy | None = None
 
     def _survey(self, precision: int) -> Sizes:
         peaks, row_peaks = np.zeros(self.values_per_row), np.empty(len(self._present))
@@ -47,47 +79,83 @@ class DenseRows:
         labels = np.full(len(self.live), -1, np.int32)
         if not len(self._present):
             return labels
-        narrow_rows, row_squared = self._screen
-        wide = centres - self._origin
-        narrow, squared = (wide * self._gain).astype(np.float32), np.square(wide).sum(axis=1)
-        scaled_squared, error = squared * self._gain**2, 2.0 * (self.values_per_row + 8)
-        by_centre = len(centres) <= _FEW_CENTRES and self.values_per_row <= _FEW_VALUES
-
-        @cache
-        def originals() -> np.ndarray:
-            return np.isin(np.arange(len(centres)), np.unique(centres, axis=0, return_index=True)[1])
-
-        def in_float64(at: np.ndarray) -> np.ndarray:
-            rows = self._wide(at) - self._origin
-            found, close, candidates = screen(
-                rows @ wide.T, np.square(rows).sum(axis=1), squared, error * 2.0**-51
+        copy = self._copy = self._copy or self._coded(len(centres) // _CENTRES_PER_CELL)
+        cells, width, every = copy.cells, self.values_per_row, np.arange(len(centres))
+        # A copy of an earlier centre never wins.
+        distinct = every[first_equals(centres, every) == every]
+        if len(cells) == 1:
+            shared, is_rival = (
+                self._rivals(centres, distinct, cells.centres[0]),
+                np.ones((1, len(distinct)), bool),
             )
-            if candidates.sum() > len(centres):
-                # A copy of an earlier centre never wins.
-                candidates &= originals()
-            found[close] = settle(
-                candidates, lambda row_ids, to: self.distances(at[close[row_ids]], centres, to)
+        else:
+            distances = cells.distances_to(centres[distinct])
+            shared, is_rival = (
+                None,
+                cells.least(distances) <= cells.most(distances).min(axis=1, keepdims=True),
             )
-            return found
+        most_scores = at_once(_SCORES_AT_ONCE * max(1, min(width, _MOST_ROWS_FOR_WIDTH) // 128))
 
-        def choose(part: slice) -> None:
-            rows, at = narrow_rows[part], self._present[part]
-            products = (narrow @ rows.T).T if by_centre else rows @ narrow.T
-            found, close, _ = screen(products, row_squared[part], scaled_squared, error * 2.0**-24)
-            if len(close):
-                found[close] = in_float64(at[close])
-            labels[at] = found
+        def choose(piece: tuple[int, slice]) -> None:
+            cell, part = piece
+            which = distinct[is_rival[cell]]
+            if len(which) == 1:
+                labels[copy.positions[part]] = which[0]
+                return
+            rivals = shared or self._rivals(centres, which, cells.centres[cell])
+            step = max(32, most_scores // max(len(which), width // 4))
+            for start in range(part.start, part.stop, step):
+                block = slice(start, min(start + step, part.stop))
+                labels[copy.positions[block]] = self._nearest_rivals(copy, block, rivals, centres)
 
-        step = max(32, at_once(_SCORES_AT_ONCE) // max(len(centres), self.values_per_row // 4))
-        for_each(choose, self._parts(len(self._present), step), narrow_rows.size * len(centres))
+        rows = max(_MOST_ROWS_FOR_WIDTH, -(-len(self._present) // (_PIECES_PER_THREAD * thread_count())))
+        work = int(np.diff(copy.offsets) @ is_rival.sum(axis=1)) * width
+        for_each(choose, pieces(copy.offsets, rows), work)
         return labels
+
+    def _rivals(self, centres: np.ndarray, labels: np.ndarray, origin: np.ndarray) -> _Rivals:
+        placed, values = centres[labels], np.empty((len(labels), len(origin) + 1), np.float32)
+        placed -= origin
+        placed *= self._gain
+        squared = np.einsum("ij,ij->i", placed, placed)
+        values[:, :-1], values[:, -1] = placed, biases(squared, self._error * 2.0**-24)
+        return _Rivals(labels, origin, values, squared)
+
+    def _nearest_rivals(self, copy: _Copy, block: slice, rivals: _Rivals, centres: np.ndarray) -> np.ndarray:
+        rows, labels = copy.values[block], rivals.labels
+        is_few = len(labels) <= min(_FEW_CENTRES, len(rows) // _ROWS_PER_CENTRE)
+        by_centre = is_few and self.values_per_row <= _FEW_VALUES
+        products = (rivals.values @ rows.T).T if by_centre else rows @ rivals.values.T
+        chosen, close, candidates = screen(
+            products, copy.squared[block], rivals.squared, self._error * 2.0**-24
+        )
+        found, at = labels[chosen], copy.positions[block]
+        if len(close):
+            is_wanted = candidates.any(axis=0)
+            # A close call has two candidates at least, which no product repays.
+            if np.count_nonzero(candidates) > len(close) * (2 + is_wanted.sum() / _SCORES_PER_CANDIDATE):
+                labels, error = labels[is_wanted], self._error * 2.0**-51
+                wide, others = self._wide(at[close]) - rivals.origin, centres[labels] - rivals.origin
+                squared = np.einsum("ij,ij->i", others, others)
+                products = wide @ others.T
+                products += biases(squared, error)
+                chosen, closer, candidates = screen(
+                    products, np.einsum("ij,ij->i", wide, wide), squared, error
+                )
+                found[close], close = labels[chosen], close[closer]
+        if len(close):
+            chosen = settle(candidates, lambda ids, to: self.distances(at[close[ids]], centres, labels[to]))
+            found[close] = labels[chosen]
+        return found
 
     def distances(self, at: np.ndarray, centres: np.ndarray, labels: np.ndarray) -> np.ndarray:
         found = np.empty(len(at))
 
         def measure(part: slice) -> None:
+            gaps = self._wide(at[part])
+            gaps -= centres[labels[part]]
             # Unlike BLAS and einsum, this sum's order depends on the width alone.
-            found[part] = np.square(self._wide(at[part]) - centres[labels[part]]).sum(axis=1)
+            found[part] = np.square(gaps, out=gaps).sum(axis=1)
 
         for_each(measure, self._parts(len(at), self._step), 4 * len(at) * self.values_per_row)
         return found
@@ -128,19 +196,25 @@ class DenseRows:
 
     @cached_property
     def _origin(self) -> np.ndarray:
-        return np.median(self._wide(self._present[:: 1 + len(self._present) // _ORIGIN_SAMPLE_ROWS]), axis=0)
+        return middle_of(self._wide, self._present)[0]
 
-    @cached_property
-    def _screen(self) -> tuple[np.ndarray, np.ndarray]:
-        narrow = np.empty((len(self._present), self.values_per_row), np.float32)
-        squared, origin = np.empty(len(narrow)), self._origin
+    def _coded(self, most_cells: int) -> _Copy:
+        cells, labels = Cells.fit(
+            self._wide, self._present, self._origin, most_cells, at_once(_VALUES_AT_ONCE)
+        )
+        order = np.argsort(labels, kind="stable")
+        offsets, positions = np.searchsorted(labels[order], np.arange(len(cells) + 1)), self._present[order]
+        values, squared = np.empty((len(order), self.values_per_row + 1), np.float32), np.empty(len(order))
 
-        def encode(part: slice) -> None:
-            narrow[part] = scaled = (self._wide(self._present[part]) - origin) * self._gain
-            squared[part] = np.einsum("ij,ij->i", scaled, scaled)
+        def encode(piece: tuple[int, slice]) -> None:
+            cell, part = piece
+            rows = self._wide(positions[part])
+            rows -= cells.centres[cell]
+            rows *= self._gain
+            values[part, :-1], values[part, -1], squared[part] = rows, 1, np.einsum("ij,ij->i", rows, rows)
 
-        for_each(encode, self._parts(len(narrow), self._step), 4 * narrow.size)
-        return narrow, squared
+        for_each(encode, pieces(offsets, self._step), 4 * values.size)
+        return _Copy(cells, offsets, positions, values, squared)
 
     def _wide(self, at: np.ndarray) -> np.ndarray:
         wide = self._matrix[at].astype(np.float64, order="C", copy=False)

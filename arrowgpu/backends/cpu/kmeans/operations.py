@@ -19,7 +19,7 @@ _TERMS_AT_ONCE = 1 << 20
 
 
 def working_bytes(rows: Dense | Sparse) -> tuple[int, int]:
-    return (80 + 4 * rows.width, 0) if isinstance(rows, Dense) else (96, 32)
+    return (96 + 4 * rows.width, 0) if isinstance(rows, Dense) else (96, 32)
 
 
 def _rows_for(rows: Dense | Sparse, metric: Metric) -> DenseRows | SparseRows:

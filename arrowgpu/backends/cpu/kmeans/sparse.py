@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrowgpu.backends.cpu.kmeans.choice import Add, at_once, screen, settle, sizes_from
+from arrowgpu.backends.cpu.kmeans.choice import Add, at_once, biases, screen, settle, sizes_from
 from arrowgpu.backends.cpu.threads import for_each
 from arrowgpu.backends.fixed_point import Grid, Sizes, precision_of
 from arrowgpu.metrics import Metric, has_direction
@@ -61,9 +61,9 @@ class SparseRows:
 
         def choose(start: int) -> None:
             part = slice(start, start + step)
-            found, close, candidates = screen(
-                self._matrix[part] @ by_term, self._squared[part], squared, error
-            )
+            products = self._matrix[part] @ by_term
+            products += biases(squared, error)
+            found, close, candidates = screen(products, self._squared[part], squared, error)
             found[close] = settle(
                 candidates, lambda row_ids, to: self.distances(start + close[row_ids], centres, to)
             )

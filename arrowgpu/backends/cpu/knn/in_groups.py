@@ -71,7 +71,7 @@ def _pair_by_pair(
         asked_by = np.repeat(np.arange(len(batch)), met)
         firsts = groups.offsets[query_groups[start:end]] - (np.cumsum(met) - met)
         members = groups.order[firsts[asked_by] + np.arange(len(asked_by))].astype(np.int64)
-        shortlist = Shortlist(rows.matrix, batch, question, np.zeros(len(batch)), np.zeros(len(batch)))
+        shortlist = Shortlist(rows.matrix, batch, question, np.zeros(len(batch)))
         shortlist.add(asked_by, members, np.zeros(len(members)))
         shortlist.write_to(found, np.arange(start, end))
     return found

@@ -11,7 +11,7 @@ import numpy as np
 from arrowgpu.backends.cpu.knn.pairing import Pairing
 from arrowgpu.backends.cpu.threads import thread_count
 from arrowgpu.backends.cpu.topk.distances import as_computed, pair_distances
-from arrowgpu.backends.cpu.topk.shortlist import among_first_copies
+from arrowgpu.backends.cpu.topk.repeats import copy_ranks, first_equals
 from arrowgpu.backends.protocol import Neighbours, Question
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import tracked
@@ -83,7 +83,7 @@ def _by_one_tree(
     # A tree cannot divide equal rows. Their sums show cheaply whether there may be too many.
     sums = np.sort(sum(np.sqrt(axis + 2) * values for axis, values in enumerate(points.T)))
     if (sums[k:] == sums[:-k]).any():
-        needed = among_first_copies(points, k)
+        needed = copy_ranks(first_equals(points, np.arange(len(points)))) < k
         points, visited = points[needed], visited[needed]
     # Cells cut at their middle follow the gaps between clusters, and those cut at the median do not.
     tree = KDTree(points, _LEAF_ROWS, balanced_tree=False)

@@ -1,20 +1,20 @@
 """The scan of an exact search: screen blocks with BLAS, then rank the survivors in float64."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from itertools import pairwise, starmap
 from math import isqrt
 
 import numpy as np
 
+from arrowgpu.backends.cpu.cells import pieces
 from arrowgpu.backends.cpu.knn.bounds import Bounds, DirectBounds, ProductBounds
+from arrowgpu.backends.cpu.knn.layout import Layout, Route
 from arrowgpu.backends.cpu.knn.pairing import Pairing
-from arrowgpu.backends.cpu.knn.screen import ScreenFrame
+from arrowgpu.backends.cpu.knn.screen import CodedQueries
 from arrowgpu.backends.cpu.threads import for_each, thread_count
 from arrowgpu.backends.cpu.topk.distances import as_computed
 from arrowgpu.backends.cpu.topk.eligible import live_rows, usable
-from arrowgpu.backends.cpu.topk.shortlist import Shortlist, among_first_copies
+from arrowgpu.backends.cpu.topk.shortlist import Shortlist
 from arrowgpu.backends.protocol import Allowance, Neighbours, Question
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import tracked
@@ -25,141 +25,165 @@ from arrowgpu.vectors.host_memory import physical_memory
 _MOST_QUERIES = 1024
 _MOST_SCORES = 1 << 20
 _MOST_BLOCK_VALUES = 1 << 21
+_MOST_CODED_VALUES = 1 << 17
 _LARGEST_BUNDLE = 32
 # What a score costs if it becomes a candidate, with the temporaries of ranking it.
 _BYTES_PER_SCORE = 96
-# Past this the float32 error bound is no longer small against 1.
-_WIDEST_FLOAT32 = 1 << 20
 # Starting a batch costs as much as multiplying this many values, so a batch may waste as many across groups.
 _BATCH_VALUES = 1 << 23
 # In multiplications: handling a score, and measuring a value without a product.
 _VALUES_PER_SCORE, _DIRECT_COST = 64, 8
-
-
-@dataclass(frozen=True)
-class _Float32Copy:
-    frame: ScreenFrame
-    coded: np.ndarray
-
-    @property
-    def nbytes(self) -> int:
-        return self.coded.nbytes
+# A candidate costs as much as this many scores in float64.
+_SCORES_PER_CANDIDATE = 64
+# Cells that are not kept must be repaid by the queries at hand.
+_QUERIES_PER_CENTRE = 8
+_PIECES_PER_THREAD = 6
 
 
 def scan(
     found: Neighbours, rows: Dense, queries: Array, pairing: Pairing, question: Question, allowance: Allowance
 ) -> None:
     """Write the hits of the queries of `pairing` into their rows of `found`."""
-    k, metric, _ = question
-    screens = _screens(rows, metric, allowance.keep_copies)
+    (k, metric, radius), matrix = question, rows.matrix
     scores = min(_MOST_SCORES, allowance.work_bytes // (_BYTES_PER_SCORE * thread_count()))
-    step = max(1, min(_MOST_QUERIES, isqrt(scores), scores // max(k, rows.width // 4)))
+    layout = _layout(rows, pairing, metric, allowance.keep_copies, min(_MOST_CODED_VALUES, scores))
+    step = max(1, min(_MOST_QUERIES, isqrt(scores), scores // max(k, rows.width // 4, len(layout.cells))))
     values = _BATCH_VALUES if metric.is_product else _BATCH_VALUES // _DIRECT_COST
     for run in tracked(
         [*pairing.batches(step, values // (rows.width + _VALUES_PER_SCORE))], "search", "batch"
     ):
         part = pairing.only(run)
         batch = as_computed(to_host(queries[part.query_ids]), metric)
-        pending = np.flatnonzero(usable(batch, metric))
-        blocks = _Scan(rows.matrix, part.positions, part.row_codes, question, scores)
-        for bounds_of in screens:
-            if len(pending):
-                shortlist = blocks.run(batch[pending], part.codes[pending], bounds_of(batch[pending]))
-                shortlist.write_to(found, part.query_ids[pending])
-                pending = pending[np.isnan(shortlist.floors)]
+        asking = np.flatnonzero(usable(batch, metric))
+        if len(asking):
+            batch, route = batch[asking], layout.route(part, k)
+            bounds: Bounds = (
+                ProductBounds(matrix, layout, route, batch, metric)
+                if metric.is_product
+                else DirectBounds(matrix, route, batch, metric)
+            )
+            floors = np.full(len(batch), -np.inf) if radius == np.inf else bounds.floors_at(radius)
+            shortlist = Shortlist(matrix, batch, question, floors)
+            _Scan(route, bounds, shortlist, part.codes[asking], k, rows.width, scores).run()
+            shortlist.write_to(found, part.query_ids[asking])
 
 
-def _screens(rows: Dense, metric: Metric, keep: bool) -> list[Callable[[np.ndarray], Bounds]]:
-    """The ways to bound a batch of queries' scores, cheapest first."""
+def _layout(rows: Dense, pairing: Pairing, metric: Metric, keep: bool, values_at_once: int) -> Layout:
     matrix = rows.matrix
-    if not metric.is_product:
-        return [partial(DirectBounds, matrix, metric=metric)]
 
-    def fit() -> ScreenFrame:
-        return ScreenFrame.fit(matrix, live_rows(rows, metric), metric)
+    def build() -> Layout:
+        layout = Layout.fit(
+            matrix, np.flatnonzero(live_rows(rows, metric)), metric, len(rows), values_at_once
+        )
+        return layout.with_copy(matrix, metric, values_at_once) if metric.is_product else layout
 
-    def build() -> _Float32Copy:
-        frame = fit()
-        return _Float32Copy(frame, frame.encode_rows(matrix, np.float32))
-
-    worth_keeping = keep and 4 * matrix.size <= physical_memory() // 4
-    geometry = Metric.EUCLIDEAN if metric is Metric.SQEUCLIDEAN else metric
-    kept = rows.derived(("screening copy", geometry), "cpu", build) if worth_keeping else None
-    frame = fit() if kept is None else replace(kept.frame, metric=metric)
-
-    def coded_rows(positions: np.ndarray, precision: type) -> np.ndarray:
-        unbroken = (np.diff(positions) == 1).all()
-        which = slice(positions[0], positions[-1] + 1) if unbroken else positions
-        if kept is not None and precision is np.float32:
-            return kept.coded[which]
-        return frame.encode_rows(matrix[which], precision)
-
-    precisions = (np.float32, np.float64) if rows.width < _WIDEST_FLOAT32 else (np.float64,)
-    return [partial(ProductBounds, frame, coded_rows, precision=precision) for precision in precisions]
+    if keep and 4 * matrix.size <= physical_memory() // 4:
+        geometry = Metric.EUCLIDEAN if metric is Metric.SQEUCLIDEAN else metric
+        return rows.derived(("screening copy", geometry if metric.is_product else None), "cpu", build)
+    centres = len(pairing.query_ids) // (_QUERIES_PER_CENTRE * len(pairing.sizes))
+    return Layout.fit(matrix, pairing.positions, metric, centres, values_at_once)
 
 
 @dataclass(frozen=True)
 class _Scan:
-    matrix: np.ndarray
-    visited: np.ndarray
-    row_codes: np.ndarray | None
-    question: Question
+    """One batch of queries on its route."""
+
+    route: Route
+    bounds: Bounds
+    shortlist: Shortlist
+    query_codes: np.ndarray
+    k: int
+    width: int
     most_scores: int
 
-    def run(self, queries: np.ndarray, query_codes: np.ndarray, bounds: Bounds) -> Shortlist:
-        """In float32, a query for which the bound keeps too much is given up, to be run again in float64."""
-        (k, _, radius), width, count = self.question, self.matrix.shape[1], len(self.visited)
-        floors = np.full(len(queries), -np.inf) if radius == np.inf else bounds.floors_at(radius)
-        shortlist = Shortlist(self.matrix, queries, self.question, bounds.slack, floors)
-        is_last_resort = bounds.precision is np.float64
-        # Floors come from the best score of each bundle of rows, so there must be many more bundles than k.
-        bundle = max(1, min(_LARGEST_BUNDLE, count // (16 * k)))
-        crowd = 256 + k * (4 + bundle)
-        step = min(self.most_scores // len(queries), min(_MOST_BLOCK_VALUES, 8 * self.most_scores) // width)
-        step = max(bundle, step - step % bundle)
+    def run(self) -> None:
+        """Each query reads its nearest cell, and then the others that could still hold a hit."""
+        count, queries = len(self.route.positions), len(self.query_codes)
+        ceilings, is_home = self.bounds.ceilings()
+        sizes = np.diff(self.route.offsets)
         # Reused, since fresh memory for each block would have the threads queue for page faults.
-        buffers: list[np.ndarray] = list(
-            np.empty((thread_count(), min(step, count), len(queries)), bounds.precision)
-        )
+        room = min(self.most_scores, count * queries) + 2 * _LARGEST_BUNDLE * queries
+        buffers = list(np.empty((thread_count(), room), self.bounds.precisions[0]))
 
-        def screen_block(block: slice) -> None:
-            if not np.isnan(shortlist.floors).all():
-                buffer, positions = buffers.pop(), self.visited[block]
-                # Neighbouring rows, which are often alike, fall into different bundles.
-                members = bundle if len(positions) % bundle == 0 else 1
-                codes = None if self.row_codes is None else self.row_codes[block]
-                screen_into(buffer[: len(positions)].reshape(members, -1, len(queries)), positions, codes)
+        def read(piece: tuple[int, slice], is_asked: np.ndarray, rows_read: np.ndarray) -> None:
+            cell, part = piece
+            which = np.flatnonzero(is_asked[cell] & (ceilings[cell] >= self.shortlist.floors))
+            if len(which):
+                buffer, coded = buffers.pop(), self.bounds.coded(which, cell, self.bounds.precisions[0])
+                bundle, step = self._bundle(rows_read[cell]), self._block_rows(len(which))
+                for start in range(part.start, part.stop, step):
+                    block = np.arange(start, min(start + step, part.stop))
+                    self._screen(buffer, coded, which, cell, block, bundle)
                 buffers.append(buffer)
 
-        def screen_into(upper: np.ndarray, positions: np.ndarray, codes: np.ndarray | None) -> None:
-            foreign = None if codes is None else codes.reshape(len(upper), -1, 1) != query_codes
-            tops, lower = bounds.fill(upper, positions, foreign)
-            floors = shortlist.raise_floors(lower.T)
-            bundles, asked_by = np.nonzero(tops >= floors)
-            scores = upper[:, bundles, asked_by]
-            passing = scores >= floors[asked_by]
-            if foreign is not None:
-                passing &= ~foreign[:, bundles, asked_by]
-            passed = np.count_nonzero(passing)
-            if is_last_resort and passed > 4 * k * len(queries):
-                needed = among_first_copies(self.matrix[positions], k, codes)
-                passing &= needed.reshape(len(upper), -1)[:, bundles]
-            elif not is_last_resort and passed > min(crowd * len(queries), self.most_scores // 2):
+        step = self._block_rows(queries)
+        parts = pieces(
+            self.route.offsets, step * max(1, count // (step * _PIECES_PER_THREAD * thread_count()))
+        )
+        for is_asked, rows_read in ((is_home, sizes), (~is_home, np.full_like(sizes, count))):
+            visits = (is_asked & (ceilings >= self.shortlist.floors)).sum(axis=1)
+            needed = [piece for piece in parts if visits[piece[0]]]
+            task = partial(read, is_asked=is_asked, rows_read=rows_read)
+            for_each(task, needed, int(visits @ sizes) * self.width)
+
+    def _bundle(self, rows: int) -> int:
+        """Floors come from the best score of each bundle of rows, so bundles must far outnumber k."""
+        return max(1, min(_LARGEST_BUNDLE, int(rows) // (16 * self.k)))
+
+    def _block_rows(self, queries: int) -> int:
+        rows = min(self.most_scores // queries, min(_MOST_BLOCK_VALUES, 8 * self.most_scores) // self.width)
+        return rows - rows % _LARGEST_BUNDLE or max(rows, 1)
+
+    def _screen(
+        self,
+        buffer: np.ndarray,
+        coded: CodedQueries,
+        which: np.ndarray,
+        cell: int,
+        block: np.ndarray,
+        bundle: int,
+    ) -> None:
+        """List the rows of `block` that could be hits. What float32 blurs is redone in float64."""
+        codes, shortlist, bundles = self.route.codes, self.shortlist, -(-len(block) // bundle)
+        members = -(-len(block) // bundles)
+        foreign = None if codes is None else codes[block, None] != self.query_codes[which]
+        upper = buffer[: members * bundles * len(which)].reshape(members, bundles, -1)
+        tops, lower_of = self.bounds.fill(upper, coded, cell, block, foreign)
+        in_bundle, asker = np.divmod(np.flatnonzero(tops >= shortlist.floors[which] - coded.lift), len(which))
+        if not len(asker):
+            return
+        lower = lower_of(in_bundle, asker)
+        floors = shortlist.raise_floors(which, asker, in_bundle, lower, upper.dtype)
+        needed = floors - coded.lift
+        reaching = tops[in_bundle, asker] >= needed[asker]
+        in_bundle, asker, lower = in_bundle[reaching], asker[reaching], lower[reaching]
+        scores = upper.reshape(members, -1).take(in_bundle * len(which) + asker, axis=1)
+        passing = scores >= needed[asker]
+        passing[-1] &= (members - 1) * bundles + in_bundle < len(block)
+        if foreign is not None:
+            places = np.minimum(np.arange(members)[:, None] * bundles + in_bundle, len(block) - 1)
+            passing &= ~foreign[places, asker]
+
+        crowd = 2 * self.k + len(block) // _SCORES_PER_CANDIDATE
+        if upper.dtype != self.bounds.precisions[-1] and np.count_nonzero(passing) > 4 * crowd:
+            is_unsure = lower <= floors[asker]
+            is_crowded = np.bincount(asker, passing.sum(axis=0) * is_unsure, len(which)) > crowd
+            if is_crowded.any():
                 # Before they are listed, which takes many times the memory of their scores.
-                crowded = np.bincount(asked_by, passing.sum(axis=0), len(queries)) > crowd
-                shortlist.give_up(crowded)
-                passing &= ~crowded[asked_by]
-            member, pair = np.nonzero(passing)
-            shortlist.add(asked_by[pair], positions[member * len(tops) + bundles[pair]], scores[member, pair])
+                pairs = np.flatnonzero(is_crowded[asker])
+                member, pair = np.nonzero(passing[:, pairs])
+                is_wanted = np.zeros(len(block), bool)
+                is_wanted[member * bundles + in_bundle[pairs[pair]]] = True
+                passing[:, pairs] = False
+                del member, pair
+                self._refine(which[is_crowded], cell, block[is_wanted])
 
-            if shortlist.size > min(crowd * len(queries), self.most_scores):
-                if not is_last_resort:
-                    shortlist.give_up_past(crowd)
-                if shortlist.size > self.most_scores // 2:
-                    shortlist.rank()
+        member, pair = np.divmod(np.flatnonzero(passing), len(asker))
+        positions = self.route.positions[block[member * bundles + in_bundle[pair]]]
+        shortlist.add(which[asker[pair]], positions, scores[member, pair] + coded.lift[asker[pair]])
+        shortlist.keep_within(min(self.most_scores, (256 + 36 * self.k) * len(self.query_codes)))
 
-        # The last rows that make no whole bundle are a block of their own.
-        whole = count - count % bundle
-        edges = sorted({*range(0, whole, step), whole, count})
-        for_each(screen_block, [*starmap(slice, pairwise(edges))], count * width * len(queries))
-        return shortlist
+    def _refine(self, which: np.ndarray, cell: int, block: np.ndarray) -> None:
+        bundle = self._bundle(4 * len(block))
+        buffer = np.empty((len(block) + bundle) * len(which))
+        self._screen(buffer, self.bounds.coded(which, cell, np.float64), which, cell, block, bundle)

@@ -1,113 +1,132 @@
-"""Rows and queries recoded so that one matrix product gives an upper bound on every score.
+"""Rows and queries recoded about a centre, so that one matrix product gives an upper bound on every score.
 
-A score is larger for a nearer row. Two extra columns carry each row's bias and its share of the
-rounding error through the product. docs/internals/exactness.md derives the bound.
+A score is a falling linear function of the computed distance, squared under euclidean. Two extra columns
+carry each row's bias and its share of the rounding error through the product. docs/internals/exactness.md
+derives the bound.
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 
-from arrowgpu.backends.cpu.threads import for_each
+from arrowgpu.backends.cpu.cells import Cells
 from arrowgpu.metrics import Metric
 
-_SAMPLE_ROWS = 256
-_VALUES_AT_ONCE = 1 << 17
+
+class CodedQueries(NamedTuple):
+    values: np.ndarray
+    """Rows of (query, 1, error weight)."""
+    lift: np.ndarray
+    """What turns a product into an upper bound that holds across cells."""
+    drop: np.ndarray
+    """The same for `lower_bounds`."""
 
 
 @dataclass(frozen=True)
 class ScreenFrame:
-    """The origin and the power-of-two gain that bring a column's rows near the unit ball."""
+    """The power-of-two gain that brings a column's rows near the unit ball. Vectors are `directions`."""
 
     metric: Metric
-    centre: np.ndarray
     gain: float
 
-    @classmethod
-    def fit(cls, matrix: np.ndarray, live: np.ndarray, metric: Metric) -> Self:
-        positions = np.flatnonzero(live)
-        sample = _directions(matrix[positions[:: -(-len(positions) // _SAMPLE_ROWS)]], metric)
-        # A trimmed mean, so that one outlying row cannot drag the origin away from the rest.
-        trim = len(sample) // 16
-        centre = np.nan_to_num(
-            np.sort(sample, axis=0)[trim : len(sample) - trim].mean(axis=0), posinf=0, neginf=0
-        )
-        spread = np.median(np.abs(sample - centre).max(axis=1))
-        return cls(metric, centre, float(_power_of_two_below(np.array(spread))))
-
-    def encode_rows(self, matrix: np.ndarray, precision: type) -> np.ndarray:
-        """Rows of (centred row, upper bias, length). A row too long for `precision` has infinite bias."""
-        count, width = matrix.shape
-        error, shortest, longest = _limits(precision, width)
-        coded = np.empty((count, width + 2), precision)
-        step = max(1, _VALUES_AT_ONCE // width)
-
-        def encode(start: int) -> None:
-            centred = _directions(matrix[start : start + step], self.metric)
-            centred -= self.centre
-            centred *= self.gain
-            squared = np.einsum("ij,ij->i", centred, centred)
+    def encode_rows(self, rows: np.ndarray, centre: np.ndarray, out: np.ndarray) -> None:
+        """Rows of (centred row, upper bias, length), overwriting `rows`. One too long has infinite bias."""
+        width = rows.shape[1]
+        error, shortest, longest = _limits(out.dtype.type, width)
+        rows -= centre
+        rows *= self.gain
+        squared = np.einsum("ij,ij->i", rows, rows)
+        out[:, :width] = rows
+        out[:, width] = 0 if self.metric is Metric.DOT else (error - 1) / 2 * squared
+        out[:, width + 1] = np.sqrt(squared) + shortest
+        if not squared.max() < longest**2:
             wild = ~(squared < longest**2)
-            centred[wild] = 0
-            bias = 0 if self.metric is Metric.DOT else (error - 1) * squared / 2
-            query_ids = coded[start : start + step]
-            query_ids[:, :width] = centred
-            query_ids[:, width] = np.where(wild, np.inf, bias)
-            query_ids[:, width + 1] = np.where(wild, 0, np.sqrt(squared) + shortest)
+            out[wild] = 0
+            out[wild, width] = np.inf
 
-        for_each(encode, range(0, count, step), matrix.size)
-        return coded
-
-    def encode_queries(self, queries: np.ndarray, precision: type) -> tuple[np.ndarray, np.ndarray]:
-        """Rows of (query, 1, error weight), and the score gap that float64 rounding can hide for each."""
+    def encode_queries(self, queries: np.ndarray, centre: np.ndarray, precision: type) -> CodedQueries:
         count, width = queries.shape
         error, shortest, longest = _limits(precision, width)
-        vectors, gain = self._placed(queries)
-        lengths = np.linalg.norm(vectors, axis=1)
+        gains = self._gains(queries)
+        vectors = (queries if self.metric is Metric.DOT else queries - centre) * gains[:, None]
+        squared = np.einsum("ij,ij->i", vectors, vectors)
+        lengths = np.sqrt(squared)
         if self.metric is Metric.DOT:
-            hidden = lengths * np.linalg.norm(self.centre * self.gain)
+            base, size = vectors @ (centre * self.gain), lengths * np.linalg.norm(centre * self.gain)
         else:
-            hidden = gain**2 if self.metric is Metric.COSINE else lengths**2
-        slack = 16 * (width + 8) * 2.0**-53 * hidden + gain * self.gain * 2.0**-1000
-        # Where the direct distances overflow, scores say nothing about their order.
-        wild = ~(lengths < longest) | ~(slack < np.inf) | (np.minimum(gain, self.gain) < 2.0**-400)
-        coded = np.ones((count, width + 2), precision)
-        coded[:, :width] = np.where(wild[:, None], 0, vectors)
-        coded[:, width + 1] = np.where(wild, 0, error * (lengths + shortest))
-        return coded, np.where(wild, np.inf, slack)
+            base, size = squared / -2, squared
+        slack = self._slack(size, gains, width)
+        wild = ~((lengths < longest) & (slack < np.inf))
+        coded = np.empty((count, width + 2), precision)
+        coded[:, :width], coded[:, width], coded[:, width + 1] = vectors, 1, error * (lengths + shortest)
+        if wild.any():
+            coded[wild, :width], coded[wild, -1], base[wild], slack[wild] = 0, 0, 0, np.inf
+        return CodedQueries(coded, base + slack, base - slack)
 
-    def scores_at(self, queries: np.ndarray, radius: float) -> np.ndarray:
+    def ceilings(self, queries: np.ndarray, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+        """For each cell and query: a score that no row passes, and whether the cell is the most promising."""
+        gains, width = self._gains(queries), queries.shape[1]
+        if self.metric is Metric.DOT:
+            vectors, centres = queries * gains[:, None], cells.centres * self.gain
+            lengths, reach = np.linalg.norm(vectors, axis=1), cells.reach[:, None] * self.gain
+            promise = centres @ vectors.T
+            best, size = (
+                promise + reach * lengths,
+                (np.linalg.norm(centres, axis=1)[:, None] + reach) * lengths,
+            )
+        else:
+            distances = cells.distances_to(queries)
+            promise, size = -distances, np.square(cells.least(distances) * self.gain)
+            best = size / -2
+        return np.fmin(best + self._slack(size, gains, width), np.inf), promise == promise.max(axis=0)
+
+    def floors_at(self, queries: np.ndarray, radius: float) -> np.ndarray:
         """For each query, just under the score of a row at that distance."""
-        vectors, gain = self._placed(queries)
-        if self.metric is Metric.DOT:
-            base, drop = -(vectors @ (self.centre * self.gain)), radius * gain * self.gain
+        gains = self._gains(queries)
+        if self.metric is Metric.EUCLIDEAN:
+            drop = (radius * gains) * abs(radius * self.gain) / 2
         else:
-            squared = radius * abs(radius) if self.metric is Metric.EUCLIDEAN else radius
-            base = np.einsum("ij,ij->i", vectors, vectors) / 2
-            drop = squared * gain * self.gain * (1 if self.metric is Metric.COSINE else 0.5)
-        return base - drop - np.abs(drop) * 2.0**-20
+            drop = radius * gains * self.gain / (2 if self.metric is Metric.SQEUCLIDEAN else 1)
+        return np.fmax(-drop - np.abs(drop) * 2.0**-20 - self._slack(0.0, gains, queries.shape[1]), -np.inf)
 
-    def _placed(self, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The queries in this frame, and the gain of each."""
-        vectors = _directions(queries, self.metric)
+    def _gains(self, queries: np.ndarray) -> np.ndarray:
         if self.metric is Metric.DOT:
-            gain = _power_of_two_below(np.abs(vectors).max(axis=1))
-        else:
-            gain = np.full(len(queries), self.gain)
-            vectors -= self.centre
-        vectors *= gain[:, None]
-        return vectors, gain
+            return power_of_two_below(np.abs(queries).max(axis=1))
+        return np.full(len(queries), self.gain)
+
+    def _slack(self, size: np.ndarray | float, gains: np.ndarray, width: int) -> np.ndarray:
+        """What float64 rounding can hide of scores whose terms have this size."""
+        unit = gains * self.gain
+        slack = 16 * (width + 8) * 2.0**-53 * (size + unit if self.metric is Metric.COSINE else size)
+        # Where the direct distances overflow, scores say nothing about their order.
+        is_tame = (size < unit * 1e300) & (np.minimum(gains, self.gain) >= 2.0**-400)
+        return np.where(is_tame, slack + (unit + 1) * 2.0**-1000, np.inf)
 
 
-def lower_bounds(upper: np.ndarray, query_weights: np.ndarray, extents: np.ndarray, width: int) -> np.ndarray:
-    """Lower bounds from `upper` (bundles by queries) and the coded queries' last column.
+def lower_bounds(
+    upper: np.ndarray, queries: CodedQueries, asker: np.ndarray, extents: np.ndarray
+) -> np.ndarray:
+    """Lower bounds on scores, from the products `upper` of the queries `asker` with some rows.
 
-    `extents` has, for each bundle of rows, the largest sizes of their last two columns.
+    `extents` has, for each, at least the sizes of its row's last two columns.
     """
-    error, _, _ = _limits(upper.dtype.type, width)
-    lower = upper - 2 * (extents[:, 1:] * query_weights + error * extents[:, :1])
-    return np.fmax(lower, -np.inf, out=lower)
+    error, _, _ = _limits(upper.dtype.type, queries.values.shape[1] - 2)
+    margins = 2 * (extents[..., 1] * queries.values[asker, -1] + error * extents[..., 0])
+    return np.fmax(upper - margins + queries.drop[asker], -np.inf)
+
+
+def directions(matrix: np.ndarray, positions: np.ndarray, metric: Metric) -> np.ndarray:
+    """A float64 copy of some rows, of length 1 under cosine."""
+    wide = matrix[positions].astype(np.float64, order="C", copy=False)
+    if metric is Metric.COSINE:
+        wide *= 1 / np.sqrt(np.einsum("ij,ij->i", wide, wide))[:, None]
+    return wide
+
+
+def power_of_two_below(magnitudes: np.ndarray | float) -> np.ndarray:
+    """The power of two that scales each magnitude to just under 1."""
+    return np.ldexp(1.0, np.clip(-np.frexp(magnitudes)[1], -1000, 1000))
 
 
 def _limits(precision: type, width: int) -> tuple[float, float, float]:
@@ -115,16 +134,3 @@ def _limits(precision: type, width: int) -> tuple[float, float, float]:
     if precision is np.float32:
         return 2 * (width + 8) * 2.0**-24, 2.0**-40, 2.0**50
     return 8 * (width + 8) * 2.0**-53, 2.0**-400, 2.0**100
-
-
-def _directions(matrix: np.ndarray, metric: Metric) -> np.ndarray:
-    """A float64 copy, of unit rows under cosine."""
-    wide = matrix.astype(np.float64, order="C")
-    if metric is Metric.COSINE:
-        wide /= np.sqrt(np.einsum("ij,ij->i", wide, wide))[:, None]
-    return wide
-
-
-def _power_of_two_below(magnitudes: np.ndarray) -> np.ndarray:
-    """The power of two that scales each magnitude to just under 1."""
-    return np.ldexp(1.0, np.clip(-np.frexp(magnitudes)[1], -1000, 1000))

@@ -1,8 +1,8 @@
-"""Exact nearest neighbours on the CPU: by a tree where that repays, and by a scan for the rest."""
+"""Exact nearest neighbours on the CPU: by a sort or a tree where that repays, and else by a scan."""
 
 import numpy as np
 
-from arrowgpu.backends.cpu.knn import kdtree
+from arrowgpu.backends.cpu.knn import kdtree, sort_all
 from arrowgpu.backends.cpu.knn.pairing import Pairing
 from arrowgpu.backends.cpu.knn.scan import scan
 from arrowgpu.backends.cpu.topk.eligible import live_rows
@@ -26,6 +26,9 @@ def fill_hits(
     found: Neighbours, rows: Dense, queries: Array, pairing: Pairing, question: Question, allowance: Allowance
 ) -> None:
     """Write the hits of the queries of `pairing` into their rows of `found`."""
+    if sort_all.repays(pairing, question, allowance.work_bytes):
+        sort_all.sort_all(found, rows.matrix, queries, pairing, question, allowance.work_bytes)
+        return
     left = kdtree.settle(found, rows.matrix, queries, pairing, question, allowance.work_bytes)
     if left.any():
         scan(found, rows, queries, pairing if left.all() else pairing.only(left), question, allowance)

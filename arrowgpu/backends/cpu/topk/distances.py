@@ -9,6 +9,8 @@ from arrowgpu.metrics import Metric
 
 # Small enough that each pass over a batch of pairs stays in the processor's cache.
 _VALUES_AT_ONCE = 1 << 16
+# Squares are summed in runs of this many, which keeps the rounding of wide rows small.
+_RUN = 128
 
 
 def as_computed(vectors: np.ndarray, metric: Metric) -> np.ndarray:
@@ -40,12 +42,32 @@ def pair_distances(
     def measure(start: int) -> None:
         part = slice(start, start + step)
         rows = as_computed(matrix[positions[part]], metric)
-        found[part] = _row_by_row(rows, queries[asked_by[part]], metric)
+        found[part] = _paired(rows, queries[asked_by[part]], metric)
 
     for_each(measure, range(0, len(found), step), 4 * len(found) * matrix.shape[1])
     # Sums that overflowed both ways have no value: they rank last.
     found[np.isnan(found)] = np.inf
     return found
+
+
+def fill_distances(
+    out: np.ndarray, matrix: np.ndarray, positions: np.ndarray, queries: np.ndarray, metric: Metric
+) -> None:
+    """Fill `out` (queries, positions) with the very values that `pair_distances` gives."""
+    step = max(1, _VALUES_AT_ONCE // matrix.shape[1])
+    for start in range(0, len(positions), step):
+        rows, tile = (
+            as_computed(matrix[positions[start : start + step]], metric),
+            out[:, start : start + step],
+        )
+        if metric in (Metric.EUCLIDEAN, Metric.SQEUCLIDEAN):
+            tile[...] = _euclidean(queries, rows, metric)
+            continue
+        squared = _dots(rows, rows) if metric is Metric.COSINE else None
+        few = max(1, _VALUES_AT_ONCE // rows.size)
+        for at in range(0, len(queries), few):
+            tile[at : at + few] = _paired(rows, queries[at : at + few, None], metric, squared)
+    out[np.isnan(out)] = np.inf
 
 
 def product_of_lengths(left_squared: np.ndarray, right_squared: np.ndarray | float) -> np.ndarray:
@@ -58,23 +80,38 @@ def product_of_lengths(left_squared: np.ndarray, right_squared: np.ndarray | flo
     return lengths
 
 
-def _row_by_row(rows: np.ndarray, queries: np.ndarray, metric: Metric) -> np.ndarray:
+def _paired(
+    rows: np.ndarray, queries: np.ndarray, metric: Metric, squared: np.ndarray | None = None
+) -> np.ndarray:
+    """Along the last axis. `squared` has the rows' squared lengths, if they are at hand."""
     if metric.reads_bits:
         return _between_bits(_as_words(rows), _as_words(queries), metric)
     if metric is Metric.DOT:
         return 0.0 - _dots(rows, queries)
     if metric is Metric.COSINE:
-        lengths = product_of_lengths(_dots(rows, rows), _dots(queries, queries))
+        lengths = product_of_lengths(
+            _dots(rows, rows) if squared is None else squared, _dots(queries, queries)
+        )
         return np.maximum(1 - _dots(rows, queries) / lengths, 0)
-    rows -= queries
-    if not metric.is_product:
-        return np.abs(rows).sum(axis=1) if metric is Metric.MANHATTAN else np.abs(rows).max(axis=1)
-    squared = _dots(rows, rows)
-    return np.sqrt(squared) if metric is Metric.EUCLIDEAN else squared
+    gaps = rows - queries
+    if metric.is_product:
+        return _euclidean(np.zeros((1, gaps.shape[1])), gaps, metric)[0]
+    np.abs(gaps, out=gaps)
+    return gaps.sum(axis=-1) if metric is Metric.MANHATTAN else gaps.max(axis=-1)
+
+
+def _euclidean(queries: np.ndarray, rows: np.ndarray, metric: Metric) -> np.ndarray:
+    """Of every query to every row. SciPy adds each pair's squares from first to last."""
+    from scipy.spatial.distance import cdist
+
+    squared = cdist(queries[:, :_RUN], rows[:, :_RUN], "sqeuclidean")
+    for start in range(_RUN, rows.shape[1], _RUN):
+        squared += cdist(queries[:, start : start + _RUN], rows[:, start : start + _RUN], "sqeuclidean")
+    return np.sqrt(squared, out=squared) if metric is Metric.EUCLIDEAN else squared
 
 
 def _as_words(packed: np.ndarray) -> np.ndarray:
-    return packed.view(f"u{gcd(packed.shape[1], 8)}")
+    return packed.view(f"u{gcd(packed.shape[-1], 8)}")
 
 
 def _between_bits(left: np.ndarray, right: np.ndarray, metric: Metric) -> np.ndarray:
@@ -87,4 +124,4 @@ def _between_bits(left: np.ndarray, right: np.ndarray, metric: Metric) -> np.nda
 
 def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     # Unlike BLAS and einsum, this sum's order depends on the width alone, so equal rows give equal bits.
-    return (left * right).sum(axis=1)
+    return (left * right).sum(axis=-1)

@@ -44,3 +44,12 @@ def first_equals(matrix: np.ndarray, positions: np.ndarray) -> np.ndarray:
 
     for_each(verify, range(0, len(later), step), len(later) * matrix.shape[1])
     return firsts
+
+
+def copy_ranks(sets: np.ndarray) -> np.ndarray:
+    """For each of some integers, how many equal ones come before it."""
+    order = np.argsort(sets, kind="stable")
+    starts = np.flatnonzero(np.diff(sets[order], prepend=-1))
+    ranks = np.empty(len(sets), np.int64)
+    ranks[order] = np.arange(len(sets)) - np.repeat(starts, np.diff(starts, append=len(sets)))
+    return ranks

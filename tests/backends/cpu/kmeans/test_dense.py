@@ -1,0 +1,47 @@
+"""The CPU's choice of each row's centre, in cells."""
+
+import numpy as np
+import pytest
+
+from arrowgpu.backends.cpu.kmeans import dense
+from arrowgpu.metrics import Metric
+from arrowgpu.vectors.dense import Dense
+from benchmarks import everyday_columns
+from tests.backends.hard_cases import SEEDS, hard_case
+
+
+@np.errstate(all="ignore")
+def check_labels(values, centres):
+    found = dense.DenseRows(Dense(values), Metric.EUCLIDEAN).nearest(centres)
+    rows = values.astype(np.float64)
+    expected = np.argmin([np.square(rows - centre).sum(axis=1) for centre in centres], axis=0)
+    np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.usefixtures("small_cells")
+@pytest.mark.parametrize("seed", SEEDS)
+def test_hard_cases_in_small_cells(seed):
+    rows, queries = hard_case(seed)
+    check_labels(rows[:200], np.concatenate([queries, rows[:24].astype(np.float64)]))
+
+
+@pytest.mark.usefixtures("small_cells")
+@pytest.mark.parametrize("scale", [1e-170, 1e-160, 0.1, 1, 1e90])
+@pytest.mark.parametrize("width", [1, 2])
+def test_a_row_halfway_between_centres_joins_the_earlier(width, scale):
+    grid = np.random.default_rng(0).integers(0, 60, (2000, width))
+    check_labels(grid * scale, grid[:40] // 2 * 2 * float(scale))
+
+
+@pytest.mark.parametrize("name", ["all_equal", "events", "far_groups", "flags", "places", "scales", "table"])
+def test_few_scores_of_an_everyday_column_need_float64(monkeypatch, name):
+    wide, screen = [], dense.screen
+
+    def counted(products, *rest):
+        wide.append(products.size * (products.dtype == np.float64))
+        return screen(products, *rest)
+
+    monkeypatch.setattr(dense, "screen", counted)
+    rows = everyday_columns.make(name, np, 6000)
+    check_labels(rows, rows[:128].astype(np.float64))
+    assert sum(wide) < 6000 * 128 / 10
