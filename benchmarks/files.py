@@ -4,6 +4,7 @@ import argparse
 import json
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,7 @@ def main() -> None:
     print(f"{'':34}{'ours ms':>10}{'peer ms':>10}{'ours/peer':>11}  peer")
     with tempfile.TemporaryDirectory() as folder:
         _parquet(matrix, Path(folder) / "vectors.parquet", 5 * options.repeats)
+        _selections(matrix, Path(folder), 5 * options.repeats)
         _text(matrix, Path(folder), options.repeats)
 
 
@@ -40,6 +42,31 @@ def _parquet(matrix: np.ndarray, path: Path, repeats: int) -> None:
         write()
         peer_ms = median_ms(lambda: pq.read_table(path), repeats)
         _report(title, lambda: ag.read(path).embedding.array, matrix, repeats, "pq.read_table", peer_ms)
+
+
+def _selections(matrix: np.ndarray, folder: Path, repeats: int) -> None:
+    """Each beside a file that holds only what is asked for."""
+    ids = np.arange(len(matrix))
+    two = pd.DataFrame({"id": ids, "embedding": ag.tensor(matrix[:, :32])})
+    others = pd.DataFrame(matrix).add_prefix("other_")
+    for suffix in ("parquet", "arrow"):
+        wide, narrow = folder / f"wide.{suffix}", folder / f"narrow.{suffix}"
+        ag.write(pd.concat([others, two], axis=1), wide)
+        ag.write(two, narrow)
+        title = f"2 of {matrix.shape[1] + 2} columns, .{suffix}"
+        peer = "ag.read of a file of those two", median_ms(partial(ag.read, narrow), repeats)
+        _report(title, partial(_embedding, wide, columns=list(two)), matrix[:, :32], repeats, *peer)
+
+    rows, table = len(matrix) // 20, ag.to_arrow(pd.DataFrame({"id": ids, "embedding": ag.tensor(matrix)}))
+    pq.write_table(table, whole := folder / "groups.parquet", row_group_size=rows, use_dictionary=False)
+    pq.write_table(table[:rows], piece := folder / "group.parquet", use_dictionary=False)
+    peer = "ag.read of a file of those rows", median_ms(partial(ag.read, piece), repeats)
+    ours = partial(_embedding, whole, filters=("id", "<", rows))
+    _report("filters, 1 of 20 row groups", ours, matrix[:rows], repeats, *peer)
+
+
+def _embedding(path: Path, **options: object) -> object:
+    return ag.read(path, **options).embedding.array
 
 
 def _text(matrix: np.ndarray, folder: Path, repeats: int) -> None:

@@ -5,6 +5,7 @@ from typing import IO
 import pyarrow as pa
 
 from arrowgpu.errors import ArrowGpuError, InvalidValueError
+from arrowgpu.io import pandas_metadata
 from arrowgpu.io.request import Request
 from arrowgpu.io.source import Source
 
@@ -12,27 +13,39 @@ FILE_MAGIC = b"ARROW1"
 STREAM_MAGIC = b"\xff\xff\xff\xff"
 FILE_SUFFIXES = ".arrow", ".feather", ".ipc"
 STREAM_SUFFIX = ".arrows"
+COMPRESSIONS = "zstd", "lz4"
 
 
 def read_ipc(source: Source, request: Request) -> pa.Table:
-    # From memory, a length that the file only claims is never allocated, and later changes to it do no harm.
     with pa.memory_map(source.path) if request.memory_map else source.open_arrow() as file:
-        content = file.read_buffer()
-    try:
-        is_file = content[: len(FILE_MAGIC)].to_pybytes() == FILE_MAGIC
-        open_reader = pa.ipc.open_file if is_file else pa.ipc.open_stream
-        if request.memory_map:
-            _refuse_compressed(open_reader(content), content)
-        table = open_reader(content).read_all()
-        # The reader trusts offsets, and so does everything after it.
-        table.validate(full=True)
-    except ArrowGpuError:
-        raise
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise InvalidValueError(
-            f"it is not valid Arrow IPC, or is cut short ({error}); copy or export it again"
-        ) from None
+        is_file = file.read(len(FILE_MAGIC)) == FILE_MAGIC
+        file.seek(0)
+        is_picked = is_file and request.columns is not None and not request.memory_map
+        # From memory, a length that the file only claims is never allocated, and later changes do no harm.
+        content = file if is_picked else file.read_buffer()
+        try:
+            open_reader = pa.ipc.open_file if is_file else pa.ipc.open_stream
+            if request.memory_map:
+                _refuse_compressed(open_reader(content), content)
+            wanted = _positions(open_reader(content).schema, request.columns)
+            table = open_reader(content, options=pa.ipc.IpcReadOptions(included_fields=wanted)).read_all()
+            # The reader trusts offsets, and so does everything after it.
+            table.validate(full=True)
+        except (ArrowGpuError, MemoryError):
+            raise
+        except (pa.ArrowException, OSError, UnicodeError) as error:
+            raise InvalidValueError(
+                f"it is not valid Arrow IPC, or is cut short ({error}); copy or export it again"
+            ) from None
     return table
+
+
+def _positions(schema: pa.Schema, names: tuple[str, ...] | None) -> list[int] | None:
+    """Of the columns `names` and of the index; or of the first column, which tells the number of rows."""
+    if names is None or not schema.names:
+        return None
+    needed = {*names, *pandas_metadata.index_names(schema.metadata)}
+    return [at for at, name in enumerate(schema.names) if name in needed] or [0]
 
 
 def _refuse_compressed(
@@ -45,18 +58,22 @@ def _refuse_compressed(
             if not 0 <= buffer.address - content.address < content.size:
                 raise InvalidValueError(
                     "it is compressed, so memory_map=True would read it all into memory; leave that out, or "
-                    "save it with ag.write or compression='uncompressed'"
+                    "save it again with ag.write, without compression="
                 )
 
 
-def write_ipc_file(table: pa.Table, file: IO[bytes]) -> None:
-    with pa.ipc.new_file(file, table.schema) as writer:
+def write_ipc_file(table: pa.Table, file: IO[bytes], compression: str | None = None) -> None:
+    with pa.ipc.new_file(
+        file, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)
+    ) as writer:
         # A file has room for one dictionary a column.
         _write_batches(writer, table.unify_dictionaries())
 
 
-def write_ipc_stream(table: pa.Table, file: IO[bytes]) -> None:
-    with pa.ipc.new_stream(file, table.schema) as writer:
+def write_ipc_stream(table: pa.Table, file: IO[bytes], compression: str | None = None) -> None:
+    with pa.ipc.new_stream(
+        file, table.schema, options=pa.ipc.IpcWriteOptions(compression=compression)
+    ) as writer:
         _write_batches(writer, table)
 
 

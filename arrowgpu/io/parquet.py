@@ -1,84 +1,142 @@
-"""Parquet: one file, or a folder of parts."""
+"""One Parquet file: its footer, then the columns and row groups that are needed."""
 
 import json
 import os
-import re
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from itertools import accumulate, pairwise
 from typing import IO, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from arrowgpu.errors import ArrowGpuError, InvalidValueError, about
+from arrowgpu.errors import ArrowGpuError, InvalidValueError
 from arrowgpu.extensions.arrow.lists import storage_type_of
 from arrowgpu.extensions.arrow.tensor import PARQUET_KEEPS_NULL_TENSORS
-from arrowgpu.io import stored_form
 from arrowgpu.io.parquet_row_groups import read_row_groups
 from arrowgpu.io.request import Request
 from arrowgpu.io.source import Source
 
 MAGIC = b"PAR1"
 SUFFIXES = ".parquet", ".pq", ".parq"
+COMPRESSIONS = "snappy", "zstd", "gzip", "brotli", "lz4"
 
 # Small enough for readers to work on several at once, and for 32-bit list offsets.
 _ROW_GROUP_BYTES = 64 << 20
 _ROW_GROUP_ROWS = 1 << 20
 _SMALLEST_GROUP_READ_ALONE = 1 << 18
-_TABLE_FORMATS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
 
-def read_parquet(source: Source, request: Request) -> pa.Table:
-    path = Path(source.path)
-    return _read_folder(path) if path.is_dir() else _read_file(path)
+class ParquetFooter:
+    """Columns go by position here: to pyarrow the name `a.b` is also the field `b` of a column `a`."""
 
+    def __init__(self, source: Source) -> None:
+        self.source, self._writer = source, None
+        with self._opened() as file:
+            opened = pq.ParquetFile(file)
+            self.metadata: pq.FileMetaData = opened.metadata
+            self.schema: pa.Schema = opened.schema_arrow
+            self._writer = self.metadata.created_by or ""
+            sizes = (self.metadata.row_group(group).num_rows for group in range(self.metadata.num_row_groups))
+            self._starts = list(accumulate(sizes, initial=0))
+        self.num_rows = self._starts[-1]
 
-def write_parquet(table: pa.Table, file: IO[bytes]) -> None:
-    rows = min(_ROW_GROUP_ROWS, max(1, _ROW_GROUP_BYTES * len(table) // max(table.nbytes, 1)))
-    # A dictionary of a vector's values only costs time.
-    flat = [field.name for field in table.schema if not storage_type_of(field.type).num_fields]
-    pq.write_table(table, file, row_group_size=rows, use_dictionary=flat)
+    @cached_property
+    def leaves(self) -> list[range]:
+        """Parquet numbers the leaves of nested columns, not the columns."""
+        if len(self.schema) == self.metadata.num_columns:
+            return [range(at, at + 1) for at in range(len(self.schema))]
+        starts = accumulate(map(_count_leaves, self.schema.types), initial=0)
+        return [range(start, stop) for start, stop in pairwise(starts)]
 
+    def positions(self, groups: Sequence[int]) -> np.ndarray:
+        """Where the rows of `groups` stand in the file."""
+        runs = [np.arange(self._starts[group], self._starts[group + 1]) for group in groups]
+        return np.concatenate([np.zeros(0, np.int64), *runs])
 
-def _read_file(path: Path) -> pa.Table:
-    # Opened here so that the system's errors are not taken for a damaged file.
-    path.open("rb").close()
-    try:
-        try:
-            return _read_whole(path)
-        except (pa.ArrowInvalid, OSError):
-            if PARQUET_KEEPS_NULL_TENSORS:
-                raise
-            return _read_fixed_lists_as_plain(path)
-    except (ArrowGpuError, MemoryError):
-        raise
-    except (pa.ArrowException, OSError, UnicodeError) as error:
-        raise _invalid(path, error) from None
+    def groups_that_may_pass(self, expression: Any) -> list[int]:
+        """By their statistics."""
+        import pyarrow.dataset
 
+        with self._opened() as file:
+            whole = pyarrow.dataset.ParquetFileFormat().make_fragment(file)
+            return [group.id for group in whole.subset(expression, self.schema).row_groups]
 
-def _read_whole(path: Path) -> pa.Table:
-    with pq.ParquetFile(path) as file:
-        groups, schema = file.num_row_groups, file.schema_arrow
-        if groups > 1 and path.stat().st_size >= groups * _SMALLEST_GROUP_READ_ALONE:
-            return read_row_groups(path, file.metadata, schema)
-        return file.read()
+    def read(self, columns: Sequence[int], groups: Sequence[int] | None = None) -> pa.Table:
+        groups = range(self.metadata.num_row_groups) if groups is None else groups
+        schema = pa.schema([self.schema.field(at) for at in columns], self.schema.metadata)
+        if not columns or not groups:
+            return pa.Table.from_batches([], schema)
+        with self._opened() as file:
+            try:
+                return self._read(file, schema, [self.leaves[at] for at in columns], groups)
+            except (pa.ArrowInvalid, OSError):
+                if PARQUET_KEEPS_NULL_TENSORS:
+                    raise
+                return self._read_fixed_lists_as_plain(file, schema, columns, groups)
 
+    def _read(
+        self, file: pa.NativeFile, schema: pa.Schema, leaves: list[range], groups: Sequence[int]
+    ) -> pa.Table:
+        if len(groups) > 1 and any(storage_type_of(kind).num_fields for kind in schema.types):
+            first = self.metadata.row_group(groups[0])
+            size = sum(first.column(leaf).total_compressed_size for column in leaves for leaf in column)
+            if size >= _SMALLEST_GROUP_READ_ALONE:
+                return read_row_groups(file, self.metadata, schema, leaves, groups, self.source.is_local)
+        return _read_leaves(file, self.metadata, leaves, groups).replace_schema_metadata(schema.metadata)
 
-def _read_fixed_lists_as_plain(path: Path) -> pa.Table:
-    """pyarrow before 26 fails on a null fixed-size list. Without the Arrow schema it is a plain one."""
-    schema = pq.read_schema(path)
-    fixed = [field.name for field in schema if pa.types.is_fixed_size_list(storage_type_of(field.type))]
-    with path.open("rb") as file:
+    def _read_fixed_lists_as_plain(
+        self, file: pa.NativeFile, schema: pa.Schema, columns: Sequence[int], groups: Sequence[int]
+    ) -> pa.Table:
+        """pyarrow before 26 fails on a null fixed-size list. Without the Arrow schema it is a plain one."""
         file.seek(-8, os.SEEK_END)
         file.seek(-8 - int.from_bytes(file.read(4), "little"), os.SEEK_END)
         footer = file.read().replace(b"ARROW:schema", b"ARROW:hidden")
-    with pq.ParquetFile(path, metadata=pq.read_metadata(pa.BufferReader(MAGIC + footer))) as file:
-        plain = file.read(fixed)
-    with pq.ParquetFile(path) as file:
-        others = file.read([name for name in schema.names if name not in fixed])
-    fields = [_described(field, plain[field.name].type) if field.name in fixed else field for field in schema]
-    columns = [(plain if name in fixed else others)[name] for name in schema.names]
-    return pa.Table.from_arrays(columns, schema=pa.schema(fields, schema.metadata))
+        untyped = pq.read_metadata(pa.BufferReader(MAGIC + footer))
+        fields, arrays = [], []
+        for at, field in zip(columns, schema, strict=True):
+            is_fixed = pa.types.is_fixed_size_list(storage_type_of(field.type))
+            array = _read_leaves(file, untyped if is_fixed else self.metadata, [self.leaves[at]], groups)[0]
+            fields.append(_described(field, array.type) if is_fixed else field)
+            arrays.append(array)
+        return pa.Table.from_arrays(arrays, schema=pa.schema(fields, schema.metadata))
+
+    @contextmanager
+    def _opened(self) -> Iterator[pa.NativeFile]:
+        # Opened first, so that the system's errors are not taken for a damaged file.
+        with self.source.open_arrow() as file:
+            try:
+                yield file
+            except (ArrowGpuError, MemoryError):
+                raise
+            except (pa.ArrowException, OSError, UnicodeError) as error:
+                raise _invalid(self._writer, error) from None
+
+
+def read_parquet(source: Source, request: Request) -> ParquetFooter:
+    """The rows wait until the footers of all the parts have told which are needed."""
+    return ParquetFooter(source)
+
+
+def write_parquet(table: pa.Table, file: IO[bytes], compression: str | None) -> None:
+    rows = min(_ROW_GROUP_ROWS, max(1, _ROW_GROUP_BYTES * len(table) // max(table.nbytes, 1)))
+    # A dictionary of a vector's values only costs time.
+    flat = [field.name for field in table.schema if not storage_type_of(field.type).num_fields]
+    pq.write_table(table, file, row_group_size=rows, use_dictionary=flat, compression=compression or "none")
+
+
+def _read_leaves(
+    file: pa.NativeFile, metadata: pq.FileMetaData, leaves: list[range], groups: Sequence[int]
+) -> pa.Table:
+    reader = pq.ParquetFile(file, metadata=metadata).reader
+    return reader.read_row_groups(groups, column_indices=[leaf for column in leaves for leaf in column])
+
+
+def _count_leaves(arrow_type: pa.DataType) -> int:
+    kind = storage_type_of(arrow_type)
+    return sum(_count_leaves(kind.field(at).type) for at in range(kind.num_fields)) or 1
 
 
 def _described(field: pa.Field, lists: pa.DataType) -> pa.Field:
@@ -95,10 +153,9 @@ def _described(field: pa.Field, lists: pa.DataType) -> pa.Field:
     )
 
 
-def _invalid(path: Path, error: Exception) -> InvalidValueError:
-    try:
-        writer = pq.read_metadata(path).created_by or ""
-    except (pa.ArrowException, OSError, UnicodeError):
+def _invalid(writer: str | None, error: Exception) -> InvalidValueError:
+    """`writer` is None if the footer could not be read."""
+    if writer is None:
         return InvalidValueError(
             f"it is not valid Parquet, or is cut short ({error}); copy or export it again"
         )
@@ -108,69 +165,3 @@ def _invalid(path: Path, error: Exception) -> InvalidValueError:
             "FLOAT[8] has a null row; cast the column to FLOAT[] before COPY"
         )
     return InvalidValueError(f"it is invalid Parquet ({error}); copy or export it again")
-
-
-def _read_folder(folder: Path) -> pa.Table:
-    for marker, name in _TABLE_FORMATS.items():
-        if (folder / marker).exists():
-            raise InvalidValueError(
-                f"it is a {name} table, whose files include deleted rows; read it with that library"
-            )
-    parts = sorted(filter(_is_part, _visible_files(folder)), key=_in_counting_order)
-    if not parts:
-        raise InvalidValueError(
-            "the folder holds no Parquet files; give the path of a file, or of their folder"
-        )
-
-    def read_part(part: Path) -> pa.Table:
-        with about(f"part {part.relative_to(folder)}"):
-            table = _read_file(part)
-            stored_form.stated_columns(table.schema)
-            return table
-
-    with ThreadPoolExecutor(min(4, pa.cpu_count())) as pool:
-        tables = list(pool.map(read_part, parts))
-    try:
-        if any("=" in name for part in parts for name in part.relative_to(folder).parts[:-1]):
-            tables = _with_partition_keys(tables, parts, folder)
-        return pa.concat_tables(stored_form.in_one_layout(tables), promote_options="permissive")
-    except pa.ArrowException as error:
-        raise InvalidValueError(
-            f"its parts disagree about a column ({error}); read them one by one"
-        ) from None
-
-
-def _visible_files(folder: Path) -> list[Path]:
-    """Spark and Dask keep their own records under names that start with a dot or an underscore."""
-    entries = [
-        entry for entry in folder.iterdir() if not entry.name.startswith((".", "_")) or "=" in entry.name
-    ]
-    return [file for entry in entries for file in (_visible_files(entry) if entry.is_dir() else [entry])]
-
-
-def _is_part(path: Path) -> bool:
-    if path.suffix.lower() in SUFFIXES:
-        return True
-    with path.open("rb") as file:
-        return file.read(len(MAGIC)) == MAGIC
-
-
-def _in_counting_order(path: Path) -> list[Any]:
-    """Part 2 before part 10."""
-    return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split(r"([0-9]+)", str(path)))]
-
-
-def _with_partition_keys(tables: list[pa.Table], parts: list[Path], folder: Path) -> list[pa.Table]:
-    """Each part with the columns that its `key=value` folders stand for."""
-    import pyarrow.dataset
-
-    files = [str(part.absolute()) for part in parts]
-    found = pyarrow.dataset.dataset(files, partitioning="hive", partition_base_dir=str(folder.absolute()))
-    keyed = []
-    for table, fragment in zip(tables, found.get_fragments(), strict=True):
-        for name, value in pyarrow.dataset.get_partition_keys(fragment.partition_expression).items():
-            if name not in table.column_names:
-                key = pa.scalar(value, found.schema.field(name).type)
-                table = table.append_column(name, pa.repeat(key, len(table)))
-        keyed.append(table)
-    return keyed

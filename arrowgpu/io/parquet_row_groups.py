@@ -3,9 +3,9 @@
 pyarrow gives a chunk a row group. Joining those afterwards would be a copy on one core, and twice the memory.
 """
 
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import accumulate, chain
-from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -62,30 +62,39 @@ class _Landing:
         return lists if lists.type == self.type else pa.ExtensionArray.from_storage(self.type, lists)
 
 
-def read_row_groups(path: Path, metadata: pq.FileMetaData, schema: pa.Schema) -> pa.Table:
-    groups = range(metadata.num_row_groups)
-    # Parquet numbers the leaves of nested columns, not the columns.
-    first_leaves = accumulate(map(_count_leaves, schema.types), initial=0)
+def read_row_groups(
+    file: pa.NativeFile,
+    metadata: pq.FileMetaData,
+    schema: pa.Schema,
+    leaves: list[range],
+    groups: Sequence[int],
+    is_local: bool,
+) -> pa.Table:
+    """`leaves` are those of each column of `schema`, which may have only some of the file's."""
+    described = [metadata.row_group(group) for group in groups]
     landings = {
-        at: _Landing(kind, [metadata.row_group(group).column(leaf).num_values for group in groups])
-        for (at, kind), leaf in zip(enumerate(schema.types), first_leaves, strict=False)
+        at: _Landing(kind, [group.column(leaves[at][0]).num_values for group in described])
+        for at, kind in enumerate(schema.types)
         if _holds_number_lists(kind)
     }
-
-    row_bytes = sum(landing.values.nbytes for landing in landings.values()) / max(metadata.num_rows, 1)
+    wanted, rows = list(chain.from_iterable(leaves)), sum(group.num_rows for group in described)
+    row_bytes = sum(landing.values.nbytes for landing in landings.values()) / max(rows, 1)
     batch_rows = max(1, int(_BATCH_BYTES / max(row_bytes, 1)))
 
-    def read_group(group: int) -> list[pa.RecordBatch]:
+    # Elsewhere each read may be a request over a network.
+    buffer_size = _READ_BYTES if is_local else 0
+
+    def read_group(place: int) -> list[pa.RecordBatch]:
         batches = []
-        with pq.ParquetFile(path, metadata=metadata, pre_buffer=False, buffer_size=_READ_BYTES) as file:
-            for batch in file.iter_batches(batch_rows, [group], use_threads=False):
-                for at, landing in landings.items():
-                    batch = batch.set_column(at, batch.field(at), landing.land(group, batch.column(at)))
-                batches.append(batch)
+        reader = pq.ParquetFile(file, metadata=metadata, pre_buffer=False, buffer_size=buffer_size).reader
+        for batch in reader.iter_batches(batch_rows, [groups[place]], wanted, use_threads=False):
+            for at, landing in landings.items():
+                batch = batch.set_column(at, batch.field(at), landing.land(place, batch.column(at)))
+            batches.append(batch)
         return batches
 
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        table = pa.Table.from_batches(chain.from_iterable(pool.map(read_group, groups)), schema)
+        table = pa.Table.from_batches(chain.from_iterable(pool.map(read_group, range(len(groups)))), schema)
     for at, landing in landings.items():
         column = landing.joined(table.column(at))
         table = table.set_column(at, table.field(at).with_type(column.type), column)
@@ -98,8 +107,3 @@ def _holds_number_lists(arrow_type: pa.DataType) -> bool:
         return False
     values = storage_type_of(arrow_type).value_type
     return pa.types.is_floating(values) or pa.types.is_integer(values)
-
-
-def _count_leaves(arrow_type: pa.DataType) -> int:
-    kind = storage_type_of(arrow_type)
-    return sum(_count_leaves(kind.field(at).type) for at in range(kind.num_fields)) or 1

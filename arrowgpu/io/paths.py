@@ -38,7 +38,7 @@ def local_path(path: Any) -> Path:
     text = os.fsdecode(path)
     if not text or "\0" in text or "://" in text:
         raise InvalidValueError(
-            f"expected the path of a local file, found {text!r}; download remote files first"
+            f"expected the path of a local file, found {text!r:.200}; download remote files first"
         )
     # `Path.expanduser` would refuse a name such as ~draft.csv, for want of such a user.
     return Path(os.path.expanduser(text))

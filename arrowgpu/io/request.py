@@ -1,8 +1,8 @@
 """What the caller of `read` said about a file, checked."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -51,7 +51,7 @@ class Request:
         columns: Any = None,
         column_types: Any = None,
     ) -> Self:
-        vectors, columns = _names(vectors, "vectors"), _names(columns, "columns")
+        vectors, columns = column_names(vectors, "vectors"), column_names(columns, "columns")
         if delimiter is not None and not _is_delimiter(delimiter):
             raise InvalidValueError(f"delimiter must be one ASCII character, such as ';', not {delimiter!r}")
         if header is not None and not isinstance(header, bool):
@@ -85,19 +85,48 @@ class Request:
     def insists_on(self, name: str) -> bool:
         return name in self._named()
 
+    def names(self) -> list[str]:
+        """Every column that the caller named."""
+        return [*self._named(), *(self.columns or ()), *self.column_types]
+
+    def about_only(self, names: Collection[str]) -> Self:
+        """Without what it says of other columns."""
+
+        def kept(setting: Any) -> Any:
+            return (
+                {name: one for name, one in setting.items() if name in names}
+                if isinstance(setting, dict)
+                else setting
+            )
+
+        vectors = None if self.vectors is None else tuple(name for name in self.vectors if name in names)
+        columns = None if self.columns is None else tuple(name for name in self.columns if name in names)
+        return replace(
+            self,
+            vectors=vectors,
+            columns=columns,
+            dim=kept(self.dim),
+            index_base=kept(self.index_base),
+            column_types=kept(self.column_types),
+        )
+
     def check_names(self, columns: list[str]) -> None:
-        for name in self._named():
-            if name not in columns:
-                more = ", …" if len(columns) > _NAMES_SHOWN else ""
-                shown = ", ".join(map(repr, columns[:_NAMES_SHOWN]))
-                raise UnknownColumnError(f"there is no column {name!r}; the columns are {shown}{more}")
+        check_known(self._named(), columns)
 
     def _named(self) -> list[str]:
         by_name = [setting for setting in (self.dim, self.index_base) if isinstance(setting, dict)]
         return [name for names in (self.vectors or (), *by_name) for name in names]
 
 
-def _names(names: Any, argument: str) -> tuple[str, ...] | None:
+def check_known(names: Iterable[str], columns: list[str]) -> None:
+    for name in names:
+        if name not in columns:
+            more = ", …" if len(columns) > _NAMES_SHOWN else ""
+            shown = ", ".join(map(repr, columns[:_NAMES_SHOWN]))
+            raise UnknownColumnError(f"there is no column {name!r}; the columns are {shown}{more}")
+
+
+def column_names(names: Any, argument: str) -> tuple[str, ...] | None:
     if names is None:
         return None
     if not isinstance(names, Iterable) or isinstance(names, bytes):

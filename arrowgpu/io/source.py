@@ -136,6 +136,10 @@ def size_of(file: IO[bytes]) -> int:
 def source_at(path: Any, filesystem: Any) -> Source:
     """A path or a URI, on a file system of pyarrow's or fsspec's."""
     is_path = isinstance(path, str | bytes | os.PathLike)
+    if isinstance(path, bytes) and b"\0" in path:
+        raise InvalidValueError(
+            "expected a path, found bytes that name no file; pass content as io.BytesIO(content)"
+        )
     if not is_path or (filesystem is None and not _URI.match(os.fsdecode(path))):
         return Source(str(local_path(path)))
     from pyarrow import fs

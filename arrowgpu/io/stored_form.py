@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from arrowgpu.errors import InvalidValueError, about
-from arrowgpu.extensions.arrow.lists import storage_type_of
+from arrowgpu.extensions.arrow.lists import is_list, storage_type_of
 from arrowgpu.extensions.arrow.tensor import dense_from_arrow, dense_to_lists
 from arrowgpu.extensions.sparse_type import SparseVectorType
 from arrowgpu.extensions.tensor_type import TensorType, as_cell_shape
@@ -77,6 +77,22 @@ def stated_tensors(schema: pa.Schema) -> dict[str, tuple[np.dtype, tuple[int, ..
         }
     except (ValueError, KeyError, TypeError):
         return {}
+
+
+def for_joined(parts: list[pa.Schema]) -> dict[bytes, bytes]:
+    """The first part's metadata, with the vector columns of all the parts in its record, if it has one."""
+    metadata = parts[0].metadata or {}
+    if KEY not in metadata:
+        return metadata
+    stated: dict[str, Any] = {}
+    plain: set[str] = set()
+    for part in (part for part in parts if KEY in (part.metadata or {})):
+        own = json.loads(part.metadata[KEY])["columns"]
+        stated = own | stated
+        # Lists of ids can be equally long in one part by chance.
+        plain |= {field.name for field in part if is_list(field.type) and field.name not in own}
+    columns = {name: column for name, column in stated.items() if name not in plain}
+    return {**metadata, KEY: json.dumps({"version": VERSION, "columns": columns}).encode()}
 
 
 def in_one_layout(parts: list[pa.Table]) -> list[pa.Table]:

@@ -5,7 +5,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import arrowgpu as ag
+from arrowgpu.io.parquet import ParquetFooter
 from arrowgpu.io.parquet_row_groups import read_row_groups
+from arrowgpu.io.source import Source
 
 MATRIX = np.arange(28, dtype=np.float32).reshape(7, 4)
 
@@ -27,7 +29,9 @@ def test_the_same_table_with_fewer_chunks(tmp_path):
     }
     path = tmp_path / "a.parquet"
     pq.write_table(pa.table(others | joined), path, row_group_size=3)
-    table = read_row_groups(path, pq.read_metadata(path), pq.ParquetFile(path).schema_arrow)
+    footer = ParquetFooter(Source(str(path)))
+    with pa.OSFile(str(path)) as file:
+        table = read_row_groups(file, footer.metadata, footer.schema, footer.leaves, range(3), is_local=True)
     table.validate(full=True)
     assert table.equals(pq.ParquetFile(path).read(), check_metadata=True)
     assert [name for name in table.column_names if table[name].num_chunks == 1] == list(joined)

@@ -212,3 +212,33 @@ def test_replacing_keeps_links_and_permissions(tmp_path):
     link.symlink_to(target)
     ag.write(ag.read(link)[:1], link)
     assert (link.is_symlink(), os.stat(target).st_mode & 0o777, len(ag.read(target))) == (True, 0o640, 1)
+
+
+@pytest.mark.parametrize(
+    ("compression", "codec"),
+    [
+        ("auto", "SNAPPY"),
+        ("zstd", "ZSTD"),
+        ("GZIP", "GZIP"),
+        (None, "UNCOMPRESSED"),
+        ("none", "UNCOMPRESSED"),
+    ],
+)
+def test_compression_of_parquet(tmp_path, compression, codec):
+    ag.write(sample(), tmp_path / "a.parquet", compression=compression)
+    ag.write(sample(), tmp_path / "parts", compression=compression, partition_by="title")
+    for path in (tmp_path / "a.parquet", tmp_path / "parts" / "title=a" / "part-0.parquet"):
+        assert pq.read_metadata(path).row_group(0).column(0).compression == codec
+    for path in tmp_path.iterdir():
+        pd.testing.assert_frame_equal(ag.read(path), sample())
+
+
+@pytest.mark.parametrize("name", ["a.arrow", "a.arrows"])
+@pytest.mark.parametrize("compression", ["zstd", "lz4"])
+def test_compression_of_ipc(tmp_path, name, compression):
+    frame = pd.DataFrame({"v": ag.tensor(np.zeros((1000, 100)))})
+    ag.write(frame, tmp_path / name, compression=compression)
+    assert (tmp_path / name).stat().st_size < 20_000
+    with pytest.raises(ValueError, match="'zstd', 'lz4' or None"):
+        ag.write(frame[:1], tmp_path / name, compression="snappy")
+    pd.testing.assert_frame_equal(ag.read(tmp_path / name), frame)
