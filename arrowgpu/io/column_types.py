@@ -42,6 +42,8 @@ def as_stated(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray:
 def without_null_words(column: pa.ChunkedArray) -> pa.ChunkedArray:
     """Text that is about to become something else: trimmed, with `NULL`, `NA` and the like as nulls."""
     cells = pc.ascii_trim(column, " \t")
+    if (pc.min(pc.binary_length(cells)).as_py() or 0) > max(map(len, NULL_WORDS)):
+        return cells
     missing = pc.is_in(cells, pa.array(NULL_WORDS, cells.type))
     return pc.if_else(missing, None, cells) if pc.any(missing).as_py() else cells
 

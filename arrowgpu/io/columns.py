@@ -77,7 +77,7 @@ def frame_of_table(table: pa.Table, request: Request, from_text: bool) -> pd.Dat
             rows = reader.read(field, column)
         if rows is not None:
             typed[at] = _as_array(rows)
-        elif from_text and field.metadata == AS_OBJECTS:
+        elif field.metadata == AS_OBJECTS:
             typed[at] = pd.Series([cell and json.loads(cell) for cell in column.to_pylist()], dtype=object)
         elif pa.types.is_integer(field.type) and column.null_count and not from_pandas:
             typed[at] = _plain(column)
@@ -101,6 +101,13 @@ class _ColumnReader:
     def read(self, field: pa.Field, column: pa.ChunkedArray) -> Dense | Sparse | None:
         """The column's vectors, or None if it is to be left as it is."""
         insisted = self.request.insists_on(field.name)
+        if field.metadata == AS_OBJECTS:
+            if insisted:
+                raise InvalidTypeError(
+                    "its objects have names for keys, expected the indices of sparse vectors; leave it out "
+                    "of vectors=, and number the keys with ag.sparse(DictVectorizer().fit_transform(column))"
+                )
+            return None
         if insisted or self.stated is None:
             column = _as_plain_layout(column, insisted or recognition.is_vector_name(field.name))
             field = field if column.type == field.type else field.with_type(column.type)
@@ -119,7 +126,7 @@ class _ColumnReader:
 
     def _judge(self, field: pa.Field, column: pa.ChunkedArray) -> Verdict:
         if self.stated is None:
-            return recognition.judge(field, column)
+            return recognition.judge(field, column, self.request.dtype)
         # What `write` stored comes back as it went in, except that lists of one length are typed.
         if not is_list(storage_type_of(field.type)):
             return Verdict.OTHER

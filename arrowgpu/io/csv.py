@@ -46,7 +46,7 @@ def read_csv(source: Source, request: Request, delimiter: str | None = None) -> 
             return csv_types.typed(column, dialect.delimiter, request.column_types.get(name))
 
         with ThreadPoolExecutor(pa.cpu_count()) as pool:
-            return pa.table(list(pool.map(typed, needed)), needed), _blank_rows(cells)
+            return pa.table(list(pool.map(typed, needed)), needed), _blank_rows(cells, len(names))
 
     # The first column is seldom empty, and so shows that a row is not blank at little cost.
     wanted = {names[0], *request.columns} if request.columns is not None else set(names)
@@ -148,11 +148,11 @@ def _is_padded(text: bytes, dialect: Dialect) -> bool:
     return first.count(mark + b" ") == first.count(mark) == dialect.width - 1 > 0
 
 
-def _blank_rows(cells: pa.Table) -> np.ndarray:
+def _blank_rows(cells: pa.Table, width: int) -> np.ndarray:
     blank = np.ones(len(cells), bool)
     for column in cells.columns:
         # In one column, a space may be a token.
-        blank &= mask(pc.match_substring_regex(column, r"^\s*$" if cells.num_columns > 1 else "^$"))
+        blank &= mask(pc.equal(column, "")) | (width > 1 and mask(pc.utf8_is_space(column)))
         if not blank.any():
             break
     return blank

@@ -101,6 +101,11 @@ def _records(text: bytes, delimiter: str, start: int, quotes: bool = True) -> li
     cells: list[str] = []
     at = start
     while (at < len(text) or cells) and len(records) < _RECORDS_SAMPLED:
+        end = at if cells else text.find(b"\n", at) + 1
+        if end > at and delimiter != " " and not re.search(rb'["\[{]', text[at:end]):
+            records.append(Record([cell.strip() for cell in text[at:end].decode().split(delimiter)], at, end))
+            at = start = end
+            continue
         found = field.match(text, at)
         assert found is not None  # The last choice takes anything.
         cell = found[1][1:-1].replace(b'""', b'"') if found[1] else found[2] or found[3]
@@ -135,8 +140,10 @@ def _stated_header(filled: list[Record], width: int, typed: list[int]) -> Record
     above: list[Record] = []
     for record in filled:
         cells = record.cells
-        is_padded_title = width > 1 and cells[0] != "" and not any(cells[1:])
-        if len(cells) == width and not cells[0].startswith("# ") and not is_padded_title:
+        # A line as wide as the table is passed over only where the columns show that it is no header.
+        is_padded = width > (1 if typed else 2) and cells[0] != "" and not any(cells[1:])
+        is_comment = bool(typed) and cells[0].startswith("# ")
+        if len(cells) == width and not is_comment and not is_padded:
             if not above or _names_columns(cells, typed):
                 return record
             # This is a row, so the header stands above it, unless all there are comments.
@@ -201,7 +208,7 @@ def _is_comment(record: Record, width: int, typed: list[int]) -> bool:
 
 
 def _is_value(cell: str) -> bool:
-    return is_vector(cell) or bool(_NUMBER.fullmatch(cell) or _SPACED_NUMBERS.fullmatch(cell))
+    return bool(_NUMBER.fullmatch(cell) or is_vector(cell) or _SPACED_NUMBERS.fullmatch(cell))
 
 
 def _is_data(record: Record, width: int, typed: list[int]) -> bool:

@@ -27,7 +27,7 @@ def typed(column: pa.ChunkedArray, delimiter: str, stated: pa.DataType | None) -
         return pa.chunked_array([_respelled(column, delimiter)]) if is_number else _as_text(column)
     first = _first_value(column)
     if first is None:
-        return pa.chunked_array([pa.nulls(len(column))])
+        return pa.chunked_array([pa.nulls(len(column))]) if len(column) else column
     found = _as_numbers(column, delimiter) if _NUMBER.fullmatch(first) else None
     if found is None and _DATE_TIME_OR_FLAG.fullmatch(first):
         found = _as_dates_times_or_flags(column)
@@ -49,11 +49,15 @@ def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
 
 def _as_numbers(column: pa.ChunkedArray, delimiter: str) -> pa.ChunkedArray | None:
     cells = _respelled(column, delimiter)
-    if _any_match(cells, _IDENTIFIER):
+    has_points = numbers.contains(cells, ".")
+    if _any_match(_without_plain_fractions(cells) if has_points else cells, _IDENTIFIER):
         return None
+    if not has_points:
+        with suppress(pa.ArrowInvalid):
+            signed = numbers.contains(cells, "+")
+            whole = pc.replace_substring_regex(cells, r"^\+(\d)", r"\1") if signed else cells
+            return pa.chunked_array([whole.cast(pa.int64())])
     with suppress(pa.ArrowInvalid):
-        if not numbers.contains(cells, ".") and not _any_match(cells, r"[^-+\d]|.[-+]"):
-            return pa.chunked_array([numbers.replace(cells, "+", "").cast(pa.int64())])
         values = cells.cast(pa.float64())
         large = pc.greater_equal(pc.abs(values), 2.0**53)
         if pc.any(large).as_py():
@@ -62,6 +66,12 @@ def _as_numbers(column: pa.ChunkedArray, delimiter: str) -> pa.ChunkedArray | No
                 return None
         return pa.chunked_array([values])
     return None
+
+
+def _without_plain_fractions(cells: pa.Array) -> pa.Array:
+    """One digit and a point begin no identifier, and are found faster than a pattern is."""
+    point = pc.subtract(pc.find_substring(cells, "."), pc.starts_with(cells, "-").cast(pa.int32()))
+    return cells.filter(pc.not_equal(point, 1))
 
 
 def _respelled(column: pa.ChunkedArray, delimiter: str) -> pa.Array:
@@ -86,4 +96,4 @@ def _as_dates_times_or_flags(column: pa.ChunkedArray) -> pa.ChunkedArray | None:
 
 
 def _any_match(cells: pa.Array, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
+    return len(cells) > 0 and bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())

@@ -90,7 +90,6 @@ def _with_pyarrow(text: bytes, request: Request) -> pa.Table | None:
         if table is not None:
             return table
     lists = [field for field in flat if field.type == pa.list_(pa.float64())]
-    lists = [field for field in lists if request.columns is None or field.name in request.columns]
     vectors = read(lists, "ignore") if lists else None
     return None if vectors is None else _around_vectors(text, vectors, request)
 
@@ -106,7 +105,8 @@ def _around_vectors(text: bytes, vectors: pa.Table, request: Request) -> pa.Tabl
             return None
     table = _table_of(_records(text), request.columns)
     for name in vectors.column_names:
-        table = table.set_column(table.column_names.index(name), name, vectors[name])
+        if name in table.column_names:
+            table = table.set_column(table.column_names.index(name), name, vectors[name])
     return table
 
 
@@ -222,7 +222,9 @@ def _column(name: str, cells: list[Any]) -> tuple[pa.Field, pa.Array]:
     """Cells of one type as Arrow's. Mixed ones become JSON text, which the vector readers take row by row."""
     present = [cell for cell in cells if cell is not None]
     kinds = set(map(type, present))
-    numbered = kinds == {dict} and all(map(_is_index, chain.from_iterable(present))) and any(present)
+    keys = set(chain.from_iterable(cell for cell in present if isinstance(cell, dict)))
+    is_sparse = bool(keys) and all(map(_is_index, keys))
+    numbered = is_sparse and kinds == {dict}
     faults = set() if numbered else _irregularities(present)
     types = [pa.map_(pa.string(), pa.float64())] if numbered else [None, pa.uint64()][: 1 + (kinds == {int})]
     for arrow_type in () if faults else types:
@@ -230,7 +232,8 @@ def _column(name: str, cells: list[Any]) -> tuple[pa.Field, pa.Array]:
             array = pa.array(cells, arrow_type)
             return pa.field(name, array.type), array
     array = _as_json_text(cells)
-    as_objects = "keys" in faults and str not in kinds and not any(map(_is_past_int64, array.to_pylist()))
+    as_objects = "keys" in faults and not (is_sparse or str in kinds)
+    as_objects = as_objects and not any(map(_is_past_int64, array.to_pylist()))
     return pa.field(name, array.type, metadata=AS_OBJECTS if as_objects else None), array
 
 

@@ -14,7 +14,7 @@ from arrowgpu.extensions.arrow.metadata import cell_format
 from arrowgpu.extensions.arrow.spark import is_spark_vector
 from arrowgpu.extensions.arrow.sparse import has_sparse_rows, is_sparse_layout
 from arrowgpu.extensions.text import numbers
-from arrowgpu.extensions.text.encoded import is_base64
+from arrowgpu.extensions.text.encoded import is_base64, is_encoded
 from arrowgpu.extensions.text.numbers import NUMBER
 from arrowgpu.extensions.text.sparse import looks_sparse
 
@@ -56,10 +56,14 @@ def is_vector_name(name: str) -> bool:
     return _VECTOR_NAME.search(name) is not None and _ABOUT_VECTORS.search(name) is None
 
 
-def judge(field: pa.Field, column: pa.ChunkedArray) -> Verdict:
+def judge(field: pa.Field, column: pa.ChunkedArray, dtype: np.dtype | None = None) -> Verdict:
+    """`dtype` is the value type that the caller stated."""
     named = is_vector_name(field.name)
     if numbers.is_text(field.type):
-        return _judge_text(sample_of(column), named)
+        sample = sample_of(column)
+        if dtype is not None and _is_base64_of(sample.to_pylist(), dtype, named):
+            return Verdict.VECTORS
+        return _judge_text(sample, named)
     if is_sparse_layout(field.type):
         return Verdict.VECTORS if _has_numbered_keys(column) else Verdict.OTHER
     try:
@@ -154,3 +158,18 @@ def _judge_base64(rows: list[str], named: bool) -> Verdict:
     if not tame or (len(values) < _FEWEST_BASE64_VALUES and not named):
         return Verdict.OTHER
     return _judge_lengths(np.array([len(row) // 5 for row in encoded]), True, named)
+
+
+def _is_base64_of(rows: list[str], dtype: np.dtype, named: bool) -> bool:
+    """Whether the rows encode values of `dtype`. Reading them then says how they can be had."""
+    is_even = len(set(map(len, rows))) == 1 and all(is_encoded(row, dtype) for row in rows)
+    if dtype == np.float32 or not is_even or all(map(str.isalnum, rows)):
+        return False
+    raw = b"".join(map(binascii.a2b_base64, rows))
+    if len(raw) % dtype.itemsize or not (named or len(raw) >= _FEWEST_BASE64_VALUES * dtype.itemsize):
+        return False
+    if dtype.kind in "iu":
+        return named
+    with np.errstate(invalid="ignore"):
+        sizes = np.abs(np.frombuffer(raw, dtype)).astype(np.float64)
+        return bool((sizes < 100).all() and sizes.max() > 1e-3)

@@ -56,8 +56,9 @@ def decompressed(source: Source, size: int | None = None) -> bytes:
     """The file's content, or the first `size` bytes of it."""
     with source.open() as file:
         head = file.read(10)
-        file.seek(0)
-        opener = next((opener for magic, opener in _OPENERS.items() if re.match(magic, head)), None)
+    opener = next((opener for magic, opener in _OPENERS.items() if re.match(magic, head)), None)
+    # Opened afresh, since a buffered reader would copy the whole file to join it to its first bytes.
+    with source.open() as file:
         if opener is None:
             return file.read() if size is None else file.read(size)
         try:

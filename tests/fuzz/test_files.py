@@ -22,14 +22,20 @@ TEXT = [
     "sklearn_0based.svmlight",
     "wide_emb.csv",
 ]
+WRITTEN = {
+    "words.txt": b'3 2\nred 0.5 1\n" -1 2e3\n. . . 3 4\n',
+    "objects.jsonl": b'{"id": 1, "m": {"a": 1}, "v": [0.5, 1]}\n{"id": 2, "m": {"b": [2]}, "v": [2.5, 3]}\n',
+    "tokens.tsv": b'word\tday\tn\n"\t2024-01-02\t1,5\n#a\t2024-01-03\t-2\n"\t\t007\n',
+}
 _HEAD_BYTES = 200
 
 
-@pytest.mark.parametrize("name", BINARY + TEXT)
+@pytest.mark.parametrize("name", [*BINARY, *TEXT, *WRITTEN])
 @settings(max_examples=settings().max_examples // 4)
 @given(data=st.data())
 def test_a_damaged_file(name, tmp_path, data):
-    whole, words = (CORPUS / name).read_bytes(), [word.encode() for word in WORDS] + HEADER_WORDS
+    whole = WRITTEN.get(name) or (CORPUS / name).read_bytes()
+    words = [word.encode() for word in WORDS] + HEADER_WORDS
     # Headers lie at the start, and a zip's directory at the end.
     start = data.draw(st.sampled_from([0, max(0, len(whole) - _HEAD_BYTES)]))
     stop = start + data.draw(st.sampled_from([12, _HEAD_BYTES]))

@@ -285,6 +285,11 @@ def test_header_true_takes_any_names(read, names):
     assert (frame.columns[0], len(frame)) == (names.split(",")[0], 3)
 
 
+@pytest.mark.parametrize("names", ["# name,city", "name,"])
+def test_header_true_above_text(read, names):
+    assert read(f"{names}\nAnn,Oslo\nBo,Rome\n", header=True).name.tolist() == ["Ann", "Bo"]
+
+
 def test_a_row_of_words_never_replaces_the_header(read):
     rows = 'a,4.5,"[1,2]"\n' * 4
     assert read("name,rating,features\nWidget,n/a,[]\n" + rows, vectors=[]).name[0] == "Widget"

@@ -5,6 +5,7 @@ import json
 
 import pandas as pd
 import pytest
+from sklearn.feature_extraction import DictVectorizer
 
 import arrowgpu as ag
 
@@ -117,6 +118,7 @@ OWN_KEYS = {
     "a key that comes late": [{"a": 1}] * 100 + [{"a": 1, "b": "x"}],
     "a key that is missing late": [{"a": 1, "b": 2**53 + 1}] * 100
     + [{"a": 1}, {"a": 1, "b": None}, None, {}],
+    "tokens that are numbers": [{"2020": 0.5, "cat": 1.5}, {"7": 0.5}],
     "deeper": [{"in": {"a": 1}}, {"in": {"b": 1.5}}],
     "in lists": [[{"a": 1}], [{"b": 2}, {"a": True}]],
     "objects that come late": [None] * 100 + [{"a": 1}, {"b": 1}],
@@ -134,6 +136,15 @@ def test_each_object_keeps_its_own_keys(read, kind, saved, columns):
     frame = read(saved(records), columns=columns)
     assert json.dumps(frame.meta.tolist()) == json.dumps(cells)
     assert frame.embedding.array.stacked().tolist() == [record["embedding"] for record in records]
+
+
+def test_token_weights_are_not_yet_vectors(read):
+    content = lines([{"terms": {"cat": 0.5}}, {"terms": {"dog": 1.5}}])
+    with pytest.raises(TypeError, match=r"names for keys.*DictVectorizer"):
+        read(content, vectors=["terms"])
+    assert ag.sparse(DictVectorizer().fit_transform(read(content).terms)).equals(
+        ag.sparse([[0.5, 0], [0, 1.5]], dtype="float64")
+    )
 
 
 def test_rows_that_share_no_keys_are_not_a_table(read):

@@ -121,6 +121,9 @@ def test_base64_of_another_type_is_refused_with_a_way_out(read, dtype, shape, sc
     for stated in [dtype, None] if shape[0] == 50 and dtype != "uint8" else [dtype]:
         with pytest.raises(ValueError, match=r"base64 .*column_types.*np.frombuffer"):
             read({"v": encoded(matrix)}, "jsonl", vectors=["v"], dtype=stated)
+    if shape[1] > 3:
+        with pytest.raises(ValueError, match="frombuffer"):
+            read({"embedding": encoded(matrix)}, "jsonl", dtype=dtype)
     column = read({"v": encoded(matrix)}, "jsonl", column_types={"v": "string"}).v
     found = ag.tensor([np.frombuffer(base64.b64decode(row), dtype) for row in column])
     assert found.stacked().tobytes() == matrix.tobytes()

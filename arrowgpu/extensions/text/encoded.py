@@ -48,9 +48,10 @@ def _are_float32(words: np.ndarray, dtype: np.dtype) -> bool:
             return False
         if dtype.kind in "iu":
             return bool((values == np.round(values)).all())
-    if dtype == np.float64:
-        # The low half of a float64 that was made from a shorter number ends in zeros.
-        return bool(len(words) % 2 or not words.any() or (words[::2] << 3).any())
+        if dtype == np.float64 and len(words) % 2 == 0 and words.any():
+            # The low half of a float64 is noise, or zeros.
+            low = np.abs(np.setdiff1d(words[::2], [0]).astype("<u4").view("<f4"))
+            return bool(len(low) and ((low > 1e-7) & (low < 1e5)).mean() > 0.8)
     # Two 16-bit floats are of a like size. The low half of a float32 is noise, or zeros.
     halves = values.view("<u2").reshape(-1, 2)
     low, high = halves[halves[:, 0] != 0, 0], halves[halves[:, 1] != 0, 1]
