@@ -27,7 +27,7 @@ _EPOCH = dt.date(1970, 1, 1).toordinal()
 _ISO_MOMENT = re.compile(r"\d{4}[-W\d]{0,6}([T ]\d.*)?")
 # Other spellings that leave no doubt which is the day: the year comes first, or the month has its name.
 _CLEAR_MOMENT = re.compile(
-    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|(\d\d?[ -])?[A-Za-z]{3,9}[ -](\d\d?,? )?\d{4})"
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d{4}Q\d|(\d\d?[ -])?[A-Za-z]{3,9}[ -](\d\d?,? )?\d{4})"
     r"([T ]\d\d?:[\d:.]+( ?(Z|UTC|[AP]M|[-+]\d\d:?\d\d))?)?"
 )
 _ISO_DURATION = re.compile(
@@ -127,7 +127,7 @@ def _decimal(steps_in_one: Fraction, value: Any) -> Exact:
 
 
 def _boolean(value: Any) -> int:
-    if isinstance(value, int | float) and value in (0, 1):
+    if isinstance(value, int | float | Decimal) and value in (0, 1):
         return int(value)
     raise _expected("True or False", value)
 
@@ -137,6 +137,9 @@ def _text(value: Any) -> str:
         return value
     if isinstance(value, UUID):
         return str(value)
+    with suppress(UnicodeError):
+        if isinstance(value, bytes):
+            return value.decode()
     raise _expected("text", value)
 
 
@@ -204,7 +207,8 @@ def _time(step: int, value: Any) -> Fraction:
 
 
 def _duration(step: int, value: Any) -> Fraction:
-    span = value
+    # pandas' offsets of a fixed length have `nanos`.
+    span = plain(pd.Timedelta(value)) if hasattr(value, "nanos") else value
     if isinstance(value, str) and (count := iso_duration(value)) is not None:
         return count / step
     # pandas would take a bare number for nanoseconds, and misreads the rest of ISO 8601: "P1M" as a minute.

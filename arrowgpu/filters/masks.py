@@ -128,7 +128,8 @@ def _following(start: Any, orders: list[list[Any]]) -> set[Any]:
     for order in orders:
         for earlier, later in pairwise(value for value in order if value is not None):
             successors[earlier].add(later)
-    found, waiting = set(), [start]
+    found: set[Any] = set()
+    waiting = [start]
     while waiting:
         new = successors[waiting.pop()] - found
         found |= new

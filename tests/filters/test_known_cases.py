@@ -37,6 +37,7 @@ ANSWERED = [
     (DAYS, ">=", "2024", [0, 1, 3]),
     (DAYS, ">", "2024/1/2", [3]),
     (DAYS, ">", "Jan 2, 2024", [3]),
+    (DAYS, "==", "2024Q1", [0]),
     (NAIVE, ">", "2024-01-02 12:00:00.000000000", [2]),
     (NAIVE, "<", dt.date(9999, 1, 1), [0, 1, 2]),
     (ZONED, "==", "2024-01-02T07:00-05:00", [1]),
@@ -46,6 +47,7 @@ ANSWERED = [
     (IDS, "not in", [0.5, 2**53 + 1], [0, 1]),
     (pa.array([key.bytes for key in KEYS]), "not in", [str(KEYS[0]), KEYS[3]], [1, 2]),
     (pa.array(list(map(str, KEYS))), "==", KEYS[2], [2]),
+    (pa.array(["a", "é", "b", None]), "==", "é".encode(), [1]),
 ]
 
 REFUSED = [

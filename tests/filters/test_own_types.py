@@ -60,6 +60,7 @@ def passing(frame, op, value):
         (pd.Categorical([*"abcdefghij", None]), "not in", [*"acegiz"], [1, 3, 5, 7, 9]),
         (pd.Categorical([None, None], ordered=True), ">", "a", []),
         (pd.to_timedelta([1, 2], "D"), ">", "1 day", [1]),
+        (pd.to_timedelta([1, 2], "D"), ">", pd.offsets.Hour(24), [1]),
     ],
     ids=lambda value: repr(value)[:16],
 )
@@ -120,7 +121,7 @@ def test_chunks_that_leave_the_order_in_doubt(second):
 
 
 def test_a_struct_is_refused_with_a_way_out():
-    with pytest.raises(ag.ArrowGpuError, match="holds struct.*give a boolean mask"):
+    with pytest.raises(ag.ArrowGpuError, match=r"holds struct.*give a boolean mask"):
         passing(table_of(pa.array([{"a": 1}])), "==", 1)
 
 
