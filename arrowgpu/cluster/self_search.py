@@ -19,6 +19,7 @@ from arrowgpu.search.choice import Search, search_of
 from arrowgpu.vectors import sparse_csr
 from arrowgpu.vectors.arrays import Array, namespace, to_host
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.packed_bits import unsigned
 from arrowgpu.vectors.sparse import Sparse
 
 T = TypeVar("T")
@@ -51,7 +52,7 @@ class SelfSearch:
             )
         comparable_queries(rows, rows, metric)
         self._backend = backend_for(work_device(rows.device))
-        self._rows: Any = _searchable(rows, metric, radius)
+        self._rows: Any = _searchable(unsigned(rows, metric), metric, radius)
         self._metric, self._radius, self.count = metric, radius, len(rows)
 
         limit = options.memory_limit()

@@ -16,6 +16,7 @@ from arrowgpu.extensions import indexers
 from arrowgpu.extensions.arithmetic import Arithmetic
 from arrowgpu.extensions.readers.dense_objects import is_null
 from arrowgpu.ops import grouped
+from arrowgpu.vectors.kinds import are_same_rows
 
 _ROWS_FETCHED_TOGETHER = 1024
 
@@ -239,6 +240,13 @@ class VectorArray(Arithmetic, ExtensionArray):
         if self._readonly:
             raise InvalidValueError("Cannot modify read-only array")
         key = indexers.only_axis(key)
+        if (
+            isinstance(key, slice)
+            and isinstance(value, VectorArray)
+            and are_same_rows(self._vectors[key], value._vectors)
+        ):
+            # pandas ends each `loc` write by assigning the whole column to itself.
+            return
         if is_integer(key):
             positions = np.array([indexers.position(key, len(self))])
             rows = value if isinstance(value, VectorArray) else [value]

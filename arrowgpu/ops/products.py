@@ -19,7 +19,7 @@ from arrowgpu.search.sparse_pairs import fill_distances
 from arrowgpu.vectors.arrays import Array, namespace
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors, densified, sparsified
-from arrowgpu.vectors.packed_bits import as_packed_bits
+from arrowgpu.vectors.packed_bits import as_packed_bits, unsigned
 from arrowgpu.vectors.row_moves import copy_into, new_rows_on, zero_rows
 from arrowgpu.vectors.sparse import Sparse
 
@@ -41,7 +41,8 @@ def pairwise(rows: Vectors, others: Vectors, metric: Metric) -> Array:
 
 
 def _fill_dense(rows: Dense, others: Dense, metric: Metric, out: Array) -> None:
-    others = as_packed_bits(rows, others, metric) if metric.reads_bits else others
+    if metric.reads_bits:
+        rows, others = unsigned(rows, metric), unsigned(as_packed_bits(rows, others, metric), metric)
     if not out.size:
         return
     backend = backend_for(placement.work_device(rows.device))

@@ -17,7 +17,7 @@ from arrowgpu.ops.promotion import FLOAT64
 from arrowgpu.vectors.arrays import Array, on_device_of
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
-from arrowgpu.vectors.packed_bits import as_packed_bits
+from arrowgpu.vectors.packed_bits import as_packed_bits, unsigned
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.value_types import nearest_float
 
@@ -61,7 +61,7 @@ def distance(rows: Vectors, other: Vectors | Cell, metric: Metric, out: Array | 
     if not metric.is_product and (is_mixed or (metric.reads_bits and isinstance(rows, Sparse))):
         raise InvalidValueError(f"{metric} needs dense vectors here; convert them with .gpuvec.to_dense()")
     if metric.reads_bits:
-        other = _as_bytes(rows, other, metric)
+        rows, other = unsigned(rows, metric), _as_bytes(rows, other, metric)
         differing, in_either = (
             cast(("sum", ("bitwise_count", (op, 0, 1))), FLOAT64) for op in ("bitwise_xor", "bitwise_or")
         )
@@ -112,7 +112,7 @@ def converted(rows: Vectors, dtype: np.dtype) -> Vectors:
 def _as_bytes(rows: Any, other: Any, metric: Metric) -> Any:
     if isinstance(other, Cell):
         return Cell(_as_bytes(rows, other.row, metric))
-    return as_packed_bits(rows, other, metric)
+    return unsigned(as_packed_bits(rows, other, metric), metric)
 
 
 def _norm(rows: Vectors, order: Any) -> tuple[Tree, list[Any]]:

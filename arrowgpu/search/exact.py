@@ -17,6 +17,7 @@ from arrowgpu.search.grouped import knn_by_group
 from arrowgpu.search.outcome import Outcome, finished, merging_bytes, no_hits, with_block
 from arrowgpu.vectors.arrays import Array, to_host
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.packed_bits import unsigned
 
 # For each row: its flags, and its place among the eligible ones.
 _LISTING_BYTES = 12
@@ -38,6 +39,7 @@ class ExactSearch:
     """
 
     def __init__(self, rows: Dense, metric: Metric, allowed: Array | None, groups: np.ndarray | None = None):
+        rows = unsigned(rows, metric)
         self._rows, self._metric, self._allowed, self._groups = rows, metric, allowed, groups
         self.backend: Backend = backend_for(placement.work_device(rows.device))
         # Held so that a column which caches nothing is uploaded and screened once a call and not once a run.
@@ -50,7 +52,7 @@ class ExactSearch:
         """Each query's neighbours, on the back end's device. Without groups, min(k, eligible rows) wide."""
         if queries.in_chunks:
             queries = queries.copy()
-        asked = _Asked(queries, query_groups, Question(k, self._metric, radius))
+        asked = _Asked(unsigned(queries, self._metric), query_groups, Question(k, self._metric, radius))
         if self._near is not None:
             try:
                 with self.backend.activate():

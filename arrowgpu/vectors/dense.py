@@ -19,6 +19,8 @@ from arrowgpu.vectors.window import Storage, Window, valid_of_all
 class _Storage(Storage):
     values: Array | Chunks
     frozen: bool
+    own_nulls: int | None = None
+    """How many rows are null, for as long as nobody else has seen `valid`, which may then change in place."""
 
 
 class Dense(Window):
@@ -73,6 +75,19 @@ class Dense(Window):
         # Whoever asks for this much at once may well ask again.
         self._storage.values = joined = values[:]
         return self._in_window(joined)
+
+    @property
+    def valid(self) -> np.ndarray | None:
+        storage = self._storage
+        if storage.valid is None:
+            return None
+        storage.own_nulls = None
+        return self._in_window(storage.valid)
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether the memory is also an index's or Arrow's, or cannot be written."""
+        return self._storage.frozen
 
     @property
     def in_chunks(self) -> bool:
@@ -168,10 +183,7 @@ class Dense(Window):
         storage, stored = self._storage, self._in_storage(targets)
         put_rows(storage.values, stored, rows.values)
         if storage.valid is not None or rows.valid is not None:
-            # A new mask, since the old one may be the caller's.
-            valid = np.ones(len(storage.values), bool) if storage.valid is None else storage.valid.copy()
-            valid[stored] = True if rows.valid is None else rows.valid
-            storage.valid = None if valid.all() else valid
+            self._mark(stored, np.broadcast_to(True if rows.valid is None else rows.valid, len(stored)))
         storage.cache.drop()
 
     def snapshot(self) -> Array:
@@ -191,6 +203,16 @@ class Dense(Window):
     def __reduce__(self) -> tuple[Any, ...]:
         # A view pickles its own rows, not the whole storage.
         return _restore, (self.values, self._own_valid())
+
+    def _mark(self, stored: np.ndarray, are_valid: np.ndarray) -> None:
+        storage = self._storage
+        valid, nulls = storage.valid, storage.own_nulls
+        if valid is None or nulls is None:
+            valid = np.ones(len(storage.values), bool) if valid is None else valid.copy()
+            nulls = len(valid) - int(np.count_nonzero(valid))
+        nulls += int(np.count_nonzero(valid[stored])) - int(np.count_nonzero(are_valid))
+        valid[stored] = are_valid
+        storage.valid, storage.own_nulls = valid if nulls else None, nulls
 
     def _thaw(self) -> None:
         storage = self._storage

@@ -14,3 +14,8 @@ def densified(rows: Vectors) -> Dense:
 
 def sparsified(rows: Vectors) -> Sparse:
     return rows if isinstance(rows, Sparse) else Sparse.from_dense(rows)
+
+
+def are_same_rows(first: Vectors, second: Vectors) -> bool:
+    """Whether they are one window on one storage."""
+    return first._storage is second._storage and first._window == second._window

@@ -1,7 +1,7 @@
 """Sparse rows of one width and value type, on the host or a GPU."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from threading import RLock
 from typing import Any, Self
 
 import numpy as np
@@ -16,11 +16,56 @@ from arrowgpu.vectors.row_moves import copy_rows, new_rows
 from arrowgpu.vectors.sparse_csr import Csr
 from arrowgpu.vectors.window import Storage, Window, valid_of_all
 
+_settling = RLock()
+# Waiting writes take room of their own, so they stay a small share of the rows.
+_FEWEST_WAITING = 1024
 
-@dataclass(slots=True)
+
 class _Storage(Storage):
-    csr: Csr
-    dim: int
+    """Rows differ in length, so a write moves them all. Writes therefore wait, and go in together."""
+
+    __slots__ = ("_csr", "_valid", "_waiting", "_waiting_rows", "device", "dim", "dtype")
+
+    def __init__(self, valid: np.ndarray | None, cache: Cache, csr: Csr, dim: int) -> None:
+        self.all_rows, self.cache, self._valid, self._csr = range(len(csr.offsets) - 1), cache, valid, csr
+        self.dim, self.dtype, self.device = dim, csr.values.dtype, device_of(csr.values)
+        self._waiting: list[tuple[np.ndarray, Sparse]] = []
+        self._waiting_rows = 0
+
+    @property
+    def csr(self) -> Csr:
+        if self._waiting:
+            self._settle()
+        return self._csr
+
+    @property
+    def valid(self) -> np.ndarray | None:  # type: ignore[override]
+        if self._waiting:
+            self._settle()
+        return self._valid
+
+    def write(self, targets: np.ndarray, rows: "Sparse") -> None:
+        with _settling:
+            self._waiting.append((targets, rows.copy()))
+            self._waiting_rows += len(targets)
+            # The new arrays were never lent, whatever became of the old ones.
+            stale, self.cache = self.cache, Cache()
+            stale.drop()
+            if self._waiting_rows >= max(_FEWEST_WAITING, len(self.all_rows) // 64) or not stale.keeps:
+                self._settle()
+
+    def _settle(self) -> None:
+        with _settling:
+            if not self._waiting:
+                return
+            parts, sources = [Sparse(self._csr, self.dim, self._valid)], np.arange(len(self.all_rows))
+            start = len(sources)
+            for targets, rows in self._waiting:
+                np.maximum.at(sources, targets, start + np.arange(len(rows)))
+                parts.append(rows)
+                start += len(rows)
+            written = Sparse.concat(parts).take(sources)
+            self._csr, self._valid, self._waiting, self._waiting_rows = written.csr, written.valid, [], 0
 
 
 class Sparse(Window):
@@ -39,7 +84,7 @@ class Sparse(Window):
         self, csr: Csr, dim: int, valid: np.ndarray | None = None, *, borrowed: bool = False
     ) -> None:
         self._window = range(len(csr.offsets) - 1)
-        self._storage = _Storage(self._window, valid, Cache(borrowed=borrowed), csr, dim)
+        self._storage = _Storage(valid, Cache(borrowed=borrowed), csr, dim)
 
     @classmethod
     def nulls(cls, rows: int, dim: int, dtype: np.dtype) -> Self:
@@ -96,11 +141,11 @@ class Sparse(Window):
 
     @property
     def dtype(self) -> np.dtype:
-        return self._storage.csr.values.dtype
+        return self._storage.dtype
 
     @property
     def device(self) -> str:
-        return device_of(self._storage.csr.values)
+        return self._storage.device
 
     @property
     def nbytes(self) -> int:
@@ -113,7 +158,7 @@ class Sparse(Window):
     def twin(self) -> Self:
         """The same rows and copies, in a storage of their own: a write to either leaves the other alone."""
         other = self[:]
-        other._storage = replace(self._storage)
+        other._storage = _Storage(self._storage.valid, self.cache, self._storage.csr, self.dim)
         return other
 
     def host_row(self, position: int) -> tuple[np.ndarray, np.ndarray]:
@@ -148,21 +193,10 @@ class Sparse(Window):
         return type(self)(csr, self.dim, None if valid.all() else valid)
 
     def write(self, positions: Array, rows: "Sparse") -> None:
-        """Put `rows` (one for all, or one each) at `positions`, which are in range. The last writer wins.
-
-        Rows differ in length, so this costs a pass over the whole storage, however few are written.
-        """
+        """Put `rows` (one for all, or one each) at `positions`, which are in range. The last writer wins."""
         targets = self._in_storage(to_host(positions).astype(np.int64, copy=False))
-        if len(targets) == 0:
-            return
-        everything, _ = self.whole()
-        sources = np.arange(len(everything))
-        np.maximum.at(sources, targets, len(everything) + np.arange(len(rows)))
-        written, storage = self.concat([everything, rows]).take(sources), self._storage
-        storage.csr, storage.valid = written.csr, written.valid
-        # The new arrays were never lent, whatever became of the old ones.
-        stale, storage.cache = storage.cache, Cache()
-        stale.drop()
+        if len(targets):
+            self._storage.write(targets, rows)
 
     def to_dense(self) -> Dense:
         """The rows with their zeros written out, on the same device."""
