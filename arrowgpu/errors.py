@@ -3,8 +3,6 @@
 import warnings
 from contextvars import ContextVar
 from inspect import currentframe
-from os import sep
-from os.path import dirname
 
 
 class ArrowGpuError(Exception):
@@ -109,13 +107,25 @@ class collecting_warnings:
         _collected.reset(self._token)
 
 
-def warn(message: str, category: type[Warning] = VectorWarning) -> None:
-    """Raise a warning that points at the caller's line rather than ours."""
-    if category is VectorWarning and (messages := _collected.get()) is not None:
+class Advice(str):
+    """The message of a plain `UserWarning`: the answer is as asked, and the question was probably a mistake.
+
+    It is collected beside the messages of `VectorWarning`s, which some programs make errors of.
+    """
+
+    __slots__ = ()
+
+
+def category_of(message: str) -> type[Warning]:
+    return UserWarning if isinstance(message, Advice) else VectorWarning
+
+
+def warn(message: str, category: type[Warning] | None = None) -> None:
+    """Raise a warning that points at the caller's line rather than ours or pandas'."""
+    if category in (None, VectorWarning) and (messages := _collected.get()) is not None:
         messages.append(message)
         return
-    package = dirname(__file__) + sep
     frame, level = currentframe(), 1
-    while frame is not None and frame.f_code.co_filename.startswith(package):
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(("arrowgpu.", "pandas.")):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(str(message), category or category_of(message), stacklevel=level)

@@ -27,6 +27,18 @@ class Metric(StrEnum):
         self.reads_bits = name.startswith("bit_")
 
 
+class _Default(str):
+    __slots__ = ()
+
+
+DEFAULT_METRIC: str = _Default("euclidean")
+"""The default of an argument, where it matters whether the caller chose it."""
+
+
+def is_unstated(metric: Any) -> bool:
+    return metric is None or isinstance(metric, _Default)
+
+
 def as_metric(name: Any) -> Metric:
     try:
         return Metric(name)

@@ -11,6 +11,7 @@ from arrowgpu.accessor.verbs import aggregate, evaluate, search, to_device
 from arrowgpu.frames.cudf.proxies import wrap_like
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.results import series_like
+from arrowgpu.metrics import DEFAULT_METRIC
 from arrowgpu.vectors.arrays import Array
 
 
@@ -48,8 +49,9 @@ class FrameAccessor(MatchingVerbs, ModelVerbs, IndexVerbs):
             The name of the vector column. It may be left out where there is only one.
         metric : str, optional
             "euclidean", "sqeuclidean", "cosine" (1 - cos) or "dot" (the negated product); for dense vectors
-            also "manhattan", "chebyshev", and over uint8 read as packed bits "bit_hamming" or "bit_jaccard".
-            Smaller is nearer in all. By default "euclidean", or the metric of the index in `using`.
+            also "manhattan", "chebyshev", and over packed bits "bit_hamming" (uint8 or int8) or
+            "bit_jaccard" (uint8). Smaller is nearer in all. By default "euclidean", or the metric of the
+            index in `using`.
         where : optional
             The rows that may match: a boolean mask, by position, or ``(column, op, value)`` triples as in
             Parquet filters. It is applied before the search, so `k` hits come back if `k` rows pass.
@@ -100,7 +102,7 @@ class FrameAccessor(MatchingVerbs, ModelVerbs, IndexVerbs):
         k: int = 10,
         *,
         on: Hashable | None = None,
-        metric: str = "euclidean",
+        metric: str = DEFAULT_METRIC,
         where: Any = None,
     ) -> tuple[Array, Array]:
         """The distances to each query's nearest rows, and those rows' positions.

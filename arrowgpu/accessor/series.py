@@ -18,6 +18,8 @@ from arrowgpu.frames import mirrors
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.cudf.proxies import wrap_like
 from arrowgpu.frames.libraries import adapt
+from arrowgpu.frames.pandas_private import is_shared
+from arrowgpu.metrics import DEFAULT_METRIC
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.kinds import Vectors, densified, sparsified
 
@@ -45,7 +47,7 @@ class SeriesAccessor(RowVerbs, GatherVerbs, ModelVerbs, IndexVerbs):
             return series.vectors(0, first=None if series.is_typed(0) else 64, fallback_shape=(1,)).device
 
     def kneighbors(
-        self, queries: Any = None, k: int = 10, *, metric: str = "euclidean", where: Any = None
+        self, queries: Any = None, k: int = 10, *, metric: str = DEFAULT_METRIC, where: Any = None
     ) -> tuple[Array, Array]:
         """The distances to each query's nearest rows, and those rows' positions, as on a frame.
 
@@ -174,8 +176,11 @@ class SeriesAccessor(RowVerbs, GatherVerbs, ModelVerbs, IndexVerbs):
         series = adapt(self._data)
         with about(series.describe(0)):
             column = _tensor(series)
-            if not copy:
+            if copy is False:
                 mirrors.forget(column._vectors)
+            elif series.library == "pandas" and column.device == "cpu" and is_shared(series.data):
+                # A consumer's write would get round pandas' copy-on-write.
+                copy = True
             return column.__dlpack__(stream=stream, max_version=max_version, dl_device=dl_device, copy=copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:

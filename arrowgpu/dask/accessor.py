@@ -8,6 +8,7 @@ import numpy as np
 from arrowgpu.dask import aggregation, joining, moving, rowwise, searching
 from arrowgpu.dask.row_verbs import DaskRowVerbs
 from arrowgpu.dask.verbs import DaskVerbs
+from arrowgpu.metrics import DEFAULT_METRIC
 
 
 class DaskFrameAccessor(DaskVerbs):
@@ -57,7 +58,7 @@ class DaskFrameAccessor(DaskVerbs):
         k: int = 10,
         *,
         on: Hashable | None = None,
-        metric: str = "euclidean",
+        metric: str = DEFAULT_METRIC,
         where: Any = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Distances and positions in the whole frame, as NumPy arrays. They are computed at once.
@@ -173,7 +174,7 @@ class DaskSeriesAccessor(DaskRowVerbs):
     __slots__ = ()
 
     def kneighbors(
-        self, queries: Any = None, k: int = 10, *, metric: str = "euclidean", where: Any = None
+        self, queries: Any = None, k: int = 10, *, metric: str = DEFAULT_METRIC, where: Any = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Distances and positions in the whole series, as on a frame.
 

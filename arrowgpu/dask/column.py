@@ -15,7 +15,7 @@ from arrowgpu.dask.partitions import dtypes_of, position_of, typed_rows
 from arrowgpu.dask.rowwise import check_beside, mapped
 from arrowgpu.dask.task_function import TaskFunction
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, collecting_warnings
-from arrowgpu.estimators.inputs import read_samples, samples_in
+from arrowgpu.estimators.inputs import read_samples, samples_in, warn_of_other_columns
 from arrowgpu.extensions.sparse_array import SparseVectorDtype
 from arrowgpu.extensions.vector_array import VectorDtype
 from arrowgpu.frames.adapter import as_array
@@ -60,6 +60,7 @@ class HeldShards:
             check_beside(data, other, "y or sample_weight")
         meta, on = adapt(data._meta), metadata.vector_name(data, None)
         at, dtype = position_of(meta, on), metadata.dtype_of(data, on)
+        warn_of_other_columns(meta, at)
         self.name, self.is_sparse = meta.describe(at), isinstance(dtype, SparseVectorDtype)
         self.width = samples_in(adapt(metadata.sample_of(data, [on])), at).rows.width
         source, stated = holding(data, [on]), dtypes_of(meta)[at]

@@ -23,6 +23,7 @@ from arrowgpu.frames.cudf.proxies import unwrap, wrap_like
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.pandas_private import arrays_of
 from arrowgpu.frames.partitioned import is_partitioned
+from arrowgpu.metrics import as_metric, is_unstated
 from arrowgpu.search.constraints import DEFAULT_JOIN_K, read_constraints
 
 
@@ -104,10 +105,11 @@ def _checked(
     request = ShardRequest(
         right_on,
         f"{theirs.describe(at)} of the right frame",
-        metric,
+        as_metric(metric),
         read_constraints(DEFAULT_JOIN_K, **constraints),
         by=tuple(theirs.names()[key] for key in keys),
         exclusive=bool(exclusive),
+        states_metric=not is_unstated(metric),
     )
     whole = adapt(left._meta if is_partitioned(left) else left)
     return _Join(request, left_on, right_columns, result_names(whole, right_columns, suffixes), how)

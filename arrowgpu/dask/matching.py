@@ -13,11 +13,12 @@ from arrowgpu.dask.graph import Refs, TaskGraph
 from arrowgpu.dask.patches import load_concat
 from arrowgpu.dask.shard_search import Hits, ShardRequest, merged, scan
 from arrowgpu.dask.task_function import TaskFunction
-from arrowgpu.errors import InvalidValueError
+from arrowgpu.errors import InvalidValueError, warn
 from arrowgpu.frames.assembly import rows_at
 from arrowgpu.frames.columns import selected_columns
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.search.arguments import warn_of_unusable
+from arrowgpu.search.shared_terms import advice_on
 
 _FEW_HITS = 4096
 
@@ -126,14 +127,20 @@ def _finished(block: int, lengths: list[int] | None, *parts: Hits, request: Shar
     # Every block meets the same rows.
     if not block:
         warn_of_unusable(hits.unusable, request.metric, request.name)
-    if lengths is None:
-        return hits
+    if lengths is not None:
+        hits = _without_self(hits, block, lengths).first(request.constraints.k)
+    if hits.unshared is not None and hits.unshared.any():
+        warn(advice_on(request.name))
+    return hits
+
+
+def _without_self(hits: Hits, block: int, lengths: list[int]) -> Hits:
     if sum(lengths) != hits.sizes.sum():
         raise InvalidValueError(
             f"exclusive=True is for a frame joined with itself, and the left has {sum(lengths):,} rows and "
             f"the right {hits.sizes.sum():,}; join the same rows on both sides, or leave it out"
         )
-    return hits.at(hits.positions != hits.queries + sum(lengths[:block])).first(request.constraints.k)
+    return hits.at(hits.positions != hits.queries + sum(lengths[:block]))
 
 
 class _Trimmed(NamedTuple):

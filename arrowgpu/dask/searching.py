@@ -27,7 +27,7 @@ from arrowgpu.frames.columns import column_named
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.partitioned import is_partitioned
 from arrowgpu.frames.scalars import scalars_of
-from arrowgpu.metrics import Metric, as_metric
+from arrowgpu.metrics import DEFAULT_METRIC, as_metric, is_unstated
 from arrowgpu.search.arguments import checked_k, comparable_queries
 from arrowgpu.search.constraints import DEFAULT_K, Constraints, read_constraints
 
@@ -68,13 +68,14 @@ def kneighbors(data: Any, queries: Any, k: Any, *, on: Any, metric: Any, where: 
     return computed("kneighbors", plan, shards, asking, *masks)
 
 
-def exact_metric(metric: Any, using: Any, effort: Any) -> Metric:
+def exact_metric(metric: Any, using: Any, effort: Any) -> str:
     if using is not None:
         raise InvalidTypeError(
             "using= takes the index of one local frame; leave it out, and persist the Dask frame so that its "
             "partitions keep their quantized copies"
         )
-    return metric_without_index(metric, effort)
+    checked = metric_without_index(metric, effort)
+    return DEFAULT_METRIC if metric is None else checked
 
 
 def block_of(data: Any, *, on: Hashable, by: Sequence[Hashable]) -> pd.DataFrame:
@@ -92,6 +93,7 @@ def _request(
     """The request, the Dask mask if there is one, and the columns that its triples test."""
     name, meta = metadata.vector_name(data, on), adapt(data._meta)
     request = ShardRequest(name, meta.describe(position_of(meta, name)), as_metric(metric), constraints)
+    request = request._replace(states_metric=not is_unstated(metric))
     if where is None:
         return request, [], []
     sample = adapt(metadata.sample_of(data, []))

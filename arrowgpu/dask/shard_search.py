@@ -18,6 +18,8 @@ from arrowgpu.search.arguments import comparable_queries
 from arrowgpu.search.choice import search_of
 from arrowgpu.search.constraints import Constraints
 from arrowgpu.search.radius import all_within
+from arrowgpu.search.shared_terms import share_no_term
+from arrowgpu.vectors.sparse import Sparse
 
 
 class ShardRequest(NamedTuple):
@@ -31,6 +33,7 @@ class ShardRequest(NamedTuple):
     by: tuple[Hashable, ...] = ()
     triples: Any = None
     exclusive: bool = False
+    states_metric: bool = True
 
     @property
     def kept(self) -> int | None:
@@ -50,6 +53,8 @@ class Hits(NamedTuple):
     unusable: np.ndarray
     eligible: int
     usable: int
+    unshared: np.ndarray | None = None
+    """Whether each hit shares no term with its query, where that is to be warned of."""
 
     @property
     def ranks(self) -> np.ndarray:
@@ -58,7 +63,8 @@ class Hits(NamedTuple):
 
     def at(self, chosen: np.ndarray) -> "Hits":
         queries, positions, distances = (column[chosen] for column in self[:3])
-        return self._replace(queries=queries, positions=positions, distances=distances)
+        unshared = None if self.unshared is None else self.unshared[chosen]
+        return self._replace(queries=queries, positions=positions, distances=distances, unshared=unshared)
 
     def first(self, k: int | None) -> "Hits":
         return self if k is None else self.at(self.ranks < min(k, len(self.queries)))
@@ -84,7 +90,9 @@ def scan(shard: Any, block: Any, mask: Any, *, request: ShardRequest) -> Hits:
         queries = comparable_queries(rows, queries, request.metric)
         found, eligible, unusable = _found(rows, queries, request, allowed, groups)
     present = len(rows) if rows.valid is None else int(rows.valid.sum())
-    return Hits(*found, np.array([len(rows)]), unusable, eligible, present - len(unusable))
+    is_watched = isinstance(queries, Sparse) and not request.states_metric
+    unshared = share_no_term(rows, queries, *found[:2]) if is_watched else None
+    return Hits(*found, np.array([len(rows)]), unusable, eligible, present - len(unusable), unshared)
 
 
 def merged(*parts: Hits, k: int | None) -> Hits:
@@ -99,6 +107,9 @@ def merged(*parts: Hits, k: int | None) -> Hits:
         sum(part.eligible for part in parts),
         sum(part.usable for part in parts),
     )
+    if flags := [part.unshared for part in parts if part.unshared is not None]:
+        # A shard that has none has no hits either.
+        hits = hits._replace(unshared=np.concatenate(flags))
     # Complex numbers sort by their real part first. A stable sort leaves ties to the earlier shard, and
     # merges sorted runs, which `lexsort` would not.
     order = np.empty(len(hits.queries), np.complex128)

@@ -31,7 +31,7 @@ class TaskFunction:
         # On a cluster, `distributed.warn` raises the warning in the client too.
         warn = getattr(sys.modules.get("distributed"), "warn", warnings.warn)
         for message in messages:
-            warn(message, errors.VectorWarning)
+            warn(str(message), errors.category_of(message))
         return result
 
     def __dask_tokenize__(self) -> str:

@@ -37,7 +37,7 @@ class VectorEstimator(BaseEstimator):
         return hasattr(self, "n_features_in_")
 
     def _training_samples(self, X: Any) -> Samples:
-        samples = self._samples(X)
+        samples = self._samples(X, to_fit=True)
         samples.check_nulls()
         self._require_rows(len(samples), 1, samples)
         return samples
@@ -88,8 +88,8 @@ class VectorEstimator(BaseEstimator):
             f"features as input. Give {name} the width of the rows that it was fitted on"
         )
 
-    def _samples(self, X: Any) -> Samples:
-        samples = read_samples(X)
+    def _samples(self, X: Any, to_fit: bool = False) -> Samples:
+        samples = read_samples(X, to_fit=to_fit)
         if isinstance(samples.rows, Sparse) and not self._takes_sparse:
             raise InvalidTypeError(
                 f"{samples.name}: {type(self).__name__} needs dense vectors and found sparse ones; "
@@ -121,8 +121,8 @@ class VectorTransformer(TransformerMixin, VectorEstimator):
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags
 
-    def _samples(self, X: Any) -> Samples:
-        samples = super()._samples(X)
+    def _samples(self, X: Any, to_fit: bool = False) -> Samples:
+        samples = super()._samples(X, to_fit)
         if samples is not X:
             # The frames that `set_output` makes cannot hold a CuPy array.
             chosen = getattr(self, "_sklearn_output_config", {}).get("transform")

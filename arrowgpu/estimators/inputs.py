@@ -12,7 +12,7 @@ import pandas as pd
 import pyarrow as pa
 
 from arrowgpu.backends.placement import move_array
-from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
+from arrowgpu.errors import Advice, InvalidTypeError, InvalidValueError, about, warn
 from arrowgpu.estimators.samples import Samples
 from arrowgpu.extensions.interchange.foreign_arrays import is_array, view_of
 from arrowgpu.extensions.operands import column_of
@@ -33,7 +33,7 @@ from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_scipy import is_sparse_matrix
 
 
-def read_samples(data: Any, name: str = "X") -> Samples:
+def read_samples(data: Any, name: str = "X", *, to_fit: bool = False) -> Samples:
     """A column or its cell, a frame, an array, a sparse matrix or a list of rows: in place if it can be."""
     if isinstance(data, Samples):
         return data
@@ -55,12 +55,32 @@ def read_samples(data: Any, name: str = "X") -> Samples:
         names = [frame.names()[at] for at in found]
         raise InvalidValueError(f"{name}: expected one vector column and found {names}; pass one of them")
     if found:
+        if to_fit:
+            warn_of_other_columns(frame, found[0])
         return samples_in(frame, found[0])
     with about(name):
         rows, feature_names = _wide_frame(frame), _feature_names(frame)
     samples = _samples(rows, name, is_column=False)
     samples.feature_names = feature_names
     return samples
+
+
+def warn_of_other_columns(frame: Adapter, at: int) -> None:
+    """For a model that is fitted to the vector column at `at` of a whole frame."""
+    if frame.is_series:
+        return
+    names = frame.names()
+    labels = (frame.data.schema.pandas_metadata or {}) if frame.library == "pyarrow" else {}
+    others = [name for name in names if name != names[at] and name not in labels.get("index_columns", ())]
+    if others:
+        own = f"X[{names[at]!r}]"
+        warn(
+            Advice(
+                f"X: only {frame.describe(at)} is used, and {others!r:.300} left out. To use columns of "
+                f"numbers too, fit np.column_stack([ag.gpuvec({own}).to_numpy(), X[{others[0]!r}]]), or "
+                f"scipy.sparse.hstack for sparse vectors; passing {own} silences this"
+            )
+        )
 
 
 def samples_in(frame: Adapter, at: int) -> Samples:

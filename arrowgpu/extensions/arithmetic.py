@@ -1,18 +1,25 @@
 """Operators and NumPy's ufuncs for vector columns."""
 
 from collections.abc import Callable
+from inspect import currentframe
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from arrowgpu.errors import InvalidTypeError
+from arrowgpu.errors import Advice, InvalidTypeError, InvalidValueError, warn
 from arrowgpu.extensions.operands import as_operand, as_out, column_of
 from arrowgpu.ops.evaluation import evaluate
 from arrowgpu.ops.functions import ALIASES, UFUNCS
+from arrowgpu.ops.operands import Cell
 
 _PANDAS_CONTAINERS = (pd.Series, pd.DataFrame, pd.Index)
 _DOWN_THE_ROWS = {"add": "sum", "minimum": "min", "maximum": "max"}
+
+_FOR_EACH_ROW = (
+    'for one number a row, use df.gpuvec.eval("v * w") with your own columns and operator, or give '
+    "w.to_numpy()[:, None]"
+)
 
 
 def _applied(name: str, inputs: tuple[Any, ...], out: Any = None) -> Any:
@@ -32,10 +39,40 @@ def _applied(name: str, inputs: tuple[Any, ...], out: Any = None) -> Any:
                 "give a number, an array of numbers or another vector column"
             )
         operands.append(operand)
-    result = evaluate((name, *range(len(operands))), operands, count, as_out(out))
+    may_mean_rows = count > 1 and any(
+        isinstance(operand, Cell) and operand.row.cell_shape == (count,) for operand in operands
+    )
+    try:
+        result = evaluate((name, *range(len(operands))), operands, count, as_out(out))
+    except InvalidValueError as error:
+        if may_mean_rows and arrays[0]._vectors.cell_shape[-1] not in (1, count):
+            raise InvalidValueError(
+                f"{count:,} numbers beside a {arrays[0].dtype} column are taken for one vector, and do not "
+                f"broadcast against its rows; {_FOR_EACH_ROW}"
+            ) from error
+        raise
+    if may_mean_rows and _came_from_a_series():
+        warn(
+            Advice(
+                f"the series of {count:,} numbers was taken for one vector, with a number for each "
+                f"dimension; {_FOR_EACH_ROW}. If a vector was meant, w.to_numpy() silences this"
+            )
+        )
     if out is not None:
         return out
     return next(type(array) for array in arrays if isinstance(array._vectors, type(result)))(result)
+
+
+def _came_from_a_series() -> bool:
+    """Whether pandas called on behalf of a series of numbers. It hands over only the bare values."""
+    frame = currentframe()
+    while frame is not None and frame.f_globals.get("__name__", "").startswith(("arrowgpu.", "pandas.")):
+        for held in frame.f_locals.values():
+            for value in held if isinstance(held, list | tuple) else (held,):
+                if isinstance(value, pd.Series) and value.dtype.kind in "biufc":
+                    return True
+        frame = frame.f_back
+    return False
 
 
 def _is_numpys(ufunc: np.ufunc, name: str) -> bool:

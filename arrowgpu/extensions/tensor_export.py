@@ -56,7 +56,8 @@ def to_dlpack(rows: Dense, stream: Any, max_version: Any, dl_device: Any, copy: 
     if obstacle and copy is False:
         raise ExportError(f"the rows cannot be exported without a copy: {obstacle}; allow one with copy=None")
 
-    copied = bool(copy or obstacle)
+    # torch writes through a read-only capsule all the same.
+    copied = bool(copy or obstacle or (copy is None and device == "cpu" and rows.is_frozen))
     if copied:
         values = dlpack.exportable(
             (rows.copy() if device == rows.device else placement.move(rows, device)).values
@@ -64,7 +65,6 @@ def to_dlpack(rows: Dense, stream: Any, max_version: Any, dl_device: Any, copy: 
     elif device == "cpu":
         values = dlpack.exportable(rows.values)
         values.flags.writeable = False
-        # torch writes through a read-only capsule all the same.
         rows.lend(values, writable=False)
     else:
         values = dlpack.exportable(_lend_on_device(rows))

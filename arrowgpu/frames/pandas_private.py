@@ -25,6 +25,11 @@ def has_nulls(array: Any) -> bool:
     return array._hasna
 
 
+def is_shared(series: Any) -> bool:
+    """Whether another series or frame has the same memory."""
+    return not series._mgr._has_no_reference(0)
+
+
 def set_column(frame: Any, at: int, array: Any) -> None:
     """`isetitem` would copy the array."""
     frame._iset_item_mgr(at, array)

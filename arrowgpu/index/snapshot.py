@@ -1,7 +1,7 @@
 """An index at one moment. Every change makes a new snapshot, so searches need no lock."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +10,7 @@ from arrowgpu.backends.placement import move_array, work_device
 from arrowgpu.errors import OutOfRangeError
 from arrowgpu.index import kinds, originals
 from arrowgpu.index.body import Body
+from arrowgpu.index.fingerprints import fingerprints
 from arrowgpu.index.originals import working_on
 from arrowgpu.metrics import Metric
 from arrowgpu.search.arguments import warn_of_unusable
@@ -20,6 +21,7 @@ from arrowgpu.vectors.kinds import Vectors
 # Added rows are searched exactly until they are this many, and a share of the rest. So each row is
 # copied a bounded number of times on average, however small the adds.
 _FEWEST_ABSORBED = 1024
+_NONE = np.empty(0, np.int64)
 SHAPELESS = (1,)
 """The cell shape that stands in for that of a plain column with no values."""
 
@@ -65,7 +67,10 @@ class Snapshot:
             kinds.check_value_type(column, metric)
         body, unusable = Body.build(kind, column, metric, work_device(column.device), place, asked)
         warn_of_unusable(unusable, metric, name)
-        return cls(body, column.device, len(column), body.present, postponed=asked if is_shapeless else None)
+        built = cls(body, column.device, len(column), body.present, postponed=asked if is_shapeless else None)
+        # Until it is written to, the column need not be compared.
+        column.derived(built.contents, "cpu", lambda: _NONE)
+        return built
 
     def with_rows(self, rows: Vectors) -> Self:
         """`rows` have the index's cell shape and value type, unless it has none yet."""
@@ -113,11 +118,11 @@ class Snapshot:
             )
         if not len(positions):
             return self
-        removed = self._removed_mask()
+        removed = self.removed_mask()
         removed[positions] = True
         return replace(self, removed=removed, live_count=int(np.count_nonzero(self.live & ~removed)))
 
-    def _removed_mask(self) -> np.ndarray:
+    def removed_mask(self) -> np.ndarray:
         mask = np.zeros(self.count, bool)
         if self.removed is not None:
             mask[: len(self.removed)] = self.removed
@@ -126,8 +131,11 @@ class Snapshot:
     @cached_property
     def live(self) -> np.ndarray:
         """True where a row can match."""
-        live = np.concatenate([originals.present(part) for part in (self.body.rows, *self.recent)])
-        return live if self.removed is None else live & ~self._removed_mask()
+        return self._held if self.removed is None else self._held & ~self.removed_mask()
+
+    @cached_property
+    def _held(self) -> np.ndarray:
+        return np.concatenate([originals.present(part) for part in (self.body.rows, *self.recent)])
 
     def live_on(self, device: str) -> Array:
         copies = self._live_copies
@@ -168,6 +176,33 @@ class Snapshot:
             if split < len(positions):
                 parts.append(self.tail.take(within[split:]))
             return originals.joined(parts)
+
+    def stale_in(self, column: Vectors) -> np.ndarray:
+        """As `stale_among`, for all of a column, which remembers the answer until it is written to."""
+        return column.derived(self.contents, "cpu", lambda: self.stale_among(column, np.arange(self.count)))
+
+    def stale_among(self, rows: Vectors, positions: np.ndarray) -> np.ndarray:
+        """Those of `positions`, removed or not, at which the index does not hold `rows`."""
+        held, given = self._held[positions], originals.present(rows)
+        stale = held != given
+        if (held & given).any():
+            stale |= held & (fingerprints(rows) != self._fingerprints[positions])
+        if len(gained := np.flatnonzero(given & ~held)):
+            # Unusable rows are null in the index alone.
+            with working_on(self.body.device):
+                stale[
+                    gained[originals.find_unusable(rows.take(gained), self.body.metric, self.body.device)]
+                ] = False
+        return positions[stale]
+
+    @cached_property
+    def _fingerprints(self) -> np.ndarray:
+        with working_on(self.body.device):
+            parts = [
+                part.derived("fingerprints", "cpu", partial(fingerprints, part))
+                for part in (self.body.rows, *self.recent)
+            ]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
     @property
     def nbytes(self) -> int:

@@ -58,4 +58,6 @@ def test_the_mirror_ends_with_the_column():
 def test_a_dlpack_loan_ends_it():
     array = mirrored_array()
     np.from_dlpack(ag.gpuvec(array))
+    assert found_in(array).keeps_copies
+    ag.gpuvec(array).__dlpack__(max_version=(1, 0), copy=False)
     assert not found_in(array).keeps_copies

@@ -1,5 +1,7 @@
 """Indexes on the frames of every library, and `using=`."""
 
+from copy import copy
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -166,7 +168,9 @@ def test_flat_takes_sparse_rows_and_the_others_say_so(backend, device, metric, a
     index.remove([1, 201])
     live = ~np.isin(np.arange(len(rows)), [1, 201])
     expected = whole.gpuvec.search(rows[:9], 30, metric=metric, where=live, columns=[])
-    pd.testing.assert_frame_equal(whole.gpuvec.search(rows[:9], 30, using=index, columns=[]), expected)
+    pd.testing.assert_frame_equal(
+        whole.gpuvec.search(rows[:9], 30, metric=metric, using=index, columns=[]), expected
+    )
     with pytest.raises(TypeError, match=r"sparse; use build_index\('flat'\)"):
         whole.gpuvec.build_index()
     with pytest.raises(TypeError, match="holds sparse_vector"):
@@ -215,3 +219,72 @@ def test_bad_arguments_change_nothing(frame, call, error, message):
     with pytest.raises(error, match=message) as raised:
         call(frame, index)
     assert isinstance(raised.value, ag.ArrowGpuError) and len(index) == COUNT
+
+
+def _edited(rows, nulls):
+    rows[1234] = ROWS[0] + 9
+
+
+def _one_bit_flipped(rows, nulls):
+    rows[1234, 3] = np.nextafter(rows[1234, 3], np.float32(9))
+
+
+def _nulled(rows, nulls):
+    nulls.append(1234)
+
+
+def _moved(rows, nulls):
+    rows[[1234, 1240]] = rows[[1240, 1234]]
+
+
+@pytest.mark.parametrize("change", [_edited, _one_bit_flipped, _nulled, _moved])
+def test_a_hit_on_a_changed_row_is_refused(library, backend, change):
+    rows, nulls = ROWS[:1500].copy(), []
+    index = ag.gpuvec(library.numbered(rows.copy())).build_index("flat")
+    change(rows, nulls)
+    frame, asking = library.numbered(rows, nulls), library.numbered(ROWS[1233:1236])
+    for search in (
+        lambda: ag.gpuvec(frame).search(ROWS[1234], 1, using=index, columns="id"),
+        lambda: ag.gpuvec(frame).search(ROWS[1233:1236], max_distance=0.1, using=index),
+        lambda: ag.gpuvec(asking).join_nearest(frame, using=index),
+    ):
+        with pytest.raises(ValueError, match=r"'embedding'.*row 1234 is not the one.*index.remove"):
+            search()
+    index.remove([1234, 1240])
+    assert 1234 not in library.values(ag.gpuvec(frame).search(ROWS[1234], using=index)["id"])
+
+
+@pytest.mark.parametrize("make", [ag.tensor, ag.sparse])
+@pytest.mark.parametrize("written", [1234, 77])
+def test_any_write_to_a_typed_column_is_refused_though_its_row_is_no_hit(device, make, written):
+    frame = pd.DataFrame({"vector": make(ROWS[:1500]).to_device(device)})
+    frame.at[77, "vector"] = None
+    index = frame.gpuvec.build_index("flat", metric="cosine")
+    before, old = copy(index), frame.at[written, "vector"]
+    frame.at[written, "vector"] = QUERIES[0]
+    with pytest.raises(ValueError, match=f"row {written} is not the one"):
+        frame.gpuvec.search(QUERIES[0], 1, using=index)
+    index.remove([written])
+    assert len(frame.gpuvec.search(QUERIES[0], 1, using=index)) == 1
+    with pytest.raises(ValueError, match=f"row {written} is not the one"):
+        frame.gpuvec.search(QUERIES[0], 1, using=before)
+    frame.at[written, "vector"] = old
+    assert len(frame.gpuvec.search(QUERIES[0], 1, using=before)) == 1
+
+
+def test_a_write_to_shared_memory_is_noticed():
+    rows = ROWS[:1500].copy()
+    frame = pd.DataFrame({"vector": ag.tensor(rows, copy=False)}, copy=False)
+    index = frame.gpuvec.build_index("flat")
+    assert frame.gpuvec.search(ROWS[1234], 1, using=index).index.tolist() == [1234]
+    rows[1234] *= -1
+    with pytest.raises(ValueError, match="row 1234 is not the one"):
+        frame.gpuvec.search(ROWS[1234], 1, using=index)
+
+
+def test_unusable_rows_are_no_change(library):
+    rows = FEW.copy()
+    rows[0], rows[99] = np.nan, 0
+    with pytest.warns(ag.VectorWarning):
+        index = ag.gpuvec(library.numbered(rows)).build_index("flat", metric="cosine")
+    assert library.values(ag.gpuvec(library.numbered(rows)).search(rows[5], 1, using=index)["id"]) == [5]

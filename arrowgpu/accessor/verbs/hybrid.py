@@ -11,10 +11,11 @@ from arrowgpu.accessor.verbs.search import with_queries
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, UnknownColumnError, about
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import column_named
-from arrowgpu.metrics import as_metric
+from arrowgpu.metrics import DEFAULT_METRIC, as_metric, is_unstated
 from arrowgpu.search.arguments import checked_k
 from arrowgpu.search.fusion import fuse
 from arrowgpu.search.matches import find_matches
+from arrowgpu.search.shared_terms import warn_of_unshared
 from arrowgpu.vectors.value_types import nearest_float
 
 _FEWEST_CANDIDATES = 100
@@ -40,7 +41,8 @@ def hybrid_search(
         raise InvalidValueError("expected a query for at least one column and found none")
     searched = [column_named(frame, name, "queries") for name in queries]
     k = checked_k(k)
-    metrics = list(map(as_metric, _for_each(queries, metrics, "metrics", "euclidean")))
+    given = _for_each(queries, metrics, "metrics", DEFAULT_METRIC)
+    metrics = list(map(as_metric, given))
     weights = list(map(_checked_weight, _for_each(queries, weights, "weights", 1.0), queries))
     depth = max(k, _FEWEST_CANDIDATES) if candidates is None else checked_k(candidates, "candidates")
     allowed = allowed_rows(frame, where)
@@ -57,10 +59,12 @@ def hybrid_search(
         )
     result = result_columns(frame, columns, any(batch.is_batch for _, batch in asked), SCORE)
     rankings = []
-    for at, (rows, batch), metric in zip(searched, asked, metrics, strict=True):
+    for at, (rows, batch), metric, stated in zip(searched, asked, metrics, given, strict=True):
         name = frame.describe(at)
         with about(name):
             rankings.append(find_matches(rows, batch.rows, depth, metric, allowed=allowed, name=name))
+        if is_unstated(stated):
+            warn_of_unshared(rows, batch.rows, rankings[-1], name)
     return result.take(frame, fuse(rankings, weights, len(frame), k))
 
 

@@ -10,7 +10,8 @@ from arrowgpu.accessor.arguments.index import index_queries
 from arrowgpu.accessor.arguments.keys import key_codes, key_columns
 from arrowgpu.accessor.verbs.compared_rows import DescribedColumn, own_rows, rows_and_queries, second_frame
 from arrowgpu.accessor.verbs.result_columns import DISTANCE
-from arrowgpu.accessor.verbs.using import checked_lookup, metric_without_index
+from arrowgpu.accessor.verbs.using import checked_hits, checked_lookup, metric_without_index
+from arrowgpu.backends.protocol import Matches
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.frames.adapter import Adapter, as_array
 from arrowgpu.frames.assembly import assembler_for, joined
@@ -19,8 +20,10 @@ from arrowgpu.frames.cudf.proxies import unwrap
 from arrowgpu.index import originals
 from arrowgpu.index.lookup import Lookup
 from arrowgpu.index.snapshot import Snapshot
+from arrowgpu.metrics import Metric
 from arrowgpu.search.constraints import DEFAULT_JOIN_K, read_constraints
 from arrowgpu.search.matches import find_matches
+from arrowgpu.search.shared_terms import warn_of_unshared
 from arrowgpu.vectors.kinds import Vectors
 
 _ADDED = ("index_right", DISTANCE)
@@ -42,6 +45,7 @@ def join_nearest(
     effort: Any = None,
     **constraints: Any,
 ) -> Any:
+    """`using` is the caller's index, or a `Lookup` that is known to hold the right frame's rows."""
     right = left if unwrap(other) is left.data else second_frame(other, "right")
     _check_options(left, right, how, exclusive, suffixes)
     check_on(on, left_on, right_on)
@@ -57,24 +61,35 @@ def join_nearest(
     name = f"{right.describe(right_at)} of the right frame"
     asking = left, left_at, f"{left.describe(left_at)} of the left frame"
     rows: Vectors | Lookup
+    queries: Vectors | None = None
     if using is None:
-        metric = metric_without_index(metric, effort)
+        ranked_by = metric_without_index(metric, effort)
         rows, queries = rows_and_queries((right, right_at, name), asking)
     else:
         with about(name):
-            rows = checked_lookup(right, right_at, using, metric, effort)
-        metric, queries = rows.snapshot.body.metric, _queries_for(rows.snapshot, asking)
-    with about(name):
-        wanted = read_constraints(DEFAULT_JOIN_K, **constraints)
-        hits = find_matches(
-            rows,
-            queries,
-            metric=metric,
-            groups=groups,
-            exclusive=bool(exclusive),
-            name=name,
-            **wanted._asdict(),
-        )
+            rows = using if isinstance(using, Lookup) else checked_lookup(right, using, metric, effort)
+        ranked_by = rows.snapshot.body.metric
+
+    def find() -> Matches:
+        asked = _queries_for(rows.snapshot, asking) if isinstance(rows, Lookup) else queries
+        with about(name):
+            hits = find_matches(
+                rows,
+                asked,
+                metric=ranked_by,
+                groups=groups,
+                exclusive=bool(exclusive),
+                name=name,
+                **read_constraints(DEFAULT_JOIN_K, **constraints)._asdict(),
+            )
+        if metric is None and ranked_by is Metric.EUCLIDEAN:
+            warn_of_unshared(rows, asked, hits, name)
+        return hits
+
+    if isinstance(rows, Lookup) and rows is not using:
+        hits = checked_hits(right, right_at, name, rows, find)
+    else:
+        hits = find()
     return join_result(left, right, right_columns, (hits.queries, hits.positions, hits.distances), names, how)
 
 

@@ -6,16 +6,17 @@ from arrowgpu.accessor.arguments.index import index_queries
 from arrowgpu.accessor.arguments.queries import Queries, read_queries, read_sparse_queries
 from arrowgpu.accessor.arguments.where import allowed_rows
 from arrowgpu.accessor.verbs.result_columns import result_columns
-from arrowgpu.accessor.verbs.using import checked_lookup, metric_without_index
-from arrowgpu.backends.protocol import Neighbours
+from arrowgpu.accessor.verbs.using import checked_hits, checked_lookup, metric_without_index
+from arrowgpu.backends.protocol import Matches, Neighbours
 from arrowgpu.errors import about
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import UNKNOWN_SHAPE, vector_column, vectors_in
 from arrowgpu.index.lookup import Lookup
-from arrowgpu.metrics import as_metric
+from arrowgpu.metrics import Metric, as_metric, is_unstated
 from arrowgpu.search import neighbours
 from arrowgpu.search.constraints import DEFAULT_K, read_constraints
 from arrowgpu.search.matches import find_matches
+from arrowgpu.search.shared_terms import warn_of_unshared
 from arrowgpu.vectors.arrays import namespace, on_device_of
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
@@ -35,38 +36,49 @@ def search(
 ) -> Any:
     at = vector_column(frame, on)
     allowed, name = allowed_rows(frame, where), frame.describe(at)
+    is_default = metric is None
     with about(name):
         rows: Vectors | Lookup
         if using is None:
             metric = metric_without_index(metric, effort)
             rows, queries = with_queries(frame, at, query)
         else:
-            rows = checked_lookup(frame, at, using, metric, effort)
+            rows = checked_lookup(frame, using, metric, effort)
             metric, queries = rows.snapshot.body.metric, index_queries(rows.snapshot, query)
         wanted = read_constraints(DEFAULT_K, **constraints)
     result = result_columns(frame, columns, queries.is_batch)
-    with about(name):
-        hits = find_matches(
-            rows,
-            queries.rows,
-            metric=metric,
-            allowed=allowed,
-            numbered=queries.is_batch,
-            name=name,
-            device=frame.device,
-            **wanted._asdict(),
-        )
+
+    def find() -> Matches:
+        with about(name):
+            return find_matches(
+                rows,
+                queries.rows,
+                metric=metric,
+                allowed=allowed,
+                numbered=queries.is_batch,
+                name=name,
+                device=frame.device,
+                **wanted._asdict(),
+            )
+
+    hits = checked_hits(frame, at, name, rows, find) if isinstance(rows, Lookup) else find()
+    if is_default and metric is Metric.EUCLIDEAN:
+        warn_of_unshared(rows, queries.rows, hits, name)
     return result.take(frame, hits)
 
 
 def kneighbors(frame: Adapter, queries: Any, k: Any, *, on: Any, metric: Any, where: Any) -> Neighbours:
-    at, metric = vector_column(frame, on), as_metric(metric)
+    at, ranked_by = vector_column(frame, on), as_metric(metric)
     allowed, name = allowed_rows(frame, where), frame.describe(at)
     with about(name):
         if queries is None:
-            return neighbours.kneighbors(vectors_in(frame, at), None, k, metric, allowed=allowed, name=name)
-        rows, asked = with_queries(frame, at, queries)
-        return neighbours.kneighbors(rows, asked.rows, k, metric, allowed=allowed, name=name)
+            rows, asking = vectors_in(frame, at), None
+        else:
+            rows, (asking, _) = with_queries(frame, at, queries)
+        found = neighbours.kneighbors(rows, asking, k, ranked_by, allowed=allowed, name=name)
+    if is_unstated(metric):
+        warn_of_unshared(rows, rows if asking is None else asking, found, name)
+    return found
 
 
 def with_queries(frame: Adapter, at: int, query: Any) -> tuple[Vectors, Queries]:

@@ -1,13 +1,20 @@
-"""The `using` argument: an index in the place of a frame's column, once it is seen to hold the same rows."""
+"""The `using` argument: an index in the place of a frame's column, as long as it holds the same rows.
 
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+A column that knows of every write to it is compared whole, once. Any other is compared on each call: the
+hits, and a sample.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, cast
 
 import numpy as np
 
 from arrowgpu.accessor.index import Index
 from arrowgpu.backends.placement import move_array
-from arrowgpu.errors import InvalidTypeError, InvalidValueError
+from arrowgpu.backends.protocol import Matches
+from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, about
+from arrowgpu.frames import mirrors
 from arrowgpu.frames.adapter import Adapter, as_array
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.index import originals
@@ -18,16 +25,7 @@ from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
 
 _SAMPLED_ROWS = 32
-_WAY_OUT = "build the index again on this frame, in this order"
-
-
-class _Sample(NamedTuple):
-    positions: np.ndarray
-    rows: Vectors
-    """On the host."""
-
-
-_samples: "WeakKeyDictionary[Snapshot, _Sample]" = WeakKeyDictionary()
+_NO_HITS = np.empty(0, np.int64)
 
 
 def metric_without_index(metric: Any, effort: Any) -> Metric:
@@ -36,7 +34,7 @@ def metric_without_index(metric: Any, effort: Any) -> Metric:
     return Metric.EUCLIDEAN if metric is None else as_metric(metric)
 
 
-def checked_lookup(frame: Adapter, at: int, index: Any, metric: Any, effort: Any) -> Lookup:
+def checked_lookup(frame: Adapter, index: Any, metric: Any, effort: Any) -> Lookup:
     if not isinstance(index, Index):
         raise InvalidTypeError(f"using must be an Index, from build_index or load_index, not {index!r:.60}")
     snapshot = index._snapshot
@@ -51,69 +49,78 @@ def checked_lookup(frame: Adapter, at: int, index: Any, metric: Any, effort: Any
             f"the index has given out {snapshot.count:,} positions and the frame has {len(frame):,} rows; "
             "append the same rows to both, keep removed rows in the frame, and filter with where="
         )
-    _check_rows(frame, at, snapshot)
     return Lookup(snapshot, checked_effort(effort))
 
 
-def _check_rows(frame: Adapter, at: int, snapshot: Snapshot) -> None:
-    shape = snapshot.body.rows.cell_shape
-    if frame.library == "pandas" and frame.is_typed(at) and frame.vectors(at, first=0).keeps_copies:
-        # A write to the column drops this with its other caches.
-        column = frame.vectors(at)
-        column.derived(
-            snapshot.contents, "cpu", lambda: _compare(column.take(_sample(snapshot).positions), snapshot)
-        )
-        return
+def checked_hits(frame: Adapter, at: int, name: str, lookup: Lookup, find: Callable[[], Matches]) -> Matches:
+    """The hits that `find` gets from the index, if the frame's column has the rows that they stand for."""
+    snapshot = lookup.snapshot
+    with about(name):
+        column = _watched(frame, at)
+        if column is not None:
+            _check_type(column, snapshot)
+            _refuse(snapshot.stale_in(column), snapshot)
+    if column is not None:
+        return find()
+    try:
+        hits = find()
+    except ArrowGpuError:
+        # Another column would be the better explanation.
+        _check_some(frame, at, name, snapshot, _NO_HITS)
+        raise
+    _check_some(frame, at, name, snapshot, move_array(hits.positions, "cpu"))
+    return hits
+
+
+def _watched(frame: Adapter, at: int) -> Vectors | None:
+    """The column, if it keeps copies, which a write drops."""
+    if frame.library == "cudf" or not len(frame) or not frame.is_typed(at):
+        return None
+    first = frame.vectors(at, first=1)
+    if frame.library == "pandas":
+        return frame.vectors(at) if first.keeps_copies else None
+    if not isinstance(first, Dense) or mirrors.original_of(first) is first:
+        return None
+    column = mirrors.original_of(cast(Dense, frame.vectors(at)))
+    return column if column.keeps_copies else None
+
+
+def _check_some(frame: Adapter, at: int, name: str, snapshot: Snapshot, hits: np.ndarray) -> None:
     # Reading the whole of a plain column would take longer than the search.
-    positions = _sample(snapshot).positions
-    taken = adapt(frame.take(move_array(positions, frame.device), [at], {})).vectors(0, fallback_shape=shape)
-    if taken.dtype != snapshot.body.rows.dtype and not frame.is_typed(at):
-        # The type of Python numbers depends on them all.
-        taken = frame.vectors(at, fallback_shape=shape).take(positions)
-    _compare(taken, snapshot)
+    positions = np.sort(np.concatenate([_sample(snapshot.count), hits]))
+    positions, shape = positions[np.diff(positions, prepend=-1) > 0], snapshot.body.rows.cell_shape
+    with about(name):
+        taken = adapt(frame.take(move_array(positions, frame.device), [at], {}))
+        rows = taken.vectors(0, fallback_shape=shape)
+        if rows.dtype != snapshot.body.rows.dtype and not frame.is_typed(at):
+            # The type of Python numbers depends on them all.
+            rows = frame.vectors(at, fallback_shape=shape).take(positions)
+        _check_type(rows, snapshot)
+        _refuse(snapshot.stale_among(rows, positions), snapshot)
 
 
-def _sample(snapshot: Snapshot) -> _Sample:
+@lru_cache(maxsize=16)
+def _sample(count: int) -> np.ndarray:
     """Rows from end to end, at uneven steps that no pattern in the frame will follow."""
-    sample = _samples.get(snapshot)
-    if sample is None:
-        live = (
-            np.flatnonzero(snapshot.live) if snapshot.live_count < snapshot.count else range(snapshot.count)
-        )
-        if len(live) > _SAMPLED_ROWS:
-            picks = np.random.default_rng(0).integers(len(live), size=_SAMPLED_ROWS - 2)
-            live = np.unique([live[pick] for pick in (0, *picks, -1)])
-        positions = np.asarray(live, np.int64)
-        sample = _samples[snapshot] = _Sample(positions, originals.moved(snapshot.take(positions), "cpu"))
-    return sample
+    if count <= _SAMPLED_ROWS:
+        return np.arange(count)
+    return np.array([0, *np.random.default_rng(0).integers(count, size=_SAMPLED_ROWS - 2), count - 1])
 
 
-def _compare(taken: Vectors, snapshot: Snapshot) -> bool:
-    positions, own = _sample(snapshot)
-    if not len(positions):
-        return True
-    if not taken.has_nulls and (type(taken), taken.cell_shape, taken.dtype) != (
-        type(own),
-        own.cell_shape,
-        own.dtype,
-    ):
+def _check_type(rows: Vectors, snapshot: Snapshot) -> None:
+    own = snapshot.body.rows
+    is_alike = (type(rows), rows.cell_shape, rows.dtype) == (type(own), own.cell_shape, own.dtype)
+    if not is_alike and snapshot.postponed is None and originals.count_present(rows):
         raise InvalidTypeError(
-            f"the index holds {as_array(own).dtype.name} and the column {as_array(taken).dtype.name}; "
+            f"the index holds {as_array(own).dtype.name} and the column {as_array(rows).dtype.name}; "
             "name the column that it was built on with on=, or build it again"
         )
-    taken = originals.moved(taken, "cpu")
-    if not _are_same(taken, own):
-        at = next(at for at in range(len(own)) if not _are_same(taken[at : at + 1], own[at : at + 1]))
+
+
+def _refuse(stale: np.ndarray, snapshot: Snapshot) -> None:
+    if len(stale) and len(stale := stale[~snapshot.removed_mask()[stale]]):
         raise InvalidValueError(
-            f"row {positions[at]} is not the one that the index holds there, so this is another "
-            f"column, or it has been changed or reordered; {_WAY_OUT}"
+            f"row {stale[0]} is not the one that the index holds there, so this is another column, or it has "
+            "been changed or reordered; build the index again on this frame, in this order, or leave out "
+            "the changed rows with index.remove(positions)"
         )
-    return True
-
-
-def _are_same(first: Any, second: Any) -> bool:
-    if first.has_nulls or type(first) is not type(second):
-        return False
-    if isinstance(first, Dense):
-        return np.array_equal(first.values, second.values)
-    return all(map(np.array_equal, first.csr, second.csr))

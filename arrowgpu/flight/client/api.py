@@ -13,6 +13,7 @@ from arrowgpu.flight.client.connection import Connection
 from arrowgpu.flight.protocol import commands, filters, limits, messages
 from arrowgpu.flight.protocol.messages import Unit
 from arrowgpu.flight.protocol.values import write_values
+from arrowgpu.metrics import DEFAULT_METRIC, is_unstated
 
 
 def connect(
@@ -192,7 +193,7 @@ class Client:
         k: int | None = None,
         *,
         on: str | None = None,
-        metric: str = "euclidean",
+        metric: str = DEFAULT_METRIC,
         where: Any = None,
         max_distance: float | None = None,
         columns: str | Sequence[str] | None = None,
@@ -212,7 +213,7 @@ class Client:
         >>> client.search("points", [[0, 0]], where=[("year", ">", 2020)], columns=["year"]).to_pylist()
         [{'year': 2024, '_query': 0, '_rank': 0, '_distance': 5.0}]
         """
-        fields = {"table": name, "k": k, "on": on, "metric": metric, "where": filters.to_json(where)}
+        fields = {"table": name, "k": k, "on": on, "metric": _stated(metric), "where": filters.to_json(where)}
         fields |= {
             "max_distance": max_distance,
             "columns": _listed(columns),
@@ -249,7 +250,7 @@ class Client:
         left_on: str | None = None,
         right_on: str | None = None,
         by: str | Sequence[str] | None = None,
-        metric: str = "euclidean",
+        metric: str = DEFAULT_METRIC,
         max_distance: float | None = None,
         how: str = "inner",
         suffixes: tuple[str | None, str | None] = ("_left", "_right"),
@@ -271,7 +272,13 @@ class Client:
         [['low', 'high'], ['high']]
         """
         columns = {"on": on, "left_on": left_on, "right_on": right_on, "by": _listed(by)}
-        search = {"k": k, "metric": metric, "max_distance": max_distance, "exact": exact, "effort": effort}
+        search = {
+            "k": k,
+            "metric": _stated(metric),
+            "max_distance": max_distance,
+            "exact": exact,
+            "effort": effort,
+        }
         return self._stream("join", batches, table=name, how=how, suffixes=suffixes, **columns, **search)
 
     def stream_eval(
@@ -333,6 +340,10 @@ def _joined(answers: Generator[Unit, None, None]) -> Iterator[pa.RecordBatch]:
     with closing(answers):
         for pieces in answers:
             yield messages.as_one(pieces)
+
+
+def _stated(metric: Any) -> Any:
+    return None if is_unstated(metric) else metric
 
 
 def _listed(names: Any) -> Any:

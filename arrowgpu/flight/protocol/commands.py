@@ -76,6 +76,7 @@ class Command:
     recall: float | None = None
     constraints: Constraints = field(default=Constraints(DEFAULT_K))
     """The fields of those names, with their defaults applied."""
+    states_metric: bool = False
     filter_key: str | None = None
     """The same text for the same `where`."""
     scan_key: Hashable = None
@@ -147,6 +148,7 @@ def _parse(text: bytes) -> Command:
     for key in _REQUIRED:
         if key in legal and not getattr(command, key):
             raise InvalidValueError(f"{name} needs the field {key!r}, and it must not be empty")
+    command.states_metric = given.get("metric") is not None
     command.filter_key = None if command.where is None else json.dumps(given["where"])
     command.constraints = wanted = read_constraints(
         DEFAULT_JOIN_K if name == "join" else DEFAULT_K,

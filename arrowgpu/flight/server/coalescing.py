@@ -23,8 +23,10 @@ from arrowgpu.flight.server.search import check_hits, columns_for, find_hits, in
 from arrowgpu.flight.tables.catalog import Catalog
 from arrowgpu.flight.tables.table import Table
 from arrowgpu.frames.columns import vector_column
+from arrowgpu.search.shared_terms import advice_on, share_no_term
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
+from arrowgpu.vectors.sparse import Sparse
 
 Item = TypeVar("Item")
 Key = TypeVar("Key")
@@ -129,7 +131,15 @@ def _scan(table: Table, at: int, group: list[_PendingQuery], shapes: dict[Comman
         own = found if len(places) == 1 else _among(found, alike, shape.k)
         taken = shape.columns.take(table, own)
         starts = [0] if len(group) == 1 else np.searchsorted(own.queries, alike).tolist()
-        _share_out(with_warnings(taken, warnings), starts, [group[place] for place in alike])
+        askers, advice = [group[place] for place in alike], {}
+        if isinstance(queries, Sparse) and not all(asked.command.states_metric for asked in askers):
+            unshared = np.split(share_no_term(rows, queries, own.queries, own.positions), starts[1:])
+            advice = {
+                asked: [advice_on(table.describe(at))]
+                for asked, flags in zip(askers, unshared, strict=True)
+                if flags.any() and not asked.command.states_metric
+            }
+        _share_out(with_warnings(taken, warnings), starts, askers, advice)
 
 
 def _queries(table: Table, at: int, group: list[_PendingQuery]) -> tuple[Vectors, Vectors]:
@@ -157,11 +167,13 @@ def _among(found: Matches, places: list[int], k: int | None) -> Matches:
     return Matches(*(column[chosen] for column in found))
 
 
-def _share_out(taken: pa.Table, starts: list[int], askers: list[_PendingQuery]) -> None:
+def _share_out(
+    taken: pa.Table, starts: list[int], askers: list[_PendingQuery], advice: dict[_PendingQuery, Any]
+) -> None:
     """The rows of all these queries were taken at once. Give each its slice."""
     is_small = messages.is_small(taken)
     for asked, start, stop in zip(askers, starts, [*starts[1:], len(taken)], strict=True):
-        own = taken.slice(start, stop - start)
+        own = with_warnings(taken.slice(start, stop - start), advice.get(asked, []))
         asked.outcome = (
             flight.RecordBatchStream(own) if is_small else messages.table_stream(own, asked.command.fragments)
         )

@@ -33,8 +33,10 @@ from arrowgpu.frames import arrow_columns
 from arrowgpu.frames.adapter import as_array
 from arrowgpu.frames.columns import vector_column
 from arrowgpu.frames.results import series_like
+from arrowgpu.index.lookup import Lookup, checked_effort
 from arrowgpu.index.originals import count_present
 from arrowgpu.search import radius
+from arrowgpu.search.shared_terms import warn_of_unshared
 from arrowgpu.vectors.dense import Dense
 
 T = TypeVar("T")
@@ -96,6 +98,8 @@ class _BatchSearch:
         if count_present(queries):
             rows, asked = rows_and_queries(table, at, as_array(queries))
             found = find_hits(table, at, self._command, rows, asked.rows, self._command.constraints.k)
+            if not self._command.states_metric:
+                warn_of_unshared(rows, asked.rows, found, table.describe(at))
         taken = self.columns.take(table, found._replace(queries=found.queries + first))
         self._sizes.append(sum(map(own_bytes, taken.to_batches())))
         table.limits.check_result(sum(self._sizes))
@@ -108,6 +112,7 @@ def join(table: Table, command: Command, batch: Bounded) -> pa.Table:
     asking = columns_of(batch, "left", command.on, command.left_on, by)[0]
     check_hits(table, len(batch), command.constraints.k, range(len(table.columns)))
     check_densified(table, at, batch, asking)
+    index = index_for(table, at, command)
     with radius.limited_to(table.limits.result_bytes, RESULT_LIMIT):
         joined = join_nearest(
             batch,
@@ -115,10 +120,10 @@ def join(table: Table, command: Command, batch: Bounded) -> pa.Table:
             **{name: getattr(command, name) for name in ("on", "left_on", "right_on", "how")},
             **command.constraints._asdict(),
             by=by,
-            metric=command.metric,
+            metric=command.metric if command.states_metric else None,
             exclusive=False,
             suffixes=command.suffixes,
-            using=index_for(table, at, command),
+            using=None if index is None else Lookup(index._snapshot, checked_effort(command.effort)),
             effort=command.effort,
         )
     table.limits.check_result(joined.nbytes)

@@ -25,6 +25,7 @@ from arrowgpu.flight.tables.catalog import Catalog
 from arrowgpu.flight.tables.store import Store
 from arrowgpu.flight.tables.table import Bounded, Table
 from arrowgpu.frames.columns import selected_columns
+from arrowgpu.frames.range_labels import with_named_range
 from arrowgpu.io.paths import FileError
 from arrowgpu.ops.parsing import parse
 
@@ -177,7 +178,7 @@ class Server(flight.FlightServerBase):
     def _answer(self, command: Command, pieces: Iterator[pa.RecordBatch]) -> pa.Table:
         if command.name == "search":
             return exchanges.search(self._catalog[command.table], command, pieces, self._workers)
-        batch = Bounded(pa.Table.from_batches(list(pieces)), self._catalog.limits)
+        batch = Bounded(with_named_range(pa.Table.from_batches(list(pieces))), self._catalog.limits)
         if command.name == "eval":
             return self._workers.begin(exchanges.evaluate, command, batch).result()
         return self._workers.begin(exchanges.join, self._catalog[command.table], command, batch).result()
