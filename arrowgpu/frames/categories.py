@@ -19,6 +19,8 @@ def with_wide_codes(kind: pa.DataType) -> pa.DataType:
 
 def unitable(chunks: Sequence[pa.Array]) -> list[pa.Array]:
     """`chunks` in one type, whose codes have room for all their categories; or else Arrow's error."""
+    if len(chunks) == 1:
+        return list(chunks)
     kind = chunks[0].type
     chunks = _in_fullest_order(chunks) if getattr(kind, "ordered", False) else list(chunks)
     if all(chunk.type == kind for chunk in chunks):

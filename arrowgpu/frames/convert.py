@@ -72,10 +72,7 @@ def to_arrow(data: Any) -> Any:
         return arrow_columns.write(vectors[0])
     with _converting("Arrow"):
         rest = source.without(vectors)
-        if source.library == "cudf":
-            table = rest.to_arrow()
-        else:
-            table = pa.Array.from_pandas(rest) if source.is_series else pa.Table.from_pandas(rest)
+        table = rest.to_arrow() if source.library == "cudf" else other_columns.to_arrow(adapt(rest))
     return table if source.is_series else with_named_range(adapt(table).replace(vectors))
 
 

@@ -1,4 +1,4 @@
-"""The columns and labels that are not vectors, brought into pandas with their values exact.
+"""The columns and labels that are not vectors, brought into and out of pandas with their values exact.
 
 Left to themselves, pyarrow and cuDF make floats of whole numbers beside a null, which merges 64-bit ids.
 """
@@ -8,8 +8,10 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from arrowgpu.errors import InvalidValueError, about
 from arrowgpu.extensions.arrow.lists import is_list, null_mask
 from arrowgpu.frames import categories, pandas_private
+from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.cudf.proxies import in_pandas
 from arrowgpu.frames.cudf.real_pandas import pd
 
@@ -57,6 +59,46 @@ def from_cudf(data: Any) -> Any:
     return made
 
 
+def to_arrow(source: Adapter) -> Any:
+    """A pandas frame of our own making as a table, or a series as an array."""
+    data = source.data
+    for at, array in enumerate(pandas_private.arrays_of(data)):
+        with about(source.describe(at)):
+            typed = _typed(array) if array.dtype == object else None
+        if typed is not None and source.is_series:
+            data = pd.Series(typed)
+        elif typed is not None:
+            pandas_private.set_column(data, at, typed)
+    return pa.Array.from_pandas(data) if source.is_series else pa.Table.from_pandas(data)
+
+
+def _typed(objects: np.ndarray) -> Any:
+    """Of Python objects, pyarrow takes only signed whole numbers, and times to the microsecond."""
+    kind = pd.api.types.infer_dtype(objects)
+    if kind not in ("integer", "integer-na", "datetime", "timedelta"):
+        return None
+    present = objects[pd.notna(objects)]
+    if not len(present):
+        return None
+    if kind == "timedelta":
+        return pd.to_timedelta(objects).array if any(getattr(v, "nanoseconds", 0) for v in present) else None
+    if kind == "datetime":
+        if not any(getattr(value, "nanosecond", 0) for value in present):
+            return None
+        zone = present[0].tzinfo
+        moments = pd.to_datetime(objects, utc=zone is not None)
+        return (moments if zone is None else moments.tz_convert(zone)).array
+    least, most = int(present.min()), int(present.max())
+    if least >= -(2**63) and most < 2**63:
+        return None
+    if least < 0 or most >= 2**64:
+        raise InvalidValueError(
+            f"Arrow's whole numbers have 64 bits, and these run from {least} to {most}; "
+            "keep them as text, with .astype(str)"
+        )
+    return nullable(pa.array(objects, pa.uint64(), from_pandas=True))
+
+
 def nullable(column: pa.Array | pa.ChunkedArray) -> Any:
     """Whole numbers or booleans as a pandas array that can hold nulls."""
     is_boolean = pa.types.is_boolean(column.type)
@@ -69,8 +111,11 @@ def _convertible(table: pa.Table) -> tuple[pa.Table, dict[int, pa.ChunkedArray]]
     """`table` as pyarrow can convert it, and the columns for which it has stand-ins."""
     set_aside = {}
     for at, (field, column) in enumerate(zip(table.schema, table.columns, strict=True)):
-        if pa.types.is_dictionary(field.type) and column.num_chunks > 1:
+        if pa.types.is_dictionary(field.type) and column.num_chunks:
             column = pa.chunked_array(categories.unitable(column.chunks)).unify_dictionaries()
+            if pa.types.is_unsigned_integer(column.type.index_type):
+                # Polars writes such codes, which older versions of pyarrow cannot hand to pandas.
+                column = column.cast(pa.dictionary(pa.int64(), field.type.value_type, field.type.ordered))
             table = table.set_column(at, field.with_type(column.type), column)
         elif _has_nanoseconds(column):
             set_aside[at] = column

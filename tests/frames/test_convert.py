@@ -30,7 +30,7 @@ def test_to_pandas_types_the_vectors_and_leaves_them_where_they_live(library):
     assert {name: [np.asarray(cell).tolist() for cell in frame[name]] for name in ORDINARY} == ORDINARY
     for column in (frame.embedding, ag.to_pandas(source["embedding"])):
         assert isinstance(column, pd.Series) and column.gpuvec.device == library.device
-        assert column.dtype == "tensor[float32, 2x3]" or isinstance(source, pd.DataFrame)
+        assert column.dtype == "tensor[float32, 2x3]"
         assert column.isna().tolist() == [False, True, False, False, False]
         np.testing.assert_array_equal(column.gpuvec.to_numpy(na_value=0), FILLED)
 

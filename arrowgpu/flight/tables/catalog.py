@@ -17,6 +17,7 @@ from arrowgpu.flight.tables import memory
 from arrowgpu.flight.tables.put import Arrived, gather
 from arrowgpu.flight.tables.store import Store
 from arrowgpu.flight.tables.table import Table
+from arrowgpu.flight.tables.validation import have_same_types
 from arrowgpu.frames.columns import vector_column
 
 _WORTH_GIVING_BACK = 256 << 20
@@ -105,11 +106,11 @@ class Catalog:
 
     def _append(self, name: str, arrived: Arrived) -> None:
         table = self._tables[name]
-        if not arrived.table.data.schema.equals(table.data.schema):
+        if not have_same_types(arrived.table.data.schema, table.data.schema):
             # The table was made or replaced while the rows were arriving, or they give a column its type.
             check_size = self.size_check(name, appending=True)
             arrived = gather(arrived.batches, table.data.schema, self.device, self.limits, check_size)
-        if len(arrived.table) and not arrived.table.data.schema.equals(table.data.schema):
+        if len(arrived.table) and not have_same_types(arrived.table.data.schema, table.data.schema):
             self._retype(name, arrived)
         elif len(arrived.table):
             table = table.followed_by(arrived.table)

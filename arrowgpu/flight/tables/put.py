@@ -1,8 +1,9 @@
 """The batches of one put, checked and moved to the device while later ones are still arriving."""
 
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import groupby
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -13,6 +14,8 @@ from arrowgpu.flight.protocol.warnings import unwarned
 from arrowgpu.flight.tables import validation
 from arrowgpu.flight.tables.columns import ColumnBuilder
 from arrowgpu.flight.tables.table import Table
+from arrowgpu.frames import range_labels
+from arrowgpu.frames.categories import with_wide_codes
 
 _MOST_WAITING = 8
 
@@ -31,7 +34,7 @@ def gather(
     expected_rows: int = 0,
 ) -> Arrived:
     """`batches`, of which there is one at least, as a table of `schema`, or else of the first one's."""
-    remaining = iter(batches)
+    remaining = _labelled(batches, schema, check_size)
     first = next(remaining)
     arrival = _Arrival(
         unwarned(first.schema) if schema is None else schema, device, limits, check_size, expected_rows
@@ -46,6 +49,33 @@ def gather(
         while waiting:
             waiting.popleft().result()
     return arrival.finish()
+
+
+def _labelled(
+    batches: Iterable[pa.RecordBatch], schema: pa.Schema | None, check_size: Callable[[int], None]
+) -> Iterator[pa.RecordBatch]:
+    """`batches` with a column for labels noted as a range, if it is named or the table has such a column.
+
+    Every batch notes the whole frame's range, so only their total shows whether the note is still true.
+    """
+    for noted, run in groupby(batches, lambda batch: range_labels.noted_range(batch.schema)):
+        is_wanted = schema is not None and range_labels.UNNAMED in schema.names
+        if noted is None or (noted.name is None and not is_wanted):
+            for batch in run:
+                schema = batch.schema if schema is None else schema
+                yield batch
+            continue
+        held, nbytes, start = [], 0, 0
+        for batch in run:
+            validation.check_schema(batch.schema)
+            nbytes += validation.size_of(batch)
+            check_size(nbytes)
+            held.append(batch)
+        is_true = sum(map(len, held)) == len(noted.labels)
+        for batch in held:
+            own = noted._replace(labels=noted.labels[start : start + len(batch)])
+            start += len(batch)
+            yield range_labels.with_labels(batch, own) if is_true else batch
 
 
 class _Arrival:
@@ -63,12 +93,14 @@ class _Arrival:
         if not batch.schema.equals(self._checked):
             wider = validation.widened(self._schema, validation.check_schema(batch.schema))
             if not wider.equals(self._schema):
-                earlier = self._batches
-                self._begin(wider)
-                for held in earlier:
-                    self._keep(held)
+                self._retype(wider)
             self._checked = batch.schema
-        self._keep(batch)
+        try:
+            self._keep(batch)
+        except validation.NarrowCodesError as error:
+            at, field = self._schema.get_field_index(error.name), self._schema.field(error.name)
+            self._retype(self._schema.set(at, field.with_type(with_wide_codes(field.type))))
+            self.add(batch)
 
     def finish(self) -> Arrived:
         columns = []
@@ -76,6 +108,12 @@ class _Arrival:
             with about(f"column {name!r}"):
                 columns.append(builder.finish())
         return Arrived(Table(self._schema, columns, self._nbytes, self._limits, self._device), self._batches)
+
+    def _retype(self, schema: pa.Schema) -> None:
+        earlier = self._batches
+        self._begin(schema)
+        for held in earlier:
+            self._keep(held)
 
     def _begin(self, schema: pa.Schema) -> None:
         self._schema = self._checked = schema

@@ -79,6 +79,8 @@ class Table(Bounded):
         device: str,
         indexes: Mapping[int, Index] | None = None,
     ) -> None:
+        # A column widens its codes when its categories outgrow them.
+        schema = pa.schema([column.field for column in columns], schema.metadata)
         super().__init__(pa.Table.from_arrays([column.array for column in columns], schema=schema), limits)
         self.columns, self.nbytes, self.work_device, self.indexes = columns, nbytes, device, indexes or {}
         self._masks: dict[Hashable, Array] = {}
@@ -119,7 +121,7 @@ class Table(Bounded):
         return table
 
     def followed_by(self, later: "Table") -> "Table":
-        """Both have the same schema."""
+        """Both have the same schema, but for the width of their codes."""
         columns, indexes = [], {}
         for at, (own, added) in enumerate(zip(self.columns, later.columns, strict=True)):
             held = own.vectors or added.vectors

@@ -1,19 +1,21 @@
 """Checks on the batches that clients send, and bringing appended ones into their table's types."""
 
+from contextlib import suppress
+
 import pyarrow as pa
 
-from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
+from arrowgpu.errors import Advice, InvalidTypeError, InvalidValueError, about, warn
 from arrowgpu.extensions.arrow.spark import is_spark_vector
 from arrowgpu.extensions.arrow.sparse import is_sparse_layout
 from arrowgpu.extensions.text.numbers import is_text
 from arrowgpu.flight.protocol import arrow_types, limits
 from arrowgpu.flight.protocol.errors import LimitError, first_line
 from arrowgpu.flight.protocol.limits import Limits
-from arrowgpu.frames import arrow_columns
+from arrowgpu.frames import arrow_columns, range_labels
 from arrowgpu.frames.adapter import Shape, as_array
+from arrowgpu.frames.categories import with_wide_codes
 from arrowgpu.vectors.kinds import Vectors
 
-_UNNAMED_LABELS = "__index_level_0__"
 _FAMILIES = (
     arrow_columns.is_number,
     is_text,
@@ -24,6 +26,13 @@ _FAMILIES = (
     pa.types.is_time,
     pa.types.is_duration,
 )
+
+
+class NarrowCodesError(Exception):
+    """A batch has more categories than the codes of the table's column `name` can tell apart."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
 
 
 def check_schema(schema: pa.Schema) -> pa.Schema:
@@ -79,22 +88,31 @@ def widened(schema: pa.Schema, found: pa.Schema) -> pa.Schema:
     for at, field in enumerate(schema):
         if pa.types.is_null(field.type) and field.name in found.names:
             schema = schema.set(at, found.field(field.name).with_nullable(True))
+        elif field.name in found.names and pa.null() in arrow_types.within(field.type):
+            # Empty lists, say.
+            with suppress(pa.ArrowException):
+                both = pa.unify_schemas([pa.schema([field]), pa.schema([found.field(field.name)])])
+                schema = schema.set(at, both.field(0))
     return schema
+
+
+def have_same_types(first: pa.Schema, second: pa.Schema) -> bool:
+    """Whether they differ at most in the width of their codes."""
+    return first.equals(second) or _with_wide_codes(first).equals(_with_wide_codes(second))
 
 
 def conformed(batch: pa.RecordBatch, schema: pa.Schema, bounds: Limits) -> pa.RecordBatch:
     """`batch` with the columns of `schema`, in its order and types. No value is changed."""
     if batch.schema.equals(schema):
         return pa.RecordBatch.from_arrays(batch.columns, schema=schema)
-    if _UNNAMED_LABELS not in schema.names and _has_row_numbers(batch.schema):
-        # Whether pandas keeps a filtered frame's labels as a range depends on the rows that passed.
-        batch = batch.drop_columns(_UNNAMED_LABELS)
+    batch = _without_spare_labels(batch, schema)
     if differing := set(batch.schema.names) ^ set(schema.names):
         name = min(differing)
         fault = "has no column" if name in schema.names else "has an extra column"
         raise InvalidValueError(
             f"the batch {fault} {name!r:.60}; an append needs the table's own columns, {schema.names[:20]}. "
-            "A pandas index other than a range counts as a column: reset_index(drop=True) removes it"
+            "A pandas index counts as a column unless it is an unnamed range: reset_index(drop=True) "
+            "removes it"
         )
     arrays = []
     for field in schema:
@@ -116,8 +134,29 @@ def are_alike(first: Vectors, second: Vectors) -> bool:
     return (type(first), first.cell_shape, first.dtype) == (type(second), second.cell_shape, second.dtype)
 
 
-def _has_row_numbers(schema: pa.Schema) -> bool:
-    return _UNNAMED_LABELS in schema.names and pa.types.is_integer(schema.field(_UNNAMED_LABELS).type)
+def _with_wide_codes(schema: pa.Schema) -> pa.Schema:
+    return pa.schema([field.with_type(with_wide_codes(field.type)) for field in schema])
+
+
+def _without_spare_labels(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """Whole-number labels are let go if the table has none, and has let such labels go before."""
+    noted = range_labels.noted_range(schema)
+    lost = None if noted is None or noted.name is None else str(noted.name)
+    for name in (range_labels.UNNAMED, lost):
+        if name in schema.names or name not in batch.schema.names:
+            continue
+        # Whether pandas keeps a filtered frame's labels as a range depends on the rows that passed.
+        if name == range_labels.UNNAMED and pa.types.is_integer(batch.schema.field(name).type):
+            batch = batch.drop_columns(name)
+        elif name in (batch.schema.pandas_metadata or {}).get("index_columns", ()) and name == lost:
+            warn(
+                Advice(
+                    f"the table has lost its index {name!r:.60}, which came as a range, so these labels "
+                    "are left out too; put the whole table again with mode='replace' to keep them"
+                )
+            )
+            batch = batch.drop_columns(name)
+    return batch
 
 
 def _converted(array: pa.Array, field: pa.Field, target: pa.Field, bounds: Limits) -> pa.Array:
@@ -135,7 +174,9 @@ def _converted(array: pa.Array, field: pa.Field, target: pa.Field, bounds: Limit
             raise other_vectors(own, rows)
         converted = arrow_columns.write(rows)
     else:
-        converted = _cast_without_loss(array, field, target.type, bounds)
+        converted, wide = _cast_without_loss(array, field, target.type, bounds), with_wide_codes(target.type)
+        if converted is None and wide != target.type and _cast_without_loss(array, field, wide, bounds):
+            raise NarrowCodesError(target.name)
     if converted is None or converted.type != target.type:
         raise InvalidTypeError(
             f"the table holds {target.type!s:.100} and the batch {array.type!s:.100}, which does not "
@@ -154,11 +195,19 @@ def _cast_without_loss(
             return None
         array = array.storage
     # Arrow would also drop the fields of a struct that the table's lacks.
-    if _family(array.type) != _family(kind) or _struct_names(array.type) != _struct_names(kind):
+    if not _are_related(array.type, kind) or _struct_names(array.type) != _struct_names(kind):
         return None
     try:
+        if pa.null() in arrow_types.within(array.type):
+            # Nulls can take any type, and Arrow cannot cast them back to check that.
+            schemas = [pa.schema({"": own}) for own in (kind, array.type)]
+            if pa.unify_schemas(schemas).types == [kind]:
+                return array.cast(kind)
         plain = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
-        converted = (plain.dictionary_encode() if pa.types.is_dictionary(kind) else plain).cast(kind)
+        if getattr(kind, "ordered", False) and getattr(array.type, "ordered", False):
+            converted = array.cast(kind)
+        else:
+            converted = (plain.dictionary_encode() if pa.types.is_dictionary(kind) else plain).cast(kind)
         back = converted.cast(plain.type)
     except pa.ArrowException:
         return None
@@ -175,9 +224,18 @@ def _struct_names(kind: pa.DataType) -> list[list[str]]:
     return [part.names for part in arrow_types.within(kind) if pa.types.is_struct(part)]
 
 
+def _are_related(found: pa.DataType, kind: pa.DataType) -> bool:
+    theirs, ours = _family(found), _family(kind)
+    return len(theirs) == len(ours) and all(
+        one == other or one is None for one, other in zip(theirs, ours, strict=True)
+    )
+
+
 def _family(kind: pa.DataType) -> list[object]:
     """Arrow would cast numbers to text, and back. Within a family, a cast keeps the meaning."""
     return [
-        next(((test, getattr(leaf, "tz", None) is None) for test in _FAMILIES if test(leaf)), leaf)
+        None
+        if pa.types.is_null(leaf)
+        else next(((test, getattr(leaf, "tz", None) is None) for test in _FAMILIES if test(leaf)), leaf)
         for leaf in _leaves(kind)
     ]

@@ -170,14 +170,6 @@ def test_an_append_is_converted_where_nothing_is_lost(backend, client):
     assert client.search("t", ROWS[1])["kind"].to_pylist() == ["y", "x"]
 
 
-def test_categories_that_outgrow_their_codes_are_refused(client):
-    first, second = (pd.DataFrame({"c": pd.Categorical(np.arange(start, start + 100))}) for start in (0, 100))
-    client.put("t", first)
-    with pytest.raises(ValueError, match="column 'c': the batches' categories cannot be united"):
-        client.put("t", second, mode="append")
-    assert client.get("t")["c"].to_pylist() == list(range(100))
-
-
 def test_plain_lists_are_vectors_once_they_have_values_and_tags_may_turn_ragged(backend, client):
     schema = pa.schema({"tags": pa.list_(pa.int64()), "v": pa.list_(pa.float64())})
     client.put("t", pa.table({"tags": [[1]], "v": [None]}, schema))
