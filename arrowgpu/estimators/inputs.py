@@ -24,6 +24,7 @@ from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import vector_columns, vectors_in
 from arrowgpu.frames.cudf.proxies import unwrap
 from arrowgpu.frames.libraries import try_adapt
+from arrowgpu.frames.range_labels import label_columns
 from arrowgpu.frames.scalars import scalars_of
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.casting import widened
@@ -70,8 +71,8 @@ def warn_of_other_columns(frame: Adapter, at: int) -> None:
     if frame.is_series:
         return
     names = frame.names()
-    labels = (frame.data.schema.pandas_metadata or {}) if frame.library == "pyarrow" else {}
-    others = [name for name in names if name != names[at] and name not in labels.get("index_columns", ())]
+    labels = label_columns(frame.data.schema) if frame.library == "pyarrow" else []
+    others = [name for name in names if name != names[at] and name not in labels]
     if others:
         own = f"X[{names[at]!r}]"
         warn(

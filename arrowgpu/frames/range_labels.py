@@ -25,6 +25,14 @@ def noted_range(schema: pa.Schema) -> NotedRange | None:
     return None if note is None else _range_in(note)
 
 
+def label_columns(schema: pa.Schema) -> list[str]:
+    """The columns that pandas noted as its index. There are none in a damaged note."""
+    try:
+        return [name for name in schema.pandas_metadata["index_columns"] if isinstance(name, str)]
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return []
+
+
 def with_named_range(table: Any) -> Any:
     """A table or a record batch with a named range as its last column, as any other index would be."""
     noted = noted_range(table.schema)

@@ -101,7 +101,7 @@ class Catalog:
 
     def _replace(self, name: str, arrived: Arrived) -> None:
         if self._store is not None:
-            self._store.replace(name, arrived.batches)
+            self._store.replace(name, arrived.batches, arrived.table.data)
         self._tables[name] = arrived.table
 
     def _append(self, name: str, arrived: Arrived) -> None:
@@ -115,7 +115,7 @@ class Catalog:
         elif len(arrived.table):
             table = table.followed_by(arrived.table)
             if self._store is not None:
-                self._store.append(name, arrived.batches)
+                self._store.append(name, arrived.batches, table.data)
             self._tables[name] = table
 
     def _retype(self, name: str, arrived: Arrived) -> None:

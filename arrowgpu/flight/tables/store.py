@@ -15,6 +15,7 @@ import pyarrow as pa
 
 from arrowgpu.accessor.index import Index, load_index
 from arrowgpu.errors import InvalidValueError
+from arrowgpu.flight.protocol.messages import batches_of
 from arrowgpu.flight.tables import table_folder
 from arrowgpu.flight.tables.table_folder import Manifest, sync
 from arrowgpu.io.paths import FileError, about_file, replacing
@@ -37,6 +38,7 @@ class Store:
     def __init__(self, folder: Path) -> None:
         self._tables = folder / "tables"
         self._kept: dict[str, tuple[Path, Manifest]] = {}
+        self._schemas: dict[str, pa.Schema] = {}
         self._in_doubt = False
         with about_file(folder):
             made = [path for path in (folder.absolute(), *folder.absolute().parents) if not path.exists()]
@@ -53,7 +55,9 @@ class Store:
 
     def tables(self) -> Iterator[StoredTable]:
         for name, (folder, manifest) in self._kept.items():
-            yield StoredTable(name, table_folder.read_rows(folder, manifest), manifest.rows)
+            yield StoredTable(
+                name, self._noting(name, table_folder.read_rows(folder, manifest)), manifest.rows
+            )
 
     def indexes(self, name: str) -> Iterator[tuple[str, Index, int]]:
         """Each indexed column, its index as it was built, and how many rows the table had then."""
@@ -69,16 +73,24 @@ class Store:
         for folder, manifest in self._kept.values():
             table_folder.tidy(folder, manifest)
 
-    def replace(self, name: str, batches: Sequence[pa.RecordBatch]) -> None:
+    def replace(self, name: str, batches: Sequence[pa.RecordBatch], whole: pa.Table) -> None:
+        """`whole` is the table that `batches` make, whose codes may be wider than theirs."""
+        if not batches[0].schema.equals(whole.schema):
+            batches = batches_of(whole)
         if name not in self._kept:
             self._create(name, batches)
-            return
-        with self._changing(name) as (folder, _):
-            self._commit(folder, table_folder.append_rows(folder, Manifest.new(name), batches))
+        else:
+            with self._changing(name) as (folder, _):
+                self._commit(folder, table_folder.append_rows(folder, Manifest.new(name), batches))
+        self._schemas[name] = whole.schema
 
-    def append(self, name: str, batches: Sequence[pa.RecordBatch]) -> None:
+    def append(self, name: str, batches: Sequence[pa.RecordBatch], whole: pa.Table) -> None:
+        """`whole` ends with `batches`. A file has one schema, so a change to that writes the table anew."""
         with self._changing(name) as (folder, manifest):
+            if not all(map(whole.schema.equals, (self._schemas[name], batches[0].schema))):
+                manifest, batches = replace(Manifest.new(name), indexes=manifest.indexes), batches_of(whole)
             self._commit(folder, table_folder.append_rows(folder, manifest, batches))
+        self._schemas[name] = whole.schema
 
     def set_index(self, name: str, column: str, index: Index | None) -> None:
         with self._changing(name) as (folder, manifest):
@@ -93,8 +105,13 @@ class Store:
         folder = self._kept[name][0]
         absent = folder.rename(folder.with_suffix(_ABSENT))
         self._settle(self._tables)
-        del self._kept[name]
+        del self._kept[name], self._schemas[name]
         shutil.rmtree(absent, ignore_errors=True)
+
+    def _noting(self, name: str, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            self._schemas[name] = batch.schema
+            yield batch
 
     def _open(self, folder: Path, made: list[Path]) -> None:
         import fcntl

@@ -105,7 +105,7 @@ def conformed(batch: pa.RecordBatch, schema: pa.Schema, bounds: Limits) -> pa.Re
     """`batch` with the columns of `schema`, in its order and types. No value is changed."""
     if batch.schema.equals(schema):
         return pa.RecordBatch.from_arrays(batch.columns, schema=schema)
-    batch = _without_spare_labels(batch, schema)
+    batch = _with_missing_labels(_without_spare_labels(batch, schema), schema)
     if differing := set(batch.schema.names) ^ set(schema.names):
         name = min(differing)
         fault = "has no column" if name in schema.names else "has an extra column"
@@ -148,7 +148,7 @@ def _without_spare_labels(batch: pa.RecordBatch, schema: pa.Schema) -> pa.Record
         # Whether pandas keeps a filtered frame's labels as a range depends on the rows that passed.
         if name == range_labels.UNNAMED and pa.types.is_integer(batch.schema.field(name).type):
             batch = batch.drop_columns(name)
-        elif name in (batch.schema.pandas_metadata or {}).get("index_columns", ()) and name == lost:
+        elif name == lost and name in range_labels.label_columns(batch.schema):
             warn(
                 Advice(
                     f"the table has lost its index {name!r:.60}, which came as a range, so these labels "
@@ -157,6 +157,22 @@ def _without_spare_labels(batch: pa.RecordBatch, schema: pa.Schema) -> pa.Record
             )
             batch = batch.drop_columns(name)
     return batch
+
+
+def _with_missing_labels(batch: pa.RecordBatch, schema: pa.Schema) -> pa.RecordBatch:
+    """Rows without labels may follow a named range, which by now looks like any index of whole numbers."""
+    missing = [field for field in schema if field.name not in batch.schema.names]
+    if len(missing) != 1 or missing[0].type != pa.int64() or len(batch.schema) != len(schema) - 1:
+        return batch
+    name = missing[0].name
+    if name not in range_labels.label_columns(schema):
+        return batch
+    warn(
+        Advice(
+            f"these rows lack the table's index {name!r:.60}, so their labels are null; put rows that have it"
+        )
+    )
+    return batch.append_column(name, pa.nulls(len(batch), pa.int64()))
 
 
 def _converted(array: pa.Array, field: pa.Field, target: pa.Field, bounds: Limits) -> pa.Array:

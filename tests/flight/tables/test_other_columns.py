@@ -14,6 +14,7 @@ from pyarrow import flight
 import arrowgpu as ag
 from arrowgpu.flight.server.service import Server
 from tests.other_columns import (
+    BIG,
     ROWS,
     SEEDS,
     assert_labels,
@@ -43,6 +44,16 @@ def with_ids(ids):
 
 def as_range(start, stop):
     return with_ids(list(range(start, stop))).set_axis(pd.RangeIndex(start, stop, name="id"))
+
+
+def assert_one_schema_a_file(folder):
+    """The first release can open no other file."""
+    for path in folder.glob("tables/*/rows-*"):
+        with pa.OSFile(str(path)) as file:
+            streams = []
+            while file.tell() < file.size():
+                streams.append(pa.ipc.open_stream(file).read_all())
+        pa.concat_tables(streams).unify_dictionaries()
 
 
 def labels_in(table):
@@ -93,6 +104,13 @@ def test_ids_append_whether_or_not_pandas_made_a_range_of_them(client):
     assert labels_in(client.get("t")) == [100, 101, 102, 5, 90, 7, 0, 1]
 
 
+def test_rows_without_labels_follow_a_named_range_with_null_ones(client):
+    client.put("t", as_range(BIG + 1, BIG + 3))
+    with pytest.warns(UserWarning, match="lack the table's index 'id'"):
+        client.put("t", with_ids([5]).reset_index(drop=True), "append")
+    assert labels_in(client.get("t")) == [BIG + 1, BIG + 2, pd.NA]
+
+
 def test_a_table_with_unnamed_labels_takes_them_from_a_range_too(client):
     client.put("t", with_ids([5, 90, 7]).rename_axis(None))
     client.put("t", as_range(100, 102).rename_axis(None), "append")
@@ -120,9 +138,11 @@ def test_ranges_that_the_first_release_stored(tmp_path):
         assert client.get("twice").column_names == ["v"]
         with pytest.warns(UserWarning, match="lost its index 'id'.*replace"):
             assert client.put("twice", as_range(105, 107), "append") == 7
+    assert_one_schema_a_file(folder)
     with serving(folder) as client:
         assert labels_in(client.get("once")) == [100, 101, 102, 200, 201]
         assert labels_in(client.search("once", [201, 0], 1)) == [201]
+        assert client.describe("once")["vectors"]["v"]["index"]["kind"] == "flat"
         assert labels_in(client.get("twice")) == list(range(7))
 
 
@@ -148,6 +168,7 @@ def test_categories_may_outgrow_their_codes(tmp_path, sizes, later):
         for part in parts[1:]:
             client.put("in turn", part, "append")
         check(client)
+    assert_one_schema_a_file(tmp_path)
     with serving(tmp_path) as client:
         check(client)
 

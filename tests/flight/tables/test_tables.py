@@ -128,7 +128,9 @@ def test_sparse_rows_grow_too(backend, client):
     client.put("t", (frame[start : start + 7] for start in range(0, 28, 7)))
     for start in range(28, 60, 8):
         client.put("t", frame[start : start + 8], mode="append")
-    assert_hits(client.search("t", matrix[:5], 4), matrix.toarray(), matrix[:5].toarray(), 4)
+    assert_hits(
+        client.search("t", matrix[:5], 4, metric="euclidean"), matrix.toarray(), matrix[:5].toarray(), 4
+    )
 
 
 @pytest.mark.parametrize(
