@@ -27,7 +27,7 @@ _EPOCH = dt.date(1970, 1, 1).toordinal()
 _ISO_MOMENT = re.compile(r"\d{4}[-W\d]{0,6}([T ]\d.*)?")
 # Other spellings that leave no doubt which is the day: the year comes first, or the month has its name.
 _CLEAR_MOMENT = re.compile(
-    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d{4}Q\d|(\d\d?[ -])?[A-Za-z]{3,9}[ -](\d\d?,? )?\d{4})"
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|(\d\d?[ -])?[A-Za-z]{3,9}[ -](\d\d?,? )?\d{4})"
     r"([T ]\d\d?:[\d:.]+( ?(Z|UTC|[AP]M|[-+]\d\d:?\d\d))?)?"
 )
 _ISO_DURATION = re.compile(
@@ -185,6 +185,8 @@ def _moment(step: int, is_zoned: bool, value: Any) -> Fraction:
 
 def _parsed_moment(text: str) -> tuple[dt.datetime | None, Any]:
     """With the nanoseconds that it cannot hold."""
+    if quarter := re.fullmatch(r"(\d{4})-?Q([1-4])", text):
+        text = f"{quarter[1]}-{3 * int(quarter[2]) - 2:02}"
     with suppress(ValueError):
         if _ISO_MOMENT.fullmatch(text):
             # A year or a month alone is its first day.
