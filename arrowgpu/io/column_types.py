@@ -1,5 +1,7 @@
 """A column in the type that `column_types` states, or a refusal that names the row that does not fit."""
 
+from uuid import UUID
+
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -53,10 +55,14 @@ def _converted(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | 
     if pa.types.is_dictionary(kind):
         values = _converted(column, kind.value_type)
         return None if values is None else _cast(values.dictionary_encode(), kind)
+    if column.type == pa.uuid() and is_text(kind):
+        return pa.chunked_array([[one and str(one) for one in column.to_pylist()]], kind)
     if is_text(kind) or pa.types.is_null(column.type):
         return _cast(column, kind)
     if is_text(column.type) and "binary" not in str(kind):
         column = without_null_words(column.cast(pa.large_string()))
+        if kind == pa.uuid():
+            return _uuids(column)
         if pa.types.is_integer(kind):
             # pandas writes whole numbers with gaps as 7.0.
             column = pc.replace_substring_regex(column, r"^\+?(-?\d+)(\.0*)?$", r"\1")
@@ -78,6 +84,14 @@ def _converted(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | 
     is_narrow = pa.types.is_temporal(kind) or pa.types.is_boolean(kind)
     back = _cast(converted, column.type) if is_narrow else column
     return converted if back is column or (back is not None and back.equals(column)) else None
+
+
+def _uuids(texts: pa.ChunkedArray) -> pa.ChunkedArray | None:
+    try:
+        ids = [None if text is None else UUID(text).bytes for text in texts.to_pylist()]
+    except ValueError:
+        return None
+    return pa.chunked_array([ids], pa.binary(16)).cast(pa.uuid())
 
 
 def _cast(column: pa.ChunkedArray, kind: pa.DataType) -> pa.ChunkedArray | None:

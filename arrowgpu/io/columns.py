@@ -1,7 +1,8 @@
 """From the Arrow table that a file gave to a pandas frame whose vector columns are typed."""
 
 import json
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,8 +21,9 @@ from arrowgpu.extensions.tensor_array import TensorArray
 from arrowgpu.extensions.text import numbers
 from arrowgpu.extensions.text.dense import parse_dense
 from arrowgpu.extensions.text.encoded import is_base64
+from arrowgpu.frames import other_columns
 from arrowgpu.io import pandas_metadata, recognition, stored_form
-from arrowgpu.io.column_types import as_stated, with_stated_types
+from arrowgpu.io.column_types import as_stated
 from arrowgpu.io.json_lines import AS_OBJECTS
 from arrowgpu.io.recognition import Verdict
 from arrowgpu.io.request import Request
@@ -36,7 +38,6 @@ _NO_COPY = {"copy": False} if pd.__version__.startswith("2.") else {}
 
 def frame_of_columns(columns: dict[str, Any], request: Request) -> pd.DataFrame:
     """For formats whose vectors are known: each column is `Dense`, `Sparse` or an Arrow array."""
-    request.check_names(list(columns))
     arrays = {}
     for name, column in columns.items():
         with about(f"column {name!r}"):
@@ -46,7 +47,8 @@ def frame_of_columns(columns: dict[str, Any], request: Request) -> pd.DataFrame:
                         "it holds vectors, and column_types is for the other columns; leave it out there, "
                         "and give the type of its values as dtype="
                     )
-                arrays[name] = _plain(as_stated(pa.chunked_array([column]), request.column_types[name]))
+                stated = as_stated(pa.chunked_array([column]), request.column_types[name])
+                arrays[name] = other_columns.from_arrow(stated)
             elif isinstance(column, Dense | Sparse) or request.insists_on(name):
                 rows = column if isinstance(column, Dense | Sparse) else dense_from_arrow(column)
                 arrays[name] = _as_array(rows if request.dtype is None else rows.astype(request.dtype))
@@ -56,22 +58,17 @@ def frame_of_columns(columns: dict[str, Any], request: Request) -> pd.DataFrame:
 
 
 def frame_of_table(table: pa.Table, request: Request, from_text: bool) -> pd.DataFrame:
-    """`from_text` says that the table's floats were parsed, and so have no width of their own."""
-    request.check_names(table.column_names)
-    index = pandas_metadata.index_names(table.schema.metadata)
-    if request.columns:
-        needed = {*request.columns, *index}
-        table = table.select([at for at, name in enumerate(table.column_names) if name in needed])
-    table = with_stated_types(table, request.column_types)
+    """`table` has no index, and has the types that `request` states.
+
+    `from_text` says that its floats were parsed, and so have no width of their own.
+    """
     reader = _ColumnReader(request, from_text, stored_form.stated_columns(table.schema))
     from_pandas = pandas_metadata.KEY in (table.schema.metadata or {})
     typed: dict[int, Any] = {}
     for at, field in enumerate(table.schema):
         column = table.column(at)
-        if field.name in index:
-            continue
         if field.name in request.column_types:
-            typed[at] = _plain(column)
+            typed[at] = other_columns.from_arrow(column)
             continue
         with about(f"column {field.name!r}"):
             rows = reader.read(field, column)
@@ -80,16 +77,30 @@ def frame_of_table(table: pa.Table, request: Request, from_text: bool) -> pd.Dat
         elif field.metadata == AS_OBJECTS:
             typed[at] = pd.Series([cell and json.loads(cell) for cell in column.to_pylist()], dtype=object)
         elif pa.types.is_integer(field.type) and column.null_count and not from_pandas:
-            typed[at] = _plain(column)
-    return _assemble(table, typed, index)
+            typed[at] = other_columns.nullable(column)
+        elif field.type == pa.time64("ns") or _has_times_within(field.type):
+            # pyarrow's own conversion drops their time zones or nanoseconds.
+            noted = pandas_metadata.restricted(table.schema.metadata, {field.name})
+            with _held_by_pandas():
+                alone = other_columns.from_arrow(table.select([at]).replace_schema_metadata(noted))
+            typed[at] = alone.iloc[:, 0]
+    return _assemble(table, typed)
 
 
-def _plain(column: pa.ChunkedArray) -> Any:
-    if not (pa.types.is_integer(column.type) and column.null_count):
-        return column.to_pandas(integer_object_nulls=True).copy()
-    # As floats, large identifiers would lose their last digits.
-    nullable = pd.api.types.pandas_dtype(str(column.type).replace("int", "Int").replace("u", "U"))
-    return nullable.__from_arrow__(column)
+def _has_times_within(kind: pa.DataType) -> bool:
+    inner = (kind.field(at).type for at in range(kind.num_fields))
+    return any(pa.types.is_temporal(one) or _has_times_within(one) for one in inner)
+
+
+@contextmanager
+def _held_by_pandas() -> Iterator[None]:
+    try:
+        yield
+    except (TypeError, ValueError, KeyError, pa.ArrowException) as error:
+        raise InvalidValueError(
+            f"pandas cannot hold one of its other columns ({error}); import the library that wrote it, "
+            "or read it with pyarrow"
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -239,31 +250,22 @@ def _as_array(rows: Dense | Sparse) -> Any:
     return TensorArray(rows) if isinstance(rows, Dense) else SparseVectorArray(rows)
 
 
-def _assemble(table: pa.Table, typed: dict[int, Any], index: set[str]) -> pd.DataFrame:
-    """pyarrow converts the other columns, with the index and labels, while stand-ins hold these places."""
+def _assemble(table: pa.Table, typed: dict[int, Any]) -> pd.DataFrame:
+    """pyarrow converts the other columns, with their labels, while stand-ins hold these places."""
     names = table.column_names
     for at in typed:
         table = table.set_column(at, names[at], pa.repeat(False, len(table)))
     metadata = pandas_metadata.as_objects(table.schema.metadata, {names[at] for at in typed})
-    try:
+    with _held_by_pandas():
         frame = table.replace_schema_metadata(metadata).to_pandas(integer_object_nulls=True)
-    except (TypeError, ValueError, KeyError, pa.ArrowException) as error:
-        raise InvalidValueError(
-            f"pandas cannot hold one of its other columns ({error}); import the library that wrote it, "
-            "or read it with pyarrow"
-        ) from None
     if not typed:
         return frame
     # Setting a column would copy it.
-    shown = [at for at, name in enumerate(names) if name not in index]
     plain, pieces, start = frame.reset_index(drop=True), [], 0
-    plain.columns = range(len(shown))
-    for position in (position for position, at in enumerate(shown) if at in typed):
-        pieces += [
-            plain.iloc[:, start:position],
-            pd.DataFrame({position: typed[shown[position]]}, copy=False),
-        ]
-        start = position + 1
+    plain.columns = range(len(names))
+    for at, column in typed.items():
+        pieces += [plain.iloc[:, start:at], pd.DataFrame({at: column}, copy=False)]
+        start = at + 1
     whole = pd.concat([*pieces, plain.iloc[:, start:]], axis=1, **_NO_COPY)
     whole.index, whole.columns, whole.attrs = frame.index, frame.columns, frame.attrs
     return whole

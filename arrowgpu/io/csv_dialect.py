@@ -185,9 +185,9 @@ def _likely_header(records: list[Record], width: int, typed: list[int]) -> Recor
     if not distinct or not (has_numbers or named):
         return candidates[0]
     if len(distinct) > 1:
-        first, last = (excerpt(", ".join(record.cells)) for record in (distinct[0], distinct[-1]))
+        upper, lower = (excerpt(", ".join(record.cells)) for record in (distinct[0], distinct[-1]))
         raise InvalidValueError(
-            f"both {first} and {last} could be the header; pass header=True if the first line is, or else "
+            f"both {upper} and {lower} could be the header; pass header=True if the first line is, or else "
             "remove the title or put an empty line below it"
         )
     return distinct[0]

@@ -123,6 +123,8 @@ def format_of(source: Source, name: str | None, request: Request) -> FileFormat:
     by_content = next((known for known in FORMATS.values() if head.startswith(known.magics)), None)
     if by_content is not None:
         return by_content
+    if by_suffix is None and _is_zip_of_npy(head):
+        return FORMATS["npz"]
     if by_suffix is not None and compressed and not by_suffix.is_text:
         raise InvalidValueError(f"only text formats are read compressed; unpack this {suffix} file first")
     if suffix in _PICKLES:
@@ -142,6 +144,12 @@ def format_of(source: Source, name: str | None, request: Request) -> FileFormat:
         f"the suffix {suffix!r} names no known format; rename the file, or pass as format= one of "
         + ", ".join(FORMATS)
     )
+
+
+def _is_zip_of_npy(head: bytes) -> bool:
+    """A zip begins with the name of its first file, at byte 30."""
+    name = head[30:][: int.from_bytes(head[26:28], "little")]
+    return head.startswith(b"PK\x03\x04") and name.endswith(b".npy")
 
 
 def _refuse_foreign(head: bytes) -> None:

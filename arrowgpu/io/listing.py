@@ -10,6 +10,7 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from arrowgpu.errors import InvalidValueError
 from arrowgpu.io import parquet
@@ -40,7 +41,9 @@ class Listing(NamedTuple):
 
 
 def list_files(given: Any, filesystem: Any) -> Listing:
-    if _is_file_object(given) or not isinstance(given, list | tuple | Iterator | Set | np.ndarray):
+    if _is_file_object(given) or not isinstance(
+        given, list | tuple | Iterator | Set | np.ndarray | pd.Series
+    ):
         source = _source_of(given, filesystem)
         with about_file(source.path):
             if source.is_folder():

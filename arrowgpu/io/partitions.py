@@ -8,7 +8,6 @@ from itertools import pairwise
 from pathlib import PurePath
 from typing import NamedTuple
 from urllib.parse import quote, unquote
-from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
@@ -45,7 +44,7 @@ def key_column(
     written = pa.array(texts, pa.string())
     if stated is not None:
         with about(f"the folders' key {name!r}"):
-            return as_stated(pa.chunked_array([written]), stated).combine_chunks()
+            return _stated(written, stated)
     for like in _likely_types(name, schemas):
         with suppress(*_CAST_ERRORS):
             values = _parsed(written, like)
@@ -153,18 +152,17 @@ def _parsed(texts: pa.Array, like: pa.Array) -> pa.Array:
         return pa.DictionaryArray.from_arrays(codes, categories, ordered=kind.ordered and not len(unseen))
     if texts.null_count == len(texts):
         return pa.nulls(len(texts), kind)
-    if kind == pa.uuid():
-        ids = [None if text is None else UUID(text).bytes for text in texts.to_pylist()]
-        return pa.ExtensionArray.from_storage(kind, pa.array(ids, kind.storage_type))
-    return texts.cast(kind)
+    return _stated(texts, kind) if kind == pa.uuid() else texts.cast(kind)
 
 
 def _as_text(values: pa.Array) -> pa.Array:
     if pa.types.is_dictionary(values.type):
         return _as_text(values.dictionary).take(values.indices)
-    if values.type == pa.uuid():
-        return pa.array([raw and str(UUID(bytes=raw)) for raw in values.storage.to_pylist()], pa.string())
-    return values.cast(pa.string())
+    return _stated(values, pa.string())
+
+
+def _stated(values: pa.Array, kind: pa.DataType) -> pa.Array:
+    return as_stated(pa.chunked_array([values]), kind).combine_chunks()
 
 
 def _checked_text(name: str, column: pa.Array) -> pa.Array:

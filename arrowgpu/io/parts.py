@@ -65,11 +65,11 @@ class Part:
 
 
 class Rows(NamedTuple):
-    """`index` is None where the files have none. `count` is for a table of no columns, which forgets it."""
+    """`labels` is None where the files have no index. A table of no columns forgets its `length`."""
 
     table: pa.Table
-    index: pd.Index | None
-    count: int
+    labels: pd.Index | None
+    length: int
 
 
 def as_table(columns: dict[str, Any]) -> pa.Table:
@@ -131,20 +131,20 @@ def read_parts(parts: list[Part], request: Request) -> Rows:
     pieces = _each(lambda part: _read(part, needed, request), parts, [part.file for part in parts])
     if len(pieces) == 1:
         return pieces[0]
-    count = sum(piece.count for piece in pieces)
-    pieces = [_with_index_from(piece, levels) if piece.index is None else piece for piece in pieces]
+    count = sum(piece.length for piece in pieces)
+    pieces = [_with_index_from(piece, levels) if piece.labels is None else piece for piece in pieces]
     # A part with no rows has no say in the kind of index.
     counted = [(part, piece) for part, piece in zip(parts, pieces, strict=True) if part.held.num_rows] or [
         (parts[0], pieces[0])
     ]
     indexes = [
-        pd.RangeIndex(part.held.num_rows)[part.positions()] if piece.index is None else piece.index
+        pd.RangeIndex(part.held.num_rows)[part.positions()] if piece.labels is None else piece.labels
         for part, piece in counted
     ]
     index = None
     if len({one.nlevels for one in indexes}) > 1:
         pieces = list(map(_with_index_as_columns, pieces))
-    elif any(piece.index is not None for _, piece in counted):
+    elif any(piece.labels is not None for _, piece in counted):
         index = labels.joined(indexes)
     tables = [piece.table if piece.table.num_columns else _placeholder(piece) for piece in pieces]
     table = joining.joined(tables)
@@ -156,7 +156,7 @@ _NOTHING = "\0"
 
 
 def _placeholder(piece: Rows) -> pa.Table:
-    return pa.table({_NOTHING: pa.nulls(piece.count)}, metadata=piece.table.schema.metadata)
+    return pa.table({_NOTHING: pa.nulls(piece.length)}, metadata=piece.table.schema.metadata)
 
 
 def _each(work: Callable[[Any], T], items: Sequence[Any], files: Sequence[Listed]) -> list[T]:
@@ -280,15 +280,15 @@ def _retyped(table: pa.Table, request: Request) -> pa.Table:
 def _with_index_from(piece: Rows, levels: list[Any]) -> Rows:
     if not levels or any(piece.table.column_names.count(name) != 1 for name in levels):
         return piece
-    return Rows(piece.table.drop_columns(levels), labels.of_columns(piece.table.select(levels)), piece.count)
+    return Rows(piece.table.drop_columns(levels), labels.of_columns(piece.table.select(levels)), piece.length)
 
 
 def _with_index_as_columns(piece: Rows) -> Rows:
     """No one index holds labels of one level and of two."""
-    if piece.index is None:
+    if piece.labels is None:
         return piece
     columns = dict(zip(piece.table.column_names, piece.table.columns, strict=True))
-    for at, name in enumerate(piece.index.names):
+    for at, name in enumerate(piece.labels.names):
         title = f"__index_level_{at}__" if name is None or str(name) in columns else str(name)
-        columns[title] = pa.array(piece.index.get_level_values(at))
-    return Rows(pa.table(columns, metadata=piece.table.schema.metadata), None, piece.count)
+        columns[title] = pa.array(piece.labels.get_level_values(at))
+    return Rows(pa.table(columns, metadata=piece.table.schema.metadata), None, piece.length)

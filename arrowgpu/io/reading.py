@@ -40,7 +40,8 @@ def read(
     """A pandas frame from a file, with its vector columns typed. Nothing in it is evaluated or unpickled.
 
     It reads Parquet (a file or a folder of parts), Arrow IPC, CSV, TSV, JSON Lines, .npy, .npz, .fvecs,
-    .fbin and svmlight. A file that is only a matrix gives one column, ``vector``; svmlight adds ``label``.
+    .fbin, svmlight, and GloVe or word2vec text. A file that is only a matrix gives one column, ``vector``;
+    svmlight adds ``label``, and word vectors ``word``.
 
     Parameters
     ----------

@@ -48,8 +48,8 @@ class Request:
         delimiter: Any,
         header: Any,
         memory_map: Any,
-        columns: Any = None,
-        column_types: Any = None,
+        columns: Any,
+        column_types: Any,
     ) -> Self:
         vectors, columns = column_names(vectors, "vectors"), column_names(columns, "columns")
         if delimiter is not None and not _is_delimiter(delimiter):
@@ -109,9 +109,6 @@ class Request:
             index_base=kept(self.index_base),
             column_types=kept(self.column_types),
         )
-
-    def check_names(self, columns: list[str]) -> None:
-        check_known(self._named(), columns)
 
     def _named(self) -> list[str]:
         by_name = [setting for setting in (self.dim, self.index_base) if isinstance(setting, dict)]

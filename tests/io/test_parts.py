@@ -3,6 +3,7 @@
 import os
 from datetime import date
 from decimal import Decimal
+from pathlib import Path
 from random import Random
 from uuid import UUID
 
@@ -484,3 +485,34 @@ def test_views_are_partitioned(tmp_path):
     text = pa.array(["007", "7"], pa.string_view())
     ag.write(pa.table({"key": text, "other": text}), tmp_path, partition_by="key")
     assert ag.read(tmp_path).to_dict("list") == {"key": ["007", "7"], "other": ["007", "7"]}
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.arrow", "parts"])
+def test_nanoseconds_and_zones_within_lists_and_records(tmp_path, name):
+    moment = pd.Timestamp("2024-01-02 03:04:05.000000006", tz="Asia/Tokyo")
+    zoned, clock = pa.timestamp("ns", "Asia/Tokyo"), pa.array([1001, None], pa.time64("ns"))
+    columns = {
+        "key": [1, 2],
+        "visits": pa.array([[moment], None], pa.list_(zoned)),
+        "event": pa.array([{"at": moment}, None], pa.struct({"at": zoned})),
+        "clock": clock,
+    }
+    ag.write(pa.table(columns), tmp_path / name, partition_by="key" if name == "parts" else None)
+    found = ag.read(tmp_path / name)
+    assert (found.visits.tolist(), found.event.tolist()) == ([[moment], None], [{"at": moment}, None])
+    assert pa.table(found[["clock"]])[0].combine_chunks().equals(clock)
+
+
+def golden_frame():
+    """What the golden folder holds. It must never change."""
+    columns = {
+        "level": pd.Categorical(["high", "low", "low"], ["low", "mid", "high"], ordered=True),
+        "v": ag.tensor([[0.5, 1.5], None, [2.5, 3.5]]),
+        "shop": pd.array([7, 7, None], "Int16"),
+    }
+    return pd.DataFrame(columns, pd.RangeIndex(100, 103, name="id"))
+
+
+def test_partitions_of_earlier_releases():
+    found = ag.read(Path(__file__).parent / "golden" / "version1_partitions")
+    pd.testing.assert_frame_equal(found, golden_frame())

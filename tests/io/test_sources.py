@@ -62,6 +62,7 @@ def test_lists_and_globs_of_every_format(tmp_path, suffix):
         paths,
         tuple(map(str, paths)),
         iter(paths),
+        pd.Series(paths),
         tmp_path / f"*.{suffix}",
         f"{tmp_path}/p[0-9]*",
     ):
@@ -76,7 +77,7 @@ def test_file_objects_of_every_format(tmp_path, suffix):
         assert_whole(ag.read(file), suffix)
         assert_whole(ag.read(file), suffix)
         assert (file.closed, file.tell()) == (False, 0)
-    format = {"format": suffix} if suffix in ("npz", "fbin", "fvecs") else {}
+    format = {"format": suffix} if suffix in ("fbin", "fvecs") else {}
     for file in (io.BytesIO(path.read_bytes()), pa.BufferReader(path.read_bytes())):
         assert_whole(ag.read(file, **format), suffix)
 

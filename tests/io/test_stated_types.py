@@ -4,6 +4,7 @@ import base64
 import datetime as dt
 import json
 from decimal import Decimal
+from uuid import UUID
 
 import ml_dtypes
 import numpy as np
@@ -46,6 +47,7 @@ def read(tmp_path):
         ("007", "category", "007"),
         ("2024-01-02", "date32", dt.date(2024, 1, 2)),
         ("2024-01-02 03:04:05.000000006", "timestamp[ns]", pd.Timestamp("2024-01-02 03:04:05.000000006")),
+        (str(UUID(int=0xABC)), pa.uuid(), UUID(int=0xABC)),
         ("12:30:01", "time32[s]", dt.time(12, 30, 1)),
     ],
 )
@@ -135,3 +137,11 @@ def test_base64_of_float32_is_converted_to_the_stated_type(read, dtype, made_fro
     matrix = (np.random.default_rng(0).normal(size=(6, 32)) * 9).astype(made_from).astype(np.float32)
     found = read({"v": encoded(matrix)}, "jsonl", dtype=dtype).v.array.stacked()
     assert found.tobytes() == matrix.astype(dtype).tobytes()
+
+
+def test_uuids_as_text_and_text_that_is_no_uuid(tmp_path, read):
+    ag.write(pa.table({"x": pa.array([UUID(int=5).bytes, None], pa.uuid())}), tmp_path / "ids.parquet")
+    found = ag.read(tmp_path / "ids.parquet", column_types={"x": "string"}).x
+    assert (found[0], found.isna().tolist()) == (str(UUID(int=5)), [False, True])
+    with pytest.raises(ValueError, match="row 1 holds 'a-b'"):
+        read({"x": [str(UUID(int=5)), "a-b"]}, column_types={"x": pa.uuid()})
