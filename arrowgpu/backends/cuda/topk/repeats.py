@@ -6,7 +6,7 @@ import cupy
 import numpy as np
 
 from arrowgpu.backends.cuda.runtime.launch import blocks_for, kernel, variant
-from arrowgpu.backends.cuda.runtime.memory import fill_bytes, scratch
+from arrowgpu.backends.cuda.runtime.memory import fill_bytes, scratch, zeroed_scratch
 from arrowgpu.backends.cuda.topk.eligible import device_rows
 from arrowgpu.vectors.dense import Dense
 
@@ -49,7 +49,10 @@ def first_copies(rows: Dense) -> cupy.ndarray:
 def repeats_of(rows: Dense) -> Repeats | None:
     """None where there is no large set."""
     firsts = first_copies(rows)
-    members = cupy.flatnonzero(cupy.bincount(firsts)[firsts] >= _FEWEST_IN_A_SET)
+    # Not `bincount`, which takes a histogram of this size for every block.
+    sizes = zeroed_scratch(len(firsts), np.int32)
+    cupy.add.at(sizes, firsts, 1)
+    members = cupy.flatnonzero(sizes[firsts] >= _FEWEST_IN_A_SET)
     if not len(members):
         return None
     keys = firsts[members].astype(np.int64) << 32 | members
