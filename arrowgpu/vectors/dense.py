@@ -14,6 +14,8 @@ from arrowgpu.vectors.chunks import Chunks
 from arrowgpu.vectors.row_moves import copy_into, copy_rows, new_rows_on, put_rows, take_rows, zero_rows
 from arrowgpu.vectors.window import Storage, Window, valid_of_all
 
+_FEW_ROWS = 1024
+
 
 @dataclass(slots=True)
 class _Storage(Storage):
@@ -81,6 +83,9 @@ class Dense(Window):
         storage = self._storage
         if storage.valid is None:
             return None
+        if storage.own_nulls is not None and len(self) <= _FEW_ROWS:
+            # Or reading a row between writes would make each of them copy the mask.
+            return self._in_window(storage.valid).copy()
         storage.own_nulls = None
         return self._in_window(storage.valid)
 

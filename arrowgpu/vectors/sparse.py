@@ -24,13 +24,20 @@ _FEWEST_WAITING = 1024
 class _Storage(Storage):
     """Rows differ in length, so a write moves them all. Writes therefore wait, and go in together."""
 
-    __slots__ = ("_csr", "_valid", "_waiting", "_waiting_rows", "device", "dim", "dtype")
+    __slots__ = ("_csr", "_touched", "_valid", "_waiting", "_waiting_rows", "device", "dim", "dtype")
 
     def __init__(self, valid: np.ndarray | None, cache: Cache, csr: Csr, dim: int) -> None:
         self.all_rows, self.cache, self._valid, self._csr = range(len(csr.offsets) - 1), cache, valid, csr
         self.dim, self.dtype, self.device = dim, csr.values.dtype, device_of(csr.values)
         self._waiting: list[tuple[np.ndarray, Sparse]] = []
         self._waiting_rows = 0
+        self._touched: set[int] = set()
+
+    def true_at(self, rows: range | np.ndarray) -> tuple[Csr, np.ndarray | None]:
+        """The arrays and nulls, right for `rows` at least. Reading other rows leaves the writes waiting."""
+        if self._waiting and (len(rows) > _FEWEST_WAITING or not self._touched.isdisjoint(rows)):
+            self._settle()
+        return self._csr, self._valid
 
     @property
     def csr(self) -> Csr:
@@ -53,6 +60,8 @@ class _Storage(Storage):
             stale.drop()
             if self._waiting_rows >= max(_FEWEST_WAITING, len(self.all_rows) // 64) or not stale.keeps:
                 self._settle()
+            else:
+                self._touched.update(targets.tolist())
 
     def _settle(self) -> None:
         with _settling:
@@ -66,6 +75,7 @@ class _Storage(Storage):
                 start += len(rows)
             written = Sparse.concat(parts).take(sources)
             self._csr, self._valid, self._waiting, self._waiting_rows = written.csr, written.valid, [], 0
+            self._touched = set()
 
 
 class Sparse(Window):
@@ -113,7 +123,8 @@ class Sparse(Window):
     @property
     def csr(self) -> Csr:
         """The rows. Indices and values are the storage's own unless the view has a step."""
-        whole, window = self._storage.csr, self._window
+        window = self._window
+        whole = self._storage.true_at(window)[0]
         if window == self._storage.all_rows:
             return whole
         if not window:
@@ -121,6 +132,11 @@ class Sparse(Window):
         if window.step == 1 or len(window) == 1:
             return sparse_csr.window(whole, window[0], window[-1] + 1)
         return sparse_csr.take(whole, np.arange(window.start, window.stop, window.step), self.dim)
+
+    @property
+    def valid(self) -> np.ndarray | None:
+        valid = self._storage.true_at(self._window)[1]
+        return None if valid is None else self._in_window(valid)
 
     @property
     def values(self) -> Array:
@@ -163,8 +179,8 @@ class Sparse(Window):
 
     def host_row(self, position: int) -> tuple[np.ndarray, np.ndarray]:
         """The indices and values of one row of a host column, as views."""
-        offsets, indices, values = self._storage.csr
         row = self._window[position]
+        offsets, indices, values = self._storage.true_at(range(row, row + 1))[0]
         entries = slice(offsets[row], offsets[row + 1])
         return indices[entries], values[entries]
 
@@ -187,9 +203,10 @@ class Sparse(Window):
         """The rows at `positions`, which are in range, in a storage of their own. -1 gives a null row."""
         positions = to_host(positions).astype(np.int64, copy=False)
         rows, valid = self._in_storage(positions), positions >= 0
-        if self._storage.valid is not None:
-            valid[valid] = self._storage.valid[rows[valid]]
-        csr = sparse_csr.take(self._storage.csr, rows, self.dim)
+        whole, held = self._storage.true_at(rows)
+        if held is not None:
+            valid[valid] = held[rows[valid]]
+        csr = sparse_csr.take(whole, rows, self.dim)
         return type(self)(csr, self.dim, None if valid.all() else valid)
 
     def write(self, positions: Array, rows: "Sparse") -> None:

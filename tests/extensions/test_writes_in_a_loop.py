@@ -16,6 +16,8 @@ WRITES = {
     "loc of a slice": lambda frame, at, row: frame.loc.__setitem__((slice(at, at), "v"), row),
     "iloc": lambda frame, at, row: frame.iloc.__setitem__(([at], 1), row),
     "at": lambda frame, at, row: frame.at.__setitem__((at, "v"), row[0]),
+    "after a read": lambda frame, at, row: (frame.at[at, "v"], WRITES["at"](frame, at, row)),
+    "after a take": lambda frame, at, row: (frame.loc[[at], "v"], WRITES["at"](frame, at, row)),
 }
 
 
@@ -62,6 +64,8 @@ def test_writes_between_reads_match_a_list(device, make):
             column[at] = row
         else:
             column[::-1][8 - at] = row
+        at = int(draw.integers(9))
+        assert listed(column[at : at + 1] if step % 3 else column.take([at])) == [expected[at]]
         if draw.random() < 0.1:
             earlier.append((column.copy(), list(expected)))
     assert all(listed(rows) == held for rows, held in [*earlier, (column, expected)])
