@@ -21,8 +21,12 @@ _AS_TEXT = (
     "'dataframe.convert-string' to False before making the frame, or give the column a pd.ArrowDtype"
 )
 _BRACKETED = re.compile(r"[\[({].*[\])}]|set\(\)", re.DOTALL)
-# How Python prints a list, a tuple, a set or an array of text. JSON has no single quotes.
-_PRINTED_LIST = r"""[\[({]((None|nan|<NA>),?\s*)*(np\.str_\()?(b?'|"[^"]*')"""
+# How Python prints a list, a tuple, a set or an array of text, or of objects such as dates, at any depth.
+# JSON has no single quotes.
+_PRINTED_LIST = (
+    r"""[\[({]([\[\](){},\s]|None|nan|<NA>)*"""
+    r"""(b?'|"[^"]*'|(np\.\w+|datetime\.\w+|array|list|Decimal|Timestamp|Timedelta|UUID)\()"""
+)
 
 
 def checked_triples(sample: Adapter, where: Any) -> Alternatives:

@@ -115,7 +115,8 @@ def _read_triple(triple: Any, argument: str) -> Triple:
 def _members(op: str, values: Any, argument: str) -> list[Any]:
     if isinstance(values, str | bytes | Mapping) or not isinstance(values, Iterable):
         raise InvalidTypeError(f"{argument}: {op!r} takes a list of values, not {values!r:.80}")
-    if hasattr(values, "to_arrow"):
+    # Arrow has no type for Polars' objects, nor for its widest integers.
+    if hasattr(values, "to_arrow") and not str(getattr(values, "dtype", "")).endswith(("Object", "Int128")):
         values = values.to_arrow()
     if hasattr(values, "to_pylist"):
         values = values if getattr(values, "type", None) == pa.time64("ns") else values.to_pylist()

@@ -115,13 +115,22 @@ def to_cudf(data: Any) -> Any:
     return adapt(rest).replace(_renumbered(source, vectors))
 
 
-def _in_arrow(source: Adapter) -> Any:
+def _in_arrow(source: Any) -> Any:
     """The adapter of the same data as a pyarrow table or array, from that of Polars or pyarrow."""
     if source.library == "pyarrow":
         is_batch = isinstance(source.data, pa.RecordBatch)
         return adapt(pa.Table.from_batches([source.data])) if is_batch else source
     objects = {at: source.read(at) for at in source.vector_columns() if source.type_name(at) == "Object"}
-    return adapt(source.replace(objects).to_arrow())
+    source, others = adapt(source.replace(objects)), {}
+    with _converting("Arrow"):
+        for at in range(len(source.names())):
+            if (cells := source.objects(at)) is not None:
+                with about(source.describe(at)):
+                    others[at] = other_columns.objects_to_arrow(cells)
+        converted = source.without(others).to_arrow()
+    for at, array in others.items():
+        converted = array if source.is_series else converted.set_column(at, source.names()[at], array)
+    return adapt(converted)
 
 
 def _vectors_of(source: Adapter, among: list[int] | None = None) -> dict[int, Vectors]:

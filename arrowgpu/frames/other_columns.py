@@ -3,6 +3,7 @@
 Left to themselves, pyarrow and cuDF make floats of whole numbers beside a null, which merges 64-bit ids.
 """
 
+import datetime as dt
 from typing import Any
 
 import numpy as np
@@ -64,7 +65,7 @@ def to_arrow(source: Adapter) -> Any:
     data = source.data
     for at, array in enumerate(pandas_private.arrays_of(data)):
         with about(source.describe(at)):
-            typed = _typed(array) if array.dtype == object else None
+            typed = _typed(array) if array.dtype == object else _decoded(array)
         if typed is not None and source.is_series:
             data = pd.Series(typed)
         elif typed is not None:
@@ -72,13 +73,45 @@ def to_arrow(source: Adapter) -> Any:
     return pa.Array.from_pandas(data) if source.is_series else pa.Table.from_pandas(data)
 
 
+def objects_to_arrow(cells: np.ndarray) -> pa.Array:
+    typed = _typed(cells)
+    return pa.array(cells if typed is None else typed, from_pandas=True)
+
+
+def _decoded(array: Any) -> Any:
+    """The values of categories that pyarrow would lose, or could not read back, such as those of `pd.cut`."""
+    if not isinstance(array, pd.Categorical):
+        return None
+    values = array.categories.array
+    if isinstance(values, pd.arrays.IntervalArray | pd.arrays.PeriodArray) or (
+        getattr(values, "tz", None) and not pa.array(array[:0]).type.value_type.tz
+    ):
+        return values.take(array.codes, allow_fill=True)
+    return None
+
+
+def _check_times(present: np.ndarray, kind: str) -> None:
+    """pyarrow gives every cell the first one's type, and drops what does not fit."""
+    if kind == "date":
+        has_moments = any(issubclass(own, dt.datetime) for own in set(map(type, present)))
+        if has_moments and any(isinstance(v, dt.datetime) and v.timetz() != dt.time() for v in present):
+            raise InvalidValueError("it mixes dates with times; give them one type, with pd.to_datetime")
+    elif len(zoned := {value.tzinfo is not None for value in present}) > 1 or (kind == "time" and any(zoned)):
+        raise InvalidValueError(
+            "Arrow has no type for times of day with a zone, nor for times with and without one; "
+            "keep them as text, with .astype(str)"
+        )
+
+
 def _typed(objects: np.ndarray) -> Any:
     """Of Python objects, pyarrow takes only signed whole numbers, and times to the microsecond."""
     kind = pd.api.types.infer_dtype(objects)
-    if kind not in ("integer", "integer-na", "datetime", "timedelta"):
+    if kind not in ("integer", "integer-na", "date", "time", "datetime", "timedelta"):
         return None
     present = objects[pd.notna(objects)]
-    if not len(present):
+    if kind in ("date", "time", "datetime"):
+        _check_times(present, kind)
+    if not len(present) or kind in ("date", "time"):
         return None
     if kind == "timedelta":
         return pd.to_timedelta(objects).array if any(getattr(v, "nanoseconds", 0) for v in present) else None
@@ -94,7 +127,7 @@ def _typed(objects: np.ndarray) -> Any:
     if least < 0 or most >= 2**64:
         raise InvalidValueError(
             f"Arrow's whole numbers have 64 bits, and these run from {least} to {most}; "
-            "keep them as text, with .astype(str)"
+            "keep them as text, with .astype(str), or .cast(str) in Polars"
         )
     return nullable(pa.array(objects, pa.uint64(), from_pandas=True))
 
@@ -116,6 +149,8 @@ def _convertible(table: pa.Table) -> tuple[pa.Table, dict[int, pa.ChunkedArray]]
             if pa.types.is_unsigned_integer(column.type.index_type):
                 # Polars writes such codes, which older versions of pyarrow cannot hand to pandas.
                 column = column.cast(pa.dictionary(pa.int64(), field.type.value_type, field.type.ordered))
+            if _loses_categories(column.type):
+                set_aside[at], column = column, pa.chunked_array([np.zeros(len(column), np.int8)])
             table = table.set_column(at, field.with_type(column.type), column)
         elif _has_nanoseconds(column):
             set_aside[at] = column
@@ -127,11 +162,19 @@ def _exact(column: pa.ChunkedArray) -> Any:
     """The column as a pandas array, or None where pyarrow's own conversion loses nothing."""
     if pa.types.is_integer(column.type) and column.null_count:
         return nullable(column)
+    if pa.types.is_dictionary(column.type) and column.num_chunks and _loses_categories(column.type):
+        codes = np.concatenate([chunk.indices.fill_null(-1) for chunk in column.chunks])
+        return pd.Categorical.from_codes(codes, from_arrow(column.chunk(0).dictionary), column.type.ordered)
     if _has_nanoseconds(column):
         return pd.arrays.ArrowExtensionArray(column)
     if pa.types.is_nested(column.type) and any(map(_loses_within, column.chunks)):
         return np.fromiter(column.to_pylist(), object, len(column))
     return None
+
+
+def _loses_categories(kind: pa.DictionaryType) -> bool:
+    """pyarrow drops their time zone, and gives an extension type's storage."""
+    return bool(getattr(kind.value_type, "tz", None)) or isinstance(kind.value_type, pa.ExtensionType)
 
 
 def _has_nanoseconds(column: pa.ChunkedArray) -> bool:

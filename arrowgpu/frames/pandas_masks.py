@@ -1,6 +1,7 @@
 """The rows of a pandas array, or of a column of Python objects, that pass a triple."""
 
 import datetime as dt
+from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
 from itertools import chain
@@ -162,6 +163,8 @@ def _text_mask(cells: np.ndarray, triple: Triple) -> np.ndarray | None:
 def _alike_mask(cells: np.ndarray, triple: Triple) -> np.ndarray:
     """For cells of one class, of which none is null."""
     first = cells[0]
+    if isinstance(first, Mapping):
+        raise TypeError("triples do not compare dicts; give a boolean mask")
     is_key = isinstance(first, tuple) and any(isinstance(value, tuple) for value in triple.literals)
     if isinstance(first, _LISTS) and not is_key:
         tested = masks.for_elements(triple)

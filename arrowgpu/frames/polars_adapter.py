@@ -1,7 +1,6 @@
 """Polars frames and series. Their vector columns are read through Arrow, without a copy."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -62,11 +61,8 @@ class PolarsAdapter(Adapter):
                 return _to_mask(condition.compare(column))
             found = column.is_in(pl.Series(values, dtype=pl.String).implode())
             return _to_mask(found if op == "in" else ~found)
-        if column.dtype != pl.Object:
-            # Arrow has no integers of 128 bits.
-            with suppress(pa.ArrowInvalid):
-                return column_mask(column.to_arrow(), triple)
-        return objects_mask(np.fromiter(column.to_list(), object, len(column)), triple)
+        cells = self.objects(at)
+        return column_mask(column.to_arrow(), triple) if cells is None else objects_mask(cells, triple)
 
     def evaluated(self, expression: pl.Expr) -> pl.Series:
         try:
@@ -87,6 +83,13 @@ class PolarsAdapter(Adapter):
 
     def replace(self, columns: Mapping[int, Vectors]) -> Any:
         return self._with({at: arrow_columns.write(rows) for at, rows in columns.items()})
+
+    def objects(self, at: int) -> np.ndarray | None:
+        """The cells of a column that Arrow cannot take. Polars would give its objects' addresses."""
+        column = self.column(at)
+        if column.dtype != pl.Object and not str(column.dtype).endswith("Int128"):
+            return None
+        return np.fromiter(column.to_list(), object, len(column))
 
     def _with(self, columns: Mapping[int, Any]) -> Any:
         names = self.names()

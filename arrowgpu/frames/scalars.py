@@ -1,6 +1,6 @@
 """An ordinary column of any library on the host, with its values and its nulls exact."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -15,6 +15,8 @@ _UNVIEWED = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_bin
 def scalars_of(frame: Adapter, at: int) -> Any:
     """A NumPy or a pandas array. Floats are NaN where null."""
     data = frame.data
+    if frame.library == "polars" and (cells := cast(Any, frame).objects(at)) is not None:
+        return cells
     if frame.library == "pyarrow":
         column = data if frame.is_series else data.column(at)
     else:

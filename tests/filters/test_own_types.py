@@ -182,3 +182,28 @@ def test_literals_from_a_plain_flight_client(values, literal):
             assert plain.do_get(flight.Ticket(json.dumps(command))).read_all()["id"].to_pylist() == [1]
     finally:
         server.close()
+
+
+def test_dicts_are_refused_as_structs_are():
+    frame = pd.DataFrame({"x": [{"private": 1}], "v": ag.tensor([[0.0]])})
+    with pytest.raises(ag.ArrowGpuError, match=r"dicts; give a boolean mask"):
+        frame.gpuvec.search([0], where=("x", "not in", ["private"]))
+
+
+def test_a_tensor_of_integers_is_tested_as_lists(device):
+    frame = pd.DataFrame(
+        {"x": ag.tensor([[1, 2], None, [3, 4]]).to_device(device), "v": ag.tensor([[0.0]] * 3)}
+    )
+    assert frame.gpuvec.search([0], on="v", where=("x", "not in", [1])).index.tolist() == [2]
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [[["private"]], [dt.date(2024, 1, 2)], [Decimal(1)], (UUID(int=1),), [[], [None, "private"]]],
+    ids=repr,
+)
+def test_any_list_that_dask_made_text_of_is_refused(cell):
+    dd = pytest.importorskip("dask.dataframe")
+    frame = dd.from_pandas(pd.DataFrame({"x": [cell], "v": ag.tensor([[0.0]])}), npartitions=1)
+    with pytest.raises(ag.ArrowGpuError, match=r"lists as text.*convert-string"):
+        frame.gpuvec.search([0], where=("x", "not in", ["private"])).compute()

@@ -1,5 +1,9 @@
 """Ids, labels and keys come through conversions, searches and joins unchanged."""
 
+import datetime as dt
+from copy import deepcopy
+from uuid import UUID
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -149,3 +153,63 @@ def test_equally_long_lists_of_ids_stay_exact(cell):
 def test_whole_numbers_that_arrow_cannot_hold_name_their_column():
     with pytest.raises(ag.ArrowGpuError, match=r"column 'id'.*astype\(str\)"):
         ag.to_arrow(pd.DataFrame({"id": [10**20, 1]}))
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [[UUID(int=7), UUID(int=9), None], [2**64 - 1, BIG + 1, None], ["007", "7", None]],
+    ids=["UUIDs", "whole numbers", "text"],
+)
+def test_python_objects_in_polars_come_as_values_and_not_as_addresses(cells):
+    pl = pytest.importorskip("polars")
+
+    def held(cells):
+        return pl.DataFrame({"id": pl.Series(deepcopy(cells), dtype=pl.Object), "v": line(3)})
+
+    frame = held(cells)
+    assert values_in(ag.to_pandas(frame), "id") == cells == ag.to_arrow(frame["id"]).to_pylist()
+    assert values_in(pd.DataFrame({"w": line(3)}).gpuvec.join_nearest(frame), "id") == cells
+    assert frame.gpuvec.join_nearest(held(cells[::-1]), by="id")["index_right"].to_list() == [2, 1, 0]
+    hits = frame.gpuvec.search([0, 0], where=("id", "not in", held(cells)["id"][:1]))
+    assert hits["id"].to_list() == cells[1:2]
+
+
+def test_polars_widest_integers_convert_or_are_refused():
+    pl = pytest.importorskip("polars")
+    frame = pl.DataFrame({"id": pl.Series([2**64 - 1, None, 2**100], dtype=pl.Int128)})
+    assert values_in(ag.to_pandas(frame[:2]), "id") == [2**64 - 1, None]
+    with pytest.raises(ag.ArrowGpuError, match=r"column 'id'.*cast\(str\)"):
+        ag.to_arrow(frame)
+    assert ag.to_arrow(frame["id"].cast(str))[2].as_py() == str(2**100)
+
+
+@pytest.mark.parametrize(
+    "categories",
+    [
+        pd.interval_range(0, 2),
+        pd.period_range("2024", periods=2, freq="M"),
+        pd.date_range("2024", periods=2, tz="Asia/Tokyo"),
+    ],
+    ids=["intervals", "periods", "zoned times"],
+)
+def test_categories_keep_their_own_type(categories):
+    frame = pd.DataFrame({"c": pd.Categorical.from_codes([1, -1, 0], categories, ordered=True)})
+    table, sink = ag.to_arrow(frame), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    coded = pa.DictionaryArray.from_arrays(pa.array([1, None, 0], pa.int8()), pa.array(categories.array))
+    for source in (pa.ipc.open_stream(sink.getvalue()).read_all(), pa.table({"c": coded})):
+        assert values_in(ag.to_pandas(source), "c") == [categories[1], None, categories[0]]
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [dt.date(2024, 1, 1), dt.datetime(2024, 1, 1, 5)],
+        [pd.Timestamp("2024"), pd.Timestamp("2024", tz="Asia/Tokyo")],
+        [dt.time(1, tzinfo=dt.UTC), None],
+    ],
+)
+def test_times_that_no_one_arrow_type_holds_are_refused(cells):
+    with pytest.raises(ag.ArrowGpuError, match=r"column 'at'.*(to_datetime|astype)"):
+        ag.to_arrow(pd.DataFrame({"at": pd.Series(cells, dtype=object)}))

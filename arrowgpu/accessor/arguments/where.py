@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from arrowgpu.backends.placement import move, move_array
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
-from arrowgpu.filters.masks import REFUSALS
-from arrowgpu.filters.triples import Triple, combined, expression_library, read_triples
+from arrowgpu.filters.masks import REFUSALS, column_mask
+from arrowgpu.filters.triples import MEMBERSHIPS, Triple, combined, expression_library, read_triples
+from arrowgpu.frames import arrow_columns
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import column_named
 from arrowgpu.frames.cudf.proxies import unwrap
@@ -15,6 +17,7 @@ from arrowgpu.frames.libraries import try_adapt
 from arrowgpu.frames.pandas_adapter import flags_of
 from arrowgpu.frames.partitioned import is_partitioned
 from arrowgpu.vectors.arrays import Array
+from arrowgpu.vectors.dense import Dense
 
 _EXPECTED = "where must be a boolean mask or (column, op, value) triples"
 
@@ -35,14 +38,23 @@ def allowed_rows(frame: Adapter, where: Any) -> Array | None:
 
 def _passes(frame: Adapter, triple: Triple) -> Array:
     at = column_named(frame, triple.column, "where")
-    if frame.is_typed(at):
-        raise InvalidTypeError(f"where: {frame.describe(at)} holds vectors; filter on a column of scalars")
+    tags = _as_tags(frame, at, triple) if frame.is_typed(at) else None
     try:
-        return frame.passes(at, triple)
+        if tags is None:
+            return frame.passes(at, triple)
+        return move_array(column_mask(tags, triple), frame.device)
     except REFUSALS as error:
         # Plain lists of numbers may be vectors or tags.
         held = "vectors or lists" if at in frame.vector_columns() else frame.type_name(at)
         raise triple.refusal(f"where: {frame.describe(at)}", held, error) from error
+
+
+def _as_tags(frame: Adapter, at: int, triple: Triple) -> Any:
+    """Lists of ids that happen to be equally long are typed by a conversion, and must still be tested."""
+    rows = frame.vectors(at)
+    if triple.op in MEMBERSHIPS and isinstance(rows, Dense) and rows.dtype.kind in "iu":
+        return arrow_columns.write(move(rows, "cpu"))
+    raise InvalidTypeError(f"where: {frame.describe(at)} holds vectors; filter on a column of scalars")
 
 
 def _evaluated(frame: Adapter, expression: Any, library: str) -> Any:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pyarrow as pa
 
-from arrowgpu.errors import about
+from arrowgpu.errors import Advice, about, warn
 from arrowgpu.flight.protocol.limits import Limits
 from arrowgpu.flight.protocol.warnings import unwarned
 from arrowgpu.flight.tables import validation
@@ -18,6 +18,10 @@ from arrowgpu.frames import range_labels
 from arrowgpu.frames.categories import with_wide_codes
 
 _MOST_WAITING = 8
+_UNNAMED_RANGE = (
+    "the index is an unnamed range, so hits will not have its labels; to keep them, name it with "
+    "rename_axis('id'). reset_index(drop=True) silences this"
+)
 
 
 class Arrived(NamedTuple):
@@ -61,6 +65,8 @@ def _labelled(
     for noted, run in groupby(batches, lambda batch: range_labels.noted_range(batch.schema)):
         is_wanted = schema is not None and range_labels.UNNAMED in schema.names
         if noted is None or (noted.name is None and not is_wanted):
+            if schema is None and noted is not None and noted.labels != range(len(noted.labels)):
+                warn(Advice(_UNNAMED_RANGE))
             for batch in run:
                 schema = batch.schema if schema is None else schema
                 yield batch

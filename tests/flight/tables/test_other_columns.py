@@ -194,3 +194,27 @@ def test_empty_lists_take_their_type_from_other_rows(client):
     for cell in tags:
         client.put("t", pd.DataFrame({"tags": [cell], "v": ag.tensor(line(1))}), "append")
     assert client.get("t")["tags"].to_pylist() == tags
+
+
+def test_an_unnamed_range_of_ids_is_not_let_go_in_silence(client):
+    frame = as_range(100, 103).rename_axis(None)
+    with pytest.warns(UserWarning, match=r"unnamed range.*rename_axis\('id'\)"):
+        client.put("t", frame)
+    client.put("t", frame.rename_axis("id"))
+    assert labels_in(client.search("t", [102, 0], 1, columns="id")) == [102]
+
+
+def test_the_bins_of_a_cut(client):
+    frame = pd.DataFrame({"bin": pd.cut([1, 5, 9], [0, 3, 6, 10]), "v": ag.tensor(line(3))})
+    client.put("t", frame)
+    assert ag.to_pandas(client.search("t", [2, 0], 1))["bin"].tolist() == [pd.Interval(6, 10)]
+
+
+def test_equally_long_lists_of_ids_can_be_filtered(backend, client):
+    frame = pd.DataFrame({"tags": [[1, 2], None, [3, BIG + 1]], "v": ag.tensor(line(3))})
+    client.put("t", frame.assign(id=range(3)))
+    for op, values, expected in (("not in", [1, BIG], [2]), ("in", [2], [0])):
+        asked = {"on": "v", "where": ("tags", op, values)}
+        assert client.search("t", [0, 0], **asked)["id"].to_pylist() == expected
+        for held in (frame, ag.to_pandas(frame)):
+            assert held.gpuvec.search([0, 0], **asked).index.tolist() == expected
