@@ -21,6 +21,7 @@ from arrowgpu.io.paths import about_file, local_path
 from arrowgpu.search.arguments import checked_k, comparable_queries
 from arrowgpu.search.constraints import DEFAULT_K
 from arrowgpu.search.neighbours import kneighbors
+from arrowgpu.search.shared_terms import warn_of_unshared
 from arrowgpu.vectors.arrays import Array
 
 _FORMAT = array_file.Format("arrowgpu index", saved_form.VERSION)
@@ -86,7 +87,10 @@ class Index:
         snapshot = self._snapshot
         lookup, allowed = Lookup(snapshot, checked_effort(effort)), allowed_positions(snapshot, where)
         asked = None if queries is None else index_queries(snapshot, queries).rows
-        return kneighbors(lookup, asked, k, snapshot.body.metric, allowed=allowed)
+        found = kneighbors(lookup, asked, k, snapshot.body.metric, allowed=allowed)
+        if not snapshot.states_metric:
+            warn_of_unshared(lookup, asked, found, "the index")
+        return found
 
     def add(self, vectors: Any) -> np.ndarray:
         """Append one vector or several, cast to the index's value type, and give their positions.

@@ -165,7 +165,7 @@ class KMeans(ClusterMixin, VectorTransformer):
         if (spread := partitioned(X)) is not None:
             model = self.fit(X, sample_weight=sample_weight)._without_labels()
             return spread.map(model._distances, quiet=True)
-        rows = self._samples(X)
+        rows = self._samples(X, to_fit=True)
         return self.fit(rows, sample_weight=sample_weight)._distances(rows)
 
     def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:

@@ -131,7 +131,7 @@ class PCA(VectorTransformer):
         """
         if (spread := partitioned(X)) is not None:
             return spread.map(self.fit(X)._coordinates, quiet=True)
-        samples = self._samples(X)
+        samples = self._samples(X, to_fit=True)
         return self.fit(samples)._coordinates(samples)
 
     def inverse_transform(self, X: Any) -> Array:

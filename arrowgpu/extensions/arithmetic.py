@@ -39,7 +39,8 @@ def _applied(name: str, inputs: tuple[Any, ...], out: Any = None) -> Any:
                 "give a number, an array of numbers or another vector column"
             )
         operands.append(operand)
-    may_mean_rows = count > 1 and any(
+    # Dask tries an operation on no rows first.
+    may_mean_rows = count != 1 and any(
         isinstance(operand, Cell) and operand.row.cell_shape == (count,) for operand in operands
     )
     try:
@@ -47,7 +48,7 @@ def _applied(name: str, inputs: tuple[Any, ...], out: Any = None) -> Any:
     except InvalidValueError as error:
         if may_mean_rows and arrays[0]._vectors.cell_shape[-1] not in (1, count):
             raise InvalidValueError(
-                f"{count:,} numbers beside a {arrays[0].dtype} column are taken for one vector, and do not "
+                f"numbers beside a {arrays[0].dtype} column are taken for one vector, and do not "
                 f"broadcast against its rows; {_FOR_EACH_ROW}"
             ) from error
         raise

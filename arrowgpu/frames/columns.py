@@ -53,8 +53,8 @@ def vector_columns(frame: Adapter) -> list[int]:
     return [at for at in candidates if frame.is_typed(at) or _starts_as_vectors(frame, at)] or candidates
 
 
-def vector_column(frame: Adapter, on: Any = None) -> int:
-    """The column named `on`, or else the only one that holds vectors."""
+def vector_column(frame: Adapter, on: Any = None, argument: str = "on") -> int:
+    """The column named `on`, or else the only one that holds vectors. An error suggests `argument`."""
     if frame.is_series:
         return 0
     if on is not None:
@@ -64,11 +64,11 @@ def vector_column(frame: Adapter, on: Any = None) -> int:
     if len(found) == 1:
         return found[0]
     if not found:
-        raise no_vector_column(frame)
+        raise no_vector_column(frame, argument)
     names = frame.names()
     raise InvalidValueError(
         f"the frame has {len(found)} vector columns, {_listed([names[at] for at in found])}; "
-        "choose one with on="
+        f"choose one with {argument}="
     )
 
 
@@ -77,10 +77,10 @@ def top_level(name: Any) -> Any:
     return name[0] if type(name) is tuple and name and not any(name[1:]) else name
 
 
-def no_vector_column(frame: Adapter) -> InvalidValueError:
+def no_vector_column(frame: Adapter, argument: str = "on") -> InvalidValueError:
     return InvalidValueError(
-        f"the frame has no vector column among {_listed(frame.names())}; name one with on=, "
-        "or make one with ag.tensor"
+        f"the frame has no vector column among {_listed(frame.names())}; name one with {argument}=, "
+        "or make one with ag.tensor, or with ag.sparse from dicts"
     )
 
 

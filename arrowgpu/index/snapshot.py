@@ -42,6 +42,8 @@ class Snapshot:
     """As tuned."""
     postponed: dict[str, Any] | None = None
     """The options with which to build, where no row has yet told the type."""
+    states_metric: bool = True
+    """False if the metric is only the default. It is not saved."""
     contents: object = field(default_factory=object)
     """Shared by the snapshots that have the same rows at the same positions."""
 

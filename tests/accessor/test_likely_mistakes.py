@@ -33,7 +33,7 @@ def ids(hits):
 
 def assert_warns_of_unshared_terms(search):
     """`search(query, **metric)` gives the id of the nearest row."""
-    with pytest.warns(UserWarning, match="column 't'.*shares no term.*metric=\"dot\"") as caught:
+    with pytest.warns(UserWarning, match="(column 't'|the index).*shares no term.*metric=\"dot\"") as caught:
         assert search(QUERY) == [1]
     assert [warning.category for warning in caught] == [UserWarning]
     assert search(SHARING) == [2]
@@ -71,7 +71,11 @@ def test_term_weights_with_an_index_or_in_a_hybrid_search():
     def hybrid(query, metric=None):
         return ids(TERMS.gpuvec.hybrid_search({"t": query}, 1, metrics=metric, candidates=1))
 
+    def alone(query, **metric):
+        return TERMS.gpuvec.build_index("flat", **metric).search(query, 1)[1][0].tolist()
+
     assert_warns_of_unshared_terms(indexed)
+    assert_warns_of_unshared_terms(alone)
     assert_warns_of_unshared_terms(hybrid)
 
 
@@ -112,6 +116,12 @@ def test_a_series_of_another_length_names_the_ways_that_work():
         np.testing.assert_allclose(found.gpuvec.to_numpy(), normal(5, 3) * np.arange(1, 6)[:, None])
 
 
+def test_a_dask_series_does_too():
+    frame = spread(weighted(5, 3))
+    with pytest.raises(ValueError, match=r'eval\("v \* w"\)'):
+        frame.v * frame.w
+
+
 def test_a_row_or_a_list_is_plainly_one_vector():
     frame = weighted(3, 3)
     np.testing.assert_allclose((frame.v - frame.v.mean()).gpuvec.to_numpy().sum(axis=0), 0, atol=1e-6)
@@ -138,6 +148,13 @@ def test_every_model_does(model):
     with pytest.warns(UserWarning, match=r"\['price'\] left out"):
         model.fit(frame)
     assert model.fit(frame[["v"]]).n_features_in_ == 4
+
+
+@pytest.mark.parametrize("model", [ag.KMeans(2), ag.PCA(2)], ids=repr)
+def test_a_step_of_a_pipeline_does(model):
+    with pytest.warns(UserWarning, match=r"\['price'\] left out") as caught:
+        model.fit_transform(pd.DataFrame({"price": PRICES, "v": ag.tensor(normal(30, 4))}))
+    assert len(caught) == 1
 
 
 def test_a_fit_to_a_dask_frame_does():

@@ -1,6 +1,7 @@
 """The verb that builds an index on a frame or a series."""
 
 from collections.abc import Hashable
+from dataclasses import replace
 from typing import Any
 
 from arrowgpu.accessor.index import Index
@@ -10,7 +11,7 @@ from arrowgpu.frames.columns import vector_column, vectors_in
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.index.body import checked_place
 from arrowgpu.index.snapshot import Snapshot
-from arrowgpu.metrics import as_metric
+from arrowgpu.metrics import DEFAULT_METRIC, as_metric, is_unstated
 
 
 class IndexVerbs(Verbs):
@@ -21,7 +22,7 @@ class IndexVerbs(Verbs):
         kind: str = "ivf",
         *,
         on: Hashable | None = None,
-        metric: str = "euclidean",
+        metric: str = DEFAULT_METRIC,
         n_lists: int | None = None,
         bits: int | None = None,
         graph_degree: int | None = None,
@@ -68,4 +69,5 @@ class IndexVerbs(Verbs):
         at, ranked_by, place = vector_column(frame, on), as_metric(metric), checked_place(originals)
         name = frame.describe(at)
         with about(name):
-            return Index(Snapshot.build(kind, vectors_in(frame, at), ranked_by, place, asked, name))
+            built = Snapshot.build(kind, vectors_in(frame, at), ranked_by, place, asked, name)
+        return Index(replace(built, states_metric=not is_unstated(metric)))

@@ -144,7 +144,8 @@ def _check_options(left: Adapter, right: Adapter, how: Any, exclusive: Any, suff
 def columns_of(frame: Adapter, side: str, on: Any, own_on: Any, by: Any) -> tuple[int, list[int]]:
     """The vector column and the key columns of one side."""
     with about(f"the {side} frame"):
-        at = vector_column(frame, on) if own_on is None else column_named(frame, own_on, f"{side}_on")
+        argument = f"{side}_on"
+        at = vector_column(frame, on, argument) if own_on is None else column_named(frame, own_on, argument)
         return at, [] if by is None else key_columns(frame, by, "by", at)
 
 
