@@ -12,20 +12,30 @@ from typing import Self
 
 import numpy as np
 
-from arrowgpu.backends.cpu.threads import for_each
+from arrowgpu.backends.cpu.threads import for_each, thread_count
 
 Read = Callable[[np.ndarray], np.ndarray]
 """The rows at some positions, in a new float64 array."""
 
+VALUES_PER_SCORE, VISIT_COST = 64, 1 << 23
+"""In multiplications: handling a score, and the interpreter's part in reading a cell."""
+
+BLOCK_MULTIPLE = 32
+
+_TASKS_PER_THREAD = 6
 _MOST_CENTRES = 512
 _ROWS_PER_SQUARED_CENTRE = 6
 _FEWEST_CENTRES = 8
 _SAMPLE_ROWS_PER_CENTRE = 8
 _ORIGIN_SAMPLE_ROWS = 256
-# Cells repay if a row must read no more than this share of the others,
-_MOST_READ = 1 / 3
-# or if this share of the rows lie so close together that float32 about the origin would blur them.
-_LEAST_BLURRED = 1 / 4
+# Cells are chosen for so many queries or k-means centres.
+_VISITORS = 1000
+# Scans wait on the interpreter too, so they gain on it by no more than this many threads.
+_MOST_THREADS = 4
+# A sample understates the radii, so cells are read this much more than it shows.
+_UNDERSTATED = 1.5
+# Rows so close together that float32 about their centre blurs them cost this many times more.
+_BLURRED_COST = 8
 _BLUR_PER_VALUE = 2.0**-19
 # Rings repay if the longest tenth of the rows are this many times the median, in squares.
 _LEAST_RING_GAIN = 2
@@ -49,13 +59,22 @@ def middle_of(read: Read, positions: np.ndarray) -> tuple[np.ndarray, float]:
     return origin, float(np.median(np.abs(sample - origin).max(axis=1)))
 
 
-def pieces(offsets: np.ndarray, most_rows: int) -> list[tuple[int, slice]]:
-    """(cell, rows) for runs of at most `most_rows` rows of one cell."""
+def pieces(offsets: np.ndarray, most_rows: int | np.ndarray) -> list[tuple[int, slice]]:
+    """(cell, rows) for runs of at most `most_rows` rows of one cell. Each cell may have its own number."""
+    steps = np.broadcast_to(most_rows, len(offsets) - 1).tolist()
     return [
-        (cell, slice(start, min(start + most_rows, end)))
+        (cell, slice(start, min(start + steps[cell], end)))
         for cell, (first, end) in enumerate(pairwise(offsets.tolist()))
-        for start in range(first, end, most_rows)
+        for start in range(first, end, steps[cell])
     ]
+
+
+def tasks(offsets: np.ndarray, visitors: np.ndarray, most_scores: int) -> list[tuple[int, slice]]:
+    """The `pieces` of the cells that have visitors, in whole blocks of scores, a few for each thread."""
+    blocks = max(1, int(np.diff(offsets) @ visitors) // (most_scores * _TASKS_PER_THREAD * thread_count()))
+    rows = np.maximum(most_scores // np.maximum(visitors, 1), 1)
+    rows = np.where(rows < BLOCK_MULTIPLE, rows, rows - rows % BLOCK_MULTIPLE)
+    return [piece for piece in pieces(offsets, blocks * rows) if visitors[piece[0]]]
 
 
 @dataclass(frozen=True)
@@ -162,31 +181,40 @@ class Cells:
 
 
 def _seeds(read: Read, positions: np.ndarray, origin: np.ndarray, most: int) -> np.ndarray | None:
-    """Random rows, which fall where rows are dense, and then the farthest ones, which find every group."""
+    """The farthest rows, which find every group, and among the first some random ones, for dense parts."""
     sample = read(sampled(positions, _SAMPLE_ROWS_PER_CENTRE * most))
     placed = sample - origin
     squared, nearest, chosen = _squares(placed), np.full(len(sample), np.inf), []
     apart = np.empty((most, len(sample)))
     for step in range(most):
-        chosen.append(at := step if step < most // 6 else int(nearest.argmax()))
+        chosen.append(at := step if step < most // 3 and step % 2 else int(nearest.argmax()))
         np.fmax(squared + squared[at] - 2 * (placed @ placed[at]), 0, out=apart[step])
         np.minimum(nearest, apart[step], out=nearest)
         nearest[at] = -1
-        if len(chosen) in (most // 2, most):
-            others = nearest >= 0
-            if _repays(apart[: step + 1, others], squared[others], len(origin)):
-                return sample[chosen]
-    return None
+    others = nearest >= 0
+    count = _cheapest_count(apart[:, others], squared[others], len(positions), len(origin))
+    return sample[chosen[:count]] if count else None
 
 
-def _repays(apart: np.ndarray, squared: np.ndarray, width: int) -> bool:
-    """From some rows' squared distances to each centre, and to the origin."""
-    labels, nearest, radii = apart.argmin(axis=0), apart.min(axis=0), np.zeros(len(apart))
-    if np.mean(nearest < squared * (width + 8) * _BLUR_PER_VALUE) >= _LEAST_BLURRED:
-        return True
-    np.maximum.at(radii, labels, nearest)
-    visits = np.mean(np.sqrt(apart) <= np.sqrt(radii)[:, None] + np.sqrt(nearest), axis=1)
-    return bool(visits[labels].mean() <= _MOST_READ)
+def _cheapest_count(apart: np.ndarray, squared: np.ndarray, rows: int, width: int) -> int:
+    """How many of the first centres to take, from some rows' squared distances to each and to the origin."""
+    closest, apart = apart.min(axis=0), np.sqrt(apart)
+    # In scans of the whole column: a centre takes two visits, and a float64 product with every row.
+    visit = 2 * VISIT_COST * min(thread_count(), _MOST_THREADS) / (rows * (width + VALUES_PER_SCORE))
+    per_centre = (visit + 2) / _VISITORS
+
+    def blur(from_centre: np.ndarray) -> float:
+        return 1 + _BLURRED_COST * float(np.mean(closest < from_centre * (width + 8) * _BLUR_PER_VALUE))
+
+    costs, count = {0: blur(squared)}, len(apart)
+    while count >= _FEWEST_CENTRES:
+        first = apart[:count]
+        labels, nearest, radii = first.argmin(axis=0), first.min(axis=0), np.zeros(count)
+        np.maximum.at(radii, labels, nearest)
+        share = np.mean(first <= radii[:, None] + nearest, axis=1)[labels].mean()
+        costs[count] = _UNDERSTATED * share * blur(nearest**2) + count * per_centre
+        count = count * 2 // 3
+    return min(costs, key=costs.__getitem__)
 
 
 def _squares(rows: np.ndarray) -> np.ndarray:

@@ -64,10 +64,14 @@ def thread_count() -> int:
     return _blas_limit().threads()
 
 
-def for_each(task: Callable[[T], None], items: Sequence[T], operations: int) -> None:
-    """Call `task` on each item, in no fixed order. `operations` estimates the work of all."""
+def for_each(task: Callable[[T], None], items: Sequence[T], operations: int, overhead: int = 0) -> None:
+    """Call `task` on each item, in no fixed order. `operations` estimates the work of all.
+
+    `overhead` is what each task spends in the interpreter besides, where threads can only take turns.
+    """
     worthwhile = operations >= _WORTH_THREADS and not _inside_task.get()
-    threads = min(len(items), thread_count()) if worthwhile else 1
+    useful = 1 + operations // max(1, overhead * len(items))
+    threads = min(len(items), useful, thread_count()) if worthwhile else 1
     if threads <= 1:
         for item in items:
             task(item)

@@ -1,6 +1,7 @@
 """Choosing each row's centre from approximate scores, by the bound of docs/internals/clustering.md."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.cpu.threads import thread_count
 from arrowgpu.backends.fixed_point import LEAST_EXPONENT, Sizes
 
-Add = Callable[[np.ndarray, np.ndarray], None]
+Add = Callable[[np.ndarray, np.ndarray, AbstractContextManager], None]
 """Adds the digits of some terms to one limb of the sums, and takes them from the clusters that they left."""
 
 
@@ -24,8 +25,8 @@ def biases(centre_squared: np.ndarray, error: float) -> np.ndarray:
 
 def screen(
     products: np.ndarray, row_squared: np.ndarray, centre_squared: np.ndarray, error: float
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """(labels, the rows that are close calls, each of those rows' candidates as a mask).
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """(labels, the product that a candidate needs, the close calls, each one's candidates as a mask).
 
     `products` include the `biases`, and are right to `error` times the mean of the two squared lengths.
     """
@@ -34,7 +35,7 @@ def screen(
     least = best - error * (row_squared + centre_squared.take(labels)) - underflow
     # NaN, from an overflow, rules nothing out.
     close = np.flatnonzero(~(second < least))
-    return labels, close, ~(products[close] < least[close, None])
+    return labels, least, close, ~(products[close] < least[close, None])
 
 
 def _best_two(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

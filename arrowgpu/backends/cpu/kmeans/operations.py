@@ -1,13 +1,16 @@
 """The CPU's `KMeansOperations`."""
 
+import threading
 from collections.abc import Iterator
 from fractions import Fraction
 
 import numpy as np
 
+from arrowgpu.backends.cpu.cells import VISIT_COST
 from arrowgpu.backends.cpu.kmeans.choice import at_once
 from arrowgpu.backends.cpu.kmeans.dense import DenseRows
 from arrowgpu.backends.cpu.kmeans.sparse import SparseRows
+from arrowgpu.backends.cpu.threads import for_each
 from arrowgpu.backends.fixed_point import Grid
 from arrowgpu.backends.kmeans import Lottery, Move, MoveSummary, luck
 from arrowgpu.metrics import Metric
@@ -15,7 +18,9 @@ from arrowgpu.progress import tracked
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 
-_TERMS_AT_ONCE = 1 << 20
+_TERMS_AT_ONCE = 1 << 18
+# In multiplications.
+_COST_PER_TERM = 256
 
 
 def working_bytes(rows: Dense | Sparse) -> tuple[int, int]:
@@ -45,16 +50,23 @@ class CpuAssignment:
             self._sums = np.zeros((grid.limbs, len(self._centres), len(grid.factors)), np.int64)
             self._grid, self._summed = grid, np.full_like(self.labels, -1)
         moved = np.flatnonzero(self.labels != self._summed)
+        # In order of cluster, so that each part changes few sums.
+        moved = moved[np.argsort(self.labels[moved])]
         weights, joined, left = self._weights[moved], self.labels[moved], self._summed[moved]
         for limb, digits in zip(self._sums, _digits(weights * grid.factors[-1], grid), strict=True):
             np.add.at(limb[:, -1], joined, digits)
             np.subtract.at(limb[:, -1], left[left >= 0], digits[left >= 0])
         step = max(1, at_once(_TERMS_AT_ONCE) // self._rows.values_per_row)
-        for start in range(0, len(moved), step):
+        lock = threading.Lock()
+
+        def add_terms(start: int) -> None:
             part = slice(start, start + step)
             terms, add = self._rows.terms(moved[part], weights[part], grid, joined[part], left[part])
             for limb, digits in zip(self._sums, _digits(terms, grid), strict=True):
-                add(limb, digits)
+                add(limb, digits, lock)
+
+        work = len(moved) * self._rows.values_per_row * _COST_PER_TERM
+        for_each(add_terms, range(0, len(moved), step), work, 2 * VISIT_COST)
         self._summed = self.labels
         return self._sums
 
@@ -129,8 +141,10 @@ def exact_sum(terms: np.ndarray) -> Fraction:
 
 
 def _digits(terms: np.ndarray, grid: Grid) -> Iterator[np.ndarray]:
+    """Overwrites `terms`, and each limb with the next: fresh memory costs more than the arithmetic."""
+    digits = np.empty(terms.shape, np.int64)
     for limb in range(grid.limbs):
-        whole = np.rint(terms)
-        yield whole.astype(np.int64)
+        yield np.rint(terms, out=digits, casting="unsafe")
         if limb + 1 < grid.limbs:
-            terms = (terms - whole) * 2.0**grid.bits
+            terms -= digits
+            terms *= 2.0**grid.bits

@@ -6,6 +6,7 @@ part, on a grid so coarse that sums of them are exact, and a remainder too small
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,7 +64,7 @@ class SparseRows:
             part = slice(start, start + step)
             products = self._matrix[part] @ by_term
             products += biases(squared, error)
-            found, close, candidates = screen(products, self._squared[part], squared, error)
+            found, _, close, candidates = screen(products, self._squared[part], squared, error)
             found[close] = settle(
                 candidates, lambda row_ids, to: self.distances(start + close[row_ids], centres, to)
             )
@@ -101,11 +102,11 @@ class SparseRows:
         owners, row_stride = _owners(rows), np.int64(len(grid.factors))
         leaving = left[owners] >= 0
 
-        def add(limb: np.ndarray, digits: np.ndarray) -> None:
-            np.add.at(limb.reshape(-1), joined[owners] * row_stride + rows.indices, digits)
-            np.subtract.at(
-                limb.reshape(-1), (left[owners] * row_stride + rows.indices)[leaving], digits[leaving]
-            )
+        def add(limb: np.ndarray, digits: np.ndarray, lock: AbstractContextManager) -> None:
+            sums = limb.reshape(-1)
+            with lock:
+                np.add.at(sums, joined[owners] * row_stride + rows.indices, digits)
+                np.subtract.at(sums, (left[owners] * row_stride + rows.indices)[leaving], digits[leaving])
 
         return rows.data * weights[owners] * grid.factors[rows.indices], add
 

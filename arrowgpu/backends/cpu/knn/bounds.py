@@ -28,6 +28,8 @@ class Bounds(Protocol):
 
     precisions: tuple[type, ...]
     """The cheapest first."""
+    cost: int
+    """Of one value of one pair, in multiplications."""
 
     def floors_at(self, radius: float) -> np.ndarray:
         """For each query, a score that every row within `radius` reaches."""
@@ -52,6 +54,8 @@ class Bounds(Protocol):
 class ProductBounds:
     """From one matrix product, for the metrics that are one."""
 
+    cost = 1
+
     def __init__(
         self, matrix: np.ndarray, layout: Layout, route: Route, queries: np.ndarray, metric: Metric
     ) -> None:
@@ -59,6 +63,7 @@ class ProductBounds:
         self._frame = ScreenFrame(metric, layout.gain)
         self._queries = directions(queries, np.arange(len(queries)), metric)
         self.precisions: tuple[type, ...] = (np.float32, np.float64)[matrix.shape[1] >= _WIDEST_FLOAT32 :]
+        self._latest: tuple[tuple[int, bytes], CodedQueries] | None = None
 
     def floors_at(self, radius: float) -> np.ndarray:
         return self._frame.floors_at(self._queries, radius)
@@ -69,7 +74,14 @@ class ProductBounds:
         return self._frame.ceilings(self._queries, self._route.cells)
 
     def coded(self, which: np.ndarray, cell: int, precision: type) -> CodedQueries:
-        return self._frame.encode_queries(self._queries[which], self._route.cells.centres[cell], precision)
+        centre, key = self._route.cells.centres[cell], (cell, which.tobytes())
+        if precision is not self.precisions[0]:
+            return self._frame.encode_queries(self._queries[which], centre, precision)
+        # The pieces of a large cell follow each other, and mostly ask for the same.
+        latest = self._latest
+        if latest is None or latest[0] != key:
+            latest = self._latest = key, self._frame.encode_queries(self._queries[which], centre, precision)
+        return latest[1]
 
     def fill(
         self,
@@ -101,6 +113,7 @@ class DirectBounds:
     """From the distances themselves, summed in another order than the final ones."""
 
     precisions: tuple[type, ...] = (np.float64,)
+    cost = 8
 
     def __init__(self, matrix: np.ndarray, route: Route, queries: np.ndarray, metric: Metric) -> None:
         self._matrix, self._positions, self._queries, self._metric = matrix, route.positions, queries, metric

@@ -94,7 +94,7 @@ class Layout:
                 directions(matrix, self.order[part], metric), self.cells.centres[cell], coded[part]
             )
 
-        for_each(encode, pieces(self.offsets, max(1, values_at_once // matrix.shape[1])), coded.size)
+        for_each(encode, pieces(self.offsets, max(1, values_at_once // matrix.shape[1])), 8 * coded.size)
         return replace(self, coded=coded)
 
     @property

@@ -6,7 +6,7 @@ from math import isqrt
 
 import numpy as np
 
-from arrowgpu.backends.cpu.cells import pieces
+from arrowgpu.backends.cpu.cells import BLOCK_MULTIPLE, VALUES_PER_SCORE, VISIT_COST, tasks
 from arrowgpu.backends.cpu.knn.bounds import Bounds, DirectBounds, ProductBounds
 from arrowgpu.backends.cpu.knn.layout import Layout, Route
 from arrowgpu.backends.cpu.knn.pairing import Pairing
@@ -26,18 +26,15 @@ _MOST_QUERIES = 1024
 _MOST_SCORES = 1 << 20
 _MOST_BLOCK_VALUES = 1 << 21
 _MOST_CODED_VALUES = 1 << 17
-_LARGEST_BUNDLE = 32
+_LARGEST_BUNDLE = BLOCK_MULTIPLE
 # What a score costs if it becomes a candidate, with the temporaries of ranking it.
 _BYTES_PER_SCORE = 96
 # Starting a batch costs as much as multiplying this many values, so a batch may waste as many across groups.
 _BATCH_VALUES = 1 << 23
-# In multiplications: handling a score, and measuring a value without a product.
-_VALUES_PER_SCORE, _DIRECT_COST = 64, 8
 # A candidate costs as much as this many scores in float64.
 _SCORES_PER_CANDIDATE = 64
 # Cells that are not kept must be repaid by the queries at hand.
 _QUERIES_PER_CENTRE = 8
-_PIECES_PER_THREAD = 6
 
 
 def scan(
@@ -47,10 +44,11 @@ def scan(
     (k, metric, radius), matrix = question, rows.matrix
     scores = min(_MOST_SCORES, allowance.work_bytes // (_BYTES_PER_SCORE * thread_count()))
     layout = _layout(rows, pairing, metric, allowance.keep_copies, min(_MOST_CODED_VALUES, scores))
-    step = max(1, min(_MOST_QUERIES, isqrt(scores), scores // max(k, rows.width // 4, len(layout.cells))))
-    values = _BATCH_VALUES if metric.is_product else _BATCH_VALUES // _DIRECT_COST
+    per_query = max(k, rows.width // 4, len(layout.cells))
+    step = max(1, min(_MOST_QUERIES, 2 * isqrt(scores), scores // per_query))
+    values = _BATCH_VALUES // (ProductBounds.cost if metric.is_product else DirectBounds.cost)
     for run in tracked(
-        [*pairing.batches(step, values // (rows.width + _VALUES_PER_SCORE))], "search", "batch"
+        [*pairing.batches(step, values // (rows.width + VALUES_PER_SCORE))], "search", "batch"
     ):
         part = pairing.only(run)
         batch = as_computed(to_host(queries[part.query_ids]), metric)
@@ -116,15 +114,17 @@ class _Scan:
                     self._screen(buffer, coded, which, cell, block, bundle)
                 buffers.append(buffer)
 
-        step = self._block_rows(queries)
-        parts = pieces(
-            self.route.offsets, step * max(1, count // (step * _PIECES_PER_THREAD * thread_count()))
-        )
+        # A few queries wait on memory, as if they were this many.
+        fewest = self.most_scores // self._block_rows(1)
         for is_asked, rows_read in ((is_home, sizes), (~is_home, np.full_like(sizes, count))):
             visits = (is_asked & (ceilings >= self.shortlist.floors)).sum(axis=1)
-            needed = [piece for piece in parts if visits[piece[0]]]
-            task = partial(read, is_asked=is_asked, rows_read=rows_read)
-            for_each(task, needed, int(visits @ sizes) * self.width)
+            visits = np.where(visits, np.maximum(visits, fewest), 0)
+            for_each(
+                partial(read, is_asked=is_asked, rows_read=rows_read),
+                tasks(self.route.offsets, visits, self.most_scores),
+                int(visits @ sizes) * (self.width + VALUES_PER_SCORE) * self.bounds.cost,
+                VISIT_COST,
+            )
 
     def _bundle(self, rows: int) -> int:
         """Floors come from the best score of each bundle of rows, so bundles must far outnumber k."""

@@ -9,8 +9,9 @@ from arrowgpu.metrics import Metric
 
 # Small enough that each pass over a batch of pairs stays in the processor's cache.
 _VALUES_AT_ONCE = 1 << 16
-# Squares are summed in runs of this many, which keeps the rounding of wide rows small.
+# Squares and products are summed in runs of these lengths, which keeps the rounding of wide rows small.
 _RUN = 128
+_DOT_RUN = 512
 
 
 def as_computed(vectors: np.ndarray, metric: Metric) -> np.ndarray:
@@ -38,11 +39,13 @@ def pair_distances(
     """The distance from `queries[asked_by[i]]` (as computed) to `matrix[positions[i]]`, for each i."""
     found = np.empty(len(positions))
     step = max(1, _VALUES_AT_ONCE // matrix.shape[1])
+    squared = _dots(queries, queries) if metric is Metric.COSINE and len(queries) <= len(found) else None
 
     def measure(start: int) -> None:
         part = slice(start, start + step)
-        rows = as_computed(matrix[positions[part]], metric)
-        found[part] = _paired(rows, queries[asked_by[part]], metric)
+        rows, askers = as_computed(matrix[positions[part]], metric), asked_by[part]
+        known = None if squared is None else squared[askers]
+        found[part] = _paired(rows, queries[askers], metric, query_squared=known)
 
     for_each(measure, range(0, len(found), step), 4 * len(found) * matrix.shape[1])
     # Sums that overflowed both ways have no value: they rank last.
@@ -64,7 +67,8 @@ def fill_distances(
             tile[...] = _euclidean(queries, rows, metric)
             continue
         squared = _dots(rows, rows) if metric is Metric.COSINE else None
-        few = max(1, _VALUES_AT_ONCE // rows.size)
+        # A product needs no temporary for each value.
+        few = max(1, _VALUES_AT_ONCE // (len(rows) if metric.is_product else rows.size))
         for at in range(0, len(queries), few):
             tile[at : at + few] = _paired(rows, queries[at : at + few, None], metric, squared)
     out[np.isnan(out)] = np.inf
@@ -81,16 +85,21 @@ def product_of_lengths(left_squared: np.ndarray, right_squared: np.ndarray | flo
 
 
 def _paired(
-    rows: np.ndarray, queries: np.ndarray, metric: Metric, squared: np.ndarray | None = None
+    rows: np.ndarray,
+    queries: np.ndarray,
+    metric: Metric,
+    row_squared: np.ndarray | None = None,
+    query_squared: np.ndarray | None = None,
 ) -> np.ndarray:
-    """Along the last axis. `squared` has the rows' squared lengths, if they are at hand."""
+    """Along the last axis. The squared lengths are given where they are at hand."""
     if metric.reads_bits:
         return _between_bits(_as_words(rows), _as_words(queries), metric)
     if metric is Metric.DOT:
         return 0.0 - _dots(rows, queries)
     if metric is Metric.COSINE:
         lengths = product_of_lengths(
-            _dots(rows, rows) if squared is None else squared, _dots(queries, queries)
+            _dots(rows, rows) if row_squared is None else row_squared,
+            _dots(queries, queries) if query_squared is None else query_squared,
         )
         return np.maximum(1 - _dots(rows, queries) / lengths, 0)
     gaps = rows - queries
@@ -123,5 +132,9 @@ def _between_bits(left: np.ndarray, right: np.ndarray, metric: Metric) -> np.nda
 
 
 def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    # Unlike BLAS and einsum, this sum's order depends on the width alone, so equal rows give equal bits.
-    return (left * right).sum(axis=-1)
+    # Unlike BLAS, einsum adds a short run in an order set by its length alone, so equal rows give equal bits.
+    total = np.einsum("...j,...j->...", left[..., :_DOT_RUN], right[..., :_DOT_RUN])
+    for start in range(_DOT_RUN, left.shape[-1], _DOT_RUN):
+        run = slice(start, start + _DOT_RUN)
+        total += np.einsum("...j,...j->...", left[..., run], right[..., run])
+    return total

@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from arrowgpu.backends.cpu.threads import for_each
 from arrowgpu.backends.protocol import Eligible
 from arrowgpu.metrics import Metric, has_direction
 from arrowgpu.vectors.dense import Dense
 
-_VALUES_AT_ONCE = 1 << 16
+_VALUES_AT_ONCE = 1 << 18
 
 
 def usable(matrix: np.ndarray, metric: Metric) -> np.ndarray:
@@ -21,9 +22,19 @@ def usable(matrix: np.ndarray, metric: Metric) -> np.ndarray:
 def unusable(rows: Dense, metric: Metric) -> np.ndarray:
     def find() -> np.ndarray:
         matrix, step = rows.matrix, max(1, _VALUES_AT_ONCE // rows.width)
-        broken = np.empty(len(rows), bool)
-        for start in range(0, len(rows), step):
-            broken[start : start + step] = ~usable(matrix[start : start + step], metric)
+        broken = np.zeros(len(rows), bool)
+
+        def check(start: int) -> None:
+            block = matrix[start : start + step]
+            if block.dtype != np.float32:
+                broken[start : start + step] = ~usable(block, metric)
+                return
+            # An ordinary length in float32 settles nearly every row, without a wider copy.
+            squared = np.einsum("ij,ij->i", block, block)
+            doubtful = np.flatnonzero(~((squared < np.inf) & ((squared > 0) | (metric is not Metric.COSINE))))
+            broken[start + doubtful] = ~usable(block[doubtful], metric)
+
+        for_each(check, range(0, len(rows), step), 4 * matrix.size)
         return np.flatnonzero(broken if rows.valid is None else broken & rows.valid)
 
     return rows.derived(("unusable", metric is Metric.COSINE), "cpu", find)

@@ -5,6 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from arrowgpu.backends.cpu import cells
 from arrowgpu.backends.cpu.knn import bounds, scan, sort_all
 from arrowgpu.backends.cpu.topk import shortlist
 from arrowgpu.metrics import Metric
@@ -61,7 +62,8 @@ def test_most_rows_of_these_are_not_read(pairs, name):
     assert 0 < pairs["float32"] < ROWS * QUERIES / 3
 
 
-def test_a_crowd_too_small_for_cells_is_redone_alone(pairs):
+def test_a_crowd_without_a_cell_is_redone_alone(monkeypatch, pairs):
+    monkeypatch.setattr(cells, "_cheapest_count", lambda *_: 0)
     rows = normal(ROWS, 32).astype(np.float64)
     rows[::10] = rows[0] + 1e-6 * normal(ROWS // 10, 32, 1)
     found = kneighbors(Dense(rows), Dense(rows[:QUERIES]), 10, Metric.EUCLIDEAN)
@@ -127,7 +129,7 @@ class TestInSmallCells:
 
 
 @pytest.mark.parametrize("metric", [*METRICS, *ABSOLUTE_METRICS])
-@pytest.mark.parametrize("width", [1, 7, 130, 9000])
+@pytest.mark.parametrize("width", [1, 2, 7, 130, 513, 9000])
 def test_a_sort_of_every_row_gives_the_bits_that_a_scan_gives(width, metric):
     rows = normal(203, width)
     rows[50:90], queries = rows[:40], np.concatenate([rows[:2], normal(3, width, 1)])
