@@ -6,11 +6,13 @@ CUDA_ROUTES = ["auto", "hopper", "portable", "plain", "direct", "tree", "cells"]
 
 
 def force(route, monkeypatch):
+    from arrowgpu.backends.cuda.kdtree import tree
     from arrowgpu.backends.cuda.knn import search
     from arrowgpu.backends.cuda.runtime.card import current_card
 
     if route == "tree":
         monkeypatch.setattr(search, "_TREE_PAIRS", -1e30)
+        monkeypatch.setattr(tree, "_FEWEST_TO_SORT", 10)
     elif route == "cells":
         force_cells(monkeypatch)
         monkeypatch.setenv("ARROWGPU_CUDA_PATH", current_card().path())
@@ -30,6 +32,7 @@ def force_cells(monkeypatch):
     monkeypatch.setattr(quantize, "quantized_copy_of", lambda *arguments, **named: None)
     monkeypatch.setattr(pruned, "_FEWEST_FIRST_ROWS", 16)
     monkeypatch.setattr(pruned, "_MOST_GROWTH", 8)
+    monkeypatch.setattr(pruned, "_MOST_HASTE", 1)
     monkeypatch.setattr(dense, "_WORTH_CELLS", 0)
 
 

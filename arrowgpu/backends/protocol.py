@@ -110,7 +110,7 @@ class Backend(Protocol):
         """
 
     def knn_share(self, rows: Dense, queries: Array, question: Question, eligible: Eligible) -> float:
-        """About what share of a whole scan `knn` does for many queries like these: 1 if it skips no row."""
+        """About what `knn` costs for many queries like these, where a plain scan of every row costs 1."""
 
     def knn_in_groups(
         self,

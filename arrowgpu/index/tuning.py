@@ -24,8 +24,8 @@ _MOST_FOLDS = 8
 _STANDARD_ERRORS = 2.0
 _PRECISION = 1.04
 _ROUNDING = 1e-12
-# Whatever its effort, an index costs about this share of a whole scan. A query given up costs far more.
-_FIXED_SHARE, _MOST_REDONE = 0.25, 0.01
+# In whole scans: what an index costs at any effort, and what it adds once it leaves queries to exact search.
+_FIXED_SHARE, _REDOING_SHARE = 0.2, 0.5
 _EXACT = 2**62
 _NONE = np.empty(0, np.int64)
 
@@ -82,11 +82,9 @@ def _exact_is_sooner(snapshot: Snapshot, fold: _Fold, k: int, effort: int) -> bo
     assert isinstance(fold.queries, Dense), "only dense rows have an effort to tune"
     search = IndexSearch(fold.snapshot, effort, fold.allowed, adapts_to_filter=False)
     exact = search.exact_share(fold.queries, k)
-    if exact > 1:
-        return False
     search.run(fold.queries, k)
-    is_crowded = search.redone > _MOST_REDONE * len(fold.queries)
-    return is_crowded or (exact < 1 and exact <= _FIXED_SHARE + snapshot.body.structure.share_scanned(effort))
+    redoing = search.redone and _REDOING_SHARE + exact * search.redone / len(fold.queries)
+    return exact <= _FIXED_SHARE + snapshot.body.structure.share_scanned(effort) + redoing
 
 
 def _held_out(snapshot: Snapshot) -> list[_Fold]:

@@ -13,8 +13,10 @@ from arrowgpu.cluster.kmeans_rows import ClusteredColumn
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
+from benchmarks import everyday_columns
 from tests.cluster.kmeans_reference import as_clustered, assert_nearest, blobs, squared_distances
 from tests.columns import mostly_zero, on_host, random_values
+from tests.routes import force
 from tests.search.conftest import route  # noqa: F401
 
 LAYOUTS = {"dense": Dense, "sparse": lambda values: Sparse.from_dense(Dense(values))}
@@ -128,6 +130,36 @@ def test_blocks_that_take_many_rows(width, clusters):
     close, left_open = column._held[0].tallies.get()[:2]
     assert 0 < close < len(rows) / 10
     assert left_open < len(rows) / 50
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", [name for name in everyday_columns.METRICS if name != "all_equal"])
+def test_few_rows_of_an_everyday_column_meet_every_centre_in_float64(name):
+    import cupy
+
+    rows = everyday_columns.make(name, cupy, 200_000)
+    centres = ag.KMeans(512, init=rows[:512].get(), max_iter=6).fit(rows).cluster_centers_
+    column = column_of(rows)
+    for _ in range(3):
+        labels = column.labels(near(column, on_host(centres)), "cpu")
+    assert column._held[0].tallies.get()[1] < len(rows) / 100
+    assert_nearest(labels[:300], as_clustered(rows[:300].get()), as_clustered(on_host(centres)))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("fitted", [False, True])
+def test_equal_centres_and_exact_ties_are_settled_among_the_candidates(fitted, monkeypatch):
+    import cupy
+
+    from arrowgpu.backends.cuda.runtime.card import current_card
+
+    force("cells" if fitted else current_card().path(), monkeypatch)
+    corners = np.eye(40)
+    rows = np.concatenate([np.tile(corners[:3], (3000, 1)), np.tile(corners[0] + corners[3], (3000, 1))])
+    column, centres = column_of(cupy.asarray(rows)), np.tile(corners[::-1], (20, 1))
+    labels = column.labels(near(column, centres), "cpu")
+    assert labels.tolist() == [39, 38, 37] * 3000 + [36] * 3000
+    assert column._held[0].tallies.get()[1] == 0
 
 
 @pytest.mark.usefixtures("backend")

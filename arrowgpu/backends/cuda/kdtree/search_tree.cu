@@ -16,6 +16,7 @@ struct SearchTreeArgs {
   const Value* queries;
   const double* limits;  // null, or a radius for each query
   const int* own;        // null, or the component that is hidden from each query
+  const unsigned long long* order;  // null, or the sorted keys of `place_queries`
   double* distances;
   long long* positions;
   double radius;
@@ -109,8 +110,8 @@ struct Walk {
 
 extern "C" __global__ void __launch_bounds__(128) search_tree(const SearchTreeArgs a) {
   extern __shared__ __align__(8) unsigned char memory[];
-  const long long at = global_warp();
-  if (at >= a.count) return;
+  if (global_warp() >= a.count) return;
+  const long long at = a.order ? (unsigned)a.order[global_warp()] : global_warp();
   const int warp = threadIdx.x >> 5;
   double* distances = (double*)memory + warp * a.k;
   int* positions = (int*)((double*)memory + (blockDim.x >> 5) * a.k) + warp * a.k;
@@ -134,4 +135,24 @@ extern "C" __global__ void __launch_bounds__(128) search_tree(const SearchTreeAr
     a.distances[at * a.k + i] = i < hits ? distances[i] : NAN_D;
     a.positions[at * a.k + i] = i < hits ? positions[i] : -1;
   }
+}
+
+struct PlaceQueriesArgs {
+  const Value* queries;
+  const int* dimensions;  // of each halving's nodes in turn, from index 1, as are the pivots
+  const double* pivots;
+  unsigned long long* keys;  // a leaf near the query, above the query's number
+  long long count;
+  int width;
+  int depth;
+};
+
+// Queries that are taken in the order of these keys find each other's nodes in the cache. One thread a query.
+extern "C" __global__ void place_queries(const PlaceQueriesArgs a) {
+  const long long at = global_thread();
+  if (at >= a.count) return;
+  unsigned long long node = 1;
+  for (int made = 0; made < a.depth; ++made)
+    node = 2 * node + (widen(a.queries[at * a.width + a.dimensions[node]]) >= a.pivots[node]);
+  a.keys[at] = node << 32 | at;
 }

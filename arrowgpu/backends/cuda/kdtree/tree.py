@@ -8,7 +8,7 @@ import numpy as np
 
 from arrowgpu.backends.cuda.runtime.constants import METRIC_CODES
 from arrowgpu.backends.cuda.runtime.launch import Variant, blocks_for, kernel, variant
-from arrowgpu.backends.cuda.runtime.memory import scratch
+from arrowgpu.backends.cuda.runtime.memory import pooled, scratch
 from arrowgpu.backends.cuda.topk.batch import ALL_PROVEN, Batch, Leftovers
 from arrowgpu.backends.cuda.topk.eligible import device_rows, settled
 from arrowgpu.backends.cuda.topk.metrics import for_metric
@@ -25,6 +25,8 @@ _METRICS = Metric.EUCLIDEAN, Metric.SQEUCLIDEAN, Metric.MANHATTAN, Metric.CHEBYS
 _LARGEST_K = 1024
 _LEAF_ROWS, _HALVINGS_A_LEVEL, _WARPS = 32, 5, 4
 _KEY = "k-d tree"
+# From here, sorting the queries by their leaves takes less time than it saves.
+_FEWEST_TO_SORT = 1 << 18
 
 
 class KdTree(NamedTuple):
@@ -33,6 +35,8 @@ class KdTree(NamedTuple):
     positions: cupy.ndarray
     boxes: cupy.ndarray
     firsts: cupy.ndarray
+    dimensions: cupy.ndarray
+    pivots: cupy.ndarray
 
     @property
     def nbytes(self) -> int:
@@ -61,7 +65,8 @@ def tree_of(rows: Dense) -> KdTree:
 class TreeSearch:
     """Searches of one tree for one question. `components` go with the `own` of each batch."""
 
-    bytes_per_query = 0
+    # The keys that put the queries in order, and the sort's copy of them.
+    bytes_per_query = 24
 
     def __init__(
         self, tree: KdTree, question: Question, allowed: cupy.ndarray | None, components: cupy.ndarray | None
@@ -87,13 +92,30 @@ class TreeSearch:
 
     def run(self, batch: Batch, found: Results) -> Leftovers:
         tree, (k, metric, radius), (count, width) = self._tree, self._question, batch.queries.shape
-        kernel(_searching(batch.queries.dtype, tree.points.dtype, metric))(
+        source, order = _searching(batch.queries.dtype, tree.points.dtype, metric), None
+        if count >= _FEWEST_TO_SORT:
+            order = scratch(count, np.uint64)
+            kernel(source, "place_queries")(
+                blocks_for(count, 256),
+                256,
+                queries=batch.queries,
+                dimensions=tree.dimensions,
+                pivots=tree.pivots,
+                keys=order,
+                count=count,
+                width=width,
+                depth=tree.depth,
+            )
+            with pooled():
+                order.sort()
+        kernel(source)(
             *_a_warp_each(count),
             12 * k * _WARPS,
             points=tree.points,
             row_positions=tree.positions,
             boxes=tree.boxes,
             firsts=tree.firsts,
+            order=order,
             distances=found.distances,
             positions=found.positions,
             radius=radius,
@@ -121,9 +143,11 @@ def _build(rows: Dense) -> KdTree:
     }
     splits = {"dimensions": scratch(1 << depth, np.int32), "pivots": scratch(1 << depth, np.float64)}
     for made in range(depth):
-        kernel(source, "choose_splits")(*_a_warp_each(1 << made), depth=made, **splits, **column)
-        kernel(source, "key_rows")(blocks_for(count, 256), 256, depth=made, **splits, **column)
-        keys.sort()
+        halving = {name: array[1 << made :] for name, array in splits.items()} | column
+        kernel(source, "choose_splits")(*_a_warp_each(1 << made), depth=made, **halving)
+        kernel(source, "key_rows")(blocks_for(count, 256), 256, depth=made, **halving)
+        with pooled():
+            keys.sort()
 
     levels = _nodes_by_level(depth)
     groups = sum(blocks_for(nodes, 32) for nodes in levels)
@@ -140,7 +164,7 @@ def _build(rows: Dense) -> KdTree:
             *_a_warp_each(levels[level]), width=width, depth=depth, level=level, **nodes
         )
     settled(nodes["firsts"])
-    return KdTree(depth, **leaves, **nodes)
+    return KdTree(depth, **leaves, **nodes, **splits)
 
 
 def _nodes_by_level(depth: int) -> list[int]:

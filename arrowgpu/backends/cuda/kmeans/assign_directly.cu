@@ -53,24 +53,49 @@ struct CloseCall {
   }
 };
 
-// This order of summation is not the one that defines a label, so a row that rounding could decide is left open.
-__device__ inline void settle_row(const SettleCloseArgs& a, int tile_row) {
-  const int position = a.positions[slot_at(tile_row)];
+// The distance that defines a label, as in `offer_tile`: one lane's, whose terms are added in order.
+__device__ inline double defining_distance(const SettleCloseArgs& a, const CloseCall& call, int centre) {
+  const double* values = a.centres + centre * a.width;
+  double total = 0;
+#pragma unroll 4
+  for (int i = 0; i < (int)a.width; ++i) {
+    const double difference = fma(widen(call.row[i]), call.unit, -values[i]);
+    total = fma(difference, difference, total);
+  }
+  return total;
+}
+
+// Gives `measure` every centre that could win, one a lane, or none at all if they are too many.
+template <class Measure>
+__device__ inline void each_candidate(const SettleCloseArgs& a, int tile_row, Measure measure) {
   const int candidate = lane_id() < CANDIDATES ? a.candidates[(long long)tile_row * CANDIDATES + lane_id()] : NO_CANDIDATE;
-  CloseCall call(a, position);
   if (!__any_sync(ALL_LANES, candidate == ANY_CENTRE)) {
-    call.measure(a, candidate >= 0 && candidate < WHOLE_GROUP ? centre_at(a.listed, row_at_slot(candidate)) : -1);
+    measure(candidate >= 0 && candidate < WHOLE_GROUP ? centre_at(a.listed, row_at_slot(candidate)) : -1);
     const int group = warp_max(candidate) - WHOLE_GROUP;
-    if (group >= 0) call.measure(a, centre_at(a.listed, row_at_slot((group & ~31) + lane_id())));
+    if (group >= 0) measure(centre_at(a.listed, row_at_slot((group & ~31) + lane_id())));
   } else if (a.spans) {
     // A short list is measured sooner here than all the centres are later.
     const int2 span = ((const int2*)a.spans)[a.tile_cells[tile_row / TILE]];
     if (span.y - span.x == TILE && a.listed[span.x + min(TILE - 1, a.clusters / 16)] < 0)
-      for (int at = span.x + lane_id(); at < span.y; at += 32) call.measure(a, a.listed[at]);
+      for (int at = span.x + lane_id(); at < span.y; at += 32) measure(a.listed[at]);
+  }
+}
+
+// A warp adds in another order than the one that defines a label, so what rounding could decide is measured again.
+__device__ inline void settle_row(const SettleCloseArgs& a, int tile_row) {
+  const int position = a.positions[slot_at(tile_row)];
+  CloseCall call(a, position);
+  each_candidate(a, tile_row, [&](int centre) { call.measure(a, centre); });
+  Nearest nearest = call.nearest;
+  if (!(nearest.distance < call.runner_up * (1 - (a.width + 8) * 0x1p-50) - 0x1p-1000)) {
+    nearest = {};
+    each_candidate(a, tile_row, [&](int centre) {
+      if (centre >= 0 && centre < a.clusters) nearest.offer(defining_distance(a, call, centre), centre);
+    });
+    nearest.share_among(32);
   }
   if (lane_id()) return;
-  const double clear = call.runner_up * (1 - (a.width + 8) * 0x1p-50) - 0x1p-1000;
-  if (call.nearest.distance < clear) a.labels[position] = call.nearest.centre;
+  if (nearest.distance < INF_D) a.labels[position] = nearest.centre;
   else a.open_rows[atomicAdd(a.tallies + OPEN_ROWS, 1)] = position;
 }
 

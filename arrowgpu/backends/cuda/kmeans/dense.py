@@ -16,6 +16,7 @@ from arrowgpu.backends.cuda.runtime.transfer import download, upload
 from arrowgpu.backends.cuda.scan import quantize
 from arrowgpu.backends.cuda.scan.cells import centre_distances
 from arrowgpu.backends.cuda.scan.plan import plan_scan
+from arrowgpu.backends.cuda.topk import repeats
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
 
@@ -29,8 +30,12 @@ _BLOCK_ROWS, _BLOCK_CENTRES, _CANDIDATES = 32, 64, 8
 # In float64 terms on a card where those are fast: about what building a small quantized copy takes.
 _WORTH_QUANTIZING = 3e8
 # Cells repay their building from this many pairs of a row and a centre, if the plain copy leaves this share
-# of the rows open, or this share undecided. The first round's centres are often rows, and tie more often.
-_WORTH_CELLS, _MOST_OPEN, _MOST_OPEN_AT_FIRST, _MOST_UNDECIDED = 1e7, 1 / 128, 1 / 4, 1 / 6
+# of the rows open in each round, or this share undecided once the centres have spread.
+_WORTH_CELLS, _MOST_OPEN, _MOST_UNDECIDED = 1e7, 1 / 128, 1 / 2
+# A first round may be the only one, so it must save what building them takes: these float64 terms a row.
+_CELL_TERMS = 50_000
+# Looking waits for the GPU, so it is done seldom.
+_ROUNDS_LOOKED_AT, _ROUNDS_TO_SPREAD = (0, 1, 3, 11, 47), 11
 # The distances between the cells and the centres are at most a quarter of the working memory.
 _WORK_BYTES_PER_CENTRE = 4 * 8 * 512
 
@@ -56,19 +61,14 @@ class DenseAssignment(ClusterRows):
         self._needs_cells = bool(rows.already_derived(self._note))
 
     def assign(self, centres: cupy.ndarray) -> None:
-        if self._is_too_coarse():
-            self._needs_cells, self._clusters = (
-                self._rows.derived(self._note, self._rows.device, lambda: True),
-                0,
-            )
-            self._rows.forget(quantize.cache_key(self.metric, half=True, fitted=False))
-        if len(centres) != self._clusters:
-            self._clusters, self._rounds, self._steps = 0, 0, []
-            self._steps, self._clusters = self._plan(len(centres)), len(centres)
         self.now_about(centres)
-        fill_bytes(self.tallies, 0)
-        for step in self._steps:
-            step(centres)
+        self._screen(centres)
+        if self._is_too_coarse():
+            self._needs_cells = self._rows.derived(self._note, self._rows.device, lambda: True)
+            self._rows.forget(quantize.cache_key(self.metric, half=True, fitted=False))
+            self._clusters = 0
+            self._screen(centres)
+        self._steps[-1](centres)
         self._rounds += 1
 
     def distances(self, centres: cupy.ndarray, part: slice) -> cupy.ndarray:
@@ -77,16 +77,27 @@ class DenseAssignment(ClusterRows):
         pairwise(matrix, centres, self.metric, found)
         return found
 
+    def _screen(self, centres: cupy.ndarray) -> None:
+        """All the steps but the last, which settles the open rows."""
+        if len(centres) != self._clusters:
+            self._clusters, self._rounds, self._steps = 0, 0, []
+            self._steps, self._clusters = self._plan(len(centres)), len(centres)
+        fill_bytes(self.tallies, 0)
+        for step in self._steps[:-1]:
+            step(centres)
+
     def _is_too_coarse(self) -> bool:
-        """Whether the last round left too much to float64. Asking waits for the GPU, so it is done seldom."""
-        if self._rounds not in (1, 3, 12, 48) or self._needs_cells or not self._can_use_cells(self._clusters):
+        """Whether this round leaves too much to float64."""
+        clusters, rounds = self._clusters, self._rounds
+        if rounds not in _ROUNDS_LOOKED_AT or self._needs_cells or not self._can_use_cells(clusters):
             return False
         if self._copy is None:
-            return self._is_worth_quantizing(self._clusters)
+            return self._is_worth_quantizing(clusters)
+        most_open = _MOST_OPEN if rounds else max(_MOST_OPEN, _CELL_TERMS / (clusters * self.width))
+        if most_open >= 1:
+            return False
         undecided, still_open = download(self.tallies)[:2] / self.count
-        if self._rounds == 1:
-            return bool(still_open > _MOST_OPEN_AT_FIRST)
-        return bool(still_open > _MOST_OPEN or undecided > _MOST_UNDECIDED)
+        return bool(still_open > most_open or (rounds >= _ROUNDS_TO_SPREAD and undecided > _MOST_UNDECIDED))
 
     def _can_use_cells(self, clusters: int) -> bool:
         work_bytes = Budget.on(self._rows.device).work_bytes
@@ -123,11 +134,14 @@ class DenseAssignment(ClusterRows):
             lists = {"spans": scratch((cells, 2), np.int32), "listed": scratch(tiles * TILE, np.int32)}
             steps.append(self._listing(copy, clusters, lists))
         codes, facts = scratch(tiles * copy.slabs * SLAB_BYTES, np.uint8), scratch(tiles * TILE, np.uint32)
+        firsts = scratch(clusters, np.int32)
+        steps.append(repeats.matching_few(firsts, self.width))
         quantize_centres = kernel(QUANTIZING).bind(
             (min(blocks_for(clusters, TILE) * TILE // 4, max(4, 4096 // cells)), cells),
             128,
             centres=None,
             origins=copy.centres,
+            firsts=firsts,
             codes=codes,
             facts=facts,
             tallies=self.tallies,

@@ -5,7 +5,8 @@
 struct QuantizeCentresArgs {
   const double* centres;
   const double* origins;
-  const int* spans;  // null where the rows have one cell, as is the next
+  const int* firsts;  // the first centre that equals each
+  const int* spans;   // null where the rows have one cell, as is the next
   const int* listed;
   unsigned char* codes;
   unsigned* facts;
@@ -16,7 +17,7 @@ struct QuantizeCentresArgs {
   int slabs;
 };
 
-// `which` is negative in the rows that fill a tile.
+// `which` is negative in a row that holds no centre.
 __device__ inline void quantize_centre(const QuantizeCentresArgs& a, int at, long long which) {
   const double *centre = a.centres + which * a.width, *origin = a.origins + (long long)blockIdx.y * a.width;
   const auto shifted = [&](int i) { return (centre[i] - origin[i]) * a.gain; };
@@ -49,6 +50,9 @@ __device__ inline void quantize_centre(const QuantizeCentresArgs& a, int at, lon
 extern "C" __global__ void quantize_centres(const QuantizeCentresArgs a) {
   const int first = a.spans ? a.spans[2 * blockIdx.y] : 0;
   const int end = a.spans ? a.spans[2 * blockIdx.y + 1] : (a.count + TILE - 1) / TILE * TILE;
-  for (int at = first + global_warp(); at < end; at += gridDim.x * (blockDim.x >> 5))
-    quantize_centre(a, at, a.listed ? a.listed[at] : at < a.count ? at : -1);
+  for (int at = first + global_warp(); at < end; at += gridDim.x * (blockDim.x >> 5)) {
+    const int which = a.listed ? a.listed[at] : at < a.count ? at : -1;
+    // A centre that repeats an earlier one never wins, but would tie for all of that one's rows.
+    quantize_centre(a, at, which >= 0 && a.firsts[which] == which ? which : -1);
+  }
 }

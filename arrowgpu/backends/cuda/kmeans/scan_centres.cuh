@@ -91,7 +91,8 @@ struct LabelEpilogue {
   __device__ LabelEpilogue(const ScanCentresArgs& a, int warp_row, ChunkQueue* = nullptr)
       : first_tile_row(warp_row + (lane_id() >> 2)) {
     const TileBounds rows = a.tile_bounds[min(warp_row, a.queries - 1) / TILE];
-    multiplier = rows.multiplier, length = rows.length;
+    // Rows that equal their cell's centre have no length, and their residual must still be a small share of it.
+    multiplier = rows.multiplier, length = fmaxf(rows.length, 0x1p-40f);
     const float shares = __fdividef(rows.residual, length) + __int_as_float(a.tallies[RESIDUAL_SHARE]) + a.arithmetic;
     error = 1.02f * shares + 0x1p-14f;
     square_weight = (error - 1) * multiplier;

@@ -30,6 +30,8 @@ _FEWEST_CANDIDATES, _CANDIDATES_PER_HIT = 4096, 48
 # Every row of the first round is a candidate. After it, a round finds about k times its growth.
 _FEWEST_FIRST_ROWS, _FIRST_ROWS_PER_HIT = 256, 4
 _USUAL_CANDIDATES, _LEAST_GROWTH, _MOST_GROWTH = 640, 8, 64
+# For few queries a round's launches cost more than its candidates, so it takes up to this many times more.
+_MOST_HASTE, _UNHURRIED_QUERIES = 32, 4096
 # Each query's distance, floor, level and ticket for a cell; a visit's owner, bounds and score map.
 _BYTES_PER_CELL = 21 + 44
 # Enough blocks to even out the card's work, but none so short that starting it costs more than it does.
@@ -77,7 +79,8 @@ class PrunedSearch:
     ) -> None:
         self.card, self.copy, self.matrix, self.question = card, copy, matrix, question
         self.levels = max(1, (int(np.diff(copy.first_tiles).max() - 1).bit_length() + 1) // 2)
-        usual = max(_FEWEST_CANDIDATES, _CANDIDATES_PER_HIT * question.k)
+        self._usual = usual = max(_FEWEST_CANDIDATES, _CANDIDATES_PER_HIT * question.k)
+        self._work_bytes = work_bytes
         self.capacity = min(copy.tiles * TILE, max(usual, min(room * usual, work_bytes // 16)))
         self.visits_at_once = work_bytes // 4 // (copy.slabs * SEGMENT_BYTES)
         own_bytes = 8 * (self.capacity + matrix.shape[1]) + plan_ranking(card, question.k, 1).spill_bytes
@@ -92,6 +95,12 @@ class PrunedSearch:
 
     def run(self, batch: Batch, found: Results) -> Leftovers:
         return _Rounds(self, batch).run(found)
+
+    def capacity_for(self, count: int) -> int:
+        """The candidates that each of `count` queries has room for, with what memory they leave."""
+        spare = max(0, self._work_bytes // count - self.bytes_per_query - 8 * self.matrix.shape[1]) * 3 // 32
+        wanted = max(self.capacity, self._usual * max(2, _haste(count)))
+        return min(self.copy.tiles * TILE, self.capacity + spare, wanted)
 
     def _live_rows(self, allowed: cupy.ndarray | None, components: cupy.ndarray | None) -> _LiveRows:
         copy, device = self.copy, device_of(self.matrix)
@@ -138,10 +147,11 @@ class _Rounds:
             scratch(count, np.int32),
             scratch((count, len(copy.centres)), np.int32),
         )
+        self._capacity = search.capacity_for(count)
         self._lists = {
-            "candidates": scratch((count, search.capacity), np.uint64),
+            "candidates": scratch((count, self._capacity), np.uint64),
             "candidate_counts": scratch(count, np.int32),
-            "capacity": search.capacity,
+            "capacity": self._capacity,
         }
         kernel(variant("knn/widen_queries.cu", batch.queries.dtype))(
             blocks_for(count, 4),
@@ -179,7 +189,9 @@ class _Rounds:
             **self._cell_bounds(),
             **self._shape,
         )
-        budget, pairs, resumes = max(_FEWEST_FIRST_ROWS, _FIRST_ROWS_PER_HIT * k), 0, False
+        budget, haste = max(_FEWEST_FIRST_ROWS, _FIRST_ROWS_PER_HIT * k), _haste(self._count)
+        budget, pairs, resumes = max(budget, min(budget * haste, self._capacity // 8)), 0, False
+        growth = max(_LEAST_GROWTH, min(_USUAL_CANDIDATES // k, _MOST_GROWTH)) * (1 + (haste >= 16))
         while True:
             fill_bytes(sizes, 0)
             plan(budget=min(budget, 1 << 30))
@@ -190,7 +202,7 @@ class _Rounds:
             pairs += TILE * int(groups.sizes @ (groups.end_tiles - groups.first_tiles))
             if not on_host[-1]:
                 return leftovers_of(self._states, self._measured, k, pairs)._replace(limits=self._limits)
-            budget, resumes = budget * max(_LEAST_GROWTH, min(_USUAL_CANDIDATES // k, _MOST_GROWTH)), True
+            budget, resumes = budget * growth, True
 
     def _cell_bounds(self) -> dict[str, cupy.ndarray | None]:
         cells = self._search.copy.cells
@@ -318,6 +330,10 @@ class _Rounds:
             **self._lists,
             **self._metric,
         )
+
+
+def _haste(queries: int) -> int:
+    return max(1, min(_MOST_HASTE, _UNHURRIED_QUERIES // queries))
 
 
 def _items_of(groups: _Groups, part: slice, block_queries: int, wanted: int) -> np.ndarray:

@@ -34,7 +34,11 @@ _HIDDEN_PER_BYTE = 64
 # In pairs of a direct search: the launches that build a tree, and its work for each row.
 _TREE_PAIRS, _TREE_PAIRS_PER_ROW, _FEWEST_TREE_PAIRS = 5e8, 2000, 5e7
 # A scan passes this many pairs in the time of one float64 distance, and a round's launches cost some too.
-_PAIRS_PER_DISTANCE, _PAIRS_PER_QUERY, _FORGIVEN_STRAIN = 1400, 50_000, 8192
+_PAIRS_PER_DISTANCE, _PAIRS_PER_QUERY = 1400, 50_000
+# The float64 distances that any call may take, on a plain copy and on a fitted one.
+_FORGIVEN_STRAIN, _FORGIVEN_IN_CELLS = 1 << 13, 1 << 17
+# In whole scans of a plain copy: what the rounds of a search in cells cost, and each row that they scan.
+_ROUNDS_SHARE, _VISIT_COST = 0.4, 1.3
 # The room for candidates at each further try of a query. The limit that its last try found may be enough.
 _ROOMS = 1, 32
 # Past this share of the rows, ranking candidates one by one is slower than a direct search.
@@ -92,12 +96,15 @@ class KnnJob:
         self._copy: quantize.QuantizedCopy | None = None
         self._search: BatchSearch | None = None
         self._is_untried = False
+        # Only hard queries are asked again, so they are judged with those of the call that needed no help.
+        self._most_queries = self._credit = 0
 
     def answer(self, batch: Batch, found: Results) -> np.ndarray:
         """Fill `found`. The queries returned need a direct search, which cannot hide components."""
 
         def next_part(left: int) -> tuple[int, Answer]:
-            self._search = search = self._search or self._chosen(left)
+            self._most_queries = max(self._most_queries, left)
+            self._search = search = self._search or self._chosen(self._most_queries)
             if search is None:
                 return left, self._directly
             # A few queries show whether a new copy will do, sooner than many would.
@@ -114,7 +121,9 @@ class KnnJob:
         count = self._batch_size(len(batch.queries), search, batch)
         left = search.run(batch.part(slice(count)).on(self._rows.device), unwritten(count, self._question.k))
         coarsest = quantize.slabs_for(self._rows.width, half=False)
-        return min(1.0, left.pairs * search.copy.slabs / (count * len(self._rows) * coarsest))
+        return _ROUNDS_SHARE + _VISIT_COST * left.pairs * search.copy.slabs / (
+            count * len(self._rows) * coarsest
+        )
 
     def _in_parts(
         self, batch: Batch, found: Results, next_part: Callable[[int], tuple[int, Answer]]
@@ -142,13 +151,15 @@ class KnnJob:
         is_plain = not self._copies[0][1]
         # Fitting a copy is worth half a scan's time, and doubling its bytes a whole scan's.
         affordable = (left.pairs + count * _PAIRS_PER_QUERY) // (1 + is_plain) // _PAIRS_PER_DISTANCE
+        affordable += _FORGIVEN_STRAIN if is_plain else _FORGIVEN_IN_CELLS + self._credit
         for room in _ROOMS:
-            if left.strain > affordable + _FORGIVEN_STRAIN and self._can_refit(len(left.deferred)):
+            if left.strain > affordable and self._can_refit(len(left.deferred)):
                 break
             if len(left.deferred):
                 left = self._tried_again(batch, found, left, room)
-        is_crowded = len(left.deferred) or left.strain > affordable + _FORGIVEN_STRAIN
+        is_crowded = len(left.deferred) or left.strain > affordable
         if is_crowded and self._can_refit(len(left.deferred)):
+            self._credit = left.pairs // count * (count - len(left.deferred)) // _PAIRS_PER_DISTANCE
             self._refit()
             # With none deferred, some queries are asked again, so that this call finds the copy for the next.
             again = left.deferred if len(left.deferred) else np.arange(min(count, _BLOCK_QUERIES))

@@ -96,6 +96,8 @@ class _Sample:
     def __init__(self, rows: Dense, metric: Metric, work_bytes: int) -> None:
         size = min(len(rows), _SAMPLE_ROWS, isqrt(work_bytes // 20), max(1, work_bytes // (32 * rows.width)))
         self._most_cells = max(1, min(_MOST_CELLS, len(rows) // _ROWS_PER_CELL, size // 4))
+        # Where there are fewer rows than this, some are taken twice.
+        size = max(8, size - size % 8)
         self._source, self._device = variant("scan/choose_cells.cu", rows.dtype), rows.device
         self._rows = scratch((size, rows.width), np.float64)
         matrix, valid = device_rows(rows)

@@ -66,13 +66,15 @@ extern "C" __global__ void take_logs(const LogsArgs a) {
   if (at < a.count) a.logs[at] = isfinite(a.squared[at]) ? __double2hiint(a.squared[at]) >> 16 : UNUSABLE;
 }
 
+struct __align__(16) EightLogs { short logs[8]; };
+
 struct PickArgs {
   const short* logs;  // [size][size]
   short* nearest;     // each row's logarithm to its nearest centre so far
   int* labels;
   int* gains;               // as last computed; they only fall
   unsigned long long* won;  // for each step, the best gain above its row, or 0 if none was worth a cell
-  int size;
+  int size;                 // a multiple of 8
   int least_gain;
   int step;  // step 0 has no winner to take in
 };
@@ -90,10 +92,15 @@ extern "C" __global__ void pick_centre(const PickArgs a) {
   if (candidate >= a.size || (a.step && a.gains[candidate] < a.least_gain)) return;
   const short* logs = a.logs + candidate * a.size;
   int gain = 0;
-#pragma unroll 8
-  for (int row = lane_id(); row < a.size; row += 32) {
-    const int lowered = min(a.nearest[row], winner[row]) - logs[row];
-    if (row != candidate && logs[row] != UNUSABLE) gain += min(max(lowered, 0), MOST_GAIN);
+#pragma unroll 4
+  for (int first = 8 * lane_id(); first < a.size; first += 8 * 32) {
+    const auto eight_of = [&](const short* all) { return *(const EightLogs*)(all + first); };
+    const EightLogs before = eight_of(a.nearest), won = eight_of(winner), mine = eight_of(logs);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const int lowered = min(before.logs[i], won.logs[i]) - mine.logs[i];
+      if (first + i != candidate && mine.logs[i] != UNUSABLE) gain += min(max(lowered, 0), MOST_GAIN);
+    }
   }
   gain = __shfl_sync(ALL_LANES, warp_sum_through(gain), 31);
   if (lane_id()) return;

@@ -33,6 +33,14 @@ extern "C" __global__ void hash_rows(const RepeatsArgs a) {
 }
 
 // A row that only shares its hash with the first stands for itself, which costs time and nothing else.
+__device__ inline void match(const RepeatsArgs& a, long long position, long long first) {
+  bool equal = first != position && (!a.valid || (a.valid[position] && a.valid[first]));
+  for (int i = lane_id(); equal && i < a.width; i += 32)
+    equal = widen(a.rows[position * a.width + i]) == widen(a.rows[first * a.width + i]);
+  equal = __all_sync(ALL_LANES, equal);
+  if (lane_id() == 0) a.firsts[position] = equal ? first : position;
+}
+
 extern "C" __global__ void match_rows(const RepeatsArgs a) {
   const long long at = global_warp();
   if (at >= a.count) return;
@@ -43,10 +51,17 @@ extern "C" __global__ void match_rows(const RepeatsArgs a) {
     if (a.keys[middle] < hash) low = middle + 1;
     else high = middle;
   }
-  const long long position = a.keys[at] & POSITION_MASK, first = a.keys[low] & POSITION_MASK;
-  bool equal = first != position && (!a.valid || (a.valid[position] && a.valid[first]));
-  for (int i = lane_id(); equal && i < a.width; i += 32)
-    equal = widen(a.rows[position * a.width + i]) == widen(a.rows[first * a.width + i]);
-  equal = __all_sync(ALL_LANES, equal);
-  if (lane_id() == 0) a.firsts[position] = equal ? first : position;
+  match(a, a.keys[at] & POSITION_MASK, a.keys[low] & POSITION_MASK);
+}
+
+// For so few rows that reading all the earlier keys is quicker than a sort.
+extern "C" __global__ void match_unsorted_rows(const RepeatsArgs a) {
+  const long long position = global_warp();
+  if (position >= a.count) return;
+  const unsigned long long key = a.keys[position];
+  int first = position;
+#pragma unroll 8
+  for (int at = lane_id(); at < position; at += 32)
+    if ((a.keys[at] ^ key) <= POSITION_MASK) first = min(first, at);
+  match(a, position, warp_min(first));
 }

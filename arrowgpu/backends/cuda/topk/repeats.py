@@ -1,5 +1,6 @@
 """Rows that equal each other. Ties go to the earlier row, so only the first k of a set can be hits."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import cupy
@@ -44,6 +45,22 @@ def first_copies(rows: Dense) -> cupy.ndarray:
     keys.sort()
     kernel(source, "match_rows")(*shape, keys=keys, firsts=firsts, **column)
     return firsts
+
+
+def matching_few(firsts: cupy.ndarray, width: int) -> Callable[[cupy.ndarray], None]:
+    """Fills `firsts` as `first_copies` would for a small float64 matrix, without waiting for the GPU."""
+    source, count = variant("topk/repeats.cu", np.dtype(np.float64)), len(firsts)
+    arguments = {"rows": None, "valid": None, "keys": scratch(count, np.uint64), "firsts": firsts}
+    launches = [
+        kernel(source, name).bind(blocks_for(count, 4), 128, count=count, width=width, **arguments)
+        for name in ("hash_rows", "match_unsorted_rows")
+    ]
+
+    def match(matrix: cupy.ndarray) -> None:
+        for launch in launches:
+            launch(rows=matrix)
+
+    return match
 
 
 def repeats_of(rows: Dense) -> Repeats | None:

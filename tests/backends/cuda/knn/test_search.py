@@ -24,6 +24,7 @@ def float64_work(monkeypatch):
     """The queries that were given to a direct search, and the most distances that any other took."""
     from arrowgpu.backends.cuda.knn import pruned, screened_launches
     from arrowgpu.backends.cuda.knn.brute_force import DirectSearch
+    from arrowgpu.backends.cuda.runtime.constants import DEFERRED
     from arrowgpu.backends.cuda.topk.batch import leftovers_of
 
     work, run = {"scans": 0, "most distances": 0}, DirectSearch.run
@@ -33,7 +34,8 @@ def float64_work(monkeypatch):
         return run(self, batch, found)
 
     def counted(states, measured, *rest):
-        work["most distances"] = max(work["most distances"], int(measured.max()))
+        # A query that overflows its list is charged for distances that it does not take.
+        work["most distances"] = max(work["most distances"], int((measured * (states != DEFERRED)).max()))
         return leftovers_of(states, measured, *rest)
 
     monkeypatch.setattr(DirectSearch, "run", scanned)
@@ -50,13 +52,17 @@ def everyday(name):
 
 
 @pytest.mark.parametrize("name", everyday_columns.METRICS)
-def test_no_query_of_an_everyday_column_scans_it_in_float64(name, float64_work):
+def test_no_query_of_an_everyday_column_scans_it_in_float64(name, float64_work, monkeypatch):
+    from arrowgpu.backends.cuda.runtime.card import current_card
+
     rows, queries, metric = everyday(name)
     column, before = Dense(rows), cache.cached_bytes("cuda:0")
     first, later = (kneighbors(column, Dense(queries), 10, Metric(metric)) for _ in range(2))
+    assert float64_work["scans"] == 0
+    # Left to itself, a job this small is done directly, which is sooner than the launches of a screen.
+    monkeypatch.setenv("ARROWGPU_CUDA_PATH", current_card().path())
     alone = kneighbors(column, Dense(queries[:1]), 10, Metric(metric))
-    assert float64_work["scans"] == 0 or rows.shape[1] < 128
-    assert float64_work["scans"] <= 1, "one query of a narrow column is soonest answered directly"
+    assert float64_work["scans"] == 0
     assert float64_work["most distances"] < ROWS // 10
     assert (first.positions == later.positions).all() and (first.distances == later.distances).all()
     assert (alone.positions == first.positions[:1]).all()
