@@ -112,10 +112,7 @@ class Cells:
             squared[part] = _squares(rows)
 
         for_each(assign, range(0, len(positions), step), len(positions) * centres.size)
-        # Each centre has an inner and an outer cell, so that a few far rows spoil no tight group's radius.
-        exponents = np.frexp(np.maximum(squared, np.median(halves) * 2.0**-60))[1]
-        typical = np.bincount(labels, exponents, count) / np.maximum(np.bincount(labels, minlength=count), 1)
-        labels = 2 * labels + (exponents > typical[labels] + _OUTER_EXPONENT)
+        labels = _inner_or_outer(labels, np.maximum(squared, np.median(halves) * 2.0**-60), count)
         return cls._measured(centres.repeat(2, axis=0), labels, squared)
 
     @classmethod
@@ -198,7 +195,7 @@ def _seeds(read: Read, positions: np.ndarray, origin: np.ndarray, most: int) -> 
 
 def _cheapest_count(apart: np.ndarray, squared: np.ndarray, rows: int, width: int) -> int:
     """How many of the first centres to take, from some rows' squared distances to each and to the origin."""
-    closest, apart = apart.min(axis=0), np.sqrt(apart)
+    closest, apart, least = apart.min(axis=0), np.sqrt(apart), np.median(squared) * 2.0**-60
     # In scans of the whole column: a centre takes two visits, and a float64 product with every row.
     visit = 2 * VISIT_COST * min(thread_count(), _MOST_THREADS) / (rows * (width + VALUES_PER_SCORE))
     per_centre = (visit + 2) / _VISITORS
@@ -209,12 +206,20 @@ def _cheapest_count(apart: np.ndarray, squared: np.ndarray, rows: int, width: in
     costs, count = {0: blur(squared)}, len(apart)
     while count >= _FEWEST_CENTRES:
         first = apart[:count]
-        labels, nearest, radii = first.argmin(axis=0), first.min(axis=0), np.zeros(count)
+        nearest, radii = first.min(axis=0), np.full(2 * count, -np.inf)
+        labels = _inner_or_outer(first.argmin(axis=0), np.maximum(nearest**2, least), count)
         np.maximum.at(radii, labels, nearest)
-        share = np.mean(first <= radii[:, None] + nearest, axis=1)[labels].mean()
-        costs[count] = _UNDERSTATED * share * blur(nearest**2) + count * per_centre
+        visits = np.mean(first.repeat(2, axis=0) <= radii[:, None] + nearest, axis=1)
+        costs[count] = _UNDERSTATED * visits[labels].mean() * blur(nearest**2) + count * per_centre
         count = count * 2 // 3
     return min(costs, key=costs.__getitem__)
+
+
+def _inner_or_outer(labels: np.ndarray, squared: np.ndarray, count: int) -> np.ndarray:
+    """Two cells for each centre, so that a few far rows spoil no tight group's radius."""
+    exponents = np.frexp(squared)[1]
+    typical = np.bincount(labels, exponents, count) / np.maximum(np.bincount(labels, minlength=count), 1)
+    return 2 * labels + (exponents > typical[labels] + _OUTER_EXPONENT)
 
 
 def _squares(rows: np.ndarray) -> np.ndarray:

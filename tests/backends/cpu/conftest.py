@@ -1,8 +1,15 @@
 import pytest
 
-from arrowgpu.backends.cpu import cells
+from arrowgpu.backends.cpu import cells, threads
 from arrowgpu.backends.cpu.kmeans import dense
 from arrowgpu.backends.cpu.knn import layout, scan
+
+
+@pytest.fixture
+def use_threads(monkeypatch):
+    """Sets how many threads share the work, however little there is and whatever the machine has."""
+    monkeypatch.setattr(threads, "_WORTH_THREADS", 0)
+    return lambda count: monkeypatch.setattr(threads._BlasLimit, "_current", lambda _: count)
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from arrowgpu.progress import tracked
 from arrowgpu.vectors.arrays import Array, to_host
 
 _ORDERS = {Metric.EUCLIDEAN: 2, Metric.SQEUCLIDEAN: 2, Metric.MANHATTAN: 1, Metric.CHEBYSHEV: inf}
-# Building takes one thread as long as scanning for this many queries.
+# Building takes as long as scanning for this many queries. Threads do little for either at these widths.
 _FEWEST_QUERIES = 256
 # A walk costs as much as scanning this many rows, times four for each dimension.
 _ROWS_WALKED = 16
@@ -49,7 +49,7 @@ def settle(
     most_rows = work_bytes // 2 // (_BYTES_PER_ROW + _BYTES_PER_VALUE * (width + 1))
     fewest_rows = max(_ROWS_WALKED * 4.0 ** min(width, 32), _ROWS_PER_HIT * question.k)
     sizes, asked = pairing.sizes, np.bincount(pairing.codes)
-    repays = (fewest_rows <= sizes) & (sizes <= most_rows) & (asked >= _FEWEST_QUERIES * thread_count())
+    repays = (fewest_rows <= sizes) & (sizes <= most_rows) & (asked >= _FEWEST_QUERIES)
     chosen = np.flatnonzero(repays[pairing.codes])
     if len(chosen):
         pairing = pairing.only(chosen)

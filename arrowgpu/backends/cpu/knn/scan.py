@@ -52,7 +52,10 @@ def scan(
     ):
         part = pairing.only(run)
         batch = as_computed(to_host(queries[part.query_ids]), metric)
-        asking = np.flatnonzero(usable(batch, metric))
+        is_blank = ~batch.any(axis=1) & (metric is Metric.DOT)
+        if is_blank.any() and radius >= 0:
+            _first_rows(found, part.only(is_blank), k)
+        asking = np.flatnonzero(usable(batch, metric) & ~is_blank)
         if len(asking):
             batch, route = batch[asking], layout.route(part, k)
             bounds: Bounds = (
@@ -64,6 +67,13 @@ def scan(
             shortlist = Shortlist(matrix, batch, question, floors)
             _Scan(route, bounds, shortlist, part.codes[asking], k, rows.width, scores).run()
             shortlist.write_to(found, part.query_ids[asking])
+
+
+def _first_rows(found: Neighbours, pairing: Pairing, k: int) -> None:
+    """The hits of queries of zeros under dot, where every row ties and no bound could drop one."""
+    asker, rank = np.nonzero(np.arange(k) < pairing.sizes[pairing.codes, None])
+    cells, places = (pairing.query_ids[asker], rank), pairing.offsets[pairing.codes[asker]] + rank
+    found.distances[cells], found.positions[cells] = 0, pairing.positions[places]
 
 
 def _layout(rows: Dense, pairing: Pairing, metric: Metric, keep: bool, values_at_once: int) -> Layout:

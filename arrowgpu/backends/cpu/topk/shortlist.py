@@ -67,8 +67,12 @@ class Shortlist:
             asked_by, positions, upper = self._prune()
             self._parts, self._size = [(asked_by[:0], positions[:0], upper[:0])], 0
         distances = pair_distances(self._matrix, positions, self._queries, asked_by, self._metric)
+        # Ties can be most of the column, and comparing them is far cheaper than sorting them.
+        last, latest = (column[asked_by] for column in self._last_hits())
+        is_ahead = (distances < last) | ((distances == last) & (positions < latest))
         with self._lock:
-            joined = zip(self._ranked, (asked_by, positions, distances), strict=True)
+            entering = asked_by[is_ahead], positions[is_ahead], distances[is_ahead]
+            joined = zip(self._ranked, entering, strict=True)
             asked_by, positions, distances = map(np.concatenate, joined)
             order = np.lexsort((positions, distances, asked_by))
             best = order[(ranks_within(asked_by[order]) < self._k) & (distances[order] <= self._radius)]
@@ -79,6 +83,14 @@ class Shortlist:
         asked_by, positions, distances = self._ranked
         cells = query_ids[asked_by], ranks_within(asked_by)
         found.distances[cells], found.positions[cells] = distances, positions
+
+    def _last_hits(self) -> tuple[np.ndarray, np.ndarray]:
+        """The distance and position of each query's k-th hit so far, or values that every row is ahead of."""
+        asked_by, positions, distances = self._ranked
+        last, latest = np.full(len(self.floors), np.inf), np.full(len(self.floors), len(self._matrix))
+        is_last = ranks_within(asked_by) == self._k - 1
+        last[asked_by[is_last]], latest[asked_by[is_last]] = distances[is_last], positions[is_last]
+        return last, latest
 
     def _prune(self) -> tuple[np.ndarray, ...]:
         asked_by, positions, upper = map(np.concatenate, zip(*self._parts, strict=True))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+import arrowgpu as ag
 from arrowgpu.backends.cpu.kmeans import dense
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
@@ -47,6 +48,17 @@ def test_a_row_halfway_between_centres_joins_the_earlier(width, scale):
 def test_rounds_that_move_few_centres(name):
     rows = everyday_columns.make(name, np, 1500)
     check_labels(rows, *with_few_moves(rows[:48].astype(np.float64)))
+
+
+@pytest.mark.parametrize("name", ["blobs_32", "one_hot", "zeros"])
+def test_many_threads_give_the_centres_of_one(use_threads, name):
+    rows, models = everyday_columns.make(name, np, 12_000), []
+    for count in (1, 16):
+        use_threads(count)
+        with ag.option_context(device="cpu"):
+            models.append(ag.KMeans(64, init=rows[:64], max_iter=6, tol=0).fit(rows))
+    np.testing.assert_array_equal(*(model.cluster_centers_ for model in models))
+    np.testing.assert_array_equal(*(model.labels_ for model in models))
 
 
 def test_a_row_meets_every_centre_only_if_its_own_moved_or_another_came_near(monkeypatch):

@@ -7,7 +7,7 @@ import pytest
 
 from arrowgpu.backends.cpu import cells
 from arrowgpu.backends.cpu.knn import bounds, scan, sort_all
-from arrowgpu.backends.cpu.topk import shortlist
+from arrowgpu.backends.cpu.topk import distances, shortlist
 from arrowgpu.metrics import Metric
 from arrowgpu.search.matches import find_matches
 from arrowgpu.search.neighbours import kneighbors
@@ -57,7 +57,9 @@ def test_nor_is_a_column_that_keeps_no_copy(pairs, name):
 
 
 @pytest.mark.parametrize("name", ["all_equal", "blobs_32", "events", "items", "places", "table"])
-def test_most_rows_of_these_are_not_read(pairs, name):
+def test_most_rows_of_these_are_not_read(use_threads, pairs, name):
+    # With more threads, so few rows do not repay as many cells.
+    use_threads(1)
     search(name)
     assert 0 < pairs["float32"] < ROWS * QUERIES / 3
 
@@ -69,6 +71,35 @@ def test_a_crowd_without_a_cell_is_redone_alone(monkeypatch, pairs):
     found = kneighbors(Dense(rows), Dense(rows[:QUERIES]), 10, Metric.EUCLIDEAN)
     assert_exact(*(column[::5] for column in found), rows, rows[:QUERIES:5], 10)
     assert 0 < pairs["float64"] < ROWS * QUERIES / 50 and pairs["direct"] < 40 * QUERIES
+
+
+def test_a_number_that_marks_missing_values_does_not_blur_the_column(pairs):
+    rows = np.where(np.random.default_rng(0).random((50_000, 24)) < 0.02, -99_999, normal(50_000, 24))
+    found = kneighbors(Dense(rows), Dense(rows[:QUERIES]), 10, Metric.EUCLIDEAN)
+    assert_exact(*(column[::10] for column in found), rows, rows[:QUERIES:10], 10)
+    assert pairs["float64"] + pairs["direct"] < len(rows) * QUERIES / 20
+
+
+@pytest.mark.parametrize("radius", [np.inf, 0.0, -1.0])
+def test_a_query_of_zeros_under_dot_takes_the_first_rows_unmeasured(monkeypatch, pairs, radius):
+    monkeypatch.setattr("arrowgpu.backends.cpu.knn.in_groups._LARGE_VALUES", 0)
+    rows, queries, random = normal(3000, 8), normal(9, 8, 1), np.random.default_rng(0)
+    queries[::2] = 0
+    groups = np.append(random.integers(0, 2, 2997), [2, 2, 2]), np.arange(9) % 3
+    for limits in ({}, {"allowed": random.random(3000) < 0.6}, {"groups": groups}):
+        found = find_matches(Dense(rows), Dense(queries), 5, Metric.DOT, max_distance=radius, **limits)
+        assert_matches(found, rows, queries, 5, "dot", radius, **limits)
+    assert pairs["direct"] < 500
+
+
+@pytest.mark.parametrize("name", ["far_groups", "flags", "items", "one_hot", "table"])
+def test_many_threads_give_the_hits_of_one(use_threads, name):
+    values, metric = everyday_columns.make(name, np, ROWS + 300), Metric(everyday_columns.METRICS[name])
+    found = []
+    for count in (1, 16):
+        use_threads(count)
+        found.append(kneighbors(Dense(values[:ROWS]), Dense(values[ROWS:]), 10, metric))
+    np.testing.assert_array_equal(*found)
 
 
 def test_a_row_screened_in_both_precisions_counts_once():
@@ -137,6 +168,18 @@ def test_a_sort_of_every_row_gives_the_bits_that_a_scan_gives(width, metric):
     np.testing.assert_array_equal(most.distances[:, :9], few.distances)
     np.testing.assert_array_equal(most.positions[:, :9], few.positions)
     assert_exact(*most, rows, queries, 180, metric)
+
+
+@pytest.mark.parametrize("width", [1, 2, 3, 9, 33, 511, 512, 514, 8193, 17_000])
+@pytest.mark.parametrize("metric", [Metric.DOT, Metric.COSINE, Metric.EUCLIDEAN])
+def test_a_pair_gives_the_same_bits_wherever_it_lies(width, metric):
+    row, query = np.random.default_rng(width).normal(size=(2, 1, width))
+    found = set()
+    for count in (1, 2, 7, 40_000 // width + 3):
+        first, tile = np.zeros(count, int), np.empty((min(count, 3), count))
+        distances.fill_distances(tile, row, first, query[first[:3]], metric)
+        found |= {*tile.ravel(), *distances.pair_distances(row, first, query, first, metric)}
+    assert len(found) == 1
 
 
 @pytest.mark.parametrize("sign", [1, -1])
