@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from arrowgpu.backends.cuda.runtime import availability
-from benchmarks import chart, cpu_search, datasets, first_search
+from benchmarks import chart, cpu_search, datasets, everyday_cpu, first_search
 from benchmarks.peers import installed
 from benchmarks.report import Report
 
@@ -29,6 +29,7 @@ PARTS = (
     "flight",
     "first",
     "cpu",
+    "everyday_cpu",
     "cudf",
 )
 
@@ -51,6 +52,8 @@ def main() -> None:
         # Mirror images make up the count.
         mirrored = rows.reshape(-1, 28, 28)[:, :, ::-1].reshape(rows.shape)
         cpu_search.compare(report, np.concatenate([rows, mirrored]), queries, "Fashion-MNIST")
+        if "everyday_cpu" in arguments.only:
+            everyday_cpu.compare(report, arguments.data)
     else:
         _on_gpu(report, arguments.only, arguments.data, arguments.charts)
     if not report.all_exact:
@@ -119,6 +122,8 @@ def _on_gpu(report: Report, parts: list[str], folder: Path, charts: Path | None)
         first_search.compare()
     if "cpu" in parts:
         cpu_search.compare(report, *on_host, "glosses")
+    if "everyday_cpu" in parts:
+        everyday_cpu.compare(report, folder)
     # Last, since importing cuDF changes CuPy's allocator.
     if "cudf" in parts and installed("cudf"):
         from benchmarks import cudf_search
