@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from arrowgpu.errors import Advice, InvalidTypeError, InvalidValueError, warn
+from arrowgpu.errors import Advice, InvalidTypeError, warn
 from arrowgpu.extensions.operands import as_operand, as_out, column_of
 from arrowgpu.ops.evaluation import evaluate
 from arrowgpu.ops.functions import ALIASES, UFUNCS
@@ -16,9 +16,10 @@ from arrowgpu.ops.operands import Cell
 _PANDAS_CONTAINERS = (pd.Series, pd.DataFrame, pd.Index)
 _DOWN_THE_ROWS = {"add": "sum", "minimum": "min", "maximum": "max"}
 
-_FOR_EACH_ROW = (
-    'for one number a row, use df.gpuvec.eval("v * w") with your own columns and operator, or give '
-    "w.to_numpy()[:, None]"
+_TAKEN_FOR_A_VECTOR = (
+    "the series was taken for one vector, with a number for each dimension; for one number a row, use "
+    'df.gpuvec.eval("v * w") with your own columns and operator, or give w.to_numpy()[:, None]. '
+    "If a vector was meant, w.to_numpy() silences this"
 )
 
 
@@ -39,26 +40,12 @@ def _applied(name: str, inputs: tuple[Any, ...], out: Any = None) -> Any:
                 "give a number, an array of numbers or another vector column"
             )
         operands.append(operand)
-    # Dask tries an operation on no rows first.
-    may_mean_rows = count != 1 and any(
+    result = evaluate((name, *range(len(operands))), operands, count, as_out(out))
+    may_mean_rows = count > 1 and any(
         isinstance(operand, Cell) and operand.row.cell_shape == (count,) for operand in operands
     )
-    try:
-        result = evaluate((name, *range(len(operands))), operands, count, as_out(out))
-    except InvalidValueError as error:
-        if may_mean_rows and arrays[0]._vectors.cell_shape[-1] not in (1, count):
-            raise InvalidValueError(
-                f"numbers beside a {arrays[0].dtype} column are taken for one vector, and do not "
-                f"broadcast against its rows; {_FOR_EACH_ROW}"
-            ) from error
-        raise
     if may_mean_rows and _came_from_a_series():
-        warn(
-            Advice(
-                f"the series of {count:,} numbers was taken for one vector, with a number for each "
-                f"dimension; {_FOR_EACH_ROW}. If a vector was meant, w.to_numpy() silences this"
-            )
-        )
+        warn(Advice(_TAKEN_FOR_A_VECTOR))
     if out is not None:
         return out
     return next(type(array) for array in arrays if isinstance(array._vectors, type(result)))(result)

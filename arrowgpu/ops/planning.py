@@ -186,5 +186,6 @@ def _broadcast(op: str, terms: list[_Term]) -> tuple[int, ...]:
         shapes = " and ".join(str(term.shape) for term in terms if term.shape)
         raise InvalidValueError(
             f"{op}: cells of shapes {shapes} do not broadcast together; a 1-D array is one cell, "
-            "and a number for each row is w[:, None], or a column in eval"
+            'and a number for each row is a column in df.gpuvec.eval("v * w"), or w[:, None] of an array: '
+            "w.to_numpy()[:, None] of a series"
         ) from None

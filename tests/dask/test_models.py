@@ -126,8 +126,8 @@ def test_fitting_again_does_not_change_lazy_results():
     [
         lambda data: data.gpuvec.kmeans(3),
         lambda data: data.gpuvec.pca(3),
-        lambda data: ag.KMeans(3).fit_transform(data),
-        lambda data: ag.PCA(3).fit_transform(data),
+        lambda data: ag.KMeans(3).fit_transform(data[["embedding"]]),
+        lambda data: ag.PCA(3).fit_transform(data[["embedding"]]),
     ],
 )
 def test_unusable_rows_give_one_warning_and_nulls(fit):
