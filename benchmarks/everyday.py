@@ -71,7 +71,7 @@ def _search(report: Report, name: str, rows: cupy.ndarray, queries: cupy.ndarray
     frame_of(rows).gpuvec.kneighbors(queries, _K, metric=metric)
     # The check lists every row that ties with the last hit.
     options = {"metric": metric, "checked": 4 if name == "all_equal" else 200}
-    times = peer_times(["cuVS"], rows, queries, _K)
+    times = peer_times(["cuVS"], _float32(rows), _float32(queries), _K)
     report.add(measure(f"{name}: 10,000 queries", rows, queries, against=times, **options))
     with forced("portable"):
         frame_of(rows).gpuvec.kneighbors(queries, _K, metric=metric)
@@ -83,7 +83,7 @@ def _kmeans(report: Report, name: str, rows: cupy.ndarray) -> None:
     model.fit(frame_of(rows).embedding)
     fit = partial(model.fit, frame_of(rows).embedding)
     cold, ms = once_ms(fit), median_ms(fit, 3)
-    times, note = kmeans.peer_times(rows, model)
+    times, note = kmeans.peer_times(_float32(rows), model)
     report.add(Measurement(f"{name}: k-means, {model.n_iter_} rounds", ms, times, cold, note=note))
 
 
@@ -97,6 +97,11 @@ def _ivf(report: Report, name: str, rows: cupy.ndarray, queries: cupy.ndarray, m
     ms, times = median_ms(partial(index.search, queries, _K), 7), {"exact": median_ms(exactly, 7)}
     note = f"recall {recall:.3f} at effort {index.effort:,}"
     report.add(Measurement(f"{name}: `ivf` tuned to {_RECALL}", ms, times, note=note))
+
+
+def _float32(rows: cupy.ndarray) -> cupy.ndarray:
+    """cuVS searches no float64."""
+    return rows.astype(np.float32, copy=False)
 
 
 def _hdbscan(rows: cupy.ndarray, metric: str) -> object:

@@ -95,6 +95,8 @@ class IvfRequest(NamedTuple):
     """The lists that each query probes, of those that hold an allowed row. At most the number of lists."""
     allowed: Array | None
     work_bytes: int
+    retries: list[int] | None = None
+    """If given, each further pass for crowded queries adds the candidates that it makes room for."""
 
 
 class QuantizedIvf(Protocol):

@@ -120,7 +120,7 @@ class Ivf:
 
     def search(self, originals: Dense, task: SearchTask) -> Answer:
         assert self._quantized is not None, "largest_k is 0"
-        request = IvfRequest(task.k, task.effort, task.allowed, task.work_bytes)
+        request = IvfRequest(task.k, task.effort, task.allowed, task.work_bytes, task.retries)
         return Answer(*self._quantized.search(originals, task.queries, request))
 
     def default_effort(self, k: int) -> int:

@@ -99,6 +99,8 @@ class IndexSearch:
         self._planned_for = self._passing if adapts_to_filter else snapshot.live_in_body
         self.redone = 0
         """How many queries the structure has left to exact search."""
+        self.retries: list[int] = []
+        """See `SearchTask`."""
 
     def run(
         self, queries: Any, k: int, radius: float = np.inf, query_groups: np.ndarray | None = None
@@ -170,7 +172,8 @@ class IndexSearch:
         def answer(batch: Dense) -> tuple[Neighbours, bool]:
             matrix = move_array(batch.matrix, device)
             matrix = matrix if matrix.flags.c_contiguous else copy_rows(matrix)
-            return body.structure.search(body.rows, SearchTask(matrix, k, effort, allowed, budget.work_bytes))
+            task = SearchTask(matrix, k, effort, allowed, budget.work_bytes, self.retries)
+            return body.structure.search(body.rows, task)
 
         step = max(1, budget.work_bytes // (4 * (queries.width * queries.dtype.itemsize + 16 * k)))
         if len(queries) <= step:

@@ -21,6 +21,8 @@ class SearchTask(NamedTuple):
     allowed: Array | None
     """One boolean for each of the originals, False at those that are filtered out or removed."""
     work_bytes: int
+    retries: list[int] | None = None
+    """If given, each further pass for crowded queries adds the candidates that it makes room for."""
 
 
 class Answer(NamedTuple):

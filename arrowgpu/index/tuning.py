@@ -24,8 +24,10 @@ _MOST_FOLDS = 8
 _STANDARD_ERRORS = 2.0
 _PRECISION = 1.04
 _ROUNDING = 1e-12
-# In whole scans: what an index costs at any effort, and what it adds once it leaves queries to exact search.
-_FIXED_SHARE, _REDOING_SHARE = 0.2, 0.5
+# In whole scans: what a pass of an index costs at any effort, and what turning to exact search adds.
+_PASS_SHARE, _REDOING_SHARE = 0.2, 0.5
+# A scan passes this many rows in the time that room for one more candidate costs, being about a third full.
+_ROWS_PER_ROOM = 600
 _EXACT = 2**62
 _NONE = np.empty(0, np.int64)
 
@@ -83,8 +85,11 @@ def _exact_is_sooner(snapshot: Snapshot, fold: _Fold, k: int, effort: int) -> bo
     search = IndexSearch(fold.snapshot, effort, fold.allowed, adapts_to_filter=False)
     exact = search.exact_share(fold.queries, k)
     search.run(fold.queries, k)
-    redoing = search.redone and _REDOING_SHARE + exact * search.redone / len(fold.queries)
-    return exact <= _FIXED_SHARE + snapshot.body.structure.share_scanned(effort) + redoing
+    queries, structure = len(fold.queries), snapshot.body.structure
+    passes = _PASS_SHARE * (1 + len(search.retries)) + structure.share_scanned(effort)
+    crowding = _ROWS_PER_ROOM * sum(search.retries) / (queries * snapshot.live_in_body)
+    redoing = search.redone and _REDOING_SHARE + exact * search.redone / queries
+    return exact <= passes + crowding + redoing
 
 
 def _held_out(snapshot: Snapshot) -> list[_Fold]:

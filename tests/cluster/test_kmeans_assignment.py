@@ -96,6 +96,15 @@ class TestEveryRoute:
         rows = np.concatenate([rows, random.normal(size=(7000, width)) - middle])
         check_labels(rows, [middle - across, middle + across])
 
+    @pytest.mark.parametrize("width", [1, 2, 5, 64])
+    @pytest.mark.parametrize("size", [1e-4, 0.05, 3])
+    def test_a_bound_fitted_to_short_centres_holds_for_any(self, width, size, monkeypatch):
+        rows, random = random_values((3000, width)), np.random.default_rng(0)
+        column, centres = column_of(rows), size * random.normal(size=(150, width))
+        column.labels(near(column, centres), "cpu")
+        monkeypatch.setattr(column._held[0], "_shortness", 1.0, raising=False)
+        assert_nearest(column.labels(near(column, centres), "cpu"), as_clustered(rows), centres)
+
     @pytest.mark.parametrize("far", [1e3, 1e12, 1e80])
     def test_centres_beyond_the_rows(self, far):
         centres = random_values((20, 8), "float64", seed=1)

@@ -66,7 +66,8 @@ def _mask(column: plc.Column, kind: pa.DataType, triple: Triple) -> cupy.ndarray
         counts = before.take(ColumnSlice.of(column).offsets())
         return _present(column, counts[1:] > counts[:-1] if triple.op == "in" else counts[1:] == counts[:-1])
     condition = condition_for(kind, triple)
-    if not condition.values or column.null_count() == column.size():
+    # With no value to compare, NaN must still fail.
+    if column.null_count() == column.size() or not (condition.values or pa.types.is_floating(kind)):
         return _present(column, cupy.full(column.size(), condition.op == "not in"))
     if is_text(kind):
         return _present(column, _text_mask(column, condition))
@@ -88,7 +89,9 @@ def _stored_numbers(column: plc.Column, kind: pa.DataType) -> cupy.ndarray:
 
 def _numbers_mask(numbers: cupy.ndarray, condition: Condition) -> cupy.ndarray:
     values = np.array(condition.values, numbers.dtype)
-    if condition.is_direct:
+    if not len(values):
+        passed = cupy.full(len(numbers), condition.op == "not in")
+    elif condition.is_direct:
         passed = condition._replace(values=list(values)).compare(numbers)
     else:
         passed = cupy.isin(numbers, cupy.asarray(values), invert=condition.op == "not in")

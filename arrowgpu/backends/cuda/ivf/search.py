@@ -23,8 +23,9 @@ from arrowgpu.vectors.row_moves import put_rows, take_rows
 # By bits: room for so many candidates, and as many opened quarters, and for so many more for each hit.
 _CAPACITY = {8: (128, 8), 1: (512, 32)}
 _GROWTH = 8
-# Past a 32nd of the rows, measuring each candidate alone takes longer than exact search.
-_ROWS_PER_CANDIDATE, _ALWAYS_GROWS_BELOW = 32, 2048
+# Room for this many candidates grows no further, nor does room for this share of the rows: exact search is
+# then sooner. It is slower by far where the rows are on the host.
+_ENOUGH_ROOM = {"near": (1024, 1 / 1024), "far": (2048, 1 / 256)}
 # Each batch reads the lists again. So where memory has not been limited or found short, more of it is taken.
 _AMPLE_WORK_BYTES, _AMPLE_FACTOR = 1 << 30, 4
 _FEWEST_CACHED_BYTES, _MOST_CACHED_BYTES = 1 << 18, 32 << 20
@@ -36,14 +37,14 @@ class _Job(NamedTuple):
     effort: int
     masks: Masks
     work_bytes: int
+    retries: list[int] | None
 
 
 class IvfSearch:
     def __init__(self, codes: IvfCodes) -> None:
         self._codes, self.nbytes = codes, codes.nbytes
         self._most_groups = np.cumsum(np.sort(codes.layout.groups)[::-1]).tolist()
-        listed = int(codes.layout.sizes.sum())
-        self._grows_below = max(_ALWAYS_GROWS_BELOW, listed // (_ROWS_PER_CANDIDATE * _GROWTH))
+        self._listed = int(codes.layout.sizes.sum())
         self._workspaces = WorkspaceCache(
             min(_MOST_CACHED_BYTES, max(_FEWEST_CACHED_BYTES, codes.nbytes // 8))
         )
@@ -57,7 +58,8 @@ class IvfSearch:
         if originals.device == "cpu":
             # The other half is for the rows that travel.
             work_bytes //= 2
-        return self._answer(_Job(originals, request.k, request.effort, masks, work_bytes), queries, 1)
+        job = _Job(originals, request.k, request.effort, masks, work_bytes, request.retries)
+        return self._answer(job, queries, 1)
 
     def _answer(self, job: _Job, queries: cupy.ndarray, growth: int) -> tuple[Neighbours, bool]:
         count, plan = len(queries), self._plan(job, growth)
@@ -79,8 +81,11 @@ class IvfSearch:
         all_full, crowded = bool((counts >= job.k).all()), np.flatnonzero(counts > plan.capacity)
         if not len(crowded):
             return all_full
-        if growth > 1 and plan.capacity >= self._grows_below:
+        least, share = _ENOUGH_ROOM["far" if job.originals.device == "cpu" else "near"]
+        if growth > 1 and plan.capacity >= max(least, share * self._listed):
             return False
+        if job.retries is not None:
+            job.retries.append(len(crowded) * _GROWTH * plan.capacity)
         again, full = self._answer(job, take_rows(batch, crowded), _GROWTH * growth)
         put_rows(results.distances, crowded, again.distances)
         put_rows(results.positions, crowded, again.positions)

@@ -36,6 +36,8 @@ _WORTH_CELLS, _MOST_OPEN, _MOST_UNDECIDED = 1e7, 1 / 128, 1 / 2
 _CELL_TERMS = 50_000
 # Looking waits for the GPU, so it is done seldom.
 _ROUNDS_LOOKED_AT, _ROUNDS_TO_SPREAD = (0, 1, 3, 11, 47), 11
+# Past this share of undecided rows, the bound is fitted to the centres of a sample of them.
+_MANY_UNDECIDED, _SAMPLED_LABELS = 1 / 8, 1024
 # The distances between the cells and the centres are at most a quarter of the working memory.
 _WORK_BYTES_PER_CENTRE = 4 * 8 * 512
 
@@ -52,7 +54,7 @@ def scanning(path: str) -> Variant:
 class DenseAssignment(ClusterRows):
     def __init__(self, rows: Dense, metric: Metric, weights: np.ndarray | None) -> None:
         super().__init__(rows, metric, weights)
-        self._rows, self._clusters, self._rounds = rows, 0, 0
+        self._rows, self._clusters, self._rounds, self._shortness = rows, 0, 0, 0.0
         self.tallies = scratch(4, np.int32)
         """The first two count the rows that the last scan left undecided, and the open ones among them."""
         self._steps: list[_Step] = []
@@ -80,7 +82,7 @@ class DenseAssignment(ClusterRows):
     def _screen(self, centres: cupy.ndarray) -> None:
         """All the steps but the last, which settles the open rows."""
         if len(centres) != self._clusters:
-            self._clusters, self._rounds, self._steps = 0, 0, []
+            self._clusters, self._rounds, self._shortness, self._steps = 0, 0, 0.0, []
             self._steps, self._clusters = self._plan(len(centres)), len(centres)
         fill_bytes(self.tallies, 0)
         for step in self._steps[:-1]:
@@ -97,7 +99,15 @@ class DenseAssignment(ClusterRows):
         if most_open >= 1:
             return False
         undecided, still_open = download(self.tallies)[:2] / self.count
+        if rounds and undecided > _MANY_UNDECIDED:
+            self._shortness = self._measured_shortness(self._copy)
         return bool(still_open > most_open or (rounds >= _ROUNDS_TO_SPREAD and undecided > _MOST_UNDECIDED))
+
+    def _measured_shortness(self, copy: quantize.QuantizedCopy) -> float:
+        """See kmeans/scan_centres.cuh. Rows with no clusters have centres far shorter than themselves."""
+        labels = download(self.labels[:: blocks_for(self.count, _SAMPLED_LABELS)])
+        squared = download(centre_distances(self.centres, copy.centres, Metric.EUCLIDEAN))[labels]
+        return 1 / max(float(np.sqrt(np.median(squared))) * copy.gain, 2.0**-40)
 
     def _can_use_cells(self, clusters: int) -> bool:
         work_bytes = Budget.on(self._rows.device).work_bytes
@@ -171,6 +181,7 @@ class DenseAssignment(ClusterRows):
             centre_facts=facts,
             labels=self.labels,
             arithmetic=(self.width + 16) * 2.0**-22,
+            shortness=0,
             queries=copy.tiles * TILE,
             centre_tiles=tiles,
             slabs=copy.slabs,
@@ -186,8 +197,12 @@ class DenseAssignment(ClusterRows):
             **lists,
             **self.arguments,
         )
+
+        def scan_step(_: cupy.ndarray) -> None:
+            scan(shortness=self._shortness)
+
         settling = settle_close, self._settle_open(clusters, open_rows)
-        return [*steps, _with_centres(quantize_centres), lambda _: scan(), *map(_with_centres, settling)]
+        return [*steps, _with_centres(quantize_centres), scan_step, *map(_with_centres, settling)]
 
     def _listing(self, copy: quantize.QuantizedCopy, clusters: int, lists: dict[str, Any]) -> _Step:
         assert copy.cells is not None

@@ -19,6 +19,7 @@ struct ScanCentresArgs {
   unsigned* undecided;  // a word for 16 rows: bit 4 i + j is for row i + 8 j
   int* candidates;      // [row][CANDIDATES]
   float arithmetic;  // the share of the two lengths that the tensor cores may lose
+  float shortness;   // one over the usual length of a row's own centre, or 0
   int queries;       // slots, a whole number of tiles
   int centre_tiles;
   int slabs;
@@ -85,7 +86,7 @@ __device__ inline uint2 two_lowest(const unsigned (&keys)[COUNT]) {
 
 struct LabelEpilogue {
   int first_tile_row;  // among all the copy's
-  float multiplier, length, error, square_weight;
+  float multiplier, length, error, row_error, square_weight;
   Leaders leaders[2];
 
   __device__ LabelEpilogue(const ScanCentresArgs& a, int warp_row, ChunkQueue* = nullptr)
@@ -94,7 +95,10 @@ struct LabelEpilogue {
     // Rows that equal their cell's centre have no length, and their residual must still be a small share of it.
     multiplier = rows.multiplier, length = fmaxf(rows.length, 0x1p-40f);
     const float shares = __fdividef(rows.residual, length) + __int_as_float(a.tallies[RESIDUAL_SHARE]) + a.arithmetic;
-    error = 1.02f * shares + 0x1p-14f;
+    // Any balance gives a true bound. It is tightest for a centre that is so many times shorter than the rows.
+    const float balance = fmaxf(1, fminf(fminf(length * a.shortness, 16), __fdividef(0x1p-5f, shares)));
+    error = 1.02f * shares * balance + 0x1p-14f;
+    row_error = __fdividef(1.02f * shares, balance) + 0x1p-14f;
     square_weight = (error - 1) * multiplier;
   }
 
@@ -164,8 +168,8 @@ struct LabelEpilogue {
 
     // The highest score that some centre is sure to reach, on the scale of the upper bounds.
     const int first = centre_slot(mine.first, mine.first_tile);
-    const float squares = fmaf(length, length, 2.001f * half_square_of(a.centre_facts[facts_at(first)]));
-    float least = mine.first - multiplier * (error * squares + (4 * RESIDUAL_FLOOR * length + 0x1p-100f));
+    const float margin = fmaf(row_error * length, length, error * 2.001f * half_square_of(a.centre_facts[facts_at(first)]));
+    float least = mine.first - multiplier * (margin + (4 * RESIDUAL_FLOOR * length + 0x1p-100f));
     // Of scores that tie but for their low bits, the grid row of one may have come with the column of another.
     if ((__float_as_uint(mine.first) ^ __float_as_uint(mine.crowd)) < 32) least = -INF_F;
     least = fmaxf(least, __shfl_xor_sync(ALL_LANES, least, 1));

@@ -118,7 +118,7 @@ class KnnJob:
         search = self._chosen(_MANY_QUERIES)
         if not isinstance(search, PrunedSearch):
             return 0.0 if isinstance(search, tree.TreeSearch) else 1.0
-        count = self._batch_size(len(batch.queries), search, batch)
+        count = min(len(batch.queries), self._batch_size(len(batch.queries), search, batch))
         left = search.run(batch.part(slice(count)).on(self._rows.device), unwritten(count, self._question.k))
         coarsest = quantize.slabs_for(self._rows.width, half=False)
         return _ROUNDS_SHARE + _VISIT_COST * left.pairs * search.copy.slabs / (
@@ -209,9 +209,9 @@ class KnnJob:
 
     def _unscalable(self, batch: Batch, found: Results) -> np.ndarray:
         """Under `dot` a query of zeros ties with every row, so only the first k need be looked at."""
-        is_zero = np.zeros(len(batch.queries), bool)
+        is_zero: np.ndarray = np.zeros(len(batch.queries), bool)
         if self._question.metric is Metric.DOT and self._components is None:
-            is_zero = ~download(batch.queries).astype(np.float64).any(axis=1)
+            is_zero = np.count_nonzero(download(batch.queries).astype(np.float64), axis=1) == 0
         if is_zero.any():
             rows, allowed = self._rows, self._eligible.allowed
             passing = np.ones(len(rows), bool) if allowed is None else download(allowed)

@@ -75,7 +75,11 @@ def test_the_true_score_is_under_the_bound_in_every_cell(seed, half, make, path,
 
 @each_precision
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
-def test_far_cells_are_not_scanned(metric, half):
+def test_far_cells_are_not_scanned(metric, half, monkeypatch):
+    from arrowgpu.backends.cuda.knn import pruned
+
+    # As for many queries. A few start with more rows than a cell here has.
+    monkeypatch.setattr(pruned, "_MOST_HASTE", 1)
     rows = normal(8030, 96) + 1000 * normal(20, 96, 1)[np.arange(8030) % 20]
     _, rounds, found = rounds_of(rows[:8000], rows[8000:], metric, half)
     left = rounds.run(found)

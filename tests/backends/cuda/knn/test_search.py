@@ -115,7 +115,10 @@ def test_a_filter_may_leave_only_the_last_of_many_equal_rows(monkeypatch):
         assert found.positions.tolist() == [list(range(first, first + 10, 2))]
 
 
-@pytest.mark.parametrize(("name", "is_exact"), [("glosses", False), ("places", True), ("all_equal", True)])
+@pytest.mark.parametrize(
+    ("name", "is_exact"),
+    [("glosses", False), ("blobs_384", False), ("places", True), ("all_equal", True), ("zeros", True)],
+)
 def test_tuning_chooses_exact_search_where_that_is_sooner(name, is_exact):
     rows, _, metric = everyday(name)
     index = pd.Series(ag.tensor(rows)).gpuvec.build_index("ivf", metric=metric, n_lists=1000)
