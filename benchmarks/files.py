@@ -21,14 +21,18 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=100_000)
     parser.add_argument("--width", type=int, default=384)
     parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", choices=["parquet", "selections", "text"])
     options = parser.parse_args()
     matrix = np.random.default_rng(0).standard_normal((options.rows, options.width), np.float32)
     print(f"{options.rows:,} x {options.width} float32, {pa.cpu_count()} threads, pyarrow {pa.__version__}")
     print(f"{'':34}{'ours ms':>10}{'peer ms':>10}{'ours/peer':>11}  peer")
     with tempfile.TemporaryDirectory() as folder:
-        _parquet(matrix, Path(folder) / "vectors.parquet", 5 * options.repeats)
-        _selections(matrix, Path(folder), 5 * options.repeats)
-        _text(matrix, Path(folder), options.repeats)
+        if options.only in (None, "parquet"):
+            _parquet(matrix, Path(folder) / "vectors.parquet", 5 * options.repeats)
+        if options.only in (None, "selections"):
+            _selections(matrix, Path(folder), 5 * options.repeats)
+        if options.only in (None, "text"):
+            _text(matrix, Path(folder), options.repeats)
 
 
 def _parquet(matrix: np.ndarray, path: Path, repeats: int) -> None:
@@ -45,7 +49,7 @@ def _parquet(matrix: np.ndarray, path: Path, repeats: int) -> None:
 
 
 def _selections(matrix: np.ndarray, folder: Path, repeats: int) -> None:
-    """Each beside a file that holds only what is asked for."""
+    """Each beside a file that holds only what is asked for; the columns also beside the whole file."""
     ids = np.arange(len(matrix))
     two = pd.DataFrame({"id": ids, "embedding": ag.tensor(matrix[:, :32])})
     others = pd.DataFrame(matrix).add_prefix("other_")
@@ -54,8 +58,9 @@ def _selections(matrix: np.ndarray, folder: Path, repeats: int) -> None:
         ag.write(pd.concat([others, two], axis=1), wide)
         ag.write(two, narrow)
         title = f"2 of {matrix.shape[1] + 2} columns, .{suffix}"
-        peer = "ag.read of a file of those two", median_ms(partial(ag.read, narrow), repeats)
-        _report(title, partial(_embedding, wide, columns=list(two)), matrix[:, :32], repeats, *peer)
+        ours = partial(_embedding, wide, columns=list(two))
+        for peer, path in (("ag.read of a file of those two", narrow), ("ag.read of all", wide)):
+            _report(title, ours, matrix[:, :32], repeats, peer, median_ms(partial(ag.read, path), repeats))
 
     rows, table = len(matrix) // 20, ag.to_arrow(pd.DataFrame({"id": ids, "embedding": ag.tensor(matrix)}))
     pq.write_table(table, whole := folder / "groups.parquet", row_group_size=rows, use_dictionary=False)
@@ -96,7 +101,7 @@ def _report(title: str, ours: Callable, matrix: np.ndarray, repeats: int, peer: 
     if not np.array_equal(ours().stacked(), matrix):
         raise SystemExit(f"{title}: the values read are not those written")
     ours_ms = median_ms(ours, repeats)
-    print(f"{title:34}{ours_ms:10.0f}{peer_ms:10.0f}{ours_ms / peer_ms:11.2f}  {peer}", flush=True)
+    print(f"{title:34}{ours_ms:10.1f}{peer_ms:10.1f}{ours_ms / peer_ms:11.2f}  {peer}", flush=True)
 
 
 if __name__ == "__main__":

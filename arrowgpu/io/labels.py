@@ -30,14 +30,13 @@ def with_range_as_column(table: pa.Table) -> pa.Table:
         return with_labels(table, NotedRange(index.name, range(index.start, index.stop, index.step)))
     if noted_range(table.schema) is None:
         return table
-    return table.replace_schema_metadata(pandas_metadata.without_index(table.schema.metadata))
+    metadata = pandas_metadata.without_index(table.schema.metadata, table.column_names)
+    return table.replace_schema_metadata(metadata)
 
 
-def stored_levels(table: pa.Table) -> tuple[pd.Index | None, list[str]]:
-    """The index that some of a table's columns hold, and their names."""
-    names = [
-        name for name in pandas_metadata.index_names(table.schema.metadata) if name in table.column_names
-    ]
+def stored_levels(table: pa.Table, levels: list[str]) -> tuple[pd.Index | None, list[str]]:
+    """The index that the columns `levels` hold, and those of them that the table has."""
+    names = [name for name in levels if name in table.column_names]
     if not names:
         return None, []
     try:

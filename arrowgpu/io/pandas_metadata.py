@@ -27,9 +27,15 @@ def index_names(metadata: Metadata | None) -> list[str]:
     return [] if record is None else [level for level in record["index_columns"] if isinstance(level, str)]
 
 
-def without_index(metadata: Metadata | None) -> Metadata:
+def without_index(metadata: Metadata | None, names: Collection[str]) -> Metadata:
+    """Of the columns `names` alone, since a wide file's whole record is slow to parse."""
     record = _record(metadata)
-    return _with_record(metadata, record and {**record, "index_columns": []})
+    if record is not None:
+        kept = set(names)
+        record.update(
+            index_columns=[], columns=[one for one in record["columns"] if _field_name(one) in kept]
+        )
+    return _with_record(metadata, record)
 
 
 def restricted(metadata: Metadata | None, names: Collection[str]) -> Metadata:

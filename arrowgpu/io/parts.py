@@ -261,13 +261,14 @@ def _read(part: Part, names: Sequence[str] | None, request: Request) -> Rows:
             if names is None or name in names or name in part.levels
         }
         table = _retyped(partitions.with_keys(table, keys), request)
-        index, levels = labels.stored_levels(table)
+        index, levels = labels.stored_levels(table, part.levels)
         if part.range is not None:
             index = part.range[positions]
             if str(index.name) in request.column_types and index.name not in table.column_names:
                 index = labels.of_columns(_retyped(pa.table({str(index.name): index.to_numpy()}), request))
-        metadata = pandas_metadata.without_index(table.schema.metadata)
-        return Rows(table.drop_columns(levels).replace_schema_metadata(metadata), index, count)
+        table = table.drop_columns(levels)
+        metadata = pandas_metadata.without_index(table.schema.metadata, table.column_names)
+        return Rows(table.replace_schema_metadata(metadata), index, count)
 
 
 def _retyped(table: pa.Table, request: Request) -> pa.Table:
