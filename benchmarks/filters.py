@@ -75,7 +75,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--width", type=int, default=16)
-    parser.add_argument("--repeats", type=int, default=15)
+    parser.add_argument("--repeats", type=int, default=25)
     arguments = parser.parse_args()
     rows = np.random.default_rng(1).random((arguments.rows, arguments.width), dtype=np.float32)
     on_gpu = availability.why_unusable() is None

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from decimal import Decimal
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -48,17 +48,9 @@ def objects_mask(cells: np.ndarray, triple: Triple) -> np.ndarray:
     """Each cell is compared as it would be in a column of its own type."""
     if len(cells) and isinstance(cells[0], str) and (passed := _text_mask(cells, triple)) is not None:
         return passed
-    if len(cells) and type(cells[0]) is dt.date and (coded := _coded(cells)) is not None:
-        # Dates repeat, so hashing them costs less than a pass for the types and one for the nulls.
-        codes, days = coded
-        return masks.codes_mask(codes, _by_class(days, triple))
+    if len(cells) and type(cells[0]) is dt.date and (passed := _dates_mask(cells, triple)) is not None:
+        return passed
     return _by_class(cells, triple)
-
-
-def _coded(cells: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-    with suppress(TypeError):
-        return tuple(pd.factorize(cells))
-    return None
 
 
 def _by_class(cells: np.ndarray, triple: Triple) -> np.ndarray:
@@ -157,6 +149,24 @@ def _text_mask(cells: np.ndarray, triple: Triple) -> np.ndarray | None:
             return _compared(cells, condition)
     with suppress(ValueError):
         return masks.column_mask(pa.array(cells, pa.large_string(), from_pandas=True), triple)
+    return None
+
+
+def _dates_mask(cells: np.ndarray, triple: Triple) -> np.ndarray | None:
+    """None unless it can spare the pass for the types. pandas counts a datetime, and NaT, as a date."""
+    only_dates = pd.api.types.infer_dtype(cells, skipna=False) == "date"
+    if not only_dates and pd.api.types.infer_dtype(cells) != "date":
+        return None
+    # Ordering a null or a datetime against a date raises this, as does a value that is no date.
+    with suppress(TypeError):
+        op, days = condition = cast(Any, condition_for_objects(cells[0], triple))[0]
+        if op in ORDERINGS and triple.op in ORDERINGS:
+            return _compared(cells, condition)
+        # A value that is no whole day was left out, though a datetime may equal it.
+        if triple.op not in ORDERINGS and len(days) == len(triple.literals):
+            values = [*days, *(dt.datetime.combine(day, dt.time()) for day in days)]
+            passed = _among(cells, Condition(op, values if op == "in" else [*values, pd.NaT]), cells.dtype)
+            return passed if op == "in" or only_dates else passed & pd.notna(cells)
     return None
 
 

@@ -207,3 +207,21 @@ def test_any_list_that_dask_made_text_of_is_refused(cell):
     frame = dd.from_pandas(pd.DataFrame({"x": [cell], "v": ag.tensor([[0.0]])}), npartitions=1)
     with pytest.raises(ag.ArrowGpuError, match=r"lists as text.*convert-string"):
         frame.gpuvec.search([0], where=("x", "not in", ["private"])).compute()
+
+
+@pytest.mark.parametrize(
+    ("op", "value", "expected"),
+    [
+        ("==", "2024-01-02", [1, 2]),
+        ("in", ["2024-01-02T05:00", "2024-01-01"], [0, 3]),
+        ("!=", "2024-01-02", [0, 3]),
+        (">", "2024-01-02", [3]),
+        ("<=", "2024-01-02T01:00", [0, 1, 2]),
+    ],
+)
+@pytest.mark.parametrize("null", [None, pd.NaT])
+def test_times_among_dates(op, value, expected, null):
+    day = dt.date(2024, 1, 2)
+    cells = [dt.date(2024, 1, 1), day, pd.Timestamp(day), dt.datetime(2024, 1, 2, 5), null]
+    frame = pd.DataFrame({"x": pd.Series(cells, dtype=object), "v": ag.tensor([[0.0]] * 5)})
+    assert frame.gpuvec.search([0], where=("x", op, value)).index.tolist() == expected
