@@ -200,7 +200,7 @@ class TestFiltering:
         assert ids(frame, where=right) == expected(passing=IDS < 4)
 
     def test_lists_that_dask_made_text_of(self, frame):
-        dask, dd = pytest.importorskip("dask"), pytest.importorskip("dask.dataframe", minversion="2025")
+        dask, dd = pytest.importorskip("dask", minversion="2026.1"), pytest.importorskip("dask.dataframe")
         frame, where = frame.assign(tags=[["new"]] * 4 + [[]] * 16), ("tags", "not in", ["new"])
         with suggesting("'dataframe.convert-string' to False", "pd.ArrowDtype"):
             ids(dd.from_pandas(frame, npartitions=2), where=where)

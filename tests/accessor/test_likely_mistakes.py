@@ -23,8 +23,9 @@ def asking(query):
     return pd.DataFrame({"t": ag.sparse([query], dim=9)})
 
 
-def spread(frame):
-    return pytest.importorskip("dask.dataframe").from_pandas(frame, npartitions=len(frame))
+def spread(frame, partitions=None):
+    pytest.importorskip("dask", minversion="2026.1")
+    return pytest.importorskip("dask.dataframe").from_pandas(frame, npartitions=partitions or len(frame))
 
 
 def ids(hits):
@@ -158,9 +159,7 @@ def test_a_step_of_a_pipeline_does(model):
 
 
 def test_a_fit_to_a_dask_frame_does():
-    frame = pytest.importorskip("dask.dataframe").from_pandas(
-        pd.DataFrame({"price": PRICES, "v": ag.tensor(normal(30, 4))}), npartitions=2
-    )
+    frame = spread(pd.DataFrame({"price": PRICES, "v": ag.tensor(normal(30, 4))}), 2)
     with pytest.warns(UserWarning, match=r"\['price'\] left out"):
         assert ag.Ridge().fit(frame, frame.price).n_features_in_ == 4
     assert len(frame.gpuvec.kmeans(2).compute()) == 30

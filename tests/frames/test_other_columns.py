@@ -162,6 +162,8 @@ def test_whole_numbers_that_arrow_cannot_hold_name_their_column():
 )
 def test_python_objects_in_polars_come_as_values_and_not_as_addresses(cells):
     pl = pytest.importorskip("polars")
+    if isinstance(cells[0], UUID):
+        pytest.importorskip("pyarrow", minversion="27", reason="the oldest pyarrow refuses UUID objects")
 
     def held(cells):
         return pl.DataFrame({"id": pl.Series(deepcopy(cells), dtype=pl.Object), "v": line(3)})
