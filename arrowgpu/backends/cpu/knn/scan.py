@@ -54,7 +54,7 @@ def scan(
         batch = as_computed(to_host(queries[part.query_ids]), metric)
         is_blank = ~batch.any(axis=1) & (metric is Metric.DOT)
         if is_blank.any() and radius >= 0:
-            _first_rows(found, part.only(is_blank), k)
+            _first_rows(found, part.only(np.flatnonzero(is_blank)), k)
         asking = np.flatnonzero(usable(batch, metric) & ~is_blank)
         if len(asking):
             batch, route = batch[asking], layout.route(part, k)
@@ -111,7 +111,7 @@ class _Scan:
         sizes = np.diff(self.route.offsets)
         # Reused, since fresh memory for each block would have the threads queue for page faults.
         room = min(self.most_scores, count * queries) + 2 * _LARGEST_BUNDLE * queries
-        buffers = list(np.empty((thread_count(), room), self.bounds.precisions[0]))
+        buffers: list[np.ndarray] = list(np.empty((thread_count(), room), self.bounds.precisions[0]))
 
         def read(piece: tuple[int, slice], is_asked: np.ndarray, rows_read: np.ndarray) -> None:
             cell, part = piece
