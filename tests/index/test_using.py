@@ -288,3 +288,12 @@ def test_unusable_rows_are_no_change(library):
     with pytest.warns(ag.VectorWarning):
         index = ag.gpuvec(library.numbered(rows)).build_index("flat", metric="cosine")
     assert library.values(ag.gpuvec(library.numbered(rows)).search(rows[5], 1, using=index)["id"]) == [5]
+
+
+def test_the_last_of_very_many_hits_is_checked():
+    rows = np.arange(40_000, dtype=np.float32)[:, None]
+    index = pd.Series(ag.tensor(rows)).gpuvec.build_index("flat")
+    rows[39_998] = -1
+    table = ag.to_arrow(pd.DataFrame({"vector": ag.tensor(rows)}))
+    with pytest.raises(ValueError, match="row 39998 is not the one"):
+        ag.gpuvec(table).search([0], max_distance=1e9, using=index)

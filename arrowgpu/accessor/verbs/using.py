@@ -25,6 +25,8 @@ from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
 
 _SAMPLED_ROWS = 32
+# Or the hits of a large join would be a second copy of the column.
+_CHECKED_TOGETHER = 1 << 15
 _NO_HITS = np.empty(0, np.int64)
 
 
@@ -88,15 +90,20 @@ def _watched(frame: Adapter, at: int) -> Vectors | None:
 def _check_some(frame: Adapter, at: int, name: str, snapshot: Snapshot, hits: np.ndarray) -> None:
     # Reading the whole of a plain column would take longer than the search.
     positions = np.sort(np.concatenate([_sample(snapshot.count), hits]))
-    positions, shape = positions[np.diff(positions, prepend=-1) > 0], snapshot.body.rows.cell_shape
+    positions = positions[np.diff(positions, prepend=-1) > 0]
     with about(name):
-        taken = adapt(frame.take(move_array(positions, frame.device), [at], {}))
-        rows = taken.vectors(0, fallback_shape=shape)
-        if rows.dtype != snapshot.body.rows.dtype and not frame.is_typed(at):
-            # The type of Python numbers depends on them all.
-            rows = frame.vectors(at, fallback_shape=shape).take(positions)
-        _check_type(rows, snapshot)
-        _refuse(snapshot.stale_among(rows, positions), snapshot)
+        for start in range(0, len(positions), _CHECKED_TOGETHER):
+            _check_at(frame, at, snapshot, positions[start : start + _CHECKED_TOGETHER])
+
+
+def _check_at(frame: Adapter, at: int, snapshot: Snapshot, positions: np.ndarray) -> None:
+    shape = snapshot.body.rows.cell_shape
+    rows = adapt(frame.take(move_array(positions, frame.device), [at], {})).vectors(0, fallback_shape=shape)
+    if rows.dtype != snapshot.body.rows.dtype and not frame.is_typed(at):
+        # The type of Python numbers depends on them all.
+        rows = frame.vectors(at, fallback_shape=shape).take(positions)
+    _check_type(rows, snapshot)
+    _refuse(snapshot.stale_among(rows, positions), snapshot)
 
 
 @lru_cache(maxsize=16)
