@@ -47,7 +47,8 @@ def read(tmp_path):
         ("007", "category", "007"),
         ("2024-01-02", "date32", dt.date(2024, 1, 2)),
         ("2024-01-02 03:04:05.000000006", "timestamp[ns]", pd.Timestamp("2024-01-02 03:04:05.000000006")),
-        (str(UUID(int=0xABC)), pa.uuid(), UUID(int=0xABC)),
+        # Older releases of pyarrow give pandas the bytes of a UUID.
+        (str(UUID(int=0xABC)), pa.uuid(), pa.array([UUID(int=0xABC).bytes], pa.uuid()).to_pandas()[0]),
         ("12:30:01", "time32[s]", dt.time(12, 30, 1)),
     ],
 )
