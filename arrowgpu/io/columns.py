@@ -24,9 +24,9 @@ from arrowgpu.extensions.text.encoded import is_base64
 from arrowgpu.frames import other_columns
 from arrowgpu.io import pandas_metadata, recognition, stored_form
 from arrowgpu.io.column_types import as_stated
-from arrowgpu.io.json_lines import AS_OBJECTS
 from arrowgpu.io.recognition import Verdict
 from arrowgpu.io.request import Request
+from arrowgpu.io.text.json_lines import AS_OBJECTS
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 

@@ -11,17 +11,17 @@ import numpy as np
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.io import ipc, parquet
-from arrowgpu.io.bigann import read_bigann
-from arrowgpu.io.csv import read_csv
-from arrowgpu.io.json_lines import read_json_lines
-from arrowgpu.io.npy import read_npy
-from arrowgpu.io.npz import read_npz
+from arrowgpu.io.matrices.bigann import read_bigann
+from arrowgpu.io.matrices.npy import read_npy
+from arrowgpu.io.matrices.npz import read_npz
+from arrowgpu.io.matrices.vecs import read_vecs
 from arrowgpu.io.request import Request
 from arrowgpu.io.source import Source
-from arrowgpu.io.svmlight import read_svmlight
-from arrowgpu.io.text_files import COMPRESSED_SUFFIXES, as_text, decompressed
-from arrowgpu.io.vecs import read_vecs
-from arrowgpu.io.word2vec import is_word2vec, read_word2vec
+from arrowgpu.io.text.csv import read_csv
+from arrowgpu.io.text.json_lines import read_json_lines
+from arrowgpu.io.text.svmlight import read_svmlight
+from arrowgpu.io.text.text_files import COMPRESSED_SUFFIXES, as_text, decompressed
+from arrowgpu.io.text.word2vec import is_word2vec, read_word2vec
 
 
 @dataclass(frozen=True, slots=True)

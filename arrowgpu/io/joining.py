@@ -12,7 +12,7 @@ from arrowgpu.errors import InvalidValueError, about
 from arrowgpu.extensions.text.numbers import is_text
 from arrowgpu.frames import categories
 from arrowgpu.io import pandas_metadata, stored_form
-from arrowgpu.io.json_lines import AS_OBJECTS
+from arrowgpu.io.text.json_lines import AS_OBJECTS
 
 _LARGEST_EXACT_FLOAT = 2**53
 

@@ -12,7 +12,8 @@ import scipy.sparse
 from sklearn.datasets import dump_svmlight_file
 
 import arrowgpu as ag
-from arrowgpu.io import svmlight, vecs
+from arrowgpu.io.matrices import vecs
+from arrowgpu.io.text import svmlight
 
 MATRIX = np.array([[4, 0, 3, 0], [0, 0, 0, 0], [0, 5, 0, 1]], np.float32)
 

@@ -14,7 +14,7 @@ from arrowgpu.extensions.text.dense import parse_dense
 from arrowgpu.extensions.text.numbers import NUMBER, excerpt
 from arrowgpu.io.request import MATRIX_COLUMN, Request
 from arrowgpu.io.source import Source
-from arrowgpu.io.text_files import lines_of, read_text
+from arrowgpu.io.text.text_files import lines_of, read_text
 
 _COUNTS = re.compile(r"([0-9]{1,18})[ \t]+([0-9]{1,9})")
 _NUMBER = re.compile(NUMBER, re.ASCII)

@@ -4,9 +4,9 @@ import re
 
 from arrowgpu.errors import InvalidValueError
 from arrowgpu.extensions.text.numbers import excerpt
-from arrowgpu.io import csv_dialect
-from arrowgpu.io.csv_dialect import BRACKETED, QUOTED, Dialect
-from arrowgpu.io.text_files import line_at
+from arrowgpu.io.text import csv_dialect
+from arrowgpu.io.text.csv_dialect import BRACKETED, QUOTED, Dialect
+from arrowgpu.io.text.text_files import line_at
 
 
 def has_quoted_cells(text: bytes, dialect: Dialect, is_tsv: bool) -> bool:

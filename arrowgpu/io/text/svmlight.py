@@ -12,7 +12,7 @@ from arrowgpu.extensions.text import numbers
 from arrowgpu.extensions.text.sparse import split_pairs
 from arrowgpu.io.request import MATRIX_COLUMN, Request
 from arrowgpu.io.source import Source
-from arrowgpu.io.text_files import lines_of, read_text
+from arrowgpu.io.text.text_files import lines_of, read_text
 from arrowgpu.vectors import sparse_csr
 from arrowgpu.vectors.sparse_csr import Csr
 

@@ -18,7 +18,7 @@ from arrowgpu.extensions.text.numbers import excerpt, is_text
 from arrowgpu.io.column_types import with_stated_types
 from arrowgpu.io.request import MATRIX_COLUMN, Request
 from arrowgpu.io.source import Source
-from arrowgpu.io.text_files import read_text
+from arrowgpu.io.text.text_files import read_text
 
 AS_OBJECTS = {b"arrowgpu.json": b"objects"}
 """Marks a field of JSON text that stands for objects, each with keys of its own, which no Arrow type has."""

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, about
 from arrowgpu.extensions.readers.sparse import as_sparse
-from arrowgpu.io.npy import as_rows, read_array
+from arrowgpu.io.matrices.npy import as_rows, read_array
 from arrowgpu.io.paths import cut_short
 from arrowgpu.io.request import MATRIX_COLUMN, Request
 from arrowgpu.io.source import Source, size_of

@@ -14,12 +14,12 @@ import pyarrow.csv
 from arrowgpu.errors import InvalidValueError
 from arrowgpu.extensions.arrow.lists import mask
 from arrowgpu.extensions.text.numbers import excerpt
-from arrowgpu.io import csv_dialect, csv_quotes, csv_types
 from arrowgpu.io.column_types import with_stated_types
-from arrowgpu.io.csv_dialect import Dialect
 from arrowgpu.io.request import MATRIX_COLUMN, Request
 from arrowgpu.io.source import Source
-from arrowgpu.io.text_files import line_at, read_text
+from arrowgpu.io.text import csv_dialect, csv_quotes, csv_types
+from arrowgpu.io.text.csv_dialect import Dialect
+from arrowgpu.io.text.text_files import line_at, read_text
 
 _BLOCK_BYTES = 4 << 20
 _LARGEST_BLOCK = 2**31 - 2

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from arrowgpu.errors import InvalidValueError
-from arrowgpu.io.npy import as_rows, next_array
+from arrowgpu.io.matrices.npy import as_rows, next_array
 from arrowgpu.io.paths import cut_short
 from arrowgpu.io.request import MATRIX_COLUMN, Request
 from arrowgpu.io.source import Source, size_of

@@ -1,0 +1,1 @@
+"""Readers of text: CSV and TSV, JSON Lines, svmlight and word vectors."""
