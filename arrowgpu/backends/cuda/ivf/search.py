@@ -23,9 +23,9 @@ from arrowgpu.vectors.row_moves import put_rows, take_rows
 # By bits: room for so many candidates, and as many opened quarters, and for so many more for each hit.
 _CAPACITY = {8: (128, 8), 1: (512, 32)}
 _GROWTH = 8
-# Room for this many candidates grows no further, nor does room for this share of the rows: exact search is
-# then sooner. It is slower by far where the rows are on the host.
-_ENOUGH_ROOM = {"near": (1024, 1 / 1024), "far": (2048, 1 / 256)}
+# Room for this many candidates, and this share of the rows, grows no further: exact search is then sooner.
+# That holds later where it would not be screened on the device, as for few rows or rows on the host.
+_ENOUGH_ROOM, _ENOUGH_UNSCREENED, _FEWEST_SCREENED = (1024, 1 / 1024), (2048, 1 / 256), 1 << 16
 # Each batch reads the lists again. So where memory has not been limited or found short, more of it is taken.
 _AMPLE_WORK_BYTES, _AMPLE_FACTOR = 1 << 30, 4
 _FEWEST_CACHED_BYTES, _MOST_CACHED_BYTES = 1 << 18, 32 << 20
@@ -81,7 +81,8 @@ class IvfSearch:
         all_full, crowded = bool((counts >= job.k).all()), np.flatnonzero(counts > plan.capacity)
         if not len(crowded):
             return all_full
-        least, share = _ENOUGH_ROOM["far" if job.originals.device == "cpu" else "near"]
+        is_screened = job.originals.device != "cpu" and self._listed >= _FEWEST_SCREENED
+        least, share = _ENOUGH_ROOM if is_screened else _ENOUGH_UNSCREENED
         if growth > 1 and plan.capacity >= max(least, share * self._listed):
             return False
         if job.retries is not None:
