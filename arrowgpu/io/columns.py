@@ -78,13 +78,18 @@ def frame_of_table(table: pa.Table, request: Request, from_text: bool) -> pd.Dat
             typed[at] = pd.Series([cell and json.loads(cell) for cell in column.to_pylist()], dtype=object)
         elif pa.types.is_integer(field.type) and column.null_count and not from_pandas:
             typed[at] = other_columns.nullable(column)
-        elif field.type == pa.time64("ns") or _has_times_within(field.type):
-            # pyarrow's own conversion drops their time zones or nanoseconds.
+        elif _needs_own_conversion(field.type):
             noted = pandas_metadata.restricted(table.schema.metadata, {field.name})
             with _held_by_pandas():
                 alone = other_columns.from_arrow(table.select([at]).replace_schema_metadata(noted))
             typed[at] = alone.iloc[:, 0]
     return _assemble(table, typed)
+
+
+def _needs_own_conversion(kind: pa.DataType) -> bool:
+    """pyarrow drops these time zones and nanoseconds, and its older releases refuse Polars' categories."""
+    has_unsigned_codes = pa.types.is_dictionary(kind) and pa.types.is_unsigned_integer(kind.index_type)
+    return has_unsigned_codes or kind == pa.time64("ns") or _has_times_within(kind)
 
 
 def _has_times_within(kind: pa.DataType) -> bool:
