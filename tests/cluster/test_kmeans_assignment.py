@@ -98,11 +98,11 @@ class TestEveryRoute:
 
     @pytest.mark.parametrize("width", [1, 2, 5, 64])
     @pytest.mark.parametrize("size", [1e-4, 0.05, 3])
-    def test_a_bound_fitted_to_short_centres_holds_for_any(self, width, size, monkeypatch):
+    def test_a_bound_fitted_to_short_centres_holds_for_any(self, width, size):
         rows, random = random_values((3000, width)), np.random.default_rng(0)
         column, centres = column_of(rows), size * random.normal(size=(150, width))
         column.labels(near(column, centres), "cpu")
-        monkeypatch.setattr(column._held[0], "_shortness", 1.0, raising=False)
+        getattr(column._held[0], "_balance", {})["shortness"] = 1.0
         assert_nearest(column.labels(near(column, centres), "cpu"), as_clustered(rows), centres)
 
     @pytest.mark.parametrize("far", [1e3, 1e12, 1e80])

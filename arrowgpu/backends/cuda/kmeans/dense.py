@@ -54,7 +54,7 @@ def scanning(path: str) -> Variant:
 class DenseAssignment(ClusterRows):
     def __init__(self, rows: Dense, metric: Metric, weights: np.ndarray | None) -> None:
         super().__init__(rows, metric, weights)
-        self._rows, self._clusters, self._rounds, self._shortness = rows, 0, 0, 0.0
+        self._rows, self._clusters, self._rounds, self._balance = rows, 0, 0, {"shortness": 0.0}
         self.tallies = scratch(4, np.int32)
         """The first two count the rows that the last scan left undecided, and the open ones among them."""
         self._steps: list[_Step] = []
@@ -82,7 +82,7 @@ class DenseAssignment(ClusterRows):
     def _screen(self, centres: cupy.ndarray) -> None:
         """All the steps but the last, which settles the open rows."""
         if len(centres) != self._clusters:
-            self._clusters, self._rounds, self._shortness, self._steps = 0, 0, 0.0, []
+            self._clusters, self._rounds, self._steps, self._balance["shortness"] = 0, 0, [], 0.0
             self._steps, self._clusters = self._plan(len(centres)), len(centres)
         fill_bytes(self.tallies, 0)
         for step in self._steps[:-1]:
@@ -100,7 +100,7 @@ class DenseAssignment(ClusterRows):
             return False
         undecided, still_open = download(self.tallies)[:2] / self.count
         if rounds and undecided > _MANY_UNDECIDED:
-            self._shortness = self._measured_shortness(self._copy)
+            self._balance["shortness"] = self._measured_shortness(self._copy)
         return bool(still_open > most_open or (rounds >= _ROUNDS_TO_SPREAD and undecided > _MOST_UNDECIDED))
 
     def _measured_shortness(self, copy: quantize.QuantizedCopy) -> float:
@@ -197,12 +197,10 @@ class DenseAssignment(ClusterRows):
             **lists,
             **self.arguments,
         )
-
-        def scan_step(_: cupy.ndarray) -> None:
-            scan(shortness=self._shortness)
-
+        # A step that held `self` would keep a streamed block alive until the next garbage collection.
+        balance = self._balance
         settling = settle_close, self._settle_open(clusters, open_rows)
-        return [*steps, _with_centres(quantize_centres), scan_step, *map(_with_centres, settling)]
+        return [*steps, _with_centres(quantize_centres), lambda _: scan(**balance), *map(_with_centres, settling)]
 
     def _listing(self, copy: quantize.QuantizedCopy, clusters: int, lists: dict[str, Any]) -> _Step:
         assert copy.cells is not None

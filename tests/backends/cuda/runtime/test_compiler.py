@@ -43,5 +43,5 @@ def test_a_cache_that_cannot_be_written_is_no_error(compiler):
 
 
 def test_a_card_that_nvrtc_does_not_know_is_an_error_that_says_so(compiler):
-    with pytest.raises(ag.ArrowGpuError, match=r"could not compile restrict_live\.cu for sm_11"):
+    with pytest.raises(ag.ArrowGpuError, match=r"could not compile scan/restrict_live\.cu for sm_11"):
         compiler.cached_cubin("scan/restrict_live.cu", {}, "sm_11")
