@@ -44,7 +44,7 @@ def peer_times(rows: cupy.ndarray, model: ag.KMeans) -> tuple[dict[str, float], 
         )
         _, inertia, _ = kmeans.fit(settings, rows, first.copy())
         times["cuVS"] = once_ms(lambda: kmeans.fit(settings, rows, first.copy()))
-        note += f", {model.inertia_ / inertia - 1:+.4%} from cuVS's"
+        note += f", {model.inertia_ / inertia - 1:+.4%} from cuVS's" if inertia else ""
     if peers.installed("flashlib"):
         import torch
         from flashlib import flash_kmeans

@@ -90,7 +90,10 @@ def test_running_out_of_memory_means_smaller_blocks(backend, values, monkeypatch
     assert refused
 
 
-def test_streaming_stays_within_the_memory_limit(backend):
+@pytest.mark.parametrize("path", ["", "plain"], ids=["as chosen", "with a quantized copy"])
+def test_streaming_stays_within_the_memory_limit(backend, path, monkeypatch):
+    if path:
+        monkeypatch.setenv("ARROWGPU_CUDA_PATH", path)
     rows, limit = dense(blobs(100_000, 128, 50), "cpu"), 24 << 20
     model = ag.KMeans(50, max_iter=2, random_state=0)
     with ag.option_context(memory_limit=limit), peak_on(backend) as peak:
