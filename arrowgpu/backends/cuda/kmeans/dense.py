@@ -200,7 +200,12 @@ class DenseAssignment(ClusterRows):
         # A step that held `self` would keep a streamed block alive until the next garbage collection.
         balance = self._balance
         settling = settle_close, self._settle_open(clusters, open_rows)
-        return [*steps, _with_centres(quantize_centres), lambda _: scan(**balance), *map(_with_centres, settling)]
+        return [
+            *steps,
+            _with_centres(quantize_centres),
+            lambda _: scan(**balance),
+            *map(_with_centres, settling),
+        ]
 
     def _listing(self, copy: quantize.QuantizedCopy, clusters: int, lists: dict[str, Any]) -> _Step:
         assert copy.cells is not None
