@@ -17,6 +17,7 @@ from arrowgpu.frames.cudf.real_pandas import pd
 from arrowgpu.frames.pandas_private import array_of
 
 _NOT_A_TIME = np.iinfo(np.int64).min
+_ROOMY_TABLE = 8192
 _LISTS = (list, tuple, set, frozenset, np.ndarray)
 _MAY_BE_NULL = (type(None), type(pd.NA), type(pd.NaT), float, complex, Decimal, np.generic)
 _NULLABLE = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanArray)
@@ -81,6 +82,9 @@ def _among(array: Any, condition: Condition, dtype: np.dtype) -> np.ndarray:
     if dtype == np.float16:
         array, dtype = array.astype(np.float32), np.dtype(np.float32)
     values = np.fromiter(condition.values, dtype, len(condition.values))
+    if dtype.kind == "O" and len(values):
+        # pandas sizes its hash table by this length, and each collision there is a comparison in Python.
+        values = np.resize(values, max(len(values), min(len(array) // 16, _ROOMY_TABLE)))
     found = pd.Series(array, dtype=array.dtype, copy=False).isin(values).to_numpy(bool)
     return found if condition.op == "in" else ~found
 

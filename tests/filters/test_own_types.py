@@ -225,3 +225,13 @@ def test_times_among_dates(op, value, expected, null):
     cells = [dt.date(2024, 1, 1), day, pd.Timestamp(day), dt.datetime(2024, 1, 2, 5), null]
     frame = pd.DataFrame({"x": pd.Series(cells, dtype=object), "v": ag.tensor([[0.0]] * 5)})
     assert frame.gpuvec.search([0], where=("x", op, value)).index.tolist() == expected
+
+
+@pytest.mark.parametrize("op", ["in", "not in"])
+@pytest.mark.parametrize("make", [str, lambda day: dt.date(2020, 1, 1) + dt.timedelta(day)])
+def test_a_long_column_of_objects_against_a_list(make, op):
+    cells = [None if at % 11 == 10 else make(at % 97) for at in range(5000)]
+    wanted = [make(at) for at in range(0, 120, 4)]
+    frame = pd.DataFrame({"x": pd.Series(cells, dtype=object), "v": ag.tensor(np.arange(5000.0)[:, None])})
+    passing = [at for at, cell in enumerate(cells) if cell is not None and (cell in wanted) == (op == "in")]
+    assert frame.gpuvec.search([0], k=5000, where=("x", op, wanted)).index.tolist() == passing
