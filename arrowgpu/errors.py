@@ -1,5 +1,6 @@
 """Errors and warnings. Each error is an `ArrowGpuError` and the built-in that fits it."""
 
+import sys
 import warnings
 from contextvars import ContextVar
 from inspect import currentframe
@@ -64,6 +65,20 @@ class VectorWarning(UserWarning):
 
 
 LESS_MEMORY = "free other arrays, or work on fewer rows at a time"
+
+
+# The libraries that we reach into, and the releases of each that the tests have passed on.
+_TESTED_RELEASES = {"cudf": "26.2 to 26.10", "cuvs": "26.6 to 26.10"}
+
+
+def unsupported_release(library: str, cause: BaseException, way_out: str) -> MissingPackageError:
+    """For a library that imports, and lacks something that we call."""
+    found = getattr(sys.modules.get(library), "__version__", "of unknown version")
+    tested = _TESTED_RELEASES.get(library)
+    return MissingPackageError(
+        f"arrowgpu cannot work with {library} {found} ({cause}); {way_out}, or install "
+        + (f"a tested release, {tested}" if tested else "another release")
+    )
 
 
 def is_foreign_lack_of_memory(error: BaseException) -> bool:

@@ -86,8 +86,10 @@ def with_pandas_dtypes(table: Any, dtypes: dict[str, str]) -> Any:
     return table.replace_schema_metadata({**table.schema.metadata, b"pandas": json.dumps(noted).encode()})
 
 
-def with_small_lists(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
-    """`column` with 32-bit list offsets at every depth. Polars writes 64-bit ones, which cuDF refuses."""
+def for_cudf(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+    """Polars writes lists with 64-bit offsets, which cuDF refuses, and views of text, which 26.2 does."""
+    if pa.types.is_string_view(column.type):
+        return column.cast(pa.large_string())
     return column.cast(_small_lists(column.type)) if pa.types.is_nested(column.type) else column
 
 

@@ -71,8 +71,8 @@ def to_arrow(data: Any) -> Any:
     if source.is_series and vectors:
         return arrow_columns.write(vectors[0])
     with _converting("Arrow"):
-        rest = source.without(vectors)
-        table = rest.to_arrow() if source.library == "cudf" else other_columns.to_arrow(adapt(rest))
+        rest: Any = adapt(source.without(vectors))
+        table = rest.to_arrow() if source.library == "cudf" else other_columns.to_arrow(rest)
     return table if source.is_series else with_named_range(adapt(table).replace(vectors))
 
 
@@ -106,9 +106,9 @@ def to_cudf(data: Any) -> Any:
         if source.library == "pandas":
             rest = cudf.from_pandas(rest)
         elif source.is_series:
-            rest = cudf.Series(arrow_columns.with_small_lists(rest), name=name)
+            rest = cudf.Series(arrow_columns.for_cudf(rest), name=name)
         else:
-            small = list(map(arrow_columns.with_small_lists, rest.columns))
+            small = list(map(arrow_columns.for_cudf, rest.columns))
             rest = cudf.DataFrame.from_arrow(
                 pa.table(small, rest.schema.names, metadata=rest.schema.metadata)
             )

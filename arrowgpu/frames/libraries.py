@@ -5,7 +5,7 @@ from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
-from arrowgpu.errors import InvalidTypeError, MissingPackageError
+from arrowgpu.errors import InvalidTypeError, unsupported_release
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.cudf.proxies import unwrap
 
@@ -58,8 +58,7 @@ def _adapter_for(kind: type) -> tuple[Callable[[Any, bool], Adapter], bool] | No
             try:
                 return getattr(import_module(f"arrowgpu.frames.{module}"), adapter), is_series
             except (ImportError, AttributeError) as error:
-                raise MissingPackageError(
-                    f"arrowgpu cannot work with this release of {library} ({error}); "
-                    "convert the data with its .to_arrow() or .to_pandas(), or install a supported release"
+                raise unsupported_release(
+                    library, error, "convert the data with its .to_arrow() or .to_pandas()"
                 ) from error
     return None

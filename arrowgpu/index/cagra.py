@@ -7,7 +7,7 @@ import numpy as np
 
 from arrowgpu.backends.cuda.runtime import availability
 from arrowgpu.backends.placement import move_array
-from arrowgpu.errors import DeviceError, InvalidValueError, MissingPackageError
+from arrowgpu.errors import DeviceError, InvalidValueError, MissingPackageError, unsupported_release
 from arrowgpu.index import originals
 from arrowgpu.index.kinds import whole_option
 from arrowgpu.index.stored import Stored, damaged
@@ -121,7 +121,7 @@ class Cagra:
 def _graphs(device: str) -> Any:
     """The module that calls cuVS."""
     try:
-        import_module("cuvs" if device == "cpu" else "arrowgpu.backends.cuda.cagra.cuvs_calls")
+        import_module("cuvs")
     except (ImportError, OSError) as error:
         driver = availability.driver_version()
         extra = "cuvs-cu12 or cuvs-cu13" if driver is None else f"cuvs-cu{min(max(driver[0], 12), 13)}"
@@ -132,4 +132,7 @@ def _graphs(device: str) -> Any:
     if device == "cpu":
         reason = availability.why_unusable() or "the option device is 'cpu'"
         raise DeviceError(f"the kind 'cagra' needs a GPU ({reason}); 'ivf' also runs on a CPU")
-    return import_module("arrowgpu.backends.cuda.cagra.cuvs_calls")
+    try:
+        return import_module("arrowgpu.backends.cuda.cagra.cuvs_calls")
+    except (ImportError, OSError) as error:
+        raise unsupported_release("cuvs", error, "use 'ivf', which does not need it") from error

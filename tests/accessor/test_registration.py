@@ -69,7 +69,7 @@ def test_a_library_whose_classes_take_no_attribute_still_imports(tmp_path, name,
 
 
 def test_a_cudf_without_its_private_modules_is_refused_at_the_first_use(tmp_path):
-    (tmp_path / "cudf.py").write_text("class DataFrame: pass")
+    (tmp_path / "cudf.py").write_text("__version__ = '24.04.00'\nclass DataFrame: pass")
     program = """
 import cudf, arrowgpu as ag
 try:
@@ -77,4 +77,21 @@ try:
 except ag.ArrowGpuError as error:
     print(error)
 """
-    assert "cannot work with this release of cudf" in run_python(program, PYTHONPATH=str(tmp_path))
+    said = run_python(program, PYTHONPATH=str(tmp_path))
+    assert "cannot work with cudf 24.04.00" in said and ".to_pandas()" in said and "26.2 to 26.10" in said
+
+
+@pytest.mark.gpu
+def test_a_cudf_without_an_interface_is_refused_by_name():
+    pytest.importorskip("cudf")
+    program = """
+import cudf, arrowgpu as ag
+frame = cudf.DataFrame({"v": [[0.0]]})
+del cudf.core.column_accessor.ColumnAccessor._pad_key
+try:
+    frame.gpuvec.search([0])
+except ag.ArrowGpuError as error:
+    print(cudf.__version__ in str(error), error)
+"""
+    said = run_python(program)
+    assert said.startswith("True") and "ColumnAccessor._pad_key" in said

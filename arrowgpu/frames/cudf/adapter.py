@@ -107,14 +107,20 @@ class CudfAdapter(Adapter):
         return private.frame_like(self.data, made, index, deepcopy(self.data.attrs), verify=False)
 
     def without(self, columns: Collection[int]) -> Any:
-        return self._with({at: _as_column(cupy.zeros(len(self), np.int8)) for at in columns})
+        zeros = {at: _as_column(cupy.zeros(len(self), np.int8)) for at in columns}
+        return self._with([zeros.get(at, old).copy(deep=False) for at, old in enumerate(self._columns)])
 
     def replace(self, columns: Mapping[int, Vectors]) -> Any:
         made = {}
         for at, rows in columns.items():
             with about(self.describe(at)):
                 made[at] = self._column_of(rows)
-        return self._with(made)
+        return self._with(
+            [made[at] if at in made else private.unlinked(old) for at, old in enumerate(self._columns)]
+        )
+
+    def to_arrow(self) -> Any:
+        return private.to_arrow(self.data)
 
     def series_of(self, rows: Vectors, name: Hashable, labels: Any) -> cudf.Series:
         """A series of vectors, or of numbers if the cells have no axes."""
@@ -128,12 +134,9 @@ class CudfAdapter(Adapter):
         buffers.let_cudf_read()
         return private.series_of(column, name=name, index=labels)
 
-    def _with(self, columns: Mapping[int, ColumnBase]) -> Any:
+    def _with(self, columns: Sequence[ColumnBase]) -> Any:
         buffers.let_cudf_read()
-        made = [
-            columns[at] if at in columns else old.copy(deep=False) for at, old in enumerate(self._columns)
-        ]
-        return private.with_columns(self.data, made, deepcopy(self.data.attrs))
+        return private.with_columns(self.data, columns, deepcopy(self.data.attrs))
 
     def _column_of(self, rows: Vectors) -> ColumnBase:
         limits.check_fits(rows)

@@ -155,3 +155,18 @@ def test_more_hits_than_a_column_holds_names_the_way_out(cudf):
     frame = ag.to_cudf(pd.DataFrame({"v": ag.tensor(normal(2048, 1024))}))
     with pytest.raises(ValueError, match=r"column 'v'.*2\^31.*columns="):
         frame.gpuvec.search(normal(1024, 1024, seed=1), k=2048)
+
+
+def test_writing_to_a_result_leaves_the_first_frame(cudf):
+    frame = cudf.DataFrame.from_arrow(pa.table({"id": np.arange(300), "v": lists_of(ROWS)}))
+    for made in (ag.to_cudf(frame), frame.gpuvec.to_gpu()):
+        made.iloc[:5, 0] = -1
+        assert frame["id"].to_arrow().to_pylist() == list(range(300))
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string(), pa.string_view()], ids=str)
+@pytest.mark.parametrize("rows", [slice(0), slice(1), slice(2)], ids=["empty", "null", "text"])
+def test_text_stays_text(cudf, kind, rows):
+    frame = ag.to_cudf(pa.table({"text": pa.array([None, "a"], kind)})).iloc[rows]
+    for column in (ag.to_arrow(frame)["text"], ag.to_arrow(frame["text"])):
+        assert column.type in (pa.string(), pa.large_string()) and column.to_pylist() == [None, "a"][rows]

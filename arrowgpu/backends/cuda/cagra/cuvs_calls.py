@@ -10,7 +10,10 @@ import cupy
 import numpy as np
 from cuvs.common import Resources
 from cuvs.common.exceptions import CuvsException
-from cuvs.neighbors import cagra, filters
+
+# By name, so that a release without one of them is refused at this import.
+from cuvs.neighbors.cagra import IndexParams, SearchParams, build, from_graph, search
+from cuvs.neighbors.filters import from_bitset
 
 from arrowgpu.backends.cuda.cagra.points import Points
 from arrowgpu.backends.cuda.runtime.memory import scratch
@@ -57,16 +60,17 @@ def _quietly() -> Iterator[None]:
     """cuVS prints warnings about its own empty index whenever it is given rows. Only C can turn them off."""
     try:
         library = ctypes.CDLL("libcuvs_c.so")
-    except OSError:
+        get_level, set_level = library.cuvsGetLogLevel, library.cuvsSetLogLevel
+    except (OSError, AttributeError):
         yield
         return
     with _log_level:
-        level = library.cuvsGetLogLevel()
-        library.cuvsSetLogLevel(max(level, _ERRORS_ONLY))
+        level = get_level()
+        set_level(max(level, _ERRORS_ONLY))
         try:
             yield
         finally:
-            library.cuvsSetLogLevel(level)
+            set_level(level)
 
 
 class CagraGraph:
@@ -78,7 +82,7 @@ class CagraGraph:
     def __init__(self, edges: cupy.ndarray, points: Points, as_many: bool = False) -> None:
         self.edges, self.points, self._as_many = edges, points, as_many
         with _quietly(), _in_cuvs() as resources:
-            self.index = cagra.from_graph(edges, points.matrix, points.compared_by, resources=resources)
+            self.index = from_graph(edges, points.matrix, points.compared_by, resources=resources)
 
     def search(self, queries: cupy.ndarray, k: int, effort: int, allowed: cupy.ndarray | None) -> Neighbours:
         # cuVS ranks in float32, so a few more than k are ranked again.
@@ -90,10 +94,10 @@ class CagraGraph:
         )
         width = max(effort, shape[1])
         algorithm = "single_cta" if self._as_many and width <= _WIDEST_IN_ONE_BLOCK else "auto"
-        passing = None if allowed is None else filters.from_bitset(self.points.bits_of(allowed))
+        passing = None if allowed is None else from_bitset(self.points.bits_of(allowed))
         with _in_cuvs() as resources:
-            settings = cagra.SearchParams(itopk_size=width, algo=algorithm)
-            cagra.search(
+            settings = SearchParams(itopk_size=width, algo=algorithm)
+            search(
                 settings,
                 self.index,
                 asked.points,
@@ -108,7 +112,7 @@ class CagraGraph:
 
 def built_edges(points: Points, degree: int) -> cupy.ndarray | None:
     """None if too many points are alike for a graph to be made of them."""
-    settings = cagra.IndexParams(
+    settings = IndexParams(
         metric=points.compared_by,
         graph_degree=degree,
         intermediate_graph_degree=2 * degree,
@@ -116,7 +120,7 @@ def built_edges(points: Points, degree: int) -> cupy.ndarray | None:
     )
     try:
         with _quietly(), _in_cuvs() as resources:
-            index = cagra.build(settings, points.matrix, resources=resources)
+            index = build(settings, points.matrix, resources=resources)
     except DeviceError as error:
         if _SIGN_OF_NO_GRAPH in str(error):
             return None
