@@ -39,7 +39,11 @@ def batches_of(table: pa.Table) -> Unit:
 
 
 def as_one(batches: Unit) -> pa.RecordBatch:
-    return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
+    if len(batches) == 1:
+        return batches[0]
+    # `concat_batches` came with pyarrow 19.
+    joined = pa.concat_arrays([batch.to_struct_array() for batch in batches])
+    return pa.RecordBatch.from_struct_array(joined).replace_schema_metadata(batches[0].schema.metadata)
 
 
 def own_bytes(rows: pa.RecordBatch | pa.Array) -> int:
