@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from arrowgpu.dask import aggregation, joining, moving, rowwise, searching
+from arrowgpu.dask import aggregation, duplicates, joining, moving, rowwise, searching
 from arrowgpu.dask.row_verbs import DaskRowVerbs
 from arrowgpu.dask.verbs import DaskVerbs
 from arrowgpu.metrics import DEFAULT_METRIC
@@ -114,6 +114,72 @@ class DaskFrameAccessor(DaskVerbs):
             using=using,
             effort=effort,
         )
+
+    def duplicated(
+        self,
+        max_distance: float,
+        *,
+        on: Hashable | None = None,
+        metric: str = "euclidean",
+        by: Any = None,
+        keep: str = "first",
+        prefer: None = None,
+    ) -> Any:
+        """A lazy series, True where a row is within `max_distance` of a row kept before it in any partition.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, dask.dataframe as dd, pandas as pd
+        >>> ddf = dd.from_pandas(pd.DataFrame({"vector": ag.tensor([[0], [1], [2]])}), npartitions=3)
+        >>> ddf.gpuvec.duplicated(1).compute().tolist()
+        [False, True, False]
+        """
+        options = {"on": on, "metric": metric, "by": by, "keep": keep, "prefer": prefer}
+        return duplicates.duplicated(self._data, max_distance, **options)
+
+    def duplicate_of(
+        self,
+        max_distance: float,
+        *,
+        on: Hashable | None = None,
+        metric: str = "euclidean",
+        by: Any = None,
+        keep: str = "first",
+        prefer: None = None,
+    ) -> Any:
+        """A lazy series of the position, in the whole frame, of the kept row that stands for each row.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, dask.dataframe as dd, pandas as pd
+        >>> ddf = dd.from_pandas(pd.DataFrame({"vector": ag.tensor([[0], [1], [2]])}), npartitions=3)
+        >>> ddf.gpuvec.duplicate_of(1).compute().tolist()
+        [0, 0, 2]
+        """
+        options = {"on": on, "metric": metric, "by": by, "keep": keep, "prefer": prefer}
+        return duplicates.duplicate_of(self._data, max_distance, **options)
+
+    def drop_duplicates(
+        self,
+        max_distance: float,
+        *,
+        on: Hashable | None = None,
+        metric: str = "euclidean",
+        by: Any = None,
+        keep: str = "first",
+        prefer: None = None,
+    ) -> Any:
+        """The frame without the rows that `duplicated` marks, lazily and in the same partitions.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, dask.dataframe as dd, pandas as pd
+        >>> ddf = dd.from_pandas(pd.DataFrame({"vector": ag.tensor([[0], [1], [2]])}), npartitions=3)
+        >>> ddf.gpuvec.drop_duplicates(1).compute().index.tolist()
+        [0, 2]
+        """
+        options = {"on": on, "metric": metric, "by": by, "keep": keep, "prefer": prefer}
+        return duplicates.drop_duplicates(self._data, max_distance, **options)
 
     def eval(self, expression: str, values: Mapping[str, Any] | None = None, *, out: None = None) -> Any:
         """An expression over the columns, as a lazy series. A value for each row must be a Dask series.

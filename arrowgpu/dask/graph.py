@@ -66,6 +66,13 @@ def planned(label: str, plan: TaskFunction, meta: Any, *inputs: Any, like_first:
     return expressions.planned(TaskGraph, label, plan, meta, inputs, like_first)
 
 
+def aligned(label: str, plan: TaskFunction, meta: Any, data: Any) -> Any:
+    """As `planned`, for a result that Dask is to pair with `data` partition by partition, as a mask is."""
+    expressions, kind = patches.load_expressions(), patches.load_expressions("alignment").Aligned
+    _keep_shards()
+    return expressions.planned(TaskGraph, label, plan, meta, [data], True, kind)
+
+
 def computed(label: str, plan: TaskFunction, *inputs: Any) -> Any:
     """The one result of `plan`, whatever its type."""
     return planned(label, plan, 0, *inputs).compute()

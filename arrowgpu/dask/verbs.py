@@ -14,8 +14,6 @@ _LOCALLY = "compute the rows, or a sample of them, and call it on the result"
 _WAYS_OUT = {
     "build_index": "persist the frame, whose partitions then keep their quantized copies for exact search",
     "device": "ask each partition: map_partitions(lambda part: part.gpuvec.device)",
-    "drop_duplicates": "join_nearest(ddf, max_distance=..., exclusive=True) finds the close pairs",
-    "duplicated": "join_nearest(ddf, max_distance=..., exclusive=True) finds the close pairs",
     "gather": "select rows by label, with .loc",
     "hybrid_search": "search each column, and fuse the ranks of the computed results",
     "knn_feature": "join_nearest with the training frame, and group the result by its index",

@@ -1,23 +1,23 @@
-"""Near-duplicates, greedily in row order: a row is one if a row kept before it is within the radius.
+"""Near-duplicates, greedily: a row is one if a row kept before it is within the radius.
 
 Rows are compared with the kept ones alone, so many copies of a row cost no more than as many others.
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from arrowgpu.backends.budget import Budget
+from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.errors import InvalidValueError
 from arrowgpu.metrics import Metric
-from arrowgpu.progress import Progress
+from arrowgpu.progress import Progress, tracked
 from arrowgpu.search.arguments import checked_radius, comparable_queries, warn_of_unusable
 from arrowgpu.search.choice import search_of
 from arrowgpu.search.exact import ExactSearch
 from arrowgpu.search.grouped import codes_at
-from arrowgpu.search.outcome import Outcome
-from arrowgpu.search.rounds import run_in_rounds
+from arrowgpu.search.rounds import queries_to_gather, run_in_rounds
 from arrowgpu.search.sparse import SparseSearch
 from arrowgpu.vectors.arrays import on_device_of, to_host
 from arrowgpu.vectors.dense import Dense
@@ -25,6 +25,22 @@ from arrowgpu.vectors.dense import Dense
 _BLOCK_ROWS = 16384
 # The neighbours asked for within a block. A row with this many is in a crowd, whose list may be incomplete.
 _CROWD = 64
+_FIRST_K, _K_GROWTH = 2, 8
+
+
+class Rule(NamedTuple):
+    """What makes a row a duplicate, and from which end the rows are gone through."""
+
+    radius: float
+    metric: Metric
+    from_end: bool
+
+
+def read_rule(max_distance: Any, metric: Metric, keep: Any) -> Rule:
+    radius = checked_radius(max_distance)
+    if not isinstance(keep, str) or keep not in ("first", "last"):
+        raise InvalidValueError(f"keep must be 'first' or 'last', not {keep!r}")
+    return Rule(radius, metric, keep == "last")
 
 
 def duplicated(
@@ -34,44 +50,139 @@ def duplicated(
     *,
     groups: np.ndarray | None = None,
     keep: str = "first",
+    worth: np.ndarray | None = None,
     name: str = "the column",
 ) -> np.ndarray:
-    """True for each duplicate. With `groups`, rows of different codes are never duplicates of each other."""
-    radius = checked_radius(max_distance)
-    if not isinstance(keep, str) or keep not in ("first", "last"):
-        raise InvalidValueError(f"keep must be 'first' or 'last', not {keep!r}")
-    comparable_queries(rows, rows, metric)
-    order = slice(None, None, 1 if keep == "first" else -1)
-    rows, groups = rows[order], None if groups is None else np.ascontiguousarray(groups[order])
-    kept, unusable = np.zeros(len(rows), bool), [np.empty(0, np.int64)]
-    step = _rows_that_fit(rows, metric, groups)
-    with Progress("duplicates", len(rows)) as task:
-        # Each part stays on the device while it is sifted, and the rows before it stream past it once.
-        for start in range(0, len(rows), step):
-            part, before = slice(start, start + step), slice(0, start)
-            own, own_groups = rows[part], codes_at(groups, part)
-            if step < len(rows) or not rows.keeps_copies:
-                # A storage of its own, so that all its blocks share one screen.
-                own = own.apart()
-            undecided = np.ones(len(own), bool)
-            if start:
-                search = search_of(rows[before], metric, kept[before], codes_at(groups, before))
-                undecided = _unmatched(run_in_rounds(search, "cpu", own, 1, radius, own_groups))
-            kept[part], own_unusable = _Sieve(own, own_groups, radius, metric).sift(undecided, task)
-            unusable.append(start + own_unusable)
-    missed = np.concatenate(unusable)
-    warn_of_unusable(missed if keep == "first" else len(rows) - 1 - missed[::-1], metric, name)
-    return ~kept[order]
+    """True for each duplicate. See `Sifting` for `groups` and `worth`."""
+    return ~Sifting(rows, read_rule(max_distance, metric, keep), groups, worth).warned(name)
 
 
-def _rows_that_fit(rows: Any, metric: Metric, groups: np.ndarray | None) -> int:
-    search = (ExactSearch if isinstance(rows, Dense) else SparseSearch)(rows, metric, None, groups)
-    with search.backend.activate():
-        return max(1, search.blocks(Budget.on(search.backend.device), _BLOCK_ROWS).longest)
+def duplicate_of(
+    rows: Any,
+    max_distance: float,
+    metric: Metric,
+    *,
+    groups: np.ndarray | None = None,
+    keep: str = "first",
+    worth: np.ndarray | None = None,
+    name: str = "the column",
+) -> np.ndarray:
+    """Each row's own position if it is kept, and else that of the nearest row kept before it."""
+    sifting = Sifting(rows, read_rule(max_distance, metric, keep), groups, worth)
+    return sifting.stand_ins(sifting.warned(name)).positions
 
 
-def _unmatched(outcome: Outcome) -> np.ndarray:
-    return np.asarray((to_host(outcome.found.positions) < 0).all(axis=1))
+def nearest_kept(
+    rows: Any, kept: np.ndarray | None, queries: Any, groups: tuple[Any, Any], rule: Rule
+) -> Neighbours:
+    """One host item a query: the nearest kept row within the radius. `groups` are the rows' and its own."""
+    search = search_of(rows, rule.metric, kept, groups[0])
+    found = run_in_rounds(search, "cpu", queries, 1, rule.radius, groups[1]).found
+    if not found.positions.shape[1]:
+        return none_near(len(queries))
+    return Neighbours(*(to_host(column)[:, 0] for column in found))
+
+
+def none_near(count: int) -> Neighbours:
+    return Neighbours(np.full(count, np.nan), np.full(count, -1, np.int64))
+
+
+class Sifting:
+    """One column's rows, gone through in order. Masks and positions are those of the column as it lies.
+
+    With `groups`, rows of different codes are never duplicates of each other. With `worth`, a number for each
+    row, the largest go first, and the rule's order settles ties.
+    """
+
+    def __init__(
+        self, rows: Any, rule: Rule, groups: np.ndarray | None = None, worth: np.ndarray | None = None
+    ) -> None:
+        comparable_queries(rows, rows, rule.metric)
+        self._rows, self._rule, self._groups, self._worth = rows, rule, groups, worth
+        self._order = np.arange(len(rows))[:: -1 if rule.from_end else 1]
+        if worth is not None:
+            backwards = self._order[::-1]
+            self._order = backwards[np.argsort(worth[backwards], kind="stable")][::-1]
+
+    def warned(self, name: str) -> np.ndarray:
+        """Which rows are kept, after a warning of any that are unusable."""
+        kept, unusable = self.run()
+        warn_of_unusable(unusable, self._rule.metric, name)
+        return kept
+
+    def run(self, undecided: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Which rows to keep, of all or of the `undecided`; and the ascending positions of the unusable."""
+        rows, rule, groups = self._rows, self._rule, self._groups
+        kept, unusable = np.zeros(len(rows), bool), [np.empty(0, np.int64)]
+        step = self._rows_in_a_part()
+        with Progress("duplicates", len(rows)) as task:
+            # Each part stays on the device while it is sifted, and the rows before it stream past it once.
+            for start in range(0, len(rows), step):
+                positions = self._order[start : start + step]
+                own, own_groups = self._part(start, step), codes_at(groups, positions)
+                candidates = np.ones(len(own), bool) if undecided is None else undecided[positions]
+                if start:
+                    before = self._around_first(start)
+                    both = codes_at(groups, before), own_groups
+                    candidates &= nearest_kept(rows[before], kept[before], own, both, rule).positions < 0
+                sieve = _Sieve(own, own_groups, rule.radius, rule.metric)
+                kept[positions], own_unusable = sieve.sift(candidates, task)
+                unusable.append(positions[own_unusable])
+        return kept, np.sort(np.concatenate(unusable))
+
+    def stand_ins(self, kept: np.ndarray) -> Neighbours:
+        """For each row: itself if it is kept, else the nearest kept before it within the radius, or -1."""
+        rows, rule, groups = self._rows, self._rule, self._groups
+        found, turns = none_near(len(rows)), np.empty(len(rows), np.int64)
+        turns[self._order] = np.arange(len(rows))
+        found.distances[kept], found.positions[kept] = 0, np.flatnonzero(kept)
+        # A nearer kept row may have come later. Where a whole list is of such rows, a longer one follows.
+        pending, k = self._order[~kept[self._order]], _FIRST_K
+        if len(pending) and not rows.keeps_copies:
+            rows = rows.apart()
+        while len(pending):
+            unfinished, step = [], queries_to_gather(rows, k)
+            for start in tracked(range(0, len(pending), step), "duplicates", "batch"):
+                batch = pending[start : start + step]
+                search = search_of(rows, rule.metric, kept & (turns < turns[batch[-1]]), groups)
+                hits = search.run(rows.take(batch), k, rule.radius, codes_at(groups, batch)).found
+                distances, positions = map(to_host, hits)
+                if not positions.shape[1]:
+                    continue
+                is_earlier = (positions >= 0) & (turns[positions] < turns[batch, None])
+                has_one = is_earlier.any(axis=1)
+                cells = has_one, is_earlier.argmax(axis=1)[has_one]
+                found.distances[batch[has_one]] = distances[cells]
+                found.positions[batch[has_one]] = positions[cells]
+                unfinished.append(batch[~has_one & (positions[:, k - 1 :] >= 0).any(axis=1)])
+            pending, k = np.concatenate([pending[:0], *unfinished]), k * _K_GROWTH
+        return found
+
+    def _rows_in_a_part(self) -> int:
+        rows = self._rows
+        kind = ExactSearch if isinstance(rows, Dense) else SparseSearch
+        search = kind(rows, self._rule.metric, None, self._groups)
+        with search.backend.activate():
+            budget = Budget.on(search.backend.device)
+            fitting = search.blocks(budget, _BLOCK_ROWS).longest
+        if self._worth is not None and len(rows):
+            # The part is then a copy, which shares the room.
+            fitting = min(fitting // (1 + (budget.row_bytes is not None)), queries_to_gather(rows, 0, 1))
+        return max(1, fitting)
+
+    def _part(self, start: int, step: int) -> Any:
+        rows = self._rows
+        if self._worth is not None:
+            return rows.take(np.ascontiguousarray(self._order[start : start + step]))
+        own = rows[:: -1 if self._rule.from_end else 1][start : start + step]
+        # A storage of its own, so that all its blocks share one screen.
+        return own.apart() if step < len(rows) or not rows.keeps_copies else own
+
+    def _around_first(self, count: int) -> slice:
+        """Rows among which are the first `count` to be gone through."""
+        if self._worth is not None:
+            return slice(None)
+        return slice(len(self._rows) - count, None) if self._rule.from_end else slice(count)
 
 
 @dataclass(frozen=True)
@@ -84,11 +195,13 @@ class _Sieve:
     def sift(self, undecided: np.ndarray, task: Progress) -> tuple[np.ndarray, np.ndarray]:
         """Which of the `undecided` rows to keep, and the positions of the unusable rows."""
         kept = np.zeros(len(self.rows), bool)
-        for start in range(0, len(self.rows), _BLOCK_ROWS):
-            block = slice(start, start + _BLOCK_ROWS)
+        step = min(_BLOCK_ROWS, max(_CROWD, queries_to_gather(self.rows, _CROWD, 2)))
+        for start in range(0, len(self.rows), step):
+            block = slice(start, start + step)
             search = search_of(self.rows, self.metric, kept, self.groups)
             outcome = search.run(self.rows[block], 1, self.radius, codes_at(self.groups, block))
-            kept[self.kept_among(start + np.flatnonzero(_unmatched(outcome) & undecided[block]))] = True
+            unmatched = (to_host(outcome.found.positions) < 0).all(axis=1)
+            kept[self.kept_among(start + np.flatnonzero(unmatched & undecided[block]))] = True
             task.advance(len(kept[block]))
         return kept, outcome.unusable
 

@@ -14,6 +14,7 @@ from arrowgpu.search.outcome import HIT_BYTES, RESULTS_SHARE, Outcome
 from arrowgpu.vectors.arrays import on_device_of
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import copy_into, new_rows_on
+from arrowgpu.vectors.sparse import Sparse
 
 _ROUND_BYTES = 1 << 30
 # Fewer hits than this fit their share of the smallest memory limit.
@@ -44,6 +45,12 @@ def run_in_rounds(
             outcome = outcome._replace(found=whole)
             task.advance(len(queries[part]))
     return outcome
+
+
+def queries_to_gather(rows: Dense | Sparse, k: int, parts: int = 4) -> int:
+    """How many of `rows`, copied and with k hits each, fit one of so many `parts` of working memory."""
+    each = rows.nbytes // max(1, len(rows)) + k * HIT_BYTES
+    return max(1, Budget.on(rows.device).work_bytes // (parts * max(1, each)))
 
 
 def _queries_in_a_round(queries: Any, k: int, device: str, home: str) -> int:

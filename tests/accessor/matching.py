@@ -48,3 +48,19 @@ def ranked(rows, query, metric, allowed=True, sparse=False):
     if sparse and metric in ("dot", "cosine"):
         eligible &= ((rows != 0) & (query != 0)).any(axis=1)
     return sorted((distances[at], at) for at in np.flatnonzero(eligible).tolist())
+
+
+def stand_ins(rows, radius, metric, keys=None, keep="first", worth=None, sparse=False):
+    """For each row, its own position if it is kept, and else that of the nearest row kept before it."""
+    order = list(range(len(rows)))[:: 1 if keep == "first" else -1]
+    if worth is not None:
+        valued = sorted((at for at in order if worth[at] is not None), key=worth.__getitem__, reverse=True)
+        order = valued + [at for at in order if worth[at] is None]
+    kept, found = np.zeros(len(rows), bool), np.arange(len(rows))
+    for at in order:
+        near = ranked(rows, rows[at], metric, kept if keys is None else kept & (keys == keys[at]), sparse)
+        if near and near[0][0] <= radius:
+            found[at] = near[0][1]
+        else:
+            kept[at] = True
+    return found

@@ -103,6 +103,15 @@ def test_duplicates_across_parts(backend, keep, by):
     assert_same(limited(backend, lambda: duplicated(frame), 2 << 20), expected)
 
 
+@pytest.mark.parametrize("layout", ["owned", "chunks"])
+def test_preferred_duplicates_across_parts(backend, layout):
+    rows, stars = ROWS[:6000].copy(), np.random.default_rng(0).permutation(6000)
+    rows[5000:5300] = rows[:300] + 0.01
+    frame, expected = frame_of(rows, layout, stars=stars), np.arange(6000)
+    expected[:300] = expected[5000:5300] = np.arange(300) + 5000 * (stars[5000:5300] > stars[:300])
+    assert_same(limited(backend, lambda: frame.gpuvec.duplicate_of(0.5, prefer="stars"), 2 << 20), expected)
+
+
 ROW_BY_ROW = {
     "expression": lambda df: df.gpuvec.eval("tanh(v * w) / norm(v) + c", {"c": ROWS[0]}),
     "norm": lambda df: df.v.gpuvec.norm(),

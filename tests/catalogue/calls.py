@@ -82,6 +82,7 @@ VERBS = {
     "frame.hybrid_search": lambda x: partial(x.on_frame.hybrid_search, {"v": x.queries[0]}, 3),
     "frame.join_nearest": lambda x: partial(ag.gpuvec(x.few).join_nearest, x.frame, 2),
     "frame.duplicated": lambda x: partial(x.on_frame.duplicated, NEAR_COPY),
+    "frame.duplicate_of": lambda x: partial(x.on_frame.duplicate_of, NEAR_COPY, keep="last"),
     "frame.drop_duplicates": lambda x: partial(x.on_frame.drop_duplicates, NEAR_COPY, by="blob"),
     "frame.knn_feature": lambda x: partial(x.on_frame.knn_feature, "y", 3, cv=2),
     "frame.eval": lambda x: partial(x.on_frame.eval, "tanh(v / norm(v)) * w", {"w": 2}),

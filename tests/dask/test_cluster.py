@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 import warnings
 from collections import Counter
 from itertools import cycle
@@ -17,6 +18,7 @@ import arrowgpu as ag
 from arrowgpu import options
 from arrowgpu.dask.graph import is_persisted
 from arrowgpu.dask.task_function import TaskFunction
+from tests.accessor.matching import stand_ins
 from tests.dask.spreading import PRIVATE, assert_same, spread, with_copies
 from tests.libraries import Cudf, Pandas, PandasOnDevice
 from tests.reference import assert_exact, normal
@@ -76,9 +78,9 @@ def frame_of(library):
     )
 
 
-def persisted(client, frame, cuts=CUTS):
+def persisted(client, frame, cuts=CUTS, workers=None):
     """With partitions on each worker in turn. Left to itself, Dask would place them by the workers' load."""
-    lazy, turns = spread(frame, cuts), cycle(client.nthreads())
+    lazy, turns = spread(frame, cuts), cycle(workers or client.nthreads())
     futures = [futures_of(part.persist(workers=[next(turns)]))[0] for part in lazy.partitions]
     holders, graph = client.who_has(wait(futures).done).values(), {future.key: future for future in futures}
     # Once placed they are like any others, and are made again elsewhere if their worker dies.
@@ -145,6 +147,42 @@ def test_shards_stay_on_their_workers_and_only_queries_and_hits_move(client, lib
     assert client.who_has(futures_of(data)) == homes
 
 
+class CountVisitors(WorkerPlugin):
+    """The most partitions' kept rows that the worker has held at once."""
+
+    name, most = "count-visitors", 0
+
+    def setup(self, worker):
+        self.worker = worker
+
+    def transition(self, key, start, finish, **_):
+        if finish == "memory":
+            held = sum(type(value).__name__ == "_Visitor" for value in self.worker.data.values())
+            self.most = max(self.most, held)
+
+
+@pytest.mark.parametrize("is_held", [True, False])
+def test_duplicates_are_found_with_no_more_than_two_other_partitions_on_a_worker(client, library, is_held):
+    rows = (np.random.default_rng(0).integers(400, size=(300, 1)) * [1, 0]).astype(np.float32)
+    frame, cuts = library.numbered(rows), range(25, 300, 25)
+    quick, slow = client.nthreads()
+    data = persisted(client, frame, cuts, [quick] * 11 + [slow]) if is_held else spread(frame, cuts)
+    homes = client.who_has(futures_of(data)) if is_held else {}
+    client.register_plugin(CountVisitors())
+    client.run(lambda dask_worker: dask_worker.transfer_incoming_log.clear())
+    # While the last partition's worker is busy, the other could run ahead and pile up its visitors.
+    busy = client.submit(time.sleep, 2, workers=[slow], pure=False)
+    with ag.option_context(memory_limit=4 << 20):
+        found = data.gpuvec.duplicated(1).compute()
+    busy.result()
+    most = client.run(lambda dask_worker: dask_worker.plugins["count-visitors"].most)
+    client.unregister_worker_plugin(CountVisitors.name)
+    assert library.values(found) == (stand_ins(rows, 1, "euclidean") != np.arange(300)).tolist()
+    assert 1 <= max(most.values()) <= 2
+    logs = client.run(lambda dask_worker: list(dask_worker.transfer_incoming_log))
+    assert not {key for log in logs.values() for transfer in log for key in transfer["keys"]} & homes.keys()
+
+
 def test_a_warning_reaches_the_client(client):
     rows = ROWS.copy()
     rows[250] = np.inf
@@ -204,6 +242,8 @@ class KillAtScan(WorkerPlugin):
     ("kind", "job"),
     [
         (Pandas, "search"),
+        (Pandas, "duplicates"),
+        pytest.param(PandasOnDevice, "duplicates", marks=pytest.mark.gpu),
         pytest.param(PandasOnDevice, "kmeans", marks=pytest.mark.gpu),
         pytest.param(Cudf, "search", marks=pytest.mark.gpu),
     ],
@@ -214,10 +254,13 @@ def test_killing_a_worker_in_the_middle_of_a_job_gives_the_same_answer(client, k
     held = Counter(workers[0] for workers in client.who_has(futures_of(data)).values())
     ((victim, shards),) = held.most_common(1)
     pid = client.run(os.getpid)[victim]
-    # In a search its first shard has been scanned, and in k-means four passes are over.
-    client.register_plugin(KillAtScan(pid, 2 if job == "search" else 4 * shards + 1))
+    # Its first shard has been searched; some partitions have been sifted; four passes of k-means are over.
+    scans = {"search": 2, "duplicates": 3 * shards, "kmeans": 4 * shards + 1}[job]
+    client.register_plugin(KillAtScan(pid, scans))
 
     def run(rows):
+        if job == "duplicates":
+            return rows.gpuvec.drop_duplicates(2.5, keep="last")
         return rows.gpuvec.search(QUERIES, 20) if job == "search" else rows.gpuvec.kmeans(5, random_state=0)
 
     found = run(data).compute()

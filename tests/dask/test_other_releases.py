@@ -64,6 +64,7 @@ calls = {
     "search": (lambda: data().gpuvec.search([10, 11], 2).compute().index.tolist(), [5, 4]),
     "search of both": (lambda: data().gpuvec.search([5, 6], 2).compute().index.tolist(), [2, 3]),
     "kneighbors": (lambda: data().gpuvec.kneighbors([[5, 6]], 2)[1].tolist(), [[2, 3]]),
+    "duplicated": (lambda: listed(data().gpuvec.duplicated(3)), [False, True] * 3),
     "aggregate": (lambda: listed(data().gpuvec.aggregate("key")["v"]), MEANS),
 }
 refused = {}
@@ -82,7 +83,7 @@ MEANS = {"mean"} | {
     for how in ("by attribute", "of all", "of some", "by dict", "by function", "by name", "of a series")
 }
 JOINING_ROWS = {"search", "search of both", "aggregate"}
-ACROSS_PARTITIONS = JOINING_ROWS | {"kneighbors"}
+ACROSS_PARTITIONS = JOINING_ROWS | {"kneighbors", "duplicated"}
 
 
 def refused_after(start):
@@ -119,6 +120,7 @@ class TestASupportedDask:
             ("dataframe.dask_expr", "new_collection", ACROSS_PARTITIONS),
             ("dataframe.dask_expr._expr", "Projection", ACROSS_PARTITIONS),
             ("dataframe.dask_expr._expr", "Expr", ACROSS_PARTITIONS),
+            ("dataframe.dask_expr._cumulative", "CumulativeAggregations", {"duplicated"}),
             ("dataframe.dask_expr.io", "FromGraph", ACROSS_PARTITIONS),
             ("task_spec", "Task", ACROSS_PARTITIONS),
             ("task_spec", "TaskRef", ACROSS_PARTITIONS),

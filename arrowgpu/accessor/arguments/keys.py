@@ -11,6 +11,7 @@ from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import column_named, selected_columns
 from arrowgpu.frames.cudf.real_pandas import pd
+from arrowgpu.frames.own_codes import category_codes
 from arrowgpu.frames.pandas_private import has_nulls
 from arrowgpu.frames.scalars import scalars_of
 
@@ -39,16 +40,22 @@ def key_columns(frame: Adapter, names: Any, argument: str, vectors_at: int) -> l
 
 
 def key_codes(
-    frames: Sequence[Adapter], keys: Sequence[Sequence[int]], argument: str, *, ordered: bool = False
+    frames: Sequence[Adapter],
+    keys: Sequence[Sequence[int]],
+    argument: str,
+    *,
+    ordered: bool = False,
+    are_parts: bool = False,
 ) -> list[np.ndarray]:
     """A code from 0 for each row of each frame, given each frame's key columns. Some codes may go unused.
 
-    `ordered` makes the codes of a single frame rise with its keys.
+    `ordered` makes the codes of a single frame rise with its keys. Where the frames `are_parts` of one, keys
+    of different kinds are no mistake.
     """
     total = sum(map(len, frames))
     codes, count = np.zeros(0, np.int64), 0
     for columns in zip(*keys, strict=True):
-        own, levels = _codes_of(list(zip(frames, columns, strict=True)), argument, ordered)
+        own, levels = _codes_of(list(zip(frames, columns, strict=True)), argument, ordered, are_parts)
         codes, count = (codes * levels + own, count * levels) if count else (own, levels)
         if count > total + 1:
             codes, distinct = pd.factorize(codes, sort=ordered)
@@ -72,7 +79,21 @@ def ranked(frame: Adapter, at: int, argument: str) -> tuple[np.ndarray, int]:
     return ranks, len(distinct)
 
 
-def _codes_of(columns: list[tuple[Adapter, int]], argument: str, ordered: bool) -> tuple[np.ndarray, int]:
+def worth_of(frame: Adapter, at: int, argument: str, vectors_at: int) -> np.ndarray:
+    """A number for each row that rises with the column's values, and is least for null and NaN."""
+    if at == vectors_at:
+        raise _no_key(frame, at, argument)
+    if (own := category_codes(frame, at)) is not None and own.is_ordered:
+        return own.codes
+    values = _scalars(frame, at, argument)
+    if isinstance(values, np.ndarray) and values.dtype.kind in "iubf" and not pd.isna(values).any():
+        return values
+    return _factorized(frame, at, values, argument, ordered=True)[0]
+
+
+def _codes_of(
+    columns: list[tuple[Adapter, int]], argument: str, ordered: bool, are_parts: bool
+) -> tuple[np.ndarray, int]:
     """The codes for one key, frame after frame, and a number above them all."""
     arrays = [_scalars(frame, at, argument) for frame, at in columns]
     if (offsets := _offsets_in_range(arrays)) is not None:
@@ -83,7 +104,8 @@ def _codes_of(columns: list[tuple[Adapter, int]], argument: str, ordered: bool) 
     # Null takes code 0. A key that the first frame lacks can match nothing there, and gets a code of its own.
     parts, count = [codes + 1], len(known) + 1
     for column, (codes, distinct) in zip(columns[1:], others, strict=True):
-        _check_same_kind(columns[0], known, column, distinct, argument)
+        if not are_parts:
+            _check_same_kind(columns[0], known, column, distinct, argument)
         places = _places_among(known, distinct) + 1
         new = np.flatnonzero(places == 0)
         places[new] = count + np.arange(len(new))

@@ -98,6 +98,7 @@ class MatchingVerbs(Verbs):
         metric: str = "euclidean",
         by: Any = None,
         keep: str = "first",
+        prefer: Hashable | None = None,
     ) -> Any:
         """A boolean series, True where a row is within `max_distance` of an earlier row that is kept.
 
@@ -116,6 +117,9 @@ class MatchingVerbs(Verbs):
             The name, or a list of names, of keys that must be equal too. Null equals null.
         keep : {"first", "last"}
             "last" goes through the rows from the end.
+        prefer : optional
+            The name of a column. The rows with its largest values go first, and so are the ones kept. Nulls
+            go last, and `keep` orders equal values.
 
         Examples
         --------
@@ -124,8 +128,35 @@ class MatchingVerbs(Verbs):
         >>> df.gpuvec.duplicated(1).tolist()
         [False, True, False]
         """
-        flags = duplicates.duplicated(adapt(self._data), max_distance, on, metric, by, keep)
-        return wrap_like(self._data, flags)
+        options = {"on": on, "metric": metric, "by": by, "keep": keep, "prefer": prefer}
+        return wrap_like(self._data, duplicates.duplicated(adapt(self._data), max_distance, **options))
+
+    def duplicate_of(
+        self,
+        max_distance: float,
+        *,
+        on: Hashable | None = None,
+        metric: str = "euclidean",
+        by: Any = None,
+        keep: str = "first",
+        prefer: Hashable | None = None,
+    ) -> Any:
+        """For each row, the position of the kept row that stands for it. The arguments are `duplicated`'s.
+
+        That is the row's own position if it is kept, and else that of the nearest row kept before it. Of
+        equally near rows, the lowest position wins.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, pandas as pd
+        >>> df = pd.DataFrame({"stars": [3, 5, 4], "vector": ag.tensor([[0, 0], [0, 1], [9, 9]])})
+        >>> df.gpuvec.duplicate_of(1).tolist()
+        [0, 0, 2]
+        >>> df.gpuvec.duplicate_of(1, prefer="stars").tolist()
+        [1, 1, 2]
+        """
+        options = {"on": on, "metric": metric, "by": by, "keep": keep, "prefer": prefer}
+        return wrap_like(self._data, duplicates.duplicate_of(adapt(self._data), max_distance, **options))
 
     def drop_duplicates(
         self,
@@ -135,6 +166,7 @@ class MatchingVerbs(Verbs):
         metric: str = "euclidean",
         by: Any = None,
         keep: str = "first",
+        prefer: Hashable | None = None,
     ) -> Any:
         """The frame without the rows that `duplicated` marks. The rest keep their order and labels.
 
@@ -147,8 +179,8 @@ class MatchingVerbs(Verbs):
         1  [5, 0]
         2  [0, 2]
         """
-        kept = duplicates.drop_duplicates(adapt(self._data), max_distance, on, metric, by, keep)
-        return wrap_like(self._data, kept)
+        options = {"on": on, "metric": metric, "by": by, "keep": keep, "prefer": prefer}
+        return wrap_like(self._data, duplicates.drop_duplicates(adapt(self._data), max_distance, **options))
 
     def knn_feature(
         self,

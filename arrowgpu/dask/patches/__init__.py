@@ -41,9 +41,9 @@ def refusal(operation: str, way_out: str, cause: Exception) -> MissingPackageErr
 LOCALLY = "call .compute() and use .gpuvec on the result"
 
 
-def load_expressions() -> ModuleType:
+def load_expressions(module: str = "expressions") -> ModuleType:
     try:
-        return import_module(f"{__name__}.expressions")
+        return import_module(f"{__name__}.{module}")
     except (ImportError, AttributeError) as error:
         raise refusal("a vector operation across partitions", LOCALLY, error) from error
 

@@ -49,9 +49,11 @@ class Planned(Expr):
         return graph.tasks
 
 
-def planned(graph_class: type, label: str, plan: Any, meta: Any, inputs: Any, like_first: bool) -> Any:
+def planned(
+    graph_class: type, label: str, plan: Any, meta: Any, inputs: Any, like_first: bool, kind: type = Planned
+) -> Any:
     sources = (data.expr for data in inputs)
-    return new_collection(Planned(plan, meta, like_first, label, graph_class, *sources))
+    return new_collection(kind(plan, meta, like_first, label, graph_class, *sources))
 
 
 def is_persisted(data: Any) -> bool:

@@ -11,7 +11,7 @@ from weakref import WeakSet
 from distributed import SchedulerPlugin, default_client
 from distributed.stealing import fast_tasks
 
-_PREFIXES = frozenset(f"gpuvec-{stage}" for stage in ("scan", "fetch", "hold", "join"))
+_PREFIXES = frozenset(f"gpuvec-{stage}" for stage in ("scan", "fetch", "hold", "join", "duplicates"))
 """The tasks whose first input is a partition."""
 
 _served: "WeakSet[Any]" = WeakSet()

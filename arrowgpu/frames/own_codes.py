@@ -1,0 +1,65 @@
+"""Ordinary columns as the integer codes that their own library has or makes for them."""
+
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from arrowgpu.frames.adapter import Adapter
+from arrowgpu.frames.categories import unitable
+from arrowgpu.frames.cudf.real_pandas import pd
+from arrowgpu.frames.libraries import adapt
+
+
+class OwnCodes(NamedTuple):
+    codes: np.ndarray
+    """From 0, or -1 for null. Rows of one code have one value."""
+    column: Any
+    """A series or an array of any library, with the same rows."""
+    is_ordered: bool = False
+    """Whether the type orders its values, and the codes rise with them."""
+
+    def one_of_each(self) -> tuple[Adapter, np.ndarray]:
+        """A series with a row of each code in use, and each code's place in it. The last is null's."""
+        members = np.full(int(self.codes.max(initial=-1)) + 2, -1)
+        members[self.codes] = np.arange(len(self.codes))
+        is_used = members >= 0
+        take = self.column.take if hasattr(type(self.column), "take") else self.column.gather
+        return adapt(take(members[is_used])), np.cumsum(is_used) - 1
+
+
+def category_codes(frame: Adapter, at: int) -> OwnCodes | None:
+    """None unless the column is categorical."""
+    if frame.library == "pyarrow":
+        return _of_dictionary(frame.data.column(at))
+    if frame.library == "polars":
+        polars, column = import_module("polars"), frame.data.to_series(at)
+        if not isinstance(column.dtype, polars.Categorical | polars.Enum):
+            return None
+        codes = column.to_physical().cast(polars.Int64).fill_null(-1).to_numpy()
+        return OwnCodes(codes, column, isinstance(column.dtype, polars.Enum))
+    column = frame.data.iloc[:, at]
+    if isinstance(column.dtype, pd.ArrowDtype) and frame.library == "pandas":
+        return _of_dictionary(column.array.__arrow_array__())
+    if column.dtype.name != "category":
+        return None
+    if frame.library == "cudf":
+        return _of_dictionary(column.to_arrow())
+    return OwnCodes(column.array.codes, column, bool(column.dtype.ordered))
+
+
+def _of_dictionary(column: pa.Array | pa.ChunkedArray) -> OwnCodes | None:
+    if not pa.types.is_dictionary(column.type) or not len(column):
+        return None
+    if isinstance(column, pa.ChunkedArray):
+        try:
+            chunks = unitable(column.chunks)
+            column = chunks[0] if len(chunks) == 1 else pa.concat_arrays(chunks)
+        except pa.ArrowException:
+            # Arrow cannot unite dictionaries that hold nulls or nested values.
+            return None
+    codes = column.indices
+    if column.null_count or not pa.types.is_signed_integer(codes.type):
+        codes = codes.cast(pa.int64()).fill_null(-1)
+    return OwnCodes(codes.to_numpy(), column, column.type.ordered and not column.dictionary.null_count)
