@@ -19,6 +19,7 @@ __version__ = "0.1.0"
 
 # Loaded on first use, since scikit-learn and Flight are slow to import.
 _HOMES = {
+    "BM25": "estimators.bm25",
     "DBSCAN": "estimators.dbscan",
     "HDBSCAN": "estimators.hdbscan",
     "Index": "accessor.index",
@@ -31,6 +32,7 @@ _HOMES = {
 }
 
 __all__ = [
+    "BM25",
     "DBSCAN",
     "HDBSCAN",
     "PCA",

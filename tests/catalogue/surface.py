@@ -14,7 +14,8 @@ from arrowgpu.flight.protocol import commands
 from arrowgpu.metrics import Metric
 from arrowgpu.ops import functions
 
-ESTIMATORS = "DBSCAN", "HDBSCAN", "KMeans", "NearestNeighbors", "PCA", "Ridge"
+OF_VECTORS = "DBSCAN", "HDBSCAN", "KMeans", "NearestNeighbors", "PCA", "Ridge"
+ESTIMATORS = "BM25", *OF_VECTORS
 _PROTOCOLS = (
     "__arrow_c_array__",
     "__arrow_c_device_array__",
@@ -29,7 +30,8 @@ _PROTOCOLS = (
 def instances():
     """An object of each class that has public attributes, under the name by which users know it."""
     rows = np.random.default_rng(0).normal(size=(20, 3))
-    found = {name: getattr(ag, name)().fit(rows, rows[:, 0]) for name in ESTIMATORS}
+    found = {name: getattr(ag, name)().fit(rows, rows[:, 0]) for name in OF_VECTORS}
+    found["BM25"] = ag.BM25().fit(["red fox"])
     for kind, column in {"tensor": ag.tensor(rows), "sparse": ag.sparse(rows)}.items():
         found |= {f"{kind}_array": column, f"{kind}_dtype": column.dtype, f"{kind}_row": column[0]}
     return found

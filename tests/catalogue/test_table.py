@@ -49,7 +49,7 @@ def test_a_cell(name, library):
 
 
 def test_the_catalogue_has_every_verb_and_method():
-    owners = "frame", "series", "Index", *surface.ESTIMATORS
+    owners = "frame", "series", "Index", *surface.OF_VECTORS
     classes = surface.classes()
     assert CALLS.keys() == {f"{owner}.{name}" for owner in owners for name in surface.members(classes[owner])}
 
