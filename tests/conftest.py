@@ -62,6 +62,25 @@ def backend(request, _work_on_the_cpu_unless_marked):
         yield request.param
 
 
+@pytest.fixture
+def stand_in_for(monkeypatch):
+    """A function that makes the GPU stand in for the card that it names, until the test ends."""
+    from arrowgpu.backends.cuda.runtime import card, memory
+
+    def force(name):
+        monkeypatch.setenv("ARROWGPU_CUDA_CARD", name)
+        monkeypatch.delenv("ARROWGPU_CUDA_PATH", raising=False)
+        monkeypatch.setattr(memory, "_roomy_until", {})
+        card.card_at.cache_clear()
+        try:
+            card.current_card()
+        except ag.ArrowGpuError as error:
+            pytest.skip(str(error))
+
+    yield force
+    card.card_at.cache_clear()
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda:0", marks=ON_GPU)])
 def device(request):
     """Where the test should put its column."""

@@ -9,6 +9,7 @@ from itertools import product
 
 import cupy
 import numpy as np
+import pandas as pd
 import pytest
 
 import arrowgpu as ag
@@ -20,7 +21,7 @@ from arrowgpu.metrics import Metric
 from arrowgpu.search.matches import find_matches
 from arrowgpu.search.neighbours import kneighbors
 from arrowgpu.vectors.dense import Dense
-from tests.reference import assert_exact, normal
+from tests.reference import assert_exact, distances_to, normal
 from tests.routes import force, force_cells
 
 # (rows, width, queries, k): resident and streamed queries, both precisions, rings that wrap, lists that spill
@@ -32,7 +33,9 @@ def main():
     cupy.cuda.set_allocator(None)
     # As if the card were tiny, so that small inputs give each block many tiles.
     small = card.current_card()._replace(multiprocessors=2)
-    card._card = lambda index: small
+    card._real_card = lambda index: small
+    card.PROFILES = dict.fromkeys(card.PROFILES, small)
+    card.card_at.cache_clear()
     for path in sys.argv[1:] or small.paths:
         os.environ["ARROWGPU_CUDA_PATH"] = path
         for (count, width, asked, k), metric in zip(JOBS, Metric, strict=False):
@@ -60,7 +63,19 @@ def main():
     with pytest.MonkeyPatch.context() as patches:
         _in_cells_and_trees(patches)
     assert even_span(cupy.asarray(np.arange(0, 3000, 3, np.int32))) == (0, 2997)
+    _pairwise_and_models()
     print(f"launched {launch._kernel.cache_info().currsize} kernels")
+
+
+def _pairwise_and_models():
+    """As a card with slow float64, these split their products."""
+    os.environ.pop("ARROWGPU_CUDA_PATH", None)
+    rows = normal(4300, 130)
+    for metric in ("euclidean", "cosine", "dot"):
+        found = ag.gpuvec(pd.Series(ag.tensor(rows[:131]))).pairwise(rows[:150], metric=metric)
+        np.testing.assert_allclose(found[130], distances_to(rows[:150], rows[130], metric), 1e-11, 1e-13)
+    assert ag.PCA(3).fit_transform(rows).shape == (4300, 3)
+    assert ag.Ridge().fit(rows, rows[:, 0], np.arange(4300) % 3).coef_[0] > 0.99
 
 
 def _in_cells_and_trees(patches):

@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 WORK_BYTES = 1 << 30
 _SMALLEST_WORK_BYTES = 1 << 20
+# Short of this, cached copies had better make way.
+_LEAST_PLANNED_BYTES = 32 << 20
 
 
 class Budget(NamedTuple):
@@ -28,14 +30,23 @@ class Budget(NamedTuple):
     @classmethod
     def on(cls, device: str) -> "Budget":
         limit = options.memory_limit()
+        work_bytes = WORK_BYTES if device == "cpu" else _work_bytes_on(device)
         if limit is None:
-            return cls(device, WORK_BYTES, None)
-        work_bytes = min(WORK_BYTES, int(limit * cache.WORK_SHARE))
+            return cls(device, work_bytes, None)
+        work_bytes = min(work_bytes, int(limit * cache.WORK_SHARE))
         return cls(device, work_bytes, int(limit * (1 - cache.WORK_SHARE)))
 
     def shrunk(self) -> "Budget":
         row_bytes = min(self.row_bytes or self.work_bytes, self.work_bytes)
         return Budget(self.device, self.work_bytes // 4, row_bytes)
+
+
+def _work_bytes_on(device: str) -> int:
+    """Up to half of what a GPU has free. It is a power of two, so that plans seldom change."""
+    from arrowgpu.backends.cuda.runtime.memory import free_up_to
+
+    half = max(free_up_to(device, 2 * WORK_BYTES) // 2, _LEAST_PLANNED_BYTES)
+    return min(WORK_BYTES, 1 << half.bit_length() - 1)
 
 
 def within_memory(backend: Backend, attempt: Callable[[Budget], T]) -> T:

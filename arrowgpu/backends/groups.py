@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from arrowgpu.vectors.arrays import Array, namespace, to_host
+from arrowgpu.vectors.sorting import argsort
 from arrowgpu.vectors.sparse_csr import INT32_MAX
 
 
@@ -35,7 +36,7 @@ class Groups:
             return cls(count, 0, None, None)
         # Narrow keys sort faster.
         codes = codes.astype(np.int16 if count < 2**15 else np.int32 if count <= INT32_MAX else np.int64)
-        order = xp.argsort(codes, kind="stable")
+        order = argsort(codes)
         offsets = xp.searchsorted(codes[order], xp.arange(count + 1, dtype=codes.dtype))
         return cls.of_offsets(offsets, order.astype(np.int32) if len(order) <= INT32_MAX else order)
 

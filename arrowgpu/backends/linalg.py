@@ -1,8 +1,9 @@
 """What a back end must offer for sums and products down the rows, and for the small systems they give.
 
-Arrays are on the back end's device, and all arithmetic is in float64.
+Arrays are on the back end's device, and all arithmetic has the accuracy of float64.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -34,6 +35,9 @@ class LinalgOperations(Protocol):
     """The size of `written_out` rows that is best to multiply at once."""
 
     def written_out(self, rows: ShiftedRows) -> Array: ...
+
+    def times(self, factors: np.ndarray, device: str, work_bytes: int) -> Callable[[ShiftedRows], Array]:
+        """A function that gives `rows @ factors`, for rows with no scales or targets."""
 
     def products(self, rows: ShiftedRows, work_bytes: int) -> Array:
         """`rows.T @ rows`, and in one more row `scales @ rows`. The same bits at every call."""

@@ -20,7 +20,7 @@ def work_device(data_device: str) -> str:
     chosen = options.device()
     if chosen == "cpu":
         return "cpu"
-    if chosen == "auto" and data_device == "cpu" and not availability.was_usable():
+    if chosen == "auto" and data_device == "cpu" and not availability.auto_takes_gpu():
         return "cpu"
     return _gpu(chosen, data_device)
 

@@ -8,6 +8,7 @@ import numpy as np
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors import sparse_csr
 from arrowgpu.vectors.arrays import Array, namespace, to_host
+from arrowgpu.vectors.sorting import argsort
 from arrowgpu.vectors.sparse_csr import Csr
 
 
@@ -62,7 +63,7 @@ def invert(rows: Csr, lengths: Lengths, valid: np.ndarray | None) -> Postings:
         null = xp.asarray(np.flatnonzero(~valid))
         lengths.squared[null], lengths.inverse[null] = np.nan, np.nan
     if entries:
-        order = xp.argsort(rows.indices, kind="stable")
+        order = argsort(rows.indices)
         terms, offsets = _runs(sparse_csr.gather(rows.indices, order))
         positions = sparse_csr.entry_rows(rows.offsets, entries).astype(np.int32)[order]
         lists = Csr(offsets, positions, sparse_csr.gather(rows.values, order))

@@ -12,6 +12,7 @@ import numpy as np
 from arrowgpu.backends.placement import move_array
 from arrowgpu.cluster.pointers import contract, least_by, nearest_marked, totals_by
 from arrowgpu.vectors.arrays import Array, device_of, namespace, to_host
+from arrowgpu.vectors.sorting import sort
 
 # With fewer edges, the host is done before a GPU's launches are.
 _FEWEST_ON_A_GPU = 1 << 14
@@ -66,7 +67,7 @@ def single_linkage(one_end: Array, other_end: Array) -> Hierarchy:
     while len(climbing):
         own[climbing] = higher = paths.above.take(own.take(climbing))
         climbing = climbing.compress(ends.take(higher) <= climbing)
-    merges = xp.sort(own << 32 | ranks)
+    merges = sort(own << 32 | ranks)
     own, merges = merges >> 32, merges & 0xFFFFFFFF
     # Every path but the one above the root's has a merge.
     lasts = _joined(xp.flatnonzero(own[:-1] != own[1:]), edges - 1)

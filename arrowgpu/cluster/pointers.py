@@ -3,6 +3,7 @@
 import numpy as np
 
 from arrowgpu.vectors.arrays import Array, namespace
+from arrowgpu.vectors.sorting import argsort
 
 # On a GPU a pass costs less than waiting to learn whether it was needed.
 _PASSES_PER_WAIT = 4
@@ -39,7 +40,7 @@ def numbered_by_first(groups: Array, count: int) -> Array:
     firsts = least_by(groups, xp.arange(len(groups)), count + 1, len(groups))[:-1]
     present = xp.flatnonzero(firsts < len(groups))
     numbers = xp.full(count + 1, -1, np.int64)
-    numbers[present.take(firsts.take(present).argsort())] = xp.arange(len(present))
+    numbers[present.take(argsort(firsts.take(present)))] = xp.arange(len(present))
     return numbers.take(groups)
 
 

@@ -19,6 +19,7 @@ from arrowgpu.metrics import Metric
 from arrowgpu.progress import Progress
 from arrowgpu.vectors.arrays import Array, device_of, namespace, on_device_of
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.sorting import argsort
 from arrowgpu.vectors.sparse import Sparse
 
 _BYTES_PER_ROW, _BYTES_PER_KEPT = 128, 16
@@ -104,9 +105,9 @@ def _with_copies(keys: Array, copies: _Copies) -> Array:
 
 def _in_order(keys: Array) -> Tree:
     # A sort for each word: a GPU sorts integers by radix, which it cannot do for `lexsort`.
-    xp, order = namespace(keys), keys[:, 2].argsort()
+    order = argsort(keys[:, 2])
     for word in (1, 0):
-        order = order.take(xp.argsort(keys[:, word].take(order), kind="stable"))
+        order = order.take(argsort(keys[:, word].take(order)))
     keys = keys.take(order, axis=0)
     return Tree(*ends_of(keys), keys[:, 0].copy().view(np.float64))
 

@@ -38,7 +38,11 @@ def project(rows: Dense | Sparse, affine: Affine, dtype: np.dtype) -> tuple[Arra
 
     def attempt(budget: Budget) -> np.ndarray:
         centre = move_array(affine.centre, backend.device)
-        factors = move_array(np.ascontiguousarray(affine.factors), backend.device)
+        factors = np.ascontiguousarray(affine.factors)
+        if is_sparse:
+            factors = move_array(factors, backend.device)
+        else:
+            times = backend.linalg.times(factors, backend.device, budget.work_bytes // 2)
         added = None if offset is None else move_array(offset, backend.device)
         step = rows_at_once(backend, budget, 0 if is_sparse else rows.width, columns)
         unusable = [np.empty(0, np.int64)]
@@ -48,7 +52,7 @@ def project(rows: Dense | Sparse, affine: Affine, dtype: np.dtype) -> tuple[Arra
                     if isinstance(piece.rows, Sparse):
                         images = backend.linalg.sparse_times(finite_float64(piece.rows)[part], factors)
                     else:
-                        images = backend.linalg.written_out(piece.shifted(part, centre)).dot(factors)
+                        images = times(piece.shifted(part, centre))
                     if added is not None:
                         images += added
                     _store(out[piece.start + part.start : piece.start + part.stop], images, rows.device)

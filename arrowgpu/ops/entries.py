@@ -10,6 +10,7 @@ from arrowgpu.backends.protocol import Backend, Reduction
 from arrowgpu.vectors import sparse_csr
 from arrowgpu.vectors.arrays import Array, namespace
 from arrowgpu.vectors.row_moves import zero_rows
+from arrowgpu.vectors.sorting import argsort, sort
 from arrowgpu.vectors.sparse_csr import Csr
 
 
@@ -31,10 +32,10 @@ def merged(owners: Array, indices: Array, rows: int, dim: int) -> Merged:
             sparse_csr.packed(Csr(xp.zeros(rows + 1, np.int64), none, none), dim), none, xp.zeros(1, np.int64)
         )
     if rows * dim < 2**63:
-        order = xp.argsort(owners.astype(np.int64) * dim + indices, kind="stable")
+        order = argsort(owners.astype(np.int64) * dim + indices)
     else:
-        order = xp.argsort(indices, kind="stable")
-        order = order[xp.argsort(owners[order], kind="stable")]
+        order = argsort(indices)
+        order = order[argsort(owners[order])]
     owners, indices = owners[order], indices[order]
     is_edge = xp.ones(len(order) + 1, bool)
     is_edge[1:-1] = (owners[1:] != owners[:-1]) | (indices[1:] != indices[:-1])
@@ -75,11 +76,11 @@ def looked_up(source: Csr, pattern: Csr, dim: int) -> tuple[Array, Array | slice
     if len(source.offsets) > 2:
         if len(source.offsets) * dim >= 2**63:
             # Ranks order as the indices do, and are small enough to share a key with the row.
-            distinct = xp.unique(xp.concatenate([stored, wanted]))
+            ordered = sort(xp.concatenate([stored, wanted]))
             stored, wanted, dim = (
-                xp.searchsorted(distinct, stored),
-                xp.searchsorted(distinct, wanted),
-                len(distinct),
+                xp.searchsorted(ordered, stored),
+                xp.searchsorted(ordered, wanted),
+                len(ordered),
             )
         stored += rows_of_entries(source) * dim
         wanted += rows_of_entries(pattern) * dim

@@ -8,7 +8,7 @@ from arrowgpu import options
 from arrowgpu.backends import placement
 from arrowgpu.backends.block_sizes import MOST_BLOCK_ROWS, Demand
 from arrowgpu.backends.blocks import Blocks
-from arrowgpu.backends.budget import WORK_BYTES, Budget, within_memory
+from arrowgpu.backends.budget import Budget, within_memory
 from arrowgpu.backends.protocol import Allowance, Backend, Neighbours, Question
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import OutOfMemoryError
@@ -23,7 +23,6 @@ from arrowgpu.vectors.packed_bits import unsigned
 _LISTING_BYTES = 12
 # For each row: its code twice over, its place in the order, and what sorting takes.
 _GROUPING_BYTES = 48
-_UNLIMITED = {keeps: Allowance(WORK_BYTES, keeps) for keeps in (False, True)}
 
 
 class _Asked(NamedTuple):
@@ -56,7 +55,8 @@ class ExactSearch:
         if self._near is not None:
             try:
                 with self.backend.activate():
-                    outcome = self._in_one(self._near, None, asked, _UNLIMITED[self._rows.keeps_copies])
+                    allowance = Allowance(Budget.on(self.backend.device).work_bytes, self._rows.keeps_copies)
+                    outcome = self._in_one(self._near, None, asked, allowance)
                     return finished(outcome, queries, self.backend.device)
             except OutOfMemoryError:
                 self._near = None

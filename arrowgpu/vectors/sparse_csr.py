@@ -9,6 +9,7 @@ from arrowgpu.errors import InvalidValueError
 from arrowgpu.vectors.arrays import Array, namespace, on_device_of, to_host
 from arrowgpu.vectors.casting import cast_rows, widened
 from arrowgpu.vectors.row_moves import copy_into, copy_rows, new_rows
+from arrowgpu.vectors.sorting import argsort
 from arrowgpu.vectors.value_types import BFLOAT16
 
 INT32_MAX = 2**31 - 1
@@ -162,10 +163,10 @@ def canonical(csr: Csr, dim: int) -> Csr:
     with on_device_of(csr.values):
         rows = entry_rows(csr.offsets, len(csr.indices))
         if len(csr.offsets) * dim < 2**63:
-            order = xp.argsort(rows * dim + csr.indices, kind="stable")
+            order = argsort(rows * dim + csr.indices)
         else:
-            order = xp.argsort(csr.indices, kind="stable")
-            order = order[xp.argsort(rows[order], kind="stable")]
+            order = argsort(csr.indices)
+            order = order[argsort(rows[order])]
         ordered = Csr(csr.offsets, gather(csr.indices, order), gather(csr.values, order))
         if is_canonical(ordered):
             return ordered

@@ -9,6 +9,7 @@ from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.vectors import sparse_csr
 from arrowgpu.vectors.arrays import Array, on_device_of
 from arrowgpu.vectors.casting import widened
+from arrowgpu.vectors.sorting import sorting
 from arrowgpu.vectors.sparse_csr import Csr
 from arrowgpu.vectors.value_types import BFLOAT16
 
@@ -29,7 +30,7 @@ def read_matrix(matrix: Any) -> tuple[Csr, int]:
         )
     if matrix.format != "csr":
         if type(matrix).__module__.startswith("cupyx"):
-            with on_device_of(matrix.data):
+            with on_device_of(matrix.data), sorting(matrix.data, 8):
                 matrix = matrix.tocsr()
         elif matrix.format == "coo":
             return _from_host_coordinates(matrix), int(matrix.shape[-1])

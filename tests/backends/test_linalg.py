@@ -12,10 +12,14 @@ from arrowgpu.backends.selection import backend_for
 from arrowgpu.vectors.arrays import to_host
 from arrowgpu.vectors.sparse import Sparse
 
+ON_GPU = "fastest", "plain", "t4", "l4"
 
-@pytest.fixture(params=["cpu", *(pytest.param(name, marks=pytest.mark.gpu) for name in ("fastest", "plain"))])
+
+@pytest.fixture(params=["cpu", *(pytest.param(name, marks=pytest.mark.gpu) for name in ON_GPU)])
 def operations(request, monkeypatch, _work_on_the_cpu_unless_marked):
-    if request.param != "cpu":
+    if request.param in ("t4", "l4"):
+        request.getfixturevalue("stand_in_for")(request.param)
+    elif request.param != "cpu":
         monkeypatch.setenv("ARROWGPU_CUDA_PATH", "plain" if request.param == "plain" else "")
     with ag.option_context(device="cpu" if request.param == "cpu" else "cuda"):
         yield backend_for(work_device("cpu")).linalg
@@ -37,6 +41,7 @@ def here(array):
         (257, 128, 1),
         (530, 129, 0),
         (40, 250, 9),
+        (9000, 40, 1),
     ],
 )
 @pytest.mark.parametrize(("dtype", "scaled"), [(np.float32, False), (np.float64, True), (np.uint8, True)])
@@ -53,9 +58,26 @@ def test_products_of_shifted_rows(operations, count, width, targets, dtype, scal
     )
     with np.errstate(invalid="ignore"):
         assert_array_equal(to_host(operations.written_out(rows)), expected)
-        for work_bytes in (1 << 16, 1 << 30):
+        for work_bytes in (1 << 16, 1 << 21, 1 << 30):
             totals = to_host(operations.products(rows, work_bytes))
             assert_allclose(totals, np.vstack([expected.T, scales]) @ expected, rtol=1e-12, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("count", "width", "columns"), [(1, 32, 2), (130, 129, 1), (700, 384, 131), (9, 7, 3)]
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_rows_times_factors_whatever_the_units_of_each_column(operations, count, width, columns, dtype):
+    random = np.random.default_rng(count)
+    units = 10 ** random.uniform(-12, 12, width)
+    matrix, shift = ((random.standard_normal((count, width)) + 100) * units).astype(dtype), 100 * units
+    factors = random.standard_normal((width, columns)) / units[:, None] * 10 ** random.uniform(-9, 9, columns)
+    factors[3] = 0
+    shifted = (matrix - shift).astype(np.longdouble)
+    for work_bytes in (1 << 21, 1 << 30):
+        times = operations.times(factors, work_device("cpu"), work_bytes)
+        error = to_host(times(ShiftedRows(here(matrix), here(shift)))) - shifted @ factors
+        assert (np.abs(error) <= 4e-15 * (np.abs(shifted) @ np.abs(factors))).all()
 
 
 @pytest.mark.parametrize("count", [1, 255, 256, 257, 600])

@@ -1,5 +1,7 @@
 """The CPU's `LinalgOperations`, on BLAS and LAPACK."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from arrowgpu.backends.linalg import ShiftedRows
@@ -21,6 +23,10 @@ def written_out(rows: ShiftedRows) -> np.ndarray:
         shifted *= scales[:, None]
         shifted[scales == 0] = 0
     return shifted
+
+
+def times(factors: np.ndarray, device: str, work_bytes: int) -> Callable[[ShiftedRows], np.ndarray]:
+    return lambda rows: written_out(rows).dot(factors)
 
 
 def products(rows: ShiftedRows, work_bytes: int) -> np.ndarray:

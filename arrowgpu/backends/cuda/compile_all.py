@@ -19,15 +19,17 @@ from arrowgpu.backends.cuda.ops.gather_elements import elements_source
 from arrowgpu.backends.cuda.ops.segment_reduce import reduction_source
 from arrowgpu.backends.cuda.ops.thread_layout import map_threads
 from arrowgpu.backends.cuda.runtime import compiler
-from arrowgpu.backends.cuda.runtime.card import Card
-from arrowgpu.backends.cuda.runtime.launch import C_TYPES, Variant, variant
+from arrowgpu.backends.cuda.runtime.card import PROFILES, Card
+from arrowgpu.backends.cuda.runtime.launch import C_TYPES, Variant, compiled, variant
+from arrowgpu.backends.cuda.scan import split
 from arrowgpu.backends.cuda.scan.plan import scan_source
 from arrowgpu.backends.cuda.topk.metrics import for_metric
 from arrowgpu.backends.program import Program, Step, carrier
 from arrowgpu.metrics import Metric
 
-# One card for each path, and the newest.
-_CAPABILITIES = 75, 80, 90, 120
+_HOPPER = Card(90, 132, 227 << 10, 2, 80 << 30)
+# The oldest card, one for each other kind of code, and the newest.
+_CARDS = PROFILES["p100"], PROFILES["t4"], PROFILES["a100"], _HOPPER, PROFILES["l4"]._replace(capability=120)
 _WITHOUT_MACROS = (
     "ops/even_spacing.cu",
     "knn/guess_thresholds.cu",
@@ -58,6 +60,8 @@ def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
     for family in (kmeans, density, ivf, linalg):
         yield from family.variants(card, value_types)
     yield from tree.variants(value_types)
+    if card.has_slow_float64:
+        yield from split.variants(card, value_types)
     yield from (visit_scan(path, half) for path, half in product(card.paths[:-1], (False, True)))
     yield from (variant("knn/quantize_visits.cu", _FLOAT64, HALF=half_flag) for half_flag in (0, 1))
     for file in _WITHOUT_MACROS:
@@ -127,27 +131,23 @@ def _every_step(value_type: np.dtype, shape: tuple[int, ...], ufuncs: bool = Tru
     return Program((*steps, Step("cast", (total,), value_type, shape)))
 
 
-def compile_variant(source: Variant, architecture: str) -> bytes:
-    return compiler.cached_cubin(source.file, dict(source.macros), architecture, source.text)
-
-
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--one-value-type", action="store_true", help="only float32, on every card")
-    all_types_on = None if parser.parse_args().one_value_type else 90
+    all_types_on = None if parser.parse_args().one_value_type else _HOPPER
     supported = compiler.nvrtc.getSupportedArchs()
-    cards = [Card(capability, 0, 0, 0) for capability in _CAPABILITIES if capability in supported]
+    cards = [card for card in _CARDS if card.capability in supported]
     # Value types change only how a value is loaded, so one card checks them all.
     jobs = [
-        (source, card.architecture)
+        (source, card)
         for card in cards
-        for source in variants(card, C_TYPES if card.capability == all_types_on else [np.dtype("float32")])
+        for source in variants(card, C_TYPES if card == all_types_on else [np.dtype("float32")])
     ]
     missed = {name for name in compiler.sources() if name.endswith(".cu")} - {job[0].file for job in jobs}
     if missed:
         raise SystemExit(f"no variant is listed for {sorted(missed)}")
     with ThreadPoolExecutor(cpu_count()) as threads:
-        list(threads.map(lambda job: compile_variant(*job), jobs))
+        list(threads.map(lambda job: compiled(*job), jobs))
     print(f"compiled {len(jobs)} kernels for {', '.join(card.architecture for card in cards)}")
 
 

@@ -17,6 +17,7 @@ from arrowgpu.filters.triples import Triple
 from arrowgpu.frames.cudf import buffers, private
 from arrowgpu.frames.cudf.buffers import ColumnSlice
 from arrowgpu.frames.cudf.private import ColumnBase
+from arrowgpu.vectors.sorting import sorting
 
 _ORDERINGS = {"<": "LESS", "<=": "LESS_EQUAL", ">": "GREATER", ">=": "GREATER_EQUAL"}
 _EQUALITIES = {"in": "EQUAL", "not in": "NOT_EQUAL"}
@@ -94,7 +95,8 @@ def _numbers_mask(numbers: cupy.ndarray, condition: Condition) -> cupy.ndarray:
     elif condition.is_direct:
         passed = condition._replace(values=list(values)).compare(numbers)
     else:
-        passed = cupy.isin(numbers, cupy.asarray(values), invert=condition.op == "not in")
+        with sorting(wanted := cupy.asarray(values), values.itemsize, values.itemsize):
+            passed = cupy.isin(numbers, wanted, invert=condition.op == "not in")
     return passed & ~cupy.isnan(numbers) if condition.op == "not in" and values.dtype.kind == "f" else passed
 
 

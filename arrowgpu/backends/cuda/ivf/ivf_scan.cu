@@ -41,7 +41,7 @@ struct ListMemory {
 };
 
 __device__ inline void copy_chunk(unsigned char* target, const void* source, bool wanted) {
-#if TENSOR_CORES
+#if ASYNC_COPIES
   asm volatile("{ .reg .pred wanted; setp.ne.b32 wanted, %2, 0; @wanted cp.async.cg.shared.global [%0], [%1], 16; }"
                ::"r"((unsigned)__cvta_generic_to_shared(target)), "l"(source), "r"((int)wanted) : "memory");
 #else
@@ -77,7 +77,7 @@ struct Loader {
         factors = factors + 1 == RING ? 0 : factors + 1;
       }
     }
-#if TENSOR_CORES
+#if ASYNC_COPIES
     asm volatile("cp.async.commit_group;" ::: "memory");
 #endif
   }
@@ -156,7 +156,7 @@ struct Probers {
 
 // Waits until the next slab has arrived and the one before is done with, and asks for a later one.
 __device__ inline void advance(const ScanListsArgs& a, Loader& loader, ListMemory& memory) {
-#if TENSOR_CORES
+#if ASYNC_COPIES
   asm volatile("cp.async.wait_group %0;" ::"n"(RING - 2) : "memory");
 #endif
 #if HOPPER

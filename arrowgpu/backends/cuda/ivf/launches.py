@@ -12,7 +12,7 @@ from arrowgpu.backends.cuda.runtime.card import Card
 from arrowgpu.backends.cuda.runtime.constants import SEGMENT_BYTES, SLAB_BYTES, TILE
 from arrowgpu.backends.cuda.runtime.launch import Launch, Variant, blocks_for, kernel, variant
 from arrowgpu.backends.cuda.runtime.memory import scratch
-from arrowgpu.backends.cuda.scan.plan import plan_scan
+from arrowgpu.backends.cuda.scan.plan import plan_scan, stages_of
 from arrowgpu.backends.cuda.topk.ranking import plan_ranking
 from arrowgpu.backends.ivf import CODE_ERROR, GROUP, SLAB_VALUES, standard_errors
 
@@ -28,7 +28,7 @@ _MANY_GROUPS = 1 << 15
 _CENTRES_PER_THREAD = 16
 _CHOOSING_SHARED_BYTES = 4096
 # ivf/ivf_scan.cu
-_RING = {"hopper": 3, "portable": 2, "plain": 1}
+_HOPPER_RING = 3
 _STAGE_BYTES = 2 * SLAB_BYTES + 8 * _TILE_GROUPS * (GROUP + 4)
 
 
@@ -121,7 +121,8 @@ class IvfPipeline:
         codes, plan, count = self._codes, self.plan, self.count
         yield from self._score_centres()
         yield self._choose_lists(), ()
-        blocks = plan.card.multiprocessors * (1 if plan.path == "plain" else 2)
+        stages = stages_of(plan.card, plan.path)
+        blocks = plan.card.multiprocessors * stages
         yield from self._group_probes(blocks)
 
         shared = {
@@ -138,7 +139,7 @@ class IvfPipeline:
         scan = kernel(list_scan_source(plan.path, codes.layout.bits, codes.layout.slabs), "scan_lists").bind(
             min(blocks, len(self._items)),
             256,
-            _RING[plan.path] * _STAGE_BYTES + 16,
+            (_HOPPER_RING if plan.path == "hopper" else stages) * _STAGE_BYTES + 16,
             probers=self._probers,
             items=self._items,
             tally=self._tally,

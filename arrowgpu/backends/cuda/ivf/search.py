@@ -105,10 +105,8 @@ class IvfSearch:
 
     def _plan(self, job: _Job, growth: int) -> IvfPlan:
         card, k = current_card(), job.k
-        forced = card.forced_path()
-        path = card.paths[0] if forced in (None, "direct") else forced
         groups = self._most_groups[job.effort - 1]
         fewest, per_hit = _CAPACITY[self._codes.layout.bits]
         room = growth * (fewest + per_hit * k)
         most_opened, capacity = min(4 * groups, room), min(groups * GROUP, room)
-        return IvfPlan(card, path, k, job.effort, groups, most_opened, capacity)
+        return IvfPlan(card, card.scan_path(), k, job.effort, groups, most_opened, capacity)

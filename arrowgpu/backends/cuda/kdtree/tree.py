@@ -16,6 +16,7 @@ from arrowgpu.backends.cuda.topk.results import Results
 from arrowgpu.backends.protocol import Question
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.sorting import sort
 
 WIDEST = 8
 """Past this, boxes rule out too little of well-spread rows, and the tensor cores are quicker."""
@@ -107,7 +108,7 @@ class TreeSearch:
                 depth=tree.depth,
             )
             with pooled():
-                order.sort()
+                sort(order)
         kernel(source)(
             *_a_warp_each(count),
             12 * k * _WARPS,
@@ -147,7 +148,7 @@ def _build(rows: Dense) -> KdTree:
         kernel(source, "choose_splits")(*_a_warp_each(1 << made), depth=made, **halving)
         kernel(source, "key_rows")(blocks_for(count, 256), 256, depth=made, **halving)
         with pooled():
-            keys.sort()
+            sort(keys)
 
     levels = _nodes_by_level(depth)
     groups = sum(blocks_for(nodes, 32) for nodes in levels)

@@ -115,7 +115,7 @@ class DenseAssignment(ClusterRows):
 
     def _is_worth_quantizing(self, clusters: int) -> bool:
         forced = self.card.forced_path()
-        terms = self.count * max(clusters, _BLOCK_CENTRES) * self.width * self.card.float64_slowdown // 2
+        terms = self.count * max(clusters, _BLOCK_CENTRES) * self.width * self.card.float64_cost
         return self.width <= quantize.WIDEST and (forced != "direct" if forced else terms > _WORTH_QUANTIZING)
 
     def _copy_for(self, clusters: int) -> quantize.QuantizedCopy | None:

@@ -17,6 +17,7 @@ from arrowgpu.backends.fixed_point import LEAST_EXPONENT, Grid, Sizes, precision
 from arrowgpu.backends.kmeans import Lottery
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.sorting import sort
 from arrowgpu.vectors.sparse import Sparse
 
 # kmeans/cluster_rows.cu
@@ -120,7 +121,7 @@ class ClusterRows:
             **self.arguments,
         )
         if size < self.count:
-            tickets.sort()
+            sort(tickets)
         return transfer.download(tickets[max(0, self.count - size) :])
 
     def _measured(self) -> cupy.ndarray:

@@ -17,9 +17,8 @@ from arrowgpu.backends.cuda.topk.results import Results
 from arrowgpu.backends.protocol import Eligible, Question
 from arrowgpu.vectors.dense import Dense
 
-FEW_QUERIES = 6
 TILE_QUERIES = 64
-_TILE_ROWS = 128
+TILE_ROWS = 128
 _LISTED_BYTES = 12
 _FIRST_RANGE = 4096
 _RANGE_GROWTH = 256
@@ -28,6 +27,11 @@ _USUAL_RANGE = 32768
 _LONGEST_RANGE = 1 << 23
 # Not a column's own, since direct search serves the columns that can cache nothing.
 _workspaces = WorkspaceCache(128 << 20)
+
+
+def few_queries(card: Card) -> int:
+    """Up to this many each read the rows for themselves. Where float64 is slow, padding a tile costs more."""
+    return 32 if card.has_slow_float64 else 6
 
 
 class DirectSearch:
@@ -68,7 +72,7 @@ class DirectSearch:
     def _longest_range(self, queries: int, rows: int) -> int:
         """A list has room for every row of a range, so that no order of the rows can overflow it."""
         affordable = (self._work_bytes // queries - self._fixed_bytes) // _LISTED_BYTES
-        return min(1 << (rows - 1).bit_length(), _LONGEST_RANGE, max(_TILE_ROWS, affordable))
+        return min(1 << (rows - 1).bit_length(), _LONGEST_RANGE, max(TILE_ROWS, affordable))
 
 
 def _tiles_of(spans: np.ndarray) -> np.ndarray:
@@ -124,12 +128,12 @@ class _Pipeline:
             # All ones is NaN: a group shorter than the first range leaves the rest of its list so.
             first_lists = lists["listed_distances"][: count * min(longest, self._first_range)]
             fill_bytes(first_lists, 0xFF)
-        elif count <= FEW_QUERIES:
+        elif count <= few_queries(card):
             name, self._blocks_per_tile = "direct_few", count
         else:
             name, self._blocks_per_tile = "direct_many", blocks_for(count, TILE_QUERIES)
         macros = {"IN_GROUPS": 1} if grouping else {}
-        most_blocks = self._blocks_per_tile * blocks_for(longest, _TILE_ROWS)
+        most_blocks = self._blocks_per_tile * blocks_for(longest, TILE_ROWS)
         if name == "direct_many" and metric.is_product and most_blocks <= card.multiprocessors:
             macros = {"ALONE": 1}
         self._compare = kernel(for_metric("knn/brute_force.cu", row_type, metric, **macros), name).bind(
@@ -171,7 +175,7 @@ class _Pipeline:
         while first < eligible.size:
             # The first range, in which every row is listed, is short; its k-th then thins out the next.
             length = min(eligible.size - first, self._longest, max(self._first_range, first * _RANGE_GROWTH))
-            blocks = blocks_for(length, _TILE_ROWS) * self._blocks_per_tile
+            blocks = blocks_for(length, TILE_ROWS) * self._blocks_per_tile
             self._compare(blocks, rows=matrix, eligible=eligible.positions, first=first, count=length)
             self._merge(distances=found.distances, positions=found.positions, first=first, capacity=length)
             first += length

@@ -85,10 +85,9 @@ class _LargeGroups:
         if (forced := self.card.forced_path()) is not None:
             return forced != "direct"
         # Building a quantized copy costs about as much as comparing each row with 64 queries in fast float64.
-        pairs = int(np.diff(self.spans[query_ids]).sum(dtype=np.int64)) * max(
-            1, self.card.float64_slowdown // 2
-        )
-        return (pairs - 64 * len(self.rows)) * self.rows.width > 4e9
+        slowness = self.card.float64_cost
+        pairs = int(np.diff(self.spans[query_ids]).sum(dtype=np.int64)) * slowness
+        return (pairs - 64 * len(self.rows)) * self.rows.width > 4e9 / slowness
 
     def _screened(self, query_ids: np.ndarray, half: bool) -> np.ndarray:
         copy = quantize.quantized_copy_in_groups(self.rows, self.question.metric, half, self.groups)

@@ -19,7 +19,7 @@ from arrowgpu.backends.cuda.scan.cells import centre_distances
 from arrowgpu.backends.cuda.scan.plan import plan_blocks, scan_source
 from arrowgpu.backends.cuda.scan.quantize import QuantizedCopy
 from arrowgpu.backends.cuda.topk.batch import Batch, Leftovers, leftovers_of
-from arrowgpu.backends.cuda.topk.ranking import plan_ranking
+from arrowgpu.backends.cuda.topk.ranking import first_ranked, plan_ranking
 from arrowgpu.backends.cuda.topk.results import Results
 from arrowgpu.backends.protocol import Question
 from arrowgpu.vectors.arrays import device_of
@@ -324,7 +324,7 @@ class _Rounds:
             positions=found.positions,
             cells=self._shape["cells"],
             k=k,
-            first_round=k + k // 4 + 2,
+            first_round=first_ranked(search.card, k, self._count),
             room=plan.room,
             resumes=resumes,
             **self._lists,

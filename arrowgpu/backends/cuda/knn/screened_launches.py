@@ -14,7 +14,7 @@ from arrowgpu.backends.cuda.runtime.status_flag import status_flag
 from arrowgpu.backends.cuda.scan.plan import plan_scan
 from arrowgpu.backends.cuda.scan.quantize import QuantizedCopy
 from arrowgpu.backends.cuda.topk.batch import ALL_PROVEN, NO_QUERIES, Leftovers, leftovers_of, usual_distances
-from arrowgpu.backends.cuda.topk.ranking import plan_ranking
+from arrowgpu.backends.cuda.topk.ranking import first_ranked, plan_ranking
 from arrowgpu.backends.cuda.topk.results import Results
 from arrowgpu.metrics import Metric
 
@@ -154,8 +154,6 @@ class Pipeline:
     ) -> Launch:
         count, k = len(exact), settings.k
         plan = plan_ranking(settings.card, k, count)
-        # A few queries leave the card idle, so ranking more rows at once costs nothing and saves a round.
-        first_round = max(k, 64) if count <= settings.card.multiprocessors else k + k // 4 + 2
         return kernel(variant("knn/rerank.cu", matrix.dtype)).bind(
             count,
             plan.threads,
@@ -179,7 +177,7 @@ class Pipeline:
             metric=METRIC_CODES[settings.metric],
             k=k,
             radius=settings.radius,
-            first_round=first_round,
+            first_round=first_ranked(settings.card, k, count),
             room=plan.room,
         )
 

@@ -12,13 +12,15 @@ import numpy as np
 
 from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.cuda.kdtree import tree
-from arrowgpu.backends.cuda.knn.brute_force import FEW_QUERIES, TILE_QUERIES, DirectSearch
+from arrowgpu.backends.cuda.knn.brute_force import TILE_QUERIES, TILE_ROWS, DirectSearch, few_queries
 from arrowgpu.backends.cuda.knn.pruned import PrunedSearch
 from arrowgpu.backends.cuda.knn.screened import ScreenedSearch
 from arrowgpu.backends.cuda.runtime.card import Card, current_card
+from arrowgpu.backends.cuda.runtime.constants import SEGMENT_BYTES
 from arrowgpu.backends.cuda.runtime.launch import blocks_for
+from arrowgpu.backends.cuda.runtime.memory import pooled
 from arrowgpu.backends.cuda.runtime.transfer import download, upload
-from arrowgpu.backends.cuda.scan import quantize
+from arrowgpu.backends.cuda.scan import quantize, split
 from arrowgpu.backends.cuda.topk.batch import ALL_PROVEN, NO_QUERIES, Batch, BatchSearch, Leftovers
 from arrowgpu.backends.cuda.topk.eligible import device_rows, unusable
 from arrowgpu.backends.cuda.topk.results import LazyResults, Results, unwritten
@@ -27,6 +29,7 @@ from arrowgpu.metrics import Metric
 from arrowgpu.progress import Progress
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.sorting import sort
 
 _BLOCK_QUERIES, _MANY_QUERIES, _MOST_QUERIES = 256, 10_000, 1 << 20
 # Terms added in under half the time that a byte takes to arrive. A screen's many calls would slow the copy.
@@ -42,7 +45,11 @@ _ROUNDS_SHARE, _VISIT_COST = 0.4, 1.3
 # The room for candidates at each further try of a query. The limit that its last try found may be enough.
 _ROOMS = 1, 32
 # Past this share of the rows, ranking candidates one by one is slower than a direct search.
-_ROWS_PER_HIT = 64
+_ROWS_PER_HIT, _ROWS_PER_HIT_IF_SLOW = 64, 8
+# Costs are in float64 terms added by a card with fast float64, where reading a value costs about ten.
+# Other cards are slower at everything but launches. These are for each value, or for the launches and waits.
+_BUILDING_TERMS, _BUILDING_LAUNCHES, _CELL_TERMS = 40, 2e9, 256
+_GATHER_TERMS, _GATHER_LAUNCHES = 20, 2e9
 
 Answer = Callable[[Batch, Results], np.ndarray]
 """Fills the results, and returns the queries that it could not answer."""
@@ -51,9 +58,27 @@ Answer = Callable[[Batch, Results], np.ndarray]
 def knn(
     rows: Dense, queries: Array, question: Question, eligible: Eligible, allowance: Allowance
 ) -> Neighbours:
+    job = KnnJob(rows, question, eligible, allowance)
+    if eligible.allowed is not None and job.is_sooner_gathered(len(queries)):
+        return _among_gathered(rows, queries, question, eligible, allowance)
     found = LazyResults(len(queries), question.k)
-    KnnJob(rows, question, eligible, allowance).answer(Batch(queries), found)
+    job.answer(Batch(queries), found)
     return found.allocated()
+
+
+def _among_gathered(
+    rows: Dense, queries: Array, question: Question, eligible: Eligible, allowance: Allowance
+) -> Neighbours:
+    """Searches the few rows that pass a filter as a column of their own."""
+    assert eligible.positions is not None
+    with pooled():
+        # In their order, which settles ties.
+        positions = sort(eligible.positions.astype(np.int64))
+        words = device_rows(rows).matrix.view(f"u{rows.dtype.itemsize}")
+        few = Dense(words.take(positions, axis=0).view(rows.dtype))
+    allowance = Allowance(allowance.work_bytes // 2, keep_copies=False)
+    found = knn(few, queries, question, Eligible(len(few), None, None), allowance)
+    return Neighbours(found.distances, cupy.where(found.positions < 0, -1, positions.take(found.positions)))
 
 
 def knn_share(rows: Dense, queries: Array, question: Question, eligible: Eligible) -> float:
@@ -69,8 +94,13 @@ def scans_as_rows_arrive(rows: Dense, queries: int, metric: Metric) -> bool:
 
 def _direct_terms(card: Card, queries: int) -> int:
     """What the direct scan costs for each value."""
-    passes = 10 * queries if queries <= FEW_QUERIES else blocks_for(queries, TILE_QUERIES) * TILE_QUERIES
-    return max(passes, queries * card.float64_slowdown // 2)
+    if queries <= few_queries(card):
+        return queries * max(10, card.float64_cost * 3 // 2)
+    return blocks_for(queries, TILE_QUERIES) * TILE_QUERIES * card.float64_cost
+
+
+def _scan_terms(queries: int, half: bool) -> float:
+    return (1 + half) * (2.5 + queries / 100)
 
 
 class KnnJob:
@@ -113,6 +143,21 @@ class KnnJob:
             return most, self._settle
 
         return self._in_parts(batch, found, next_part)
+
+    def is_sooner_gathered(self, queries: int) -> bool:
+        """Whether the eligible rows deserve a quantized copy of their own."""
+        rows, size = self._rows, self._eligible.size
+        if self._forced or not self._copies or rows.width <= tree.WIDEST:
+            return False
+        if (
+            size * (rows.width * (rows.dtype.itemsize + 2) + 2 * SEGMENT_BYTES)
+            > self._allowance.work_bytes // 2
+        ):
+            return False
+        half, is_fitted = self._copies[0]
+        gathered = size * rows.width * (_GATHER_TERMS + _BUILDING_TERMS + 2 * _scan_terms(queries, half))
+        gathered += (_GATHER_LAUNCHES + _BUILDING_LAUNCHES) / self._card.float64_cost
+        return 2 * gathered < min(self._direct_cost(queries), self._screen_cost(queries, half, is_fitted))
 
     def share_scanned(self, batch: Batch) -> float:
         search = self._chosen(_MANY_QUERIES)
@@ -249,7 +294,8 @@ class KnnJob:
                 )
                 if search.feasible:
                     return search
-            is_few = question.k * _ROWS_PER_HIT <= len(rows) or self._components is not None
+            rows_per_hit = _ROWS_PER_HIT_IF_SLOW if self._card.has_slow_float64 else _ROWS_PER_HIT
+            is_few = question.k * rows_per_hit <= len(rows) or self._components is not None
             return self._pruned(1) if is_few or self._forced else None
         return None
 
@@ -291,22 +337,35 @@ class KnnJob:
             return False
         if tree.is_built(rows):
             return True
-        pairs = queries * self._eligible.size * max(1, self._card.float64_slowdown // 2)
+        pairs = queries * self._eligible.size * self._card.float64_cost
         building = _TREE_PAIRS + _TREE_PAIRS_PER_ROW * len(rows)
         return pairs > (min(building, _FEWEST_TREE_PAIRS) if allowance.keep_copies else building)
 
     def _direct_is_sooner(self, queries: int, half: bool, is_fitted: bool) -> bool:
-        """Costs are in float64 terms added by a card with fast float64; reading a value costs about ten."""
         if self._forced or self._components is not None:
             return False
-        rows = self._rows
-        direct = self._eligible.size * rows.width * _direct_terms(self._card, queries)
+        return self._direct_cost(queries) < self._screen_cost(queries, half, is_fitted)
+
+    def _direct_cost(self, queries: int) -> float:
+        card, size = self._card, self._eligible.size
+        if card.has_slow_float64:
+            # There even one block takes long, so a few cost as much as a cardful.
+            blocks = queries if queries <= few_queries(card) else blocks_for(queries, TILE_QUERIES)
+            size = max(size, TILE_ROWS * card.multiprocessors // blocks)
+        return size * self._rows.width * _direct_terms(card, queries)
+
+    def _screen_cost(self, queries: int, half: bool, is_fitted: bool) -> float:
+        rows, slowness = self._rows, self._card.float64_cost
         # A copy that will be kept is an investment.
         key = quantize.cache_key(self._question.metric, half, is_fitted)
         invested = self._allowance.keep_copies or rows.already_derived(key) is not None
-        building = 0 if invested else 40 + is_fitted * 128 * self._card.float64_slowdown
-        launches = (1e8 if invested else 2e9) * (1 + 9 * is_fitted)
-        return direct < len(rows) * rows.width * ((1 + half) * (2.5 + queries / 100) + building) + launches
+        building = 0 if invested else _BUILDING_TERMS
+        if is_fitted and not invested:
+            building += _CELL_TERMS * (
+                1 if split.serves(rows.width, self._allowance.work_bytes) else slowness
+            )
+        launches = (1e8 if invested else _BUILDING_LAUNCHES) * (1 + 9 * is_fitted) / slowness
+        return len(rows) * rows.width * (_scan_terms(queries, half) + building) + launches
 
     def _batch_size(self, count: int, search: BatchSearch, batch: Batch) -> int:
         bytes_per_query = search.bytes_per_query + batch.queries.itemsize * self._rows.width

@@ -16,6 +16,7 @@ from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Allowance, Neighbours, Question
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.sorting import argsort
 
 
 def search(
@@ -65,7 +66,7 @@ def search(
             members=groups.order,
             offsets=groups.offsets,
             query_groups=own_groups,
-            query_order=own_groups.argsort(),
+            query_order=argsort(own_groups),
             queries=exact,
             limits=limits,
             spill=plan.spill(count),

@@ -2,8 +2,8 @@
 //
 // A block takes one 128 x 128 tile on or above the diagonal, over one share of the rows. For each 16 rows, each
 // thread converts and shifts one column into shared memory, and each warp multiplies 64 x 32 of the tile. The
-// tensor cores bound it. `add_shares` then adds the shares in order, so the bits are the same at every call.
-#include "linalg/shifted_rows.cuh"
+// tensor cores bound it.
+#include "runtime/shifted_rows.cuh"
 
 constexpr int TILE = 128, STEP_ROWS = 16;
 // With the padding, the four rows that a fragment reads lie in different banks.
@@ -83,7 +83,7 @@ struct ColumnLoader {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(2 * TILE, 1) column_products(const __grid_constant__ ColumnProductsArgs a) {
+extern "C" __global__ void __launch_bounds__(2 * TILE, 1) column_products(const IN_PLACE ColumnProductsArgs a) {
   extern __shared__ double2 shared[];
   SharedTile(*stages)[2] = (SharedTile(*)[2])shared;
 
@@ -136,21 +136,4 @@ extern "C" __global__ void __launch_bounds__(2 * TILE, 1) column_products(const 
         const long long column = right + 16 * (j / 2) + 2 * (2 * member + held % 2) + j % 2;
         if (out_row <= column && column < a.columns) share[out_row * a.columns + column] = sums[i][j][held];
       }
-}
-
-struct AddSharesArgs {
-  const double* shares;
-  double* totals;  // the whole symmetric matrix, then the sums
-  long long columns;
-  int share_count;
-};
-
-extern "C" __global__ void add_shares(const AddSharesArgs a) {
-  const long long cell = global_thread(), out_row = cell / a.columns, column = cell % a.columns;
-  if (out_row > a.columns || (out_row < a.columns && out_row > column)) return;
-  double total = 0;
-#pragma unroll 8
-  for (int share = 0; share < a.share_count; ++share) total += a.shares[share * (a.columns + 1) * a.columns + cell];
-  a.totals[cell] = total;
-  if (out_row < column) a.totals[column * a.columns + out_row] = total;
 }

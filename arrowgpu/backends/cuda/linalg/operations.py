@@ -1,6 +1,7 @@
-"""A GPU's `LinalgOperations`: our kernel for the products of columns, and cuSOLVER for what they give."""
+"""A GPU's `LinalgOperations`: our kernels for the products of columns, and cuSOLVER for what they give."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import cupy
@@ -8,7 +9,9 @@ import numpy as np
 
 from arrowgpu.backends.cuda.runtime.card import Card, current_card
 from arrowgpu.backends.cuda.runtime.launch import Variant, blocks_for, kernel, variant
-from arrowgpu.backends.cuda.runtime.memory import scratch
+from arrowgpu.backends.cuda.runtime.memory import scratch, zeroed_scratch
+from arrowgpu.backends.cuda.runtime.transfer import upload
+from arrowgpu.backends.cuda.scan import split
 from arrowgpu.backends.cuda.sparse import spmm
 from arrowgpu.backends.linalg import ShiftedRows
 
@@ -24,13 +27,15 @@ _THREADS = 256
 # Several blocks for each multiprocessor even out the tiles that are partly empty.
 _WAVES = 4
 _FEWEST_SHARE_ROWS = 256
+_ADDING = variant("linalg/add_shares.cu")
 
 
 def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
     for value_type in value_types:
         yield variant("linalg/shift_rows.cu", value_type)
-        if "portable" in card.paths:
+        if card.capability >= 80:
             yield variant("linalg/column_products.cu", value_type)
+    yield _ADDING
     yield from (variant("sparse/spmm.cu", INDEX=np.dtype(name)) for name in ("int32", "int64"))
 
 
@@ -43,18 +48,33 @@ def written_out(rows: ShiftedRows) -> cupy.ndarray:
     return out
 
 
+def times(factors: np.ndarray, device: str, work_bytes: int) -> Callable[[ShiftedRows], cupy.ndarray]:
+    # With one column of factors, cuBLAS waits for memory rather than for float64.
+    if factors.shape[1] > 1 and split.serves(len(factors), work_bytes) and np.isfinite(factors).all():
+        return split.times(factors, device, work_bytes)
+    here = upload(factors, device)
+    return lambda rows: written_out(rows).dot(here)
+
+
 def products(rows: ShiftedRows, work_bytes: int) -> cupy.ndarray:
-    card = current_card()
-    if card.path() in ("plain", "direct"):
+    card, columns = current_card(), len(rows.shift)
+    if split.serves(columns, work_bytes):
+        totals = zeroed_scratch((columns + 1, columns), np.float64)
+        split.column_products(rows, work_bytes, partial(_add_shares, totals))
+        return totals
+    if card.capability < 80 or card.path() in ("plain", "direct"):
         return _products_by_cublas(rows, work_bytes)
+    return _products_by_tensor_cores(card, rows, work_bytes)
+
+
+def _products_by_tensor_cores(card: Card, rows: ShiftedRows, work_bytes: int) -> cupy.ndarray:
     count, columns = len(rows.matrix), len(rows.shift)
     across, cells = blocks_for(columns, _TILE), (columns + 1) * columns
     tiles = across * (across + 1) // 2
     wanted = max(1, min(_WAVES * card.multiprocessors // tiles, work_bytes // (8 * cells) - 1))
     share_rows = max(_FEWEST_SHARE_ROWS, blocks_for(count, wanted * _STEP_ROWS) * _STEP_ROWS)
     shares = scratch((blocks_for(count, share_rows), cells), np.float64)
-    source = variant("linalg/column_products.cu", rows.matrix.dtype)
-    kernel(source)(
+    kernel(variant("linalg/column_products.cu", rows.matrix.dtype))(
         (tiles, len(shares)),
         _THREADS,
         _SHARED_BYTES,
@@ -62,16 +82,20 @@ def products(rows: ShiftedRows, work_bytes: int) -> cupy.ndarray:
         share_rows=share_rows,
         **_arguments(rows),
     )
-    totals = scratch((columns + 1, columns), np.float64)
-    kernel(source, "add_shares")(
-        blocks_for(cells, _THREADS),
+    totals = zeroed_scratch((columns + 1, columns), np.float64)
+    _add_shares(totals, shares)
+    return totals
+
+
+def _add_shares(totals: cupy.ndarray, shares: cupy.ndarray) -> None:
+    kernel(_ADDING)(
+        blocks_for(totals.size, _THREADS),
         _THREADS,
         shares=shares,
         totals=totals,
-        columns=columns,
+        columns=totals.shape[1],
         share_count=len(shares),
     )
-    return totals
 
 
 def _products_by_cublas(rows: ShiftedRows, work_bytes: int) -> cupy.ndarray:

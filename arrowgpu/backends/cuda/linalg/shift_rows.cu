@@ -1,5 +1,5 @@
 // Writes shifted rows out in float64, for cuBLAS. A thread takes one column of a few rows; memory bounds it.
-#include "linalg/shifted_rows.cuh"
+#include "runtime/shifted_rows.cuh"
 
 constexpr int ROWS_EACH = 4;
 

@@ -57,6 +57,6 @@ extern "C" __global__ void __launch_bounds__(THREADS) gather_rows(const GatherAr
 }
 
 // The positions come with the launch, which spares an upload and the wait for it.
-extern "C" __global__ void __launch_bounds__(THREADS) gather_few_rows(const __grid_constant__ GatherFewArgs a) {
+extern "C" __global__ void __launch_bounds__(THREADS) gather_few_rows(const IN_PLACE GatherFewArgs a) {
   gather(a, a.positions.at, {});
 }

@@ -12,6 +12,7 @@ from arrowgpu.backends.cuda.runtime.memory import scratch
 from arrowgpu.backends.groups import Groups
 from arrowgpu.backends.protocol import Reduction
 from arrowgpu.vectors import sparse_csr
+from arrowgpu.vectors.sorting import argsort
 
 _WARPS = 4
 # The rows that one lane adds up. The totals of the pieces are then a small part of the bytes moved.
@@ -123,7 +124,7 @@ def _plan(groups: Groups, piece_rows: int, by_position: bool) -> tuple[list[_Lev
             if by_position and not levels and groups.order is not None and offsets is not None:
                 # Narrow rows share memory sectors, so pieces that lie together should run together.
                 starts = offsets[owners] + (cupy.arange(pieces) - firsts[owners]) * piece_rows
-                schedule = cupy.argsort(groups.order[starts])
+                schedule = argsort(groups.order[starts])
             levels.append(_Level(pieces, 0, 0, offsets, owners, firsts, schedule))
             offsets = firsts
         longest = most_pieces

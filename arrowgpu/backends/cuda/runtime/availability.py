@@ -7,11 +7,16 @@ from typing import Any
 
 from numpy.lib import NumpyVersion
 
-from arrowgpu.errors import DeviceError
+from arrowgpu.backends.cuda.runtime.remedies import (
+    OLDEST_CAPABILITY,
+    OLDEST_CUPY,
+    Installation,
+    has_visible_gpu,
+)
+from arrowgpu.errors import DeviceError, warn
 
-# As in pyproject.toml, which does not bind a CuPy that was installed apart.
-_OLDEST_CUPY = "14.2.0"
 _started_in: int | None = None
+_has_warned = False
 
 
 def driver_version() -> tuple[int, int] | None:
@@ -27,7 +32,36 @@ def driver_version() -> tuple[int, int] | None:
 
 
 def why_unusable() -> str | None:
-    """What stands between this process and a GPU, with the way out. None if one is usable."""
+    """What stands between this process and its current GPU, with the way out. None if it is usable."""
+    return _why_not_started() or _why_not_compiled_for(_runtime().getDevice())
+
+
+def auto_takes_gpu() -> bool:
+    """Whether a GPU is usable, or was until a fork: then "auto" must fail rather than quietly slow down."""
+    global _has_warned
+    reason = _probe()
+    if reason is None and _started_in == os.getpid():
+        reason = _why_not_compiled_for(_runtime().getDevice())
+    if reason is not None and not _has_warned:
+        _has_warned = True
+        if driver_version() is not None and has_visible_gpu():
+            warn(
+                f"arrowgpu is working on the CPU, because it cannot use this machine's GPU: {reason}. "
+                "ag.set_options(device='cpu') silences this",
+                UserWarning,
+            )
+    return reason is None
+
+
+def require(device: str = "cuda") -> str:
+    """Resolve "cuda" or "cuda:N" to a usable "cuda:N"."""
+    reason = _why_not_started()
+    if reason is not None:
+        raise DeviceError(f"a GPU is needed and none is usable: {reason}")
+    return _usable(f"cuda:{_runtime().getDevice()}" if device == "cuda" else device)
+
+
+def _why_not_started() -> str | None:
     reason = _probe()
     if reason is None and _started_in != os.getpid():
         return (
@@ -37,25 +71,27 @@ def why_unusable() -> str | None:
     return reason
 
 
-def was_usable() -> bool:
-    """Whether a GPU is usable, or was until a fork: then "auto" must fail rather than quietly slow down."""
-    return _probe() is None
-
-
-def require(device: str = "cuda") -> str:
-    """Resolve "cuda" or "cuda:N" to a usable "cuda:N"."""
-    reason = why_unusable()
-    if reason is not None:
-        raise DeviceError(f"a GPU is needed and none is usable: {reason}")
-    return f"cuda:{_runtime().getDevice()}" if device == "cuda" else _existing(device)
-
-
 @cache
-def _existing(device: str) -> str:
+def _usable(device: str) -> str:
     index, count = int(device.removeprefix("cuda:")), _runtime().getDeviceCount()
     if index >= count:
         raise DeviceError(f"there is no {device}; this machine has cuda:0 to cuda:{count - 1}")
+    if reason := _why_not_compiled_for(index):
+        raise DeviceError(f"a GPU is needed and cuda:{index} is not usable: {reason}")
     return f"cuda:{index}"
+
+
+@cache
+def _why_not_compiled_for(index: int) -> str | None:
+    from cupy.cuda import nvrtc
+
+    from arrowgpu.backends.cuda.runtime.card import card_at
+
+    capability, (major, minor) = card_at(index).capability, nvrtc.getVersion()
+    if capability >= OLDEST_CAPABILITY and capability in nvrtc.getSupportedArchs():
+        return None
+    remedy = Installation.here((driver_version() or (major,))[0], capability).remedy()
+    return f"the kernels cannot be compiled for its sm_{capability} by CUDA {major}.{minor}; {remedy}"
 
 
 @cache
@@ -67,33 +103,50 @@ def _runtime() -> Any:
 
 def describe(device: str) -> str:
     """The card's name, compute capability and memory."""
-    card = _runtime().getDeviceProperties(int(require(device).removeprefix("cuda:")))
-    memory = card["totalGlobalMem"] / 2**30
-    return f"{card['name'].decode()}, sm_{card['major']}{card['minor']}, {memory:.0f} GiB"
+    index = int(device.removeprefix("cuda:"))
+    card = _runtime().getDeviceProperties(index)
+    memory, reason = card["totalGlobalMem"] / 2**30, _why_not_compiled_for(index)
+    facts = f"{card['name'].decode()}, sm_{card['major']}{card['minor']}, {memory:.0f} GiB"
+    return facts if reason is None else f"{facts}, not usable: {reason}"
 
 
 @cache
 def _probe() -> str | None:
-    global _started_in
     driver = driver_version()
     if driver is None:
         return "no NVIDIA driver was found; install one, or work on the CPU with device='cpu'"
     if driver[0] < 12:
         return f"the NVIDIA driver supports CUDA {driver[0]}.{driver[1]} and 12 is needed; update it"
-    remedy = f"install arrowgpu's cu{min(driver[0], 13)} extra"
     try:
         import cupy
-    except ImportError as error:
-        return f"CuPy cannot be imported ({str(error).strip()}); {remedy}"
-    if NumpyVersion(cupy.__version__) < _OLDEST_CUPY:
-        return f"CuPy is {cupy.__version__} and {_OLDEST_CUPY} or later is needed; {remedy}"
+
+        if NumpyVersion(cupy.__version__) < f"{OLDEST_CUPY}.0":
+            trouble = f"CuPy is {cupy.__version__}, and {OLDEST_CUPY} or later is needed"
+        elif (built_for := cupy.cuda.runtime.runtimeGetVersion() // 1000) > driver[0]:
+            trouble = f"CuPy is for CUDA {built_for}, and the driver supports {driver[0]}.{driver[1]}"
+        else:
+            cupy.cuda.nvrtc.getVersion()
+            return _why_no_device()
+    # A broken installation fails in many ways, and none may stop work on the CPU.
+    except Exception as error:
+        is_absent = isinstance(error, ModuleNotFoundError) and error.name == "cupy"
+        trouble = "CuPy is not installed" if is_absent else f"CuPy does not work ({_gist(error)})"
+    return f"{trouble}; {Installation.here(driver[0]).remedy()}"
+
+
+def _why_no_device() -> str | None:
+    global _started_in
     try:
-        cupy.cuda.runtime.getDeviceCount()
-        cupy.cuda.nvrtc.getVersion()
-    except (RuntimeError, OSError, ImportError) as error:
+        _runtime().getDeviceCount()
+    except RuntimeError as error:
         return (
-            f"CUDA did not start ({error}); check CUDA_VISIBLE_DEVICES, start workers with 'spawn' "
-            f"rather than 'fork', or {remedy}"
+            f"CUDA did not start ({error}); check nvidia-smi and CUDA_VISIBLE_DEVICES, and start workers "
+            "with 'spawn' rather than 'fork'"
         )
     _started_in = os.getpid()
     return None
+
+
+def _gist(error: Exception) -> str:
+    """CuPy wraps the cause in a page of advice."""
+    return str(error.__cause__ or error).strip().partition("\n")[0]

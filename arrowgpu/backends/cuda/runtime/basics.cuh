@@ -6,6 +6,13 @@ constexpr unsigned ALL_LANES = 0xffffffffu;
 #define INF_D __longlong_as_double(0x7ff0000000000000LL)
 #define NAN_D __longlong_as_double(0x7ff8000000000000LL)
 
+// Lets a kernel read its arguments in place. Older cards copy them.
+#if __CUDA_ARCH__ >= 700
+#define IN_PLACE __grid_constant__
+#else
+#define IN_PLACE
+#endif
+
 // In the order of metrics.py, and as in constants.py.
 enum Metric { EUCLIDEAN, SQEUCLIDEAN, COSINE, DOT, MANHATTAN, CHEBYSHEV, BIT_HAMMING, BIT_JACCARD };
 enum QueryState { OPEN, MISSING, DEFERRED, OUT_OF_RANGE };
@@ -14,7 +21,8 @@ __device__ inline int lane_id() { return threadIdx.x & 31; }
 __device__ inline long long global_thread() { return (long long)blockIdx.x * blockDim.x + threadIdx.x; }
 __device__ inline long long global_warp() { return global_thread() >> 5; }
 
-__device__ inline double warp_sum(double x) {
+template <class T>
+__device__ inline T warp_sum(T x) {
   for (int step = 16; step; step >>= 1) x += __shfl_xor_sync(ALL_LANES, x, step);
   return x;
 }
@@ -64,9 +72,9 @@ __device__ inline double from_ordered_bits(long long bits) {
   return __longlong_as_double(bits < 0 ? bits ^ 0x7fffffffffffffffLL : bits);
 }
 
-// As in metrics.py.
+// As in metrics.py: from 2^-1022, and finite.
 __device__ inline bool has_direction(double squared_length) {
-  return squared_length >= 0x1p-1022 && squared_length < INF_D;
+  return (unsigned)__double2hiint(squared_length) - 0x00100000 < 0x7fe00000;
 }
 
 // What cosine divides by. One root of the product makes a row's distance to itself exactly 0; two cannot overflow.

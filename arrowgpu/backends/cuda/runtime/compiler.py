@@ -71,13 +71,15 @@ def compile_cubin(file: str, macros: Mapping[str, object], architecture: str, te
     program = nvrtc.createProgram(text or sources()[file], file, list(headers.values()), list(headers))
     try:
         nvrtc.compileProgram(program, flags)
+        if architecture.startswith("compute_"):
+            return nvrtc.getPTX(program) + b"\0"
         # CuPy takes the last byte for a string's terminator and drops it.
         return nvrtc.getCUBIN(program) + b"\0"
     except nvrtc.NVRTCError:
         major, minor = nvrtc.getVersion()
         raise DeviceError(
-            f"NVRTC {major}.{minor} could not compile {file} for {architecture}; install the extra (cu12 or "
-            f"cu13) whose CUDA supports this card.\n{nvrtc.getProgramLog(program)}"
+            f"NVRTC {major}.{minor} could not compile {file} for {architecture}; update CuPy and its CUDA "
+            f"libraries, or work with device='cpu'.\n{nvrtc.getProgramLog(program)}"
         ) from None
     finally:
         nvrtc.destroyProgram(program)

@@ -16,7 +16,7 @@ import numpy as np
 from cupy.cuda import driver, runtime
 
 from arrowgpu.backends.cuda.runtime import compiler
-from arrowgpu.backends.cuda.runtime.card import current_card
+from arrowgpu.backends.cuda.runtime.card import Card, card_at
 from arrowgpu.vectors.value_types import BFLOAT16
 
 C_TYPES: dict[np.dtype, str] = {
@@ -41,7 +41,7 @@ ALL_C_TYPES = C_TYPES | {
 _POINTEES: dict[str, Any] = {name: dtype for dtype, name in ALL_C_TYPES.items()} | {
     # Arrays of these structs are held as arrays of their fields.
     **dict.fromkeys(["TileBounds", "QueryBounds", "Seed"], np.dtype("float32")),
-    "ScoreMap": np.dtype("float64"),
+    **dict.fromkeys(["ScoreMap", "SplitFacts"], np.dtype("float64")),
     "Candidate": np.dtype("uint64"),
 }
 FEW_POSITIONS = 128
@@ -83,7 +83,7 @@ def struct_layout(source: Variant, name: str) -> tuple[dict[str, _Field], int]:
     """The fields of the struct that the kernel `name` takes, and its size."""
     texts, macros = compiler.sources(), dict(source.macros)
     own_text = source.text or texts[source.file]
-    (struct_name,) = re.findall(rf"\b{name}\(const (?:__grid_constant__ )?(\w+) a\)", own_text)
+    (struct_name,) = re.findall(rf"\b{name}\(const (?:IN_PLACE )?(\w+) a\)", own_text)
     fields: dict[str, _Field] = {}
     return fields, struct.calcsize(
         _lay_out(struct_name, source.text or "".join(texts.values()), macros, fields)
@@ -109,16 +109,16 @@ def _lay_out(name: str, text: str, macros: dict[str, object], fields: dict[str, 
 
 
 class Kernel:
-    def __init__(self, source: Variant, name: str, device: int) -> None:
+    def __init__(self, source: Variant, name: str, device: int, card: Card) -> None:
         self.name, self.device = name, device
         self.fields, size = struct_layout(source, name)
         self.struct_type = np.dtype(f"V{size}")
-        self.function = _module(source, device).get_function(name)
+        self.function = _module(source, device, card).get_function(name)
         static = driver.funcGetAttribute(driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, self.function.ptr)
         driver.funcSetAttribute(
             self.function.ptr,
             driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-            current_card().shared_bytes - static,
+            card.shared_bytes - static,
         )
 
     def bind(
@@ -178,21 +178,27 @@ class Launch:
 
 def kernel(source: Variant, name: str | None = None) -> Kernel:
     """The kernel, loaded on the current device. It is named as its file unless `name` is given."""
-    return _kernel(source, name, runtime.getDevice())
+    device = runtime.getDevice()
+    return _kernel(source, name, device, card_at(device))
 
 
 def blocks_for(count: int, per_block: int) -> int:
     return -(-count // per_block)
 
 
-@cache
-def _kernel(source: Variant, name: str | None, device: int) -> Kernel:
-    return Kernel(source, name or PurePosixPath(source.file).stem, device)
+def compiled(source: Variant, card: Card) -> bytes:
+    return compiler.cached_cubin(
+        source.file, dict(source.macros) | card.macros, card.architecture, source.text
+    )
 
 
 @cache
-def _module(source: Variant, device: int) -> Any:
+def _kernel(source: Variant, name: str | None, device: int, card: Card) -> Kernel:
+    return Kernel(source, name or PurePosixPath(source.file).stem, device, card)
+
+
+@cache
+def _module(source: Variant, device: int, card: Card) -> Any:
     module = cupy.cuda.Module()
-    architecture = current_card().architecture
-    module.load(compiler.cached_cubin(source.file, dict(source.macros), architecture, source.text))
+    module.load(compiled(source, card))
     return module

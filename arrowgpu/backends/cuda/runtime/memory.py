@@ -3,16 +3,21 @@
 import sys
 from contextlib import AbstractContextManager, nullcontext
 from math import inf, prod
+from time import monotonic
 from typing import Any
 
 import cupy
 import numpy as np
 from cupy.cuda import runtime
 
+from arrowgpu.backends.cuda.runtime.card import current_card
 from arrowgpu.errors import OutOfMemoryError
 
 # Larger results go back to the allocator in force when they are freed, where cuDF can use the room.
 _SMALL_BYTES = 4 << 20
+_CHECKED_BYTES = 16 << 20
+_TRUSTED_SECONDS = 0.05
+_roomy_until: dict[str, float] = {}
 
 
 def index_of(device: str) -> int:
@@ -44,7 +49,7 @@ class allocating_on:
 
 def scratch(shape: int | tuple[int, ...], dtype: Any) -> cupy.ndarray:
     """An uninitialised array for arrowgpu's own use."""
-    return _pooled(shape, dtype, inf) if _allocator_is_unpooled() else cupy.ndarray(shape, dtype)
+    return _allocated(shape, dtype, inf)
 
 
 def pooled() -> AbstractContextManager[None]:
@@ -55,14 +60,20 @@ def pooled() -> AbstractContextManager[None]:
 
 def new_array(shape: int | tuple[int, ...], dtype: Any) -> cupy.ndarray:
     """An uninitialised array that may be handed to the user."""
-    return _pooled(shape, dtype, _SMALL_BYTES) if _allocator_is_unpooled() else cupy.ndarray(shape, dtype)
+    return _allocated(shape, dtype, _SMALL_BYTES)
 
 
-def _pooled(shape: int | tuple[int, ...], dtype: Any, most_bytes: float) -> cupy.ndarray:
-    size = (shape if isinstance(shape, int) else prod(shape)) * np.dtype(dtype).itemsize
-    if size > most_bytes:
+def _allocated(shape: int | tuple[int, ...], dtype: Any, most_pooled: float) -> cupy.ndarray:
+    count, is_unpooled = shape if isinstance(shape, int) else prod(shape), _allocator_is_unpooled()
+    if count < _CHECKED_BYTES // 16 and not is_unpooled:
         return cupy.ndarray(shape, dtype)
-    return cupy.ndarray(shape, dtype, cupy.get_default_memory_pool().malloc(size))
+    size, pool = count * np.dtype(dtype).itemsize, cupy.get_default_memory_pool()
+    # Under WSL and Windows the driver does not refuse: it lends host memory, and everything crawls.
+    if size >= _CHECKED_BYTES and size > pool.free_bytes() and size > (free := free_bytes()):
+        raise MemoryError(f"{size:,} bytes are needed and {free:,} are free")
+    if is_unpooled and size <= most_pooled:
+        return cupy.ndarray(shape, dtype, pool.malloc(size))
+    return cupy.ndarray(shape, dtype)
 
 
 def zeroed_scratch(shape: int | tuple[int, ...], dtype: Any) -> cupy.ndarray:
@@ -77,11 +88,22 @@ def fill_bytes(array: cupy.ndarray, byte: int) -> cupy.ndarray:
 
 def free_bytes() -> int:
     """What the current device can still lend. Another's pool is opaque, so then it is all that there is."""
-    pool, (free, total) = cupy.get_default_memory_pool(), runtime.memGetInfo()
+    pool, card = cupy.get_default_memory_pool(), current_card()
     if cupy.cuda.get_allocator() != pool.malloc and not _allocator_is_unpooled():
-        return total
-    free += pool.free_bytes()
-    return min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free
+        return card.memory_bytes
+    most = min(pool.get_limit() or card.memory_bytes, card.memory_bytes)
+    return max(0, min(runtime.memGetInfo()[0] + pool.free_bytes(), most - pool.used_bytes()))
+
+
+def free_up_to(device: str, wanted: int) -> int:
+    """As much of `wanted` as is free. Asking would slow small searches, so plenty is trusted for a while."""
+    if monotonic() < _roomy_until.get(device, 0):
+        return wanted
+    with allocating_on(device):
+        free = free_bytes()
+    if free >= 2 * wanted:
+        _roomy_until[device] = monotonic() + _TRUSTED_SECONDS
+    return min(free, wanted)
 
 
 def _allocator_is_unpooled() -> bool:

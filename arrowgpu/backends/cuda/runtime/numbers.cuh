@@ -45,6 +45,21 @@ __device__ inline To convert(From x) {
   }
 }
 
+// Where float64 is slow, so are conversions to it and from it. These two use integer and float32 arithmetic.
+__device__ inline double widen_by_bits(float x) {
+  const bool subnormal = fabsf(x) < 0x1p-126f;
+  const int bits = __float_as_int(subnormal ? x * 0x1p24f : x);
+  const int bias = x == 0 ? 0 : subnormal ? 896 - 24 : isfinite(x) ? 896 : 1792;
+  return __hiloint2double((bits >> 3 & 0x8fffffff) + (bias << 20), (unsigned)bits << 29);
+}
+
+// x * 2^exponent, which must be below 2^128, cut towards zero. Subnormal results are zero.
+__device__ inline float narrow_by_bits(double x, int exponent) {
+  const unsigned high = __double2hiint(x), mantissa = __funnelshift_l(__double2loint(x), high, 3) & 0x7fffff;
+  const int stored = high >> 20 & 0x7ff, narrowed = stored + exponent - 896;
+  return stored && narrowed > 0 ? __uint_as_float((high & 0x80000000) | narrowed << 23 | mantissa) : 0;
+}
+
 // Contiguous rows that lie `stride` bytes apart. The launcher gives a lone row a stride of 0, so it repeats.
 template <class T>
 struct Rows {

@@ -18,22 +18,33 @@ __device__ inline double widen(Value x) { return __longlong_as_double(x); }
 __device__ inline bool is_number(double) { return true; }
 #else
 template <class T>
-__device__ inline double widen(T x) { return convert<double>(x); }
-__device__ inline bool is_number(double x) { return isfinite(x); }
+__device__ inline double widen(T x) {
+  if constexpr (SLOW_FLOAT64 && (sizeof(T) < 4 || is_same<T, float>)) return widen_by_bits(convert<float>(x));
+  else return convert<double>(x);
+}
+__device__ inline bool is_number(double x) { return (__double2hiint(x) & 0x7ff00000) != 0x7ff00000; }
 #endif
+
+// For a whole warp.
+__device__ inline double warp_squared_length(const Value* vector, long long width) {
+  double squared = 0;
+#pragma unroll 4
+  for (long long i = lane_id(); i < width; i += 32) {
+    const double x = widen(vector[i]);
+    squared = fma(x, x, squared);
+  }
+  return warp_sum(squared);
+}
 
 // For a whole warp: the factor that makes `vector` a unit one under cosine, 1 under other metrics,
 // and 0 if it is unusable.
 __device__ inline double warp_unit_factor(const Value* vector, long long width, int metric) {
-  double squared = 0;
+  if (metric == COSINE) {
+    const double squared = warp_squared_length(vector, width);
+    return has_direction(squared) ? 1 / sqrt(squared) : 0;
+  }
   bool finite = true;
 #pragma unroll 4
-  for (long long i = lane_id(); i < width; i += 32) {
-    const double x = widen(vector[i]);
-    finite &= is_number(x);
-    squared = fma(x, x, squared);
-  }
-  if (metric != COSINE) return __all_sync(ALL_LANES, finite);
-  squared = warp_sum(squared);
-  return has_direction(squared) ? 1 / sqrt(squared) : 0;
+  for (long long i = lane_id(); i < width; i += 32) finite &= is_number(widen(vector[i]));
+  return __all_sync(ALL_LANES, finite) ? 1.0 : 0.0;
 }

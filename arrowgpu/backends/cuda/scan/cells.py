@@ -6,12 +6,15 @@ from typing import NamedTuple
 import cupy
 import numpy as np
 
+from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.cuda.runtime.constants import METRIC_CODES
 from arrowgpu.backends.cuda.runtime.launch import blocks_for, kernel, variant
 from arrowgpu.backends.cuda.runtime.memory import fill_bytes, scratch, zeroed_scratch
 from arrowgpu.backends.cuda.runtime.transfer import download, upload
+from arrowgpu.backends.cuda.scan import split
 from arrowgpu.backends.cuda.topk.eligible import device_rows, settled
 from arrowgpu.metrics import Metric
+from arrowgpu.vectors.arrays import device_of
 from arrowgpu.vectors.dense import Dense
 
 # scan/cell_bounds.cuh
@@ -51,6 +54,9 @@ def cells_of(rows: Dense, metric: Metric, work_bytes: int) -> Cells:
 def centre_distances(matrix: cupy.ndarray, centres: cupy.ndarray, metric: Metric) -> cupy.ndarray:
     """Squared distances, under cosine from the rows at length 1; under `dot`, products."""
     distances = scratch((len(matrix), len(centres)), np.float64)
+    if split.serves(matrix.shape[1], work_bytes := Budget.on(device_of(matrix)).work_bytes // 4):
+        split.distances(matrix, centres, metric, distances, work_bytes, to_centres=True)
+        return distances
     kernel(variant("scan/measure_cells.cu", matrix.dtype), "centre_distances")(
         blocks_for(len(matrix), 128) * blocks_for(len(centres), 64),
         256,

@@ -5,7 +5,7 @@
 struct CentreDistancesArgs {
   const Value* rows;
   const double* centres;
-  double* distances;  // squared, or under `dot` the products; not finite for an unusable row
+  double* distances;  // as `to_centre_distance` gives them
   long long count;
   int width;
   int cells;
@@ -29,13 +29,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 2) centre_distances(const 
   __syncthreads();
 #pragma unroll
   for (int i = 0; i < MY_ROWS; ++i) {
-    const double squared = squared_lengths[my_row(i)], unit = has_direction(squared) ? 1 / sqrt(squared) : NAN_D;
+    const double squared = squared_lengths[my_row(i)], unit = unit_factor(squared);
 #pragma unroll
     for (int j = 0; j < MY_QUERIES; ++j) {
       if (my_row(i) > last_row || my_query(j) > last_centre) continue;
-      const double total = totals[i][j], centre_squared = squared_lengths[TILE_ROWS + my_query(j)];
-      a.distances[(first_row + my_row(i)) * a.cells + first_centre + my_query(j)] =
-          a.metric == COSINE ? fabs(1 - 2 * total * unit + centre_squared) : total;
+      const Sums sums = {totals[i][j], squared, squared_lengths[TILE_ROWS + my_query(j)]};
+      a.distances[(first_row + my_row(i)) * a.cells + first_centre + my_query(j)] = to_centre_distance(sums, unit, a.metric);
     }
   }
 }

@@ -81,11 +81,16 @@ def plan_blocks(card: Card, path: str, slabs: int, queries: int) -> BlockPlan:
         stages, resident, shared = _hopper_memory(card, slabs, queries)
     else:
         threads, block_queries = 256, 128
-        stages, resident = (2 if path == "portable" else 1), False
+        stages, resident = stages_of(card, path), False
         shared = stages * 2 * SLAB_BYTES + 8 * _QUEUE_BYTES
         concurrent = card.multiprocessors * min(stages, card.shared_bytes // shared)
     sizes = {"slabs": slabs, "stages": stages, "queries_resident": resident}
     return BlockPlan(threads, block_queries, concurrent, shared, sizes)
+
+
+def stages_of(card: Card, path: str) -> int:
+    """The pairs of slabs that a block of scan_portable.cuh holds. As many blocks may run together."""
+    return 2 if path != "plain" and card.capability >= 80 else 1
 
 
 def _hopper_memory(card: Card, slabs: int, queries: int) -> tuple[int, bool, int]:

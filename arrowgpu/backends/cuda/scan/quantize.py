@@ -20,6 +20,7 @@ from arrowgpu.backends.cuda.topk.repeats import Repeats, repeats_of
 from arrowgpu.backends.groups import Groups
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.sorting import argsort, sort
 
 WIDEST = 1 << 15
 """Keeps integer sums, and the float32 numbers of the bound, from overflowing."""
@@ -123,7 +124,7 @@ def _plain(rows: Dense, metric: Metric, half: bool, groups: Groups | None = None
     if groups:
         keys = _sorted_within(keys, groups)
     else:
-        keys.sort()
+        sort(keys)
     gain = _gain_for(survey.peak())
     if gain is None:
         return None
@@ -139,7 +140,7 @@ def _fitted(rows: Dense, metric: Metric, half: bool, work_bytes: int) -> Quantiz
     early = None if repeats is None else repeats.thinned(len(rows), _EARLY_REPEATS, None)
     count = len(cells.centres)
     keys = survey.sort_keys(cells.centres, len(rows) // TILE // count, labels=cells.labels, early=early)
-    keys.sort()
+    sort(keys)
     # Queries and k-means' centres are measured from other cells' centres too.
     peak = max(survey.peak(), sqrt(download(cells.squared_gaps[0]).max()))
     longest = sqrt(download(cells.squared_lengths).max())
@@ -171,9 +172,9 @@ def _tiles_of_parts(offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def _sorted_within(keys: cupy.ndarray, groups: Groups) -> cupy.ndarray:
     keys = keys[groups.order]
-    by_key = keys.argsort()
+    by_key = argsort(keys)
     codes = cupy.searchsorted(groups.offsets, by_key, side="right").astype(np.int32)
-    return keys[by_key[codes.argsort()]]
+    return keys[by_key[argsort(codes)]]
 
 
 class _Survey:

@@ -3,6 +3,23 @@
 
 constexpr int WARPS = 8;
 
+// Rows are centred in float64. Where that is slow, the rest is in float32, and the bounds allow for its rounding.
+#if SLOW_FLOAT64
+using Real = float;
+constexpr double VECTOR_ERROR = 0x1p-20;
+
+__device__ inline SquaredLengths upper_bounds(Squares<float> squared) {
+  const float length = __fadd_ru(__fsqrt_ru(squared.vector), 0x1p-50f);
+  const float residual = __fmaf_ru(__fsqrt_ru(squared.residual), 1 + 0x1p-12f, __fmaf_ru(length, 0x1p-22f, 0x1p-50f));
+  return {(double)length * length * (1 + 2 * VECTOR_ERROR), (double)residual * residual};
+}
+#else
+using Real = double;
+constexpr double VECTOR_ERROR = 0x1p-30;
+
+__device__ inline SquaredLengths upper_bounds(SquaredLengths squared) { return squared; }
+#endif
+
 struct QuantizeRowsArgs {
   const Value* rows;
   const double* centres;
@@ -26,7 +43,7 @@ struct QuantizeRowsArgs {
 extern "C" __global__ void __launch_bounds__(32 * WARPS) quantize_rows(const QuantizeRowsArgs a) {
   __shared__ int positions[TILE];
   __shared__ double units[TILE], peaks[TILE / 32];
-  __shared__ SquaredLengths measured[TILE];
+  __shared__ Squares<Real> measured[TILE];
   __shared__ TileBounds quarters[TILE / 32];
   const int warp = threadIdx.x >> 5;
   const long long my_slot = (long long)blockIdx.x * TILE + threadIdx.x;
@@ -48,28 +65,35 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) quantize_rows(const Qua
   const double peak = fmax(fmax(peaks[0], peaks[1]), fmax(peaks[2], peaks[3])) * a.gain;
   const float multiplier = __double2float_rd(fmin(LARGEST_CODE / peak, 0x1p60));
   const double to_code_units = a.gain * multiplier;
+  const int gain_exponent = (__double2hiint(a.gain) >> 20) - 1023;
   unsigned char* tile = a.codes + (long long)blockIdx.x * a.slabs * SLAB_BYTES;
   const double* centre = a.centres + (long long)a.tile_cells[blockIdx.x] * a.width;
   for (int slot = warp; slot < TILE; slot += WARPS) {
     const Value* row = a.rows + (long long)positions[slot] * a.width;
     const double unit = units[slot];
-    const auto scaled = [&](int i) { return fma(widen(row[i]), unit, -centre[i]) * to_code_units; };
+    const auto scaled = [&](int i) -> Real {
+      const double centred = fma(widen(row[i]), unit, -centre[i]);
+      if constexpr (SLOW_FLOAT64) return __fmul_rn(narrow_by_bits(centred, gain_exponent), multiplier);
+      else return centred * to_code_units;
+    };
     const int width = positions[slot] < 0 ? 0 : a.width;
-    const SquaredLengths squared = quantize_row(scaled, width, a.slabs, tile, tile_row_of_slot(slot));
+    const auto squared = quantize_row(scaled, width, a.slabs, tile, tile_row_of_slot(slot));
     if (lane_id() == 0) measured[slot] = squared;
   }
   __syncthreads();
 
   if (threadIdx.x < TILE) {
     const double squared_scale = 1 / ((double)multiplier * multiplier);
-    const double squared = measured[threadIdx.x].vector * squared_scale;
-    const float bias = __double2float_ru(-0.5 * (1 - 0x1p-30) * squared);
+    const SquaredLengths most = upper_bounds(measured[threadIdx.x]);
+    // Squares that small may have been rounded up by more than their share.
+    const double least = SLOW_FLOAT64 && measured[threadIdx.x].vector < 0x1p-100f ? 0 : measured[threadIdx.x].vector;
+    const float bias = __double2float_ru(-0.5 * (1 - VECTOR_ERROR) * (least * squared_scale));
     a.biases[my_slot] = bias;
     const TileBounds quarter = {
         multiplier,
         warp_max(positions[threadIdx.x] < 0 ? -0x1p80f : bias),
-        warp_max(__double2float_ru(length_above(measured[threadIdx.x].residual * squared_scale))),
-        warp_max(__double2float_ru(length_above(squared)))};
+        warp_max(__double2float_ru(length_above(most.residual * squared_scale))),
+        warp_max(__double2float_ru(length_above(most.vector * squared_scale)))};
     if (lane_id() == 0) quarters[warp] = quarter;
   }
   __syncthreads();

@@ -1,35 +1,70 @@
 // Multiplies 128 queries by some tiles of a quantized copy, and hands the sums to an epilogue.
 //
-// Eight warps take 16 queries each. With TENSOR_CORES (sm_80 and later) the next slab is copied while this
-// one is multiplied, and shared-memory reads bound the kernel. Without, each thread forms the same sums
-// with ordinary arithmetic, which bounds it.
+// Eight warps take 16 queries each, and the next slab is fetched while this one is multiplied. With TENSOR_CORES,
+// shared-memory reads bound the kernel. Without, each thread forms the same sums with ordinary arithmetic, which bounds it.
 #pragma once
 #include "scan/scan_epilogues.cuh"
 
+// As `stages_of` in plan.py.
+#define ASYNC_COPIES (TENSOR_CORES && __CUDA_ARCH__ >= 800)
+
 constexpr int THREADS = 256;
 constexpr int BLOCK_QUERIES = TILE;
-constexpr int STAGES = TENSOR_CORES ? 2 : 1;
+constexpr int STAGES = ASYNC_COPIES ? 2 : 1;
 
 struct Stage { unsigned char queries[SLAB_BYTES], rows[SLAB_BYTES]; };
 
-__device__ inline void copy_slab(unsigned char* target, const unsigned char* source) {
-#pragma unroll
-  for (int turn = 0; turn < SLAB_BYTES / 16 / THREADS; ++turn) {
-    const int at = 16 * (turn * THREADS + threadIdx.x);
-#if TENSOR_CORES
-    const unsigned address = __cvta_generic_to_shared(target + at);
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(source + at) : "memory");
-#else
-    *(uint4*)(target + at) = __ldg((const uint4*)(source + at));
-#endif
-  }
-}
+// Brings pairs of slabs to shared memory, for a whole block. Calls of `request` and `arrived` alternate.
+struct SlabFeed {
+  static constexpr int TURNS = SLAB_BYTES / 16 / THREADS;
+  Stage* stages;
 
-template <class Args>
-__device__ inline void load_stage(const Args& a, const ScanWork& work, Stage& stage, int tile, int slab) {
-  copy_slab(stage.queries, a.query_codes + ((long long)((unsigned)work.first_query / TILE) * a.slabs + slab) * SLAB_BYTES);
-  copy_slab(stage.rows, a.row_codes + ((long long)tile * a.slabs + slab) * SLAB_BYTES);
-}
+#if ASYNC_COPIES
+  int next = 0;
+
+  __device__ static void copy_slab(unsigned char* target, const unsigned char* source) {
+#pragma unroll
+    for (int turn = 0; turn < TURNS; ++turn) {
+      const int at = 16 * (turn * THREADS + threadIdx.x);
+      const unsigned address = __cvta_generic_to_shared(target + at);
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(source + at) : "memory");
+    }
+  }
+
+  __device__ void request(const unsigned char* queries, const unsigned char* rows) {
+    copy_slab(stages[next].queries, queries), copy_slab(stages[next].rows, rows);
+  }
+
+  __device__ const Stage& arrived() {
+    asm volatile("cp.async.wait_all;" ::: "memory");
+    __syncthreads();
+    next ^= 1;
+    return stages[next ^ 1];
+  }
+#else
+  // Older cards have room for one stage, so the next waits in registers.
+  uint4 held[2][TURNS];
+
+  __device__ void request(const unsigned char* queries, const unsigned char* rows) {
+#pragma unroll
+    for (int turn = 0; turn < TURNS; ++turn) {
+      held[0][turn] = __ldg((const uint4*)queries + turn * THREADS + threadIdx.x);
+      held[1][turn] = __ldg((const uint4*)rows + turn * THREADS + threadIdx.x);
+    }
+  }
+
+  __device__ const Stage& arrived() {
+    __syncthreads();
+#pragma unroll
+    for (int turn = 0; turn < TURNS; ++turn) {
+      ((uint4*)stages->queries)[turn * THREADS + threadIdx.x] = held[0][turn];
+      ((uint4*)stages->rows)[turn * THREADS + threadIdx.x] = held[1][turn];
+    }
+    __syncthreads();
+    return *stages;
+  }
+#endif
+};
 
 #if TENSOR_CORES
 
@@ -41,6 +76,9 @@ __device__ inline uint4 load_fragments(const unsigned char* segment_chunk) {
   return f;
 }
 
+// 16 queries by 8 rows, over 32 bytes. Turing's instructions take half or a quarter of that.
+__device__ inline void multiply(Sum* d, uint4 left, unsigned right_low, unsigned right_high) {
+#if __CUDA_ARCH__ >= 800
 #if HALF
 #define MMA "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32"
 #define SUM "+f"
@@ -48,11 +86,24 @@ __device__ inline uint4 load_fragments(const unsigned char* segment_chunk) {
 #define MMA "mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32"
 #define SUM "+r"
 #endif
-
-__device__ inline void multiply(Sum* d, uint4 left, unsigned right_low, unsigned right_high) {
   asm(MMA " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
       : SUM(d[0]), SUM(d[1]), SUM(d[2]), SUM(d[3])
       : "r"(left.x), "r"(left.y), "r"(left.z), "r"(left.w), "r"(right_low), "r"(right_high));
+#else
+  const auto over_16_bytes = [&](unsigned first_queries, unsigned last_queries, unsigned right) {
+#if HALF
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5}, {%6}, {%0, %1, %2, %3};"
+        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(first_queries), "r"(last_queries), "r"(right));
+#else
+#pragma unroll
+    for (int last = 0; last < 2; ++last)
+      asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+          : "+r"(d[2 * last]), "+r"(d[2 * last + 1]) : "r"(last ? last_queries : first_queries), "r"(right));
+#endif
+  };
+  over_16_bytes(left.x, left.y, right_low);
+  over_16_bytes(left.z, left.w, right_high);
+#endif
 }
 
 __device__ inline void multiply_slab(Sum (&sums)[SUMS], const Stage& stage, int first_tile_row) {
@@ -113,7 +164,7 @@ __device__ inline void multiply_slab(Sum (&sums)[SUMS], const Stage& stage, int 
 
 #endif
 
-#define SCAN_BOUNDS __launch_bounds__(THREADS, TENSOR_CORES ? 2 : 1)
+#define SCAN_BOUNDS __launch_bounds__(THREADS, STAGES)
 
 template <class Epilogue, class Args>
 __device__ __forceinline__ void scan_tiles(const Args& a, const ScanWork& work) {
@@ -123,24 +174,22 @@ __device__ __forceinline__ void scan_tiles(const Args& a, const ScanWork& work) 
   const bool has_queries = warp_query < work.end_query;
   Epilogue epilogue(a, warp_query, (ChunkQueue*)(stages + STAGES) + warp);
 
-  int current = 0;
-  if (TENSOR_CORES && work.first_tile < work.end_tile) load_stage(a, work, stages[0], work.first_tile, 0);
+  SlabFeed feed{stages};
+  const auto request = [&](int tile, int slab) {
+    const long long query_tile = (unsigned)work.first_query / TILE;
+    if (tile < work.end_tile)
+      feed.request(a.query_codes + (query_tile * a.slabs + slab) * SLAB_BYTES,
+                   a.row_codes + ((long long)tile * a.slabs + slab) * SLAB_BYTES);
+  };
+  request(work.first_tile, 0);
   for (int tile = work.first_tile; tile < work.end_tile; tile += work.step) {
     const TileFacts facts(a, tile);
     Sum sums[SUMS] = {};
-    for (int slab = 0; slab < a.slabs; ++slab, current = (current + 1) % STAGES) {
-#if TENSOR_CORES
-      asm volatile("cp.async.wait_all;" ::: "memory");
-      __syncthreads();
+    for (int slab = 0; slab < a.slabs; ++slab) {
+      const Stage& stage = feed.arrived();
       const bool last = slab + 1 == a.slabs;
-      const int next_tile = last ? tile + work.step : tile;
-      if (next_tile < work.end_tile) load_stage(a, work, stages[current ^ 1], next_tile, last ? 0 : slab + 1);
-#else
-      __syncthreads();
-      load_stage(a, work, stages[0], tile, slab);
-      __syncthreads();
-#endif
-      if (has_queries) multiply_slab(sums, stages[current], 16 * warp);
+      request(last ? tile + work.step : tile, last ? 0 : slab + 1);
+      if (has_queries) multiply_slab(sums, stage, 16 * warp);
     }
     if (has_queries) epilogue.take(a, sums, facts);
   }

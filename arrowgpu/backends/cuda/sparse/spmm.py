@@ -9,6 +9,7 @@ from arrowgpu.backends.cuda.runtime.launch import blocks_for, kernel, variant
 from arrowgpu.backends.cuda.runtime.memory import scratch
 from arrowgpu.backends.cuda.topk.eligible import settled
 from arrowgpu.vectors import sparse_csr
+from arrowgpu.vectors.sorting import argsort
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_csr import Csr
 
@@ -41,7 +42,7 @@ def transposed_times(rows: Sparse, factors: cupy.ndarray) -> cupy.ndarray:
 def _transposed(csr: Csr, dim: int) -> _Transposed:
     offsets, indices, values = csr
     entries, index_type = len(indices), sparse_csr.index_type(len(offsets), len(indices))
-    order = cupy.argsort(indices)
+    order = argsort(indices)
     starts = cupy.searchsorted(indices[order].astype(np.int64), cupy.arange(dim + 1))
     first_runs = sparse_csr.offsets_from((starts[1:] - starts[:-1] + (_RUN - 1)) // _RUN)
     count = int(first_runs[-1])

@@ -21,6 +21,14 @@ __device__ inline double to_distance(Sums sums, int metric) {
   return isnan(distance) ? INF_D : distance;
 }
 
+__device__ inline double unit_factor(double squared) { return has_direction(squared) ? 1 / sqrt(squared) : NAN_D; }
+
+// To the centre of a cell: squared, under cosine from the row at length 1, and under `dot` the product.
+// It is not finite for an unusable row.
+__device__ inline double to_centre_distance(Sums sums, double unit, int metric) {
+  return metric == COSINE ? fabs(1 - 2 * sums.total * unit + sums.query_squared) : sums.total;
+}
+
 template <int METRIC>
 __device__ inline void add_term(Sums& sums, double x, double q) {
   if (METRIC == COSINE) {

@@ -7,6 +7,7 @@ import cupy
 import numpy as np
 
 from arrowgpu.backends.cuda.runtime.card import Card
+from arrowgpu.backends.cuda.runtime.launch import blocks_for
 from arrowgpu.backends.cuda.runtime.memory import scratch
 
 _ENTRY_BYTES = 12
@@ -28,6 +29,15 @@ class RankingPlan(NamedTuple):
 
     def spill(self, queries: int) -> cupy.ndarray | None:
         return scratch(queries * self.spill_bytes, np.uint8) if self.spill_bytes else None
+
+
+def first_ranked(card: Card, k: int, queries: int) -> int:
+    """How many of the most promising candidates get their distances before any is ruled out."""
+    if card.has_slow_float64:
+        # A warp takes as long over one row as over 32.
+        return blocks_for(k + k // 4 + 2, 32) * 32
+    # A few queries leave the card idle, so ranking more rows at once costs nothing and saves a round.
+    return max(k, 64) if queries <= card.multiprocessors else k + k // 4 + 2
 
 
 @lru_cache(maxsize=256)

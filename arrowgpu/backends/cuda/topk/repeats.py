@@ -10,6 +10,7 @@ from arrowgpu.backends.cuda.runtime.launch import blocks_for, kernel, variant
 from arrowgpu.backends.cuda.runtime.memory import fill_bytes, scratch, zeroed_scratch
 from arrowgpu.backends.cuda.topk.eligible import device_rows
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.sorting import sort
 
 # A smaller set is not worth the memory that lists it.
 _FEWEST_IN_A_SET = 8
@@ -42,7 +43,7 @@ def first_copies(rows: Dense) -> cupy.ndarray:
     keys, firsts = scratch(len(rows), np.uint64), scratch(len(rows), np.int32)
     column = {"rows": matrix, "valid": valid, "count": len(rows), "width": rows.width}
     kernel(source, "hash_rows")(*shape, keys=keys, firsts=firsts, **column)
-    keys.sort()
+    sort(keys)
     kernel(source, "match_rows")(*shape, keys=keys, firsts=firsts, **column)
     return firsts
 
@@ -73,6 +74,6 @@ def repeats_of(rows: Dense) -> Repeats | None:
     if not len(members):
         return None
     keys = firsts[members].astype(np.int64) << 32 | members
-    keys.sort()
+    sort(keys)
     starts = cupy.searchsorted(keys, keys >> 32 << 32)
     return Repeats((keys & 0xFFFFFFFF).astype(np.int32), starts.astype(np.int32))

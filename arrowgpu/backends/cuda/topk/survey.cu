@@ -90,33 +90,65 @@ __device__ inline unsigned long long order_key(const MeasureArgs& a, unsigned po
   return key >> a.position_bits << a.position_bits | position;
 }
 
+// A sum of squares that only orders the rows. Where float64 is slow it is in float32, scaled by its largest term.
+struct RoughSquares {
+#if SLOW_FLOAT64
+  float sum = 0;
+  int top = 0;
+
+  __device__ void move_to(int exponent) {
+    sum *= __int_as_float(max(127 - 2 * (exponent - top), 0) << 23), top = exponent;
+  }
+
+  __device__ void add(double x) {
+    move_to(max(top, __double2hiint(x) >> 20 & 0x7ff));
+    const float scaled = narrow_by_bits(x, 1023 - top);
+    sum = fmaf(scaled, scaled, sum);
+  }
+
+  __device__ void share() { move_to(warp_max(top)), sum = warp_sum(sum); }
+  __device__ double value() const { return ldexp((double)sum, 2 * (top - 1023)); }
+#else
+  double sum = 0;
+
+  __device__ void add(double x) { sum = fma(x, x, sum); }
+  __device__ void share() { sum = warp_sum(sum); }
+  __device__ double value() const { return sum; }
+#endif
+};
+
 // A warp takes 32 rows one after another, and each lane then writes the results of one.
 extern "C" __global__ void measure_rows(const MeasureArgs a) {
   const long long first = global_warp() * 32;
-  double my_peak = -1, my_squared = 0, my_unit = 0;
+  double my_peak = -1, my_unit = 0;
+  RoughSquares my_squares;
   for (int turn = 0; turn < 32 && first + turn < a.count; ++turn) {
     if (a.valid && !a.valid[first + turn]) continue;
     const Value* row = a.rows + (first + turn) * a.width;
     const double* centre = a.centres + (a.labels ? a.labels[first + turn] : 0) * (long long)a.width;
-    const double unit = a.metric == COSINE ? warp_unit_factor(row, a.width, COSINE) : 1;
-    double squared = 0;
+    double unit = 1;
+    bool finite = true;
+    if (a.metric == COSINE) {
+      const double squared = warp_squared_length(row, a.width);
+      unit = SLOW_FLOAT64 ? rsqrt(squared) : 1 / sqrt(squared), finite = has_direction(squared);
+    }
+    RoughSquares squares;
     int peak_high = 0;
-    bool finite = unit != 0;
 #pragma unroll 12
     for (int i = lane_id(); i < a.width; i += 32) {
       const double x = widen(row[i]), centred = fma(x, unit, -centre[i]);
-      finite &= isfinite(x);
-      squared = fma(centred, centred, squared);
+      finite &= is_number(x);
+      squares.add(centred);
       peak_high = max(peak_high, __double2hiint(centred) & 0x7fffffff);
     }
-    squared = warp_sum(squared);
+    squares.share();
     peak_high = warp_max(peak_high);
     if (!__all_sync(ALL_LANES, finite)) {
       if (lane_id() == 0) a.report[1] = 1;
     } else if (lane_id() == turn) {
       // Rounded up from its high word. Zero stays zero: what it hides is far below any usable peak.
       my_peak = __hiloint2double(min(peak_high + (peak_high > 0), 0x7ff00000), 0);
-      my_squared = squared;
+      my_squares = squares;
       my_unit = unit;
     }
   }
@@ -124,7 +156,7 @@ extern "C" __global__ void measure_rows(const MeasureArgs a) {
   if (position < a.count) {
     a.peaks[position] = my_peak;
     a.units[position] = my_unit;
-    a.keys[position] = order_key(a, position, my_peak, my_squared);
+    a.keys[position] = order_key(a, position, my_peak, my_squares.value());
   }
   const long long largest = __double_as_longlong(warp_max(fmax(my_peak, 0.0)));
   if (lane_id() == 0) atomicMax((long long*)a.report, largest);
@@ -143,6 +175,8 @@ extern "C" __global__ void find_unusable(const UnusableArgs a) {
   const long long position = global_warp();
   if (position >= a.count) return;
   const bool present = !a.valid || a.valid[position];
-  const bool unusable = present && !warp_unit_factor(a.rows + position * a.width, a.width, a.metric);
+  const Value* row = a.rows + position * a.width;
+  const bool unusable = present && (a.metric == COSINE ? !has_direction(warp_squared_length(row, a.width))
+                                                       : !warp_unit_factor(row, a.width, a.metric));
   if (lane_id() == 0) a.unusable[position] = unusable;
 }

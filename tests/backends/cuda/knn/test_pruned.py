@@ -36,7 +36,10 @@ def rounds_of(rows, queries, metric, half=True, k=10):
 
 @each_case
 @pytest.mark.parametrize("seed", SEEDS)
-def test_no_row_is_nearer_than_its_cells_floor(seed, make):
+@pytest.mark.parametrize("card", [None, "t4"])
+def test_no_row_is_nearer_than_its_cells_floor(seed, make, card, stand_in_for):
+    if card:
+        stand_in_for(card)
     rows, queries = make(seed)
     for metric in METRICS:
         copy, rounds, _ = rounds_of(rows, queries, metric)

@@ -123,3 +123,35 @@ def test_tuning_chooses_exact_search_where_that_is_sooner(name, is_exact):
     rows, _, metric = everyday(name)
     index = pd.Series(ag.tensor(rows)).gpuvec.build_index("ivf", metric=metric, n_lists=1000)
     assert (index.tune(0.9).effort == index.tune(1).effort) == is_exact
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine", "dot"])
+@pytest.mark.filterwarnings("ignore::arrowgpu.VectorWarning")
+def test_where_float64_is_slow_a_narrow_filter_is_screened_by_itself(
+    metric, stand_in_for, float64_work, monkeypatch
+):
+    from arrowgpu.backends.cuda.knn import search
+
+    stand_in_for("t4")
+    sizes, among_gathered = [], search._among_gathered
+    monkeypatch.setattr(
+        search, "_among_gathered", lambda *given: sizes.append(given[3].size) or among_gathered(*given)
+    )
+    rows, queries = normal(ROWS, 200), normal(QUERIES, 200, 1)
+    rows[:3000:100], rows[5000], queries[1] = queries[0], np.nan, np.nan
+    valid, allowed = np.arange(ROWS) % 700 > 0, np.arange(ROWS) % 100 == 0
+    found = kneighbors(
+        move(Dense(rows, valid), "cuda:0"), Dense(queries), 10, Metric(metric), allowed=allowed
+    )
+    assert (sizes, float64_work["scans"]) == ([(valid & allowed).sum()], 0)
+    assert (found.positions[1] == -1).all()
+    assert_exact(*(part[::500] for part in found), rows, queries[::500], 10, metric, valid & allowed)
+
+
+@pytest.mark.parametrize(("count", "asked"), [(300, 5000), (5000, 40), (20_000, 1)])
+def test_where_float64_is_slow_a_small_column_is_screened(count, asked, stand_in_for, float64_work):
+    stand_in_for("l4")
+    rows, queries = normal(count, 384), normal(asked, 384, 1)
+    found = kneighbors(move(Dense(rows), "cuda:0"), Dense(queries), 10, Metric.COSINE)
+    assert float64_work["scans"] == 0
+    assert_exact(*(part[:3] for part in found), rows, queries[:3], 10, "cosine")

@@ -6,14 +6,12 @@ from scipy.stats import binom
 pytest.importorskip("cupy")
 
 from arrowgpu.backends.cuda.knn.screened import seed_rank
-from arrowgpu.backends.cuda.runtime.card import Card
+from arrowgpu.backends.cuda.runtime.card import PROFILES, Card
 from arrowgpu.backends.cuda.scan.plan import plan_scan
 
 CARDS = [
-    Card(75, 40, 64 << 10, 32),
-    Card(86, 82, 99 << 10, 64),
-    Card(80, 108, 163 << 10, 2),
-    Card(90, 132, 227 << 10, 2),
+    *PROFILES.values(),
+    Card(90, 132, 227 << 10, 2, 80 << 30),
 ]
 
 
