@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
+from arrowgpu.extensions.tensor_array import TensorArray
 from arrowgpu.filters.tables import table_mask
 from arrowgpu.filters.triples import Alternatives, columns_tested, read_triples
 from arrowgpu.io import joining
@@ -18,6 +19,7 @@ from arrowgpu.io.listing import Listing, list_files
 from arrowgpu.io.parts import Part, as_table, names_in, open_parts, read_parts
 from arrowgpu.io.paths import about_file
 from arrowgpu.io.request import Request, check_known
+from arrowgpu.vectors.mapped_file import MappedFile
 
 
 def read(
@@ -96,6 +98,7 @@ def read(
     format = listing.format if format is None else format
     with about_file(listing.title):
         _check_mappable(listing, request)
+        mapped = MappedFile(listing.files[0].source.path) if request.memory_map else None
         tested = columns_tested(alternatives or [])
         shown = request.columns
         needed = request if shown is None else replace(request, columns=(*dict.fromkeys([*shown, *tested]),))
@@ -105,8 +108,14 @@ def read(
             parts = open_parts(listing.files, format, replace(request, columns=None), alternatives)
         check_known([*request.names(), *tested], _names_in(parts))
         if (ready := _ready_columns(parts)) is not None:
-            return _from_columns(ready, request, alternatives)
-        return _from_parts(parts, request, needed, alternatives)
+            frame = _from_columns(ready, request, alternatives)
+        else:
+            frame = _from_parts(parts, request, needed, alternatives)
+    if mapped is not None and mapped.is_untouched():
+        for _, column in frame.items():
+            if isinstance(column.array, TensorArray):
+                column.array._vectors.watch(mapped)
+    return frame
 
 
 def _read_filters(filters: Any) -> Alternatives | None:

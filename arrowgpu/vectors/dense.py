@@ -11,6 +11,7 @@ from arrowgpu.vectors.arrays import Array, device_of
 from arrowgpu.vectors.cache import Cache
 from arrowgpu.vectors.casting import cast_rows
 from arrowgpu.vectors.chunks import Chunks
+from arrowgpu.vectors.mapped_file import MappedFile, Stamp
 from arrowgpu.vectors.row_moves import copy_into, copy_rows, new_rows_on, put_rows, take_rows, zero_rows
 from arrowgpu.vectors.window import Storage, Window, valid_of_all
 
@@ -23,6 +24,11 @@ class _Storage(Storage):
     frozen: bool
     own_nulls: int | None = None
     """How many rows are null, for as long as nobody else has seen `valid`, which may then change in place."""
+    file: MappedFile | None = None
+    """The file in which borrowed values lie, if they can change in no other way than with it."""
+    twin: "tuple[Stamp, _Storage] | None" = None
+    """The same values in a storage that keeps copies, and the version of `file` of which those are true."""
+    is_twin: bool = False
 
 
 class Dense(Window):
@@ -111,6 +117,31 @@ class Dense(Window):
         values = runs[0] if len(runs) == 1 else Chunks(runs)
         return type(self)(values, self.valid, borrowed=borrowed, frozen=True)
 
+    def watch(self, file: MappedFile) -> None:
+        """Note that the storage, if it is borrowed, is a read-only mapping of `file`."""
+        if self.is_frozen and not self.keeps_copies:
+            self._storage.file = file
+
+    def steady(self) -> Self | None:
+        """The same rows and memory in a storage that keeps copies, or None if a write could go unnoticed.
+
+        Those of a mapped file are for reading only, and for one call: asking again is what notices a change.
+        """
+        if self.keeps_copies:
+            return self
+        storage = self._storage
+        version = None if storage.file is None else storage.file.version()
+        if version is None:
+            storage.twin = None
+            return None
+        twin = storage.twin
+        if twin is None or twin[0] != version:
+            fresh = _Storage(storage.all_rows, storage.valid, Cache(), storage.values, True, is_twin=True)
+            storage.twin = twin = version, fresh
+        view = self[:]
+        view._storage = twin[1]
+        return view
+
     @property
     def matrix(self) -> Array:
         """The rows with each cell flattened."""
@@ -193,7 +224,8 @@ class Dense(Window):
 
     def snapshot(self) -> Array:
         """C-contiguous values that will never change: a copy only if they are strided or others can write."""
-        if self.in_chunks or not self.keeps_copies or not self.values.flags.c_contiguous:
+        may_change = self._storage.is_twin or not self.keeps_copies
+        if self.in_chunks or may_change or not self.values.flags.c_contiguous:
             return self.copy().values
         self._storage.frozen = True
         return self.values
@@ -202,8 +234,12 @@ class Dense(Window):
         """The values, for someone who holds them while `loan` lives. Nothing is cached until then."""
         if writable:
             self._thaw()
-        self._storage.cache.suspend_while(loan)
-        return self.values
+        storage, values = self._storage, self.values
+        storage.cache.suspend_while(loan)
+        if storage.file is not None and values.flags.writeable:
+            # Batches that were joined lie in memory, where a write leaves the file as it was.
+            storage.file = storage.twin = None
+        return values
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A view pickles its own rows, not the whole storage.
@@ -226,6 +262,7 @@ class Dense(Window):
             storage.cache.drop()
             # Whoever could write to the old memory cannot reach the new.
             storage.cache, storage.frozen = Cache(), False
+            storage.file = storage.twin = None
 
     def _in_storage(self, positions: np.ndarray) -> np.ndarray:
         window = self._window
