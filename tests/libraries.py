@@ -1,6 +1,7 @@
 """The `library` fixture: one test, run on every way of holding a vector column.
 
-Frames are built and read with each library's own calls, never with arrowgpu's conversions.
+Frames are built and read with each library's own calls, never with arrowgpu's conversions, but for
+`polars_frame`.
 """
 
 import numpy as np
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pytest
 
 import arrowgpu as ag
+from arrowgpu.extensions.arrow.polars_columns import to_polars
 
 ON_GPU = pytest.mark.gpu
 
@@ -156,8 +158,30 @@ class Polars(Library):
         return self.module.concat(frames, rechunk=False)
 
 
+def polars_with_extension_types():
+    return pytest.importorskip("polars", "1.36")
+
+
+def polars_frame(table):
+    """Without extension types, Polars can be given vector columns only as our verbs give them."""
+    polars = pytest.importorskip("polars")
+    if hasattr(polars, "Extension"):
+        return polars.from_arrow(table)
+    return polars.DataFrame(list(map(to_polars, table.column_names, table.columns)))
+
+
+def shared_slices(through_polars_with_nulls):
+    """Parts of 20 rows that reach Arrow in place. Polars 1 exports a slice with nulls wrongly."""
+    if through_polars_with_nulls and pytest.importorskip("polars").__version__.startswith("1."):
+        return [slice(None)]
+    return [slice(None), slice(3, 9), slice(10, 20)]
+
+
 class PolarsTensors(Polars):
     is_typed = True
+
+    def __init__(self):
+        self.module = polars_with_extension_types()
 
     def vectors(self, rows, nulls):
         return self.module.Series(tensors_of(rows, nulls))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from arrowgpu.backends.placement import move_array
+from arrowgpu.extensions.arrow.polars_columns import to_polars
 from arrowgpu.frames import convert
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.assemblers import ArrowAssembler, Assembler, PandasAssembler, PolarsAssembler
@@ -93,7 +94,7 @@ def _converted(owner: Assembler, names: Sequence[Hashable], columns: list[Any], 
     table = convert.to_arrow(bare)
     if library == "pyarrow":
         return ArrowAssembler(table).columns()
-    return [import_module("polars").Series(column) for column in table.columns]
+    return [to_polars("", column) for column in table.columns]
 
 
 def _with_nullable_flags(converted: Any) -> Any:

@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from arrowgpu.backends.cuda.runtime import availability
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, MissingPackageError, about
+from arrowgpu.extensions.arrow.polars_columns import from_polars, has_extension_types
 from arrowgpu.frames import arrow_columns, other_columns
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.cudf import limits
@@ -127,10 +128,14 @@ def _in_arrow(source: Any) -> Any:
             if (cells := source.objects(at)) is not None:
                 with about(source.describe(at)):
                     others[at] = other_columns.objects_to_arrow(cells)
-        converted = source.without(others).to_arrow()
+        converted = from_polars(source.without(others))
     for at, array in others.items():
         converted = array if source.is_series else converted.set_column(at, source.names()[at], array)
-    return adapt(converted)
+    made = adapt(converted)
+    # Polars without extension types holds a sparse column as structs.
+    structs = [] if has_extension_types() else made.vector_columns()
+    structs = [at for at in structs if source.type_name(at).startswith("Struct({'dim'")]
+    return adapt(made.replace(_vectors_of(made, structs))) if structs else made
 
 
 def _vectors_of(source: Adapter, among: list[int] | None = None) -> dict[int, Vectors]:

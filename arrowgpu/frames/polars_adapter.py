@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
+from arrowgpu.extensions.arrow.polars_columns import from_polars, to_polars
 from arrowgpu.filters.conditions import condition_for
 from arrowgpu.filters.masks import column_mask
 from arrowgpu.filters.triples import Triple
@@ -40,7 +41,7 @@ class PolarsAdapter(Adapter):
         column = self.column(at) if first is None else self.column(at).head(first)
         if column.dtype == pl.Object:
             return object_columns.read(column.to_numpy(), fallback_shape)
-        return arrow_columns.read(column.to_arrow(), None, fallback_shape)
+        return arrow_columns.read(from_polars(column), None, fallback_shape)
 
     def numbers(self, at: int) -> np.ndarray | None:
         column = self.column(at)
@@ -62,7 +63,7 @@ class PolarsAdapter(Adapter):
             found = column.is_in(pl.Series(values, dtype=pl.String).implode())
             return _to_mask(found if op == "in" else ~found)
         cells = self.objects(at)
-        return column_mask(column.to_arrow(), triple) if cells is None else objects_mask(cells, triple)
+        return column_mask(from_polars(column), triple) if cells is None else objects_mask(cells, triple)
 
     def evaluated(self, expression: pl.Expr) -> pl.Series:
         try:
@@ -93,7 +94,7 @@ class PolarsAdapter(Adapter):
 
     def _with(self, columns: Mapping[int, Any]) -> Any:
         names = self.names()
-        made = [pl.Series(names[at], array) for at, array in columns.items()]
+        made = [to_polars(names[at], array) for at, array in columns.items()]
         if self.is_series:
             return made[0] if made else self.data.clone()
         return self.data.with_columns(made)

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from arrowgpu.backends import placement
 from arrowgpu.errors import InvalidTypeError
+from arrowgpu.extensions.arrow.polars_columns import to_polars
 from arrowgpu.frames import arrow_columns
 from arrowgpu.frames.adapter import Adapter, as_array
 from arrowgpu.frames.cudf.real_pandas import pd
@@ -24,9 +25,7 @@ def series_like(source: Adapter, rows: Vectors, name: Hashable, *, aligned: bool
         return _pandas_series(source, rows, name, labels)
     array = arrow_columns.write(rows) if rows.cell_shape else _arrow_numbers(source, rows)
     if source.library == "polars":
-        import polars
-
-        return polars.Series(name, array)
+        return to_polars(name, array)
     return array if isinstance(source.data, pa.Array | pa.RecordBatch) else pa.chunked_array([array])
 
 

@@ -5,6 +5,7 @@ from typing import Any, cast
 import numpy as np
 import pyarrow as pa
 
+from arrowgpu.extensions.arrow.polars_columns import from_polars
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.cudf.real_pandas import pd
 from arrowgpu.frames.pandas_private import array_of
@@ -27,7 +28,7 @@ def scalars_of(frame: Adapter, at: int) -> Any:
             # pandas cannot hash numbers of the other byte order.
             is_swapped = isinstance(values, np.ndarray) and not values.dtype.isnative
             return values.astype(values.dtype.newbyteorder()) if is_swapped else values
-        column = data.to_arrow()
+        column = from_polars(data) if frame.library == "polars" else data.to_arrow()
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
     if pa.types.is_floating(column.type):

@@ -34,9 +34,15 @@ def mirrored(rows: Sparse) -> Sparse:
 def rows_in(column: pa.Array | pa.ChunkedArray) -> Sparse | None:
     """The rows with their caches, if `column` is a mirrored one or a slice of one."""
     chunks = getattr(column, "chunks", [column])
-    if not _mirrored or not isinstance(column.type, SparseVectorType) or len(chunks) != 1:
+    if not _mirrored or len(chunks) != 1:
         return None
-    lists = chunks[0].storage
+    if isinstance(column.type, SparseVectorType):
+        lists = chunks[0].storage
+    elif pa.types.is_struct(column.type) and column.type.names == ["dim", "entries"]:
+        # As Polars holds them where it has no extension types.
+        lists = chunks[0].flatten()[1]
+    else:
+        return None
     if not pa.types.is_large_list(lists.type) or not len(lists) or lists.values.null_count:
         return None
     *_, index_buffer, _, value_buffer = lists.values.buffers()
@@ -45,12 +51,21 @@ def rows_in(column: pa.Array | pa.ChunkedArray) -> Sparse | None:
         return None
     entries, start, stop = lists.values, lists.offset, lists.offset + len(lists)
     is_whole = not any(part.offset or part.null_count for part in (entries, *entries.flatten()))
-    same_form = is_whole and (column.type.value_dtype, column.type.dim) == (original.dtype, original.dim)
+    same_form = is_whole and _is_of_type(chunks[0], original)
     if not same_form or not np.array_equal(lists.offsets, original.csr.offsets[start : stop + 1]):
         return None
     rows = original.twin()[start:stop]
     valid = np.ones(len(rows), bool) if rows.valid is None else rows.valid
     return rows if np.array_equal(lists.is_valid().to_numpy(zero_copy_only=False), valid) else None
+
+
+def _is_of_type(array: pa.Array, rows: Sparse) -> bool:
+    if isinstance(array.type, SparseVectorType):
+        return (array.type.value_dtype, array.type.dim) == (rows.dtype, rows.dim)
+    dims, lists = array.flatten()
+    stored = [np.dtype(field.type.to_pandas_dtype()) for field in lists.type.value_type]
+    widths = dims.filter(array.is_valid()).unique().to_pylist()
+    return stored == [rows.csr.indices.dtype, rows.dtype] and widths == [rows.dim]
 
 
 def _sealed(array: np.ndarray) -> np.ndarray:

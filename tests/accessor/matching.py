@@ -5,7 +5,7 @@ import pandas as pd
 import pyarrow as pa
 
 import arrowgpu as ag
-from tests.libraries import Cudf, Pandas, Polars
+from tests.libraries import Cudf, Pandas, Polars, polars_frame
 from tests.reference import distances_to
 
 
@@ -31,7 +31,7 @@ def with_sparse(library, frame, name, rows):
         return frame.assign(**{name: ag.to_cudf(pd.Series(column))})
     array = ag.to_arrow(pd.Series(column))
     if isinstance(library, Polars):
-        return frame.with_columns(library.module.Series(name, array))
+        return frame.with_columns(polars_frame(pa.table({name: array})))
     return frame.append_column(name, array)
 
 

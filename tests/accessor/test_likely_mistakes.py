@@ -10,6 +10,7 @@ import pytest
 
 import arrowgpu as ag
 from arrowgpu.flight.server.service import Server
+from tests.libraries import polars_frame
 from tests.reference import normal
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -45,7 +46,7 @@ def assert_warns_of_unshared_terms(search):
 HOLDERS = [
     pytest.param(lambda frame: frame, id="pandas"),
     pytest.param(ag.to_arrow, id="pyarrow"),
-    pytest.param(lambda frame: pytest.importorskip("polars").from_arrow(ag.to_arrow(frame)), id="polars"),
+    pytest.param(lambda frame: polars_frame(ag.to_arrow(frame)), id="polars"),
     pytest.param(lambda frame: frame.gpuvec.to_gpu(), id="device", marks=pytest.mark.gpu),
     pytest.param(
         lambda frame: pytest.importorskip("cudf") and ag.to_cudf(frame), id="cudf", marks=pytest.mark.gpu

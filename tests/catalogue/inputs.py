@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 
 import arrowgpu as ag
+from tests.libraries import polars_frame
 
 LIBRARIES = "pandas", "Polars", "pyarrow", "cuDF", "Dask"
 KINDS = "tensor", "sparse", "plain"
@@ -58,9 +59,7 @@ class Inputs:
                 return dask.dataframe.from_pandas(frame, npartitions=2)
         table = pa.table({**scalars, "v": list(rows)}) if kind == "plain" else ag.to_arrow(frame)
         if self.library == "Polars":
-            import polars
-
-            return polars.from_arrow(table)
+            return polars_frame(table)
         if self.library == "cuDF":
             import cudf
 

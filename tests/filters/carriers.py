@@ -117,6 +117,8 @@ class Polars(Carrier):
     def holds(self, kind):
         if pa.types.is_dictionary(kind):
             return kind.value_type == pa.string()
+        if leaf_of(kind) == pa.float16():
+            return hasattr(self.module, "Float16")
         # As binary, a UUID column would take any text.
         return leaf_of(kind) not in (pa.decimal256(50, 10), pa.uuid())
 

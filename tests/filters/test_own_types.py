@@ -13,6 +13,7 @@ import pytest
 from pyarrow import flight
 
 import arrowgpu as ag
+from arrowgpu.extensions.arrow.polars_columns import to_polars
 from arrowgpu.flight.server.service import Server
 from tests.filters.carriers import line, table_of
 
@@ -80,7 +81,7 @@ def test_polars():
     for column, op, value in [
         (pl.Series([2**100, None, 2**100 + 1], dtype=pl.Int128), ">", float(2**100)),
         (pl.Series(keys, dtype=pl.Object), "!=", str(keys[0])),
-        (pl.Series(pa.array([key and key.bytes for key in keys], pa.uuid())), "!=", str(keys[0])),
+        (to_polars("x", pa.array([key and key.bytes for key in keys], pa.uuid())), "!=", str(keys[0])),
         (pl.Series([["a"], None, ["b"]], dtype=pl.List(pl.Categorical)), "not in", ["a"]),
         (pl.Series([["a", "b"], None, ["b", "c"]], dtype=pl.Array(pl.String, 2)), "not in", ["a"]),
     ]:
@@ -203,6 +204,7 @@ def test_a_tensor_of_integers_is_tested_as_lists(device):
     ids=repr,
 )
 def test_any_list_that_dask_made_text_of_is_refused(cell):
+    pytest.importorskip("dask", "2025.1")
     dd = pytest.importorskip("dask.dataframe")
     frame = dd.from_pandas(pd.DataFrame({"x": [cell], "v": ag.tensor([[0.0]])}), npartitions=1)
     with pytest.raises(ag.ArrowGpuError, match=r"lists as text.*convert-string"):

@@ -6,6 +6,7 @@ import pyarrow as pa
 import pytest
 
 import arrowgpu as ag
+from tests.libraries import polars_with_extension_types
 from tests.reference import normal
 
 CELLS = normal(5, 6).reshape(5, 2, 3)
@@ -88,7 +89,7 @@ def test_types_and_labels_survive_arrow(device, value_type):
 @pytest.mark.parametrize("value_type", ["float32", "bfloat16"])
 def test_types_survive_polars(value_type):
     frame = typed_frame(value_type).reset_index(drop=True)
-    in_polars = pytest.importorskip("polars").from_arrow(ag.to_arrow(frame))
+    in_polars = polars_with_extension_types().from_arrow(ag.to_arrow(frame))
     pd.testing.assert_frame_equal(ag.to_pandas(in_polars), frame)
     pd.testing.assert_series_equal(ag.to_pandas(in_polars["sparse"]), frame["sparse"])
 

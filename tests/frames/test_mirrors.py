@@ -5,8 +5,10 @@ import pyarrow as pa
 import pytest
 
 import arrowgpu as ag
+from arrowgpu.extensions.arrow.polars_columns import from_polars
 from arrowgpu.frames import arrow_columns, mirrors
 from arrowgpu.vectors.dense import Dense
+from tests.libraries import polars_frame, shared_slices
 from tests.reference import normal
 
 ROWS = normal(20, 4)
@@ -24,9 +26,9 @@ def found_in(array):
 @pytest.mark.parametrize("through_polars", [False, True])
 def test_a_mirrored_column_and_its_slices_keep_copies(valid, through_polars):
     array = mirrored_array(valid)
-    array = pytest.importorskip("polars").Series(array) if through_polars else array
-    for part in (slice(None), slice(3, 9), slice(10, 20)):
-        rows = found_in(array[part].to_arrow() if through_polars else array[part])
+    array = polars_frame(pa.table({"v": array}))["v"] if through_polars else array
+    for part in shared_slices(through_polars and valid is not None):
+        rows = found_in(from_polars(array[part]) if through_polars else array[part])
         assert rows.keeps_copies
         np.testing.assert_array_equal(rows.values, ROWS[part])
 

@@ -1,5 +1,7 @@
 """Sparse columns of Polars and pyarrow keep their posting lists after `to_gpu`."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -7,8 +9,10 @@ import pyarrow as pa
 import pytest
 
 import arrowgpu as ag
+from arrowgpu.extensions.arrow.polars_columns import from_polars, to_polars
 from arrowgpu.frames import arrow_columns, sparse_mirrors
 from tests.columns import mostly_zero, sparse
+from tests.libraries import polars_with_extension_types, shared_slices
 
 ROWS = mostly_zero((20, 6))
 
@@ -18,18 +22,20 @@ def plain_array(nulls=(), dtype="float32"):
 
 
 def read(array):
-    return arrow_columns.read(array.to_arrow() if isinstance(array, pl.Series) else array, None, None)
+    return arrow_columns.read(from_polars(array) if isinstance(array, pl.Series) else array, None, None)
 
 
 def mirrored_array(nulls=(), dtype="float32"):
     return arrow_columns.write(sparse_mirrors.mirrored(read(plain_array(nulls, dtype))))
 
 
-@pytest.mark.parametrize(("nulls", "dtype"), [((), "float32"), ((6,), "bfloat16")])
-@pytest.mark.parametrize("held", [lambda array: array, pl.Series], ids=["pyarrow", "Polars"])
+@pytest.mark.parametrize(("nulls", "dtype"), [((), "float32"), ((6,), "float64"), ((6,), "bfloat16")])
+@pytest.mark.parametrize("held", [lambda array: array, partial(to_polars, "v")], ids=["pyarrow", "Polars"])
 def test_a_mirrored_column_and_its_slices_keep_their_lists(nulls, dtype, held):
+    if dtype == "bfloat16" and isinstance(held, partial):
+        polars_with_extension_types()
     array, plain = held(mirrored_array(nulls, dtype)), plain_array(nulls, dtype)
-    for part in (slice(None), slice(3, 9), slice(10, 20)):
+    for part in shared_slices(nulls and isinstance(array, pl.Series)):
         found = ag.gpuvec(array[part]).kneighbors(ROWS[:3], 4)
         np.testing.assert_array_equal(found, ag.gpuvec(plain[part]).kneighbors(ROWS[:3], 4))
         assert read(array[part]).already_derived(("postings", "cpu")) is not None

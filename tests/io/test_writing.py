@@ -16,6 +16,7 @@ import pytest
 import arrowgpu as ag
 from arrowgpu.io import parquet
 from arrowgpu.vectors.value_types import VALUE_TYPES
+from tests.libraries import polars_with_extension_types
 
 GOLDEN = Path(__file__).parent / "golden"
 CELLS = np.arange(18).reshape(3, 2, 3)
@@ -97,7 +98,7 @@ def test_frames_of_other_libraries(tmp_path, library):
     frame = sample().reset_index(drop=True)
     table = ag.to_arrow(frame).replace_schema_metadata()
     table = table.append_column("fixed", pa.array([[0.5, 1], None, [2, 3]], pa.list_(pa.float32(), 2)))
-    given = table if library == "pyarrow" else pytest.importorskip("polars").from_arrow(table)
+    given = table if library == "pyarrow" else polars_with_extension_types().from_arrow(table)
     expected = frame.assign(fixed=ag.tensor([[0.5, 1], None, [2, 3]]))
     pd.testing.assert_frame_equal(round_trip(given, tmp_path / "a.parquet"), expected)
 
@@ -119,7 +120,7 @@ print(json.dumps(found))
 
 
 def test_other_tools_open_it_without_arrowgpu(tmp_path):
-    pytest.importorskip("polars"), pytest.importorskip("duckdb")
+    polars_with_extension_types(), pytest.importorskip("duckdb")
     paths = [tmp_path / "a.parquet", tmp_path / "a.arrow"]
     for path in paths:
         ag.write(sample(), path)

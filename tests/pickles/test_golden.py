@@ -38,6 +38,8 @@ def test_a_column_is_whole_and_can_be_searched_and_changed(name, rows):
 
 
 def test_a_frame_keeps_its_labels():
+    # The names of its columns are of pandas' own `str` dtype.
+    pytest.importorskip("pandas", "2.3")
     frame = load("frame")
     assert frame.gpuvec.search(ROWS[3], k=1, on="dense").index.tolist() == [156]
     assert frame["sparse"].array.equals(ag.sparse(TERMS))

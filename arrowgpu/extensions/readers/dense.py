@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.extensions import row_errors
+from arrowgpu.extensions.arrow.polars_columns import from_polars
 from arrowgpu.extensions.arrow.spark import SPARK_FIELDS
 from arrowgpu.extensions.arrow.tensor import dense_from_arrow
 from arrowgpu.extensions.interchange.foreign_arrays import is_array, view_of
@@ -90,7 +91,7 @@ class _Reader:
                 return wide_frames.from_cudf_frame(data, self.dtype)
             data = data.to_pylibcudf()[0]
         elif library == "polars":
-            return self.read(data.to_arrow())
+            return self.read(from_polars(data))
         if hasattr(data, "__arrow_c_device_array__"):
             from arrowgpu.extensions.arrow.c_device import import_device_array
 

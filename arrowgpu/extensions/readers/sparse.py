@@ -10,6 +10,7 @@ import pyarrow as pa
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.extensions import raw_csr
 from arrowgpu.extensions.arrow.lists import is_list, storage_type_of
+from arrowgpu.extensions.arrow.polars_columns import from_polars
 from arrowgpu.extensions.arrow.sparse import entries_from_arrow, is_sparse_layout
 from arrowgpu.extensions.interchange.foreign_arrays import is_array, view_of
 from arrowgpu.extensions.raw_csr import Entries
@@ -75,7 +76,7 @@ def _entries(data: Any, dtype: np.dtype | None) -> Entries:
 def _from_foreign(data: Any, dtype: np.dtype | None) -> Entries:
     library = type(data).__module__.partition(".")[0]
     if library == "polars":
-        return _entries(data.to_arrow(), dtype)
+        return _entries(from_polars(data), dtype)
     if library == "torch" and "sparse" in str(data.layout):
         return _from_torch(data)
     if library == "cudf":

@@ -11,6 +11,7 @@ import pytest
 import arrowgpu as ag
 from arrowgpu.extensions.arrow.sparse import is_sparse_layout
 from arrowgpu.vectors.value_types import VALUE_TYPES
+from tests.libraries import polars_with_extension_types
 
 ROWS = [{1: 9}, {2: 3, 0: 4}, None, {}, {3: 5}]
 PAIR = pa.struct([("index", pa.int32()), ("value", pa.float32())])
@@ -152,7 +153,7 @@ def test_the_type_survives_parquet_and_ipc(dtype, device, tmp_path):
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16", "complex64"])
 def test_the_type_survives_polars(dtype, tmp_path):
-    polars = pytest.importorskip("polars")
+    polars = polars_with_extension_types()
     column = ag.sparse(ROWS, dim=4, dtype=dtype)
     frame = polars.from_arrow(pa.table({"terms": pa.array(column)})).reverse()
     assert ag.sparse(frame["terms"]).equals(column[::-1])
