@@ -135,7 +135,7 @@ class Dense(Window):
             storage.twin = None
             return None
         twin = storage.twin
-        if twin is None or twin[0] != version:
+        if twin is None or twin[0] != version or not twin[1].frozen:
             fresh = _Storage(storage.all_rows, storage.valid, Cache(), storage.values, True, is_twin=True)
             storage.twin = twin = version, fresh
         view = self[:]
