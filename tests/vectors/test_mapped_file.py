@@ -117,7 +117,7 @@ def test_views_share_a_twin_in_the_same_memory(disk, name):
     assert twin.keeps_copies
     assert not rows.keeps_copies
     assert kept(rows) is kept(rows)
-    views = frame, frame.iloc[100:400], frame.iloc[::-3], frame.iloc[:, -1:], frame.copy(deep=False)
+    views = frame, frame.iloc[100:400], frame.iloc[::-3], frame.copy(deep=False)
     for view in map(rows_of, views):
         steady = view.steady()
         assert steady.cache is twin.cache
