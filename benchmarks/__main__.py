@@ -18,6 +18,8 @@ PARTS = (
     "awkward",
     "scale",
     "matching",
+    "duplicates",
+    "resident",
     "sparse",
     "kernels",
     "streaming",
@@ -64,6 +66,7 @@ def _on_gpu(report: Report, parts: list[str], folder: Path, charts: Path | None)
     import cupy
 
     from benchmarks import (
+        all_pairs,
         density,
         everyday,
         flight,
@@ -97,6 +100,10 @@ def _on_gpu(report: Report, parts: list[str], folder: Path, charts: Path | None)
         gpu_search.scale(report, rows, queries)
     if "matching" in parts:
         matching.compare(report, rows, queries)
+    if "duplicates" in parts:
+        all_pairs.duplicates(report, rows)
+    if "resident" in parts:
+        all_pairs.resident(report, rows, queries)
     if "sparse" in parts:
         sparse_search.compare(report, folder)
     if "kernels" in parts:

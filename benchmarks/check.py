@@ -14,14 +14,16 @@ def exact_hits(rows: Any, queries: Any, found: tuple[Any, Any], metric: str, all
     """How many of the hits in `found` are the float64 ones, allowing only swaps by rounding."""
     distances, positions = found
     k = positions.shape[1]
-    asked_by, near, true = _pairs_within(rows, queries, distances[:, -1], metric, allowed)
+    asked_by, near, true = pairs_within(rows, queries, distances[:, -1], metric, allowed)
     order = np.lexsort((near, true, asked_by))
     starts = np.searchsorted(asked_by[order], np.arange(len(queries)))
     if (np.diff(starts, append=len(order)) < k).any():
         return 0
     best = order[starts[:, None] + np.arange(k)]
     xp = namespace(rows)
-    claimed = _direct(rows, positions.ravel(), queries, xp.arange(positions.size) // k, metric).reshape(-1, k)
+    claimed = direct_distances(
+        rows, positions.ravel(), queries, xp.arange(positions.size) // k, metric
+    ).reshape(-1, k)
     distances, positions = to_host(distances), to_host(positions)
     slack = _ROUNDING * (1 if metric == "cosine" else np.abs(true[best]))
     right = (np.abs(claimed - true[best]) <= slack) & (np.abs(distances - true[best]) <= slack)
@@ -32,7 +34,7 @@ def exact_hits(rows: Any, queries: Any, found: tuple[Any, Any], metric: str, all
     return int(right.sum())
 
 
-def _pairs_within(rows: Any, queries: Any, radii: Any, metric: str, allowed: Any) -> tuple[np.ndarray, ...]:
+def pairs_within(rows: Any, queries: Any, radii: Any, metric: str, allowed: Any) -> tuple[np.ndarray, ...]:
     """(query, row, distance) for a superset of the rows within each query's radius."""
     xp = namespace(rows)
     asked = _widened(queries, metric)
@@ -55,10 +57,10 @@ def _pairs_within(rows: Any, queries: Any, radii: Any, metric: str, allowed: Any
         asked_by, near = xp.nonzero(within)
         parts.append((asked_by, near + start))
     asked_by, near = (xp.concatenate(column) for column in zip(*parts, strict=True))
-    return to_host(asked_by), to_host(near), _direct(rows, near, queries, asked_by, metric)
+    return to_host(asked_by), to_host(near), direct_distances(rows, near, queries, asked_by, metric)
 
 
-def _direct(rows: Any, positions: Any, queries: Any, asked_by: Any, metric: str) -> np.ndarray:
+def direct_distances(rows: Any, positions: Any, queries: Any, asked_by: Any, metric: str) -> np.ndarray:
     step = _VALUES_AT_ONCE // 4 // rows.shape[1]
     parts = [np.empty(0)]
     for start in range(0, len(positions), step):

@@ -214,14 +214,19 @@ def _at_width(vectors: cupy.ndarray, width: int) -> cupy.ndarray:
 
 
 def _blended(rows: cupy.ndarray, count: int) -> cupy.ndarray:
-    """Rows that are each a normalised a + b / 2 of two random ones."""
     blended = cupy.empty((count, rows.shape[1]), np.float32)
+    for start, block in blended_blocks(rows, count):
+        blended[start : start + len(block)] = block
+    return blended
+
+
+def blended_blocks(rows: cupy.ndarray, count: int) -> Iterator[tuple[int, cupy.ndarray]]:
+    """Rows that are each a normalised a + b / 2 of two random ones; each block after its start."""
     pairs = cupy.asarray(np.random.default_rng(0).integers(0, len(rows), (2, count)))
     for start in range(0, count, 500_000):
         first, second = pairs[:, start : start + 500_000]
         part = rows[first] + rows[second] / 2
-        blended[start : start + 500_000] = part / cupy.linalg.norm(part, axis=1, keepdims=True)
-    return blended
+        yield start, part / cupy.linalg.norm(part, axis=1, keepdims=True)
 
 
 @contextmanager

@@ -58,7 +58,7 @@ def _search(
     with ag.option_context(memory_limit=rows.nbytes // 4):
         cold_ms = once_ms(lambda: frame.gpuvec.search(asked))
         ms = median_ms(lambda: frame.gpuvec.search(asked), 5)
-        found, peak = _with_peak(lambda: frame.gpuvec.kneighbors(asked), rows.nbytes // 4)
+        found, peak = with_peak(lambda: frame.gpuvec.kneighbors(asked), rows.nbytes // 4)
     found = tuple(cupy.asarray(part[checked]) for part in found)
     exact = exact_hits(rows, queries[checked], found, "euclidean"), found[1].size
     report.add(Measurement(f"Search, {work}", ms, {}, cold_ms, exact, f"{_rate(rows, ms)}; {peak}"))
@@ -73,7 +73,7 @@ def _elementwise(report: Report, frame: pd.DataFrame, rows: cupy.ndarray) -> Non
 
     with ag.option_context(device="cuda", memory_limit=rows.nbytes // 4):
         ms = median_ms(normalize, 3)
-        _, peak = _with_peak(normalize, rows.nbytes // 4)
+        _, peak = with_peak(normalize, rows.nbytes // 4)
     if not cupy.allclose(cupy.asarray(out), expected, rtol=1e-6, atol=0):
         raise AssertionError("the streamed rows differ from those normalised on the GPU")
     peers = {"the CPU": once_ms(normalize)}
@@ -82,7 +82,7 @@ def _elementwise(report: Report, frame: pd.DataFrame, rows: cupy.ndarray) -> Non
     )
 
 
-def _with_peak(call: Callable[[], Any], limit: int) -> tuple[Any, str]:
+def with_peak(call: Callable[[], Any], limit: int) -> tuple[Any, str]:
     pool, peak = cupy.cuda.MemoryPool(), 0
 
     def malloc(size: int) -> Any:

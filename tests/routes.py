@@ -36,6 +36,21 @@ def force_cells(monkeypatch):
     monkeypatch.setattr(dense, "_WORTH_CELLS", 0)
 
 
+def force_pairs(monkeypatch, most_each=256):
+    """Every radius job goes through close pairs, in many small cells. Gives a list of what each one found."""
+    from arrowgpu.backends.placement import work_device
+    from arrowgpu.backends.selection import backend_for
+    from arrowgpu.search import pairs
+
+    monkeypatch.setattr(backend_for(work_device("cpu")).pairs, "FEWEST_PAIRS", 0)
+    for name, value in {"_WORTH_SHARE": 1e30, "_ROWS_PER_CELL": 100, "_VISIT_COST": 0}.items():
+        monkeypatch.setattr(pairs, name, value)
+    monkeypatch.setattr(pairs, "_MOST_EACH", most_each)
+    found, run = [], pairs._Join.run
+    monkeypatch.setattr(pairs._Join, "run", lambda *given: found.append(run(*given)) or found[-1])
+    return found
+
+
 def small_cells(monkeypatch):
     from arrowgpu.backends.cuda.scan import cells
 

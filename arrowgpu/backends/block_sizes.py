@@ -98,15 +98,19 @@ class Demand:
         return len(self.columns[0]) * per_row + sum(len(rows.values) * each for rows, each in per_entry)
 
     def _device_can_hold(self, nbytes: int) -> bool:
-        device = self.budget.device
-        if device == "cpu":
+        if self.budget.device == "cpu":
             # The chunks may be a file's, which is mapped so as not to be held.
             return not any(isinstance(rows, Dense) and rows.in_chunks for rows in self.columns)
-        lacking = nbytes + min(self.budget.work_bytes, nbytes // 4) - _free_on(device)
-        cached = cache.cached_bytes(device)
-        if 0 < lacking <= cached:
-            cache.evict(device, cached - lacking)
-        return lacking <= cached
+        return device_can_hold(self.budget, nbytes)
+
+
+def device_can_hold(budget: Budget, nbytes: int) -> bool:
+    """Whether a GPU has room for `nbytes` and the work on them. If so, cached copies have made way."""
+    lacking = nbytes + min(budget.work_bytes, nbytes // 4) - _free_on(budget.device)
+    cached = cache.cached_bytes(budget.device)
+    if 0 < lacking <= cached:
+        cache.evict(budget.device, cached - lacking)
+    return lacking <= cached
 
 
 def _free_on(device: str) -> int:

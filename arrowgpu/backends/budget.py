@@ -33,8 +33,8 @@ class Budget(NamedTuple):
         work_bytes = WORK_BYTES if device == "cpu" else _work_bytes_on(device)
         if limit is None:
             return cls(device, work_bytes, None)
-        work_bytes = min(work_bytes, int(limit * cache.WORK_SHARE))
-        return cls(device, work_bytes, int(limit * (1 - cache.WORK_SHARE)))
+        work_bytes = min(work_bytes, cache.left_for_work(limit))
+        return cls(device, work_bytes, limit - cache.left_for_work(limit))
 
     def shrunk(self) -> "Budget":
         row_bytes = min(self.row_bytes or self.work_bytes, self.work_bytes)

@@ -15,10 +15,12 @@ from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse_csr import Csr
 
 if TYPE_CHECKING:
+    from arrowgpu.backends.budget import Budget
     from arrowgpu.backends.density import DensityOperations
     from arrowgpu.backends.ivf import IvfOperations
     from arrowgpu.backends.kmeans import KMeansOperations
     from arrowgpu.backends.linalg import LinalgOperations
+    from arrowgpu.backends.pairs import PairOperations
 
 
 class Neighbours(NamedTuple):
@@ -26,6 +28,15 @@ class Neighbours(NamedTuple):
 
     distances: Array
     positions: Array
+
+
+class PartialAnswer(NamedTuple):
+    found: Neighbours
+    left: np.ndarray
+    """The queries whose results are not yet written."""
+    unusable: np.ndarray
+    held_bytes: int
+    """Of the copy that gave it, which should stay on the device."""
 
 
 class Matches(NamedTuple):
@@ -79,6 +90,19 @@ class Reduction(NamedTuple):
     """The rows are totals of pieces of rows of this type, and are added in the order that suits it."""
 
 
+class Outline(Protocol):
+    """Bounds on where a host column's rows lie."""
+
+    @property
+    def unusable(self) -> np.ndarray: ...
+
+    def rows_near(self, queries: Array, limits: Array | None, most: int) -> np.ndarray | None:
+        """Ascending positions that include every row within a query's limit. None if they are over `most`.
+
+        With no limits, they are some rows near each query.
+        """
+
+
 class Backend(Protocol):
     device: str
 
@@ -87,6 +111,7 @@ class Backend(Protocol):
     density: "DensityOperations"
     ivf: "IvfOperations"
     linalg: "LinalgOperations"
+    pairs: "PairOperations"
 
     def activate(self) -> AbstractContextManager[None]:
         """The context in which to call the other methods and to allocate on this device."""
@@ -108,6 +133,20 @@ class Backend(Protocol):
         `rows` are on this device, `queries` is a matrix on any, and 1 <= k <= eligible.size.
         Unusable rows never match, and an unusable query has no hits.
         """
+
+    def has_resident_copy(self, rows: Dense, metric: Metric, device: str) -> bool:
+        """Whether `knn_resident` has kept a copy of these host rows."""
+
+    def knn_resident(
+        self, rows: Dense, queries: Array, question: Question, allowed: Array | None, budget: "Budget"
+    ) -> PartialAnswer | None:
+        """As `knn` for host rows, through a quantized copy that stays on a GPU. None if that cannot serve."""
+
+    def outline(self, rows: Dense, metric: Metric, budget: "Budget") -> Outline | None:
+        """For a GPU, from one pass over host rows, and cached. None if they lie in no groups."""
+
+    def gathered(self, rows: Dense, positions: np.ndarray, device: str) -> Array:
+        """A matrix on this device of some rows that live anywhere."""
 
     def knn_share(self, rows: Dense, queries: Array, question: Question, eligible: Eligible) -> float:
         """About what `knn` costs for many queries like these, where a plain scan of every row costs 1."""

@@ -18,6 +18,7 @@ from arrowgpu.metrics import Metric
 from arrowgpu.progress import Progress
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.sorting import sort
 from arrowgpu.vectors.sparse import Sparse
 
 # Those for a row include its results from the samples.
@@ -102,7 +103,7 @@ class _Census:
     def _in_column(self, askers: Array, k: int, keep: bool, task: Progress) -> Array:
         """Decide the rows that k hits can, and return the rest."""
         undecided, length = [], min(_MOST_KEPT, self._search.most_kept)
-        for results in self._search.nearest(askers, k):
+        for results in (self._search.within_radius if keep else self._search.nearest)(askers, k):
             hits, is_core = self._weigh(results, results.k)
             batch, is_full = results.askers, hits == results.k
             self.is_core[batch] = is_core
@@ -111,7 +112,7 @@ class _Census:
                 self.is_cut[batch] = is_full | (hits > length)
                 self.kept.append(first_hits(results, length, with_distances=False))
             task.advance(len(batch) - len(undecided[-1]))
-        return self._search.xp.concatenate(undecided)
+        return sort(self._search.xp.concatenate(undecided))
 
     def _weigh(self, results: SelfHits, complete_below: int) -> tuple[Array, Array]:
         """Each result's number of hits, and whether its row is surely a core row.

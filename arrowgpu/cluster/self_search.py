@@ -16,6 +16,7 @@ from arrowgpu.errors import InvalidValueError
 from arrowgpu.metrics import Metric
 from arrowgpu.search.arguments import comparable_queries
 from arrowgpu.search.choice import Search, search_of
+from arrowgpu.search.pairs import Side, close_pairs
 from arrowgpu.vectors import sparse_csr
 from arrowgpu.vectors.arrays import Array, namespace, to_host
 from arrowgpu.vectors.dense import Dense
@@ -84,6 +85,31 @@ class SelfSearch:
         """The k nearest allowed rows of each of `askers`."""
         search = search_of(self._rows, self._metric, allowed)
         return self._in_batches(askers, k, lambda part, k: self._run(search, askers[part], k, self._radius))
+
+    def within_radius(self, askers: Array, k: int) -> Iterator[SelfHits]:
+        """As `nearest`, but an asker may lack itself, and askers come in no order. Close pairs may serve."""
+        pairs = None
+        if self.keeper is self._backend and 2 * len(askers) >= self.count:
+            with self._within_its_share():
+                pairs = close_pairs((Side(self._rows),), self._radius, self._metric)
+        if pairs is None:
+            yield from self.nearest(askers, k)
+            return
+        xp, is_cut = self.xp, pairs.is_cut.take(askers)
+        listed, matches = askers.compress(~is_cut), pairs.both_ways().matches(k)
+        del pairs
+
+        def find(part: slice, k: int) -> Neighbours:
+            ids = listed[part]
+            starts, ends = (xp.searchsorted(matches.queries, ids, side) for side in ("left", "right"))
+            places = starts[:, None] + xp.arange(k)
+            places[places >= ends[:, None]] = -1
+            return Neighbours(distances[places], positions[places])
+
+        distances, positions = xp.append(matches.distances, np.nan), xp.append(matches.positions, -1)
+        yield from self._in_batches(listed, k, find)
+        if len(listed) < len(askers):
+            yield from self.nearest(askers.compress(is_cut), k)
 
     def in_sample(self, askers: Array, k: int, stride: int) -> Iterator[SelfHits]:
         """As `nearest`, among every `stride`-th row."""

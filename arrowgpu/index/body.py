@@ -118,4 +118,4 @@ class Body:
 
 def _may_upload(rows: Vectors) -> bool:
     limit = options.memory_limit()
-    return limit is None or rows.nbytes <= limit * (1 - cache.WORK_SHARE)
+    return limit is None or rows.nbytes <= limit - cache.left_for_work(limit)

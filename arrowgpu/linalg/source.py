@@ -14,7 +14,7 @@ from arrowgpu.backends.protocol import Backend
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import OutOfMemoryError
 from arrowgpu.vectors.arrays import Array, namespace
-from arrowgpu.vectors.cache import WORK_SHARE
+from arrowgpu.vectors.cache import left_for_work
 from arrowgpu.vectors.casting import widened
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.host_memory import physical_memory
@@ -143,4 +143,4 @@ def solving_device(source: Source, nbytes: int, what: str) -> str:
             "ask for less, or make the rows narrower"
         )
     limit = options.memory_limit()
-    return source.device if limit is None or nbytes + _WORKSPACE_BYTES <= limit * WORK_SHARE else "cpu"
+    return source.device if limit is None or nbytes + _WORKSPACE_BYTES <= left_for_work(limit) else "cpu"

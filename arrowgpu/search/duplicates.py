@@ -1,6 +1,7 @@
 """Near-duplicates, greedily: a row is one if a row kept before it is within the radius.
 
-Rows are compared with the kept ones alone, so many copies of a row cost no more than as many others.
+A large column is mostly settled from its close pairs. Other rows are compared with the kept ones alone,
+so many copies of a row cost no more than as many others.
 """
 
 from dataclasses import dataclass
@@ -8,7 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from arrowgpu import options
 from arrowgpu.backends.budget import Budget
+from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.errors import InvalidValueError
 from arrowgpu.metrics import Metric
@@ -17,15 +20,19 @@ from arrowgpu.search.arguments import checked_radius, comparable_queries, warn_o
 from arrowgpu.search.choice import search_of
 from arrowgpu.search.exact import ExactSearch
 from arrowgpu.search.grouped import codes_at
+from arrowgpu.search.matches import joined_matches
+from arrowgpu.search.pairs import ClosePairs, Side, close_pairs
 from arrowgpu.search.rounds import queries_to_gather, run_in_rounds
 from arrowgpu.search.sparse import SparseSearch
-from arrowgpu.vectors.arrays import on_device_of, to_host
+from arrowgpu.vectors.arrays import device_of, namespace, on_device_of, to_host
 from arrowgpu.vectors.dense import Dense
 
 _BLOCK_ROWS = 16384
 # The neighbours asked for within a block. A row with this many is in a crowd, whose list may be incomplete.
 _CROWD = 64
 _FIRST_K, _K_GROWTH = 2, 8
+# Each settles one more link of every chain of near rows.
+_MOST_ROUNDS = 32
 
 
 class Rule(NamedTuple):
@@ -76,6 +83,14 @@ def nearest_kept(
     rows: Any, kept: np.ndarray | None, queries: Any, groups: tuple[Any, Any], rule: Rule
 ) -> Neighbours:
     """One host item a query: the nearest kept row within the radius. `groups` are the rows' and its own."""
+    sides = Side(queries, None, groups[1]), Side(rows, kept, groups[0])
+    if joined := joined_matches(sides, 1, rule.radius, rule.metric, "cpu"):
+        nearest, matches = none_near(len(queries)), joined[0]
+        nearest.distances[matches.queries], nearest.positions[matches.queries] = (
+            matches.distances,
+            matches.positions,
+        )
+        return nearest
     search = search_of(rows, rule.metric, kept, groups[0])
     found = run_in_rounds(search, "cpu", queries, 1, rule.radius, groups[1]).found
     if not found.positions.shape[1]:
@@ -112,6 +127,31 @@ class Sifting:
 
     def run(self, undecided: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
         """Which rows to keep, of all or of the `undecided`; and the ascending positions of the unusable."""
+        return self._by_pairs(undecided) or self._by_parts(undecided)
+
+    def _by_pairs(self, undecided: np.ndarray | None) -> tuple[np.ndarray, np.ndarray] | None:
+        rows, rule, groups = self._rows, self._rule, self._groups
+        pairs = close_pairs((Side(rows, undecided, groups),), rule.radius, rule.metric)
+        if pairs is None:
+            return None
+        turns = None
+        if self._worth is not None:
+            turns = np.empty(len(rows), np.int32)
+            turns[self._order] = np.arange(len(rows))
+        kept, is_left = _greedy_in_rounds(pairs, undecided, turns, rule.from_end)
+        unusable, left = pairs.unusable, np.flatnonzero(is_left)
+        del pairs
+        if options.memory_limit() is not None and len(left) > queries_to_gather(rows, 0, 1):
+            kept |= self._by_parts(is_left, with_pairs=False)[0]
+        elif len(left):
+            worth = None if self._worth is None else self._worth[left]
+            rest = Sifting(rows.take(left), rule, codes_at(groups, left), worth)
+            kept[left] = rest._by_parts(None, with_pairs=False)[0]
+        return kept, unusable
+
+    def _by_parts(
+        self, undecided: np.ndarray | None, with_pairs: bool = True
+    ) -> tuple[np.ndarray, np.ndarray]:
         rows, rule, groups = self._rows, self._rule, self._groups
         kept, unusable = np.zeros(len(rows), bool), [np.empty(0, np.int64)]
         step = self._rows_in_a_part()
@@ -125,8 +165,12 @@ class Sifting:
                     before = self._around_first(start)
                     both = codes_at(groups, before), own_groups
                     candidates &= nearest_kept(rows[before], kept[before], own, both, rule).positions < 0
+                found = None
+                if with_pairs and step < len(rows):
+                    found = Sifting(own, rule._replace(from_end=False), own_groups)._by_pairs(candidates)
+                    task.advance(0 if found is None else len(own))
                 sieve = _Sieve(own, own_groups, rule.radius, rule.metric)
-                kept[positions], own_unusable = sieve.sift(candidates, task)
+                kept[positions], own_unusable = found or sieve.sift(candidates, task)
                 unusable.append(positions[own_unusable])
         return kept, np.sort(np.concatenate(unusable))
 
@@ -237,6 +281,33 @@ def _trimmed(positions: Any, k: int) -> np.ndarray:
     with on_device_of(positions):
         reached = int((positions >= 0).sum(axis=1).max())
         return to_host(positions[:, :reached])
+
+
+def _greedy_in_rounds(
+    pairs: ClosePairs, undecided: np.ndarray | None, turns: np.ndarray | None, from_end: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which rows the pairs show to be kept, and which they leave open. None of those is near a kept row."""
+    xp, device = namespace(pairs.firsts), device_of(pairs.firsts)
+    with on_device_of(pairs.firsts):
+        early, late = (pairs.seconds, pairs.firsts) if from_end else (pairs.firsts, pairs.seconds)
+        if turns is not None:
+            here = move_array(turns, device)
+            in_turn = here[early] < here[late]
+            early, late = xp.where(in_turn, early, late), xp.where(in_turn, late, early)
+        kept = xp.zeros(len(pairs.is_cut), bool)
+        is_open = ~kept if undecided is None else move_array(undecided, device).copy()
+        for _ in range(_MOST_ROUNDS):
+            # A row is kept once no earlier neighbour can be, and then its later neighbours go.
+            is_ready = is_open & ~pairs.is_cut
+            is_ready[late] = False
+            if not is_ready.any():
+                break
+            kept |= is_ready
+            is_open &= ~is_ready
+            is_open[late[is_ready[early]]] = False
+            both_open = is_open[early] & is_open[late]
+            early, late = early[both_open], late[both_open]
+        return to_host(kept), to_host(is_open)
 
 
 def _greedy(near: np.ndarray) -> np.ndarray:

@@ -1,4 +1,8 @@
-"""Exact search of a column of any size: whole where its copies fit the device, else block by block."""
+"""Exact search of a column of any size.
+
+It is searched whole where it fits the device. A host column that does not fit keeps its quantized copy there.
+Failing that, the cells near the queries are fetched, or else all of it passes block by block.
+"""
 
 from typing import NamedTuple
 
@@ -15,7 +19,7 @@ from arrowgpu.errors import OutOfMemoryError
 from arrowgpu.metrics import Metric
 from arrowgpu.search.grouped import knn_by_group
 from arrowgpu.search.outcome import Outcome, finished, merging_bytes, no_hits, with_block
-from arrowgpu.vectors.arrays import Array, to_host
+from arrowgpu.vectors.arrays import Array, namespace, to_host
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.packed_bits import unsigned
 
@@ -23,6 +27,9 @@ from arrowgpu.vectors.packed_bits import unsigned
 _LISTING_BYTES = 12
 # For each row: its code twice over, its place in the order, and what sorting takes.
 _GROUPING_BYTES = 48
+# Fetching more than one row in so many is no quicker than streaming them all.
+_ROWS_PER_FETCHED = 4
+_STREAMED = "has been streamed"
 
 
 class _Asked(NamedTuple):
@@ -60,7 +67,7 @@ class ExactSearch:
                     return finished(outcome, queries, self.backend.device)
             except OutOfMemoryError:
                 self._near = None
-        return within_memory(self.backend, lambda budget: self._in_blocks(asked, budget))
+        return within_memory(self.backend, lambda budget: self._planned(asked, budget))
 
     def blocks(self, budget: Budget, hits: int = 0) -> Blocks[Dense]:
         """The column as it is screened when so many hits are held beside it."""
@@ -91,6 +98,91 @@ class ExactSearch:
         blocks = self.blocks(budget, queries * k)
         self._whole = blocks if blocks.whole else None
         return blocks, blocks.allowance
+
+    def _planned(self, asked: _Asked, budget: Budget) -> Outcome:
+        steady = self._staying_on_the_host(asked, budget)
+        if steady is None:
+            return self._in_blocks(asked, budget)
+        queries, _, question = asked
+        answer = self.backend.knn_resident(steady, queries.matrix, question, self._allowed, budget)
+        if answer is None:
+            return self._in_near_cells(steady, asked, budget) or self._in_blocks(asked, budget)
+        outcome = self._counted(answer.found, answer.unusable)
+        if len(answer.left) and outcome.found.positions.size:
+            if budget.row_bytes is not None:
+                budget = budget._replace(row_bytes=budget.row_bytes - answer.held_bytes)
+            rest = self._in_blocks(asked._replace(queries=queries.take(answer.left)), budget).found
+            for column, values in zip(outcome.found, rest, strict=True):
+                column[placement.move_array(answer.left, budget.device)] = values
+        return finished(outcome, queries, budget.device)
+
+    def _staying_on_the_host(self, asked: _Asked, budget: Budget) -> Dense | None:
+        """The rows in a storage that keeps copies, if a GPU cannot keep the rows themselves."""
+        rows = self._rows
+        if (
+            rows.device != "cpu"
+            or budget.device == "cpu"
+            or self._groups is not None
+            or self._whole is not None
+        ):
+            return None
+        steady = rows.steady() if len(rows) and len(asked.queries) else None
+        if steady is None or not rows.keeps_copies:
+            return steady
+        if self.backend.has_resident_copy(steady, self._metric, budget.device):
+            return steady
+        reserved = merging_bytes(len(asked.queries) * asked.question.k, budget)
+        return (
+            None if Demand([rows], budget, self._extra_per_row(budget), reserved=reserved).fits() else steady
+        )
+
+    def _in_near_cells(self, rows: Dense, asked: _Asked, budget: Budget) -> Outcome | None:
+        # An outline takes a pass of its own, which a single search would not repay.
+        if not rows.already_derived(_STREAMED):
+            rows.derived(_STREAMED, "cpu", lambda: True)
+            return None
+        outline, most = self.backend.outline(rows, self._metric, budget), len(rows) // _ROWS_PER_FETCHED
+        if outline is None:
+            return None
+        queries, (k, _, radius) = asked.queries.matrix, asked.question
+        limits = placement.move_array(np.full(len(queries), radius), budget.device)
+        if (nearest := outline.rows_near(queries, None, most)) is None:
+            return None
+        if (found := self._among(nearest, asked, budget)).positions.shape[1] == k:
+            limits = namespace(limits).fmin(limits, found.distances[:, -1])
+        if (near := outline.rows_near(queries, limits, most)) is None:
+            return None
+        if not np.array_equal(near, nearest):
+            found = self._among(near, asked, budget)
+        wanted = min(k, len(rows))
+        filling = no_hits(len(queries), wanted - found.positions.shape[1], budget.device)
+        found = Neighbours(*(namespace(limits).hstack(parts) for parts in zip(found, filling, strict=True)))
+        return finished(self._counted(found, outline.unusable), asked.queries, budget.device)
+
+    def _among(self, positions: np.ndarray, asked: _Asked, budget: Budget) -> Neighbours:
+        """The hits among the rows at ascending `positions`, which are fetched a block at a time."""
+        rows, device, outcome = self._rows, budget.device, None
+        for passing in (rows.valid, self._allowed):
+            positions = positions if passing is None else positions[to_host(passing)[positions]]
+        step = max(1, budget.work_bytes // 2 // self.backend.copy_bytes_per_row(rows))
+        allowance = Allowance(budget.work_bytes // 2, keep_copies=False)
+        for start in range(0, len(positions), step):
+            block = Dense(self.backend.gathered(rows, positions[start : start + step], device))
+            own = ExactSearch(block, self._metric, None)._in_one(block, None, asked, allowance)
+            outcome = with_block(outcome, own, start, asked.question.k)
+        distances, places = finished(outcome, asked.queries, device).found
+        return Neighbours(distances, placement.move_array(np.append(positions, -1), device)[places])
+
+    def _counted(self, found: Neighbours, unusable: np.ndarray) -> Outcome:
+        """With the number of rows that can match, and no wider than that."""
+        masks = [to_host(mask) for mask in (self._rows.valid, self._allowed) if mask is not None]
+        matchable = len(self._rows) - len(unusable)
+        if masks:
+            passing = masks[0] & masks[-1]
+            matchable = int(np.count_nonzero(passing) - np.count_nonzero(passing[unusable]))
+        if matchable < found.positions.shape[1]:
+            found = Neighbours(*(column[:, :matchable].copy() for column in found))
+        return Outcome(found, matchable, unusable)
 
     def _in_blocks(self, asked: _Asked, budget: Budget) -> Outcome:
         queries, k, outcome = asked.queries, asked.question.k, None

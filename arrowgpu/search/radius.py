@@ -91,6 +91,10 @@ def all_within(
         return _placed(backend, parts, counts, _starts(counts), int(counts.sum())), unusable
 
 
+def refuse_too_many(hits: int) -> None:
+    _refuse_past(_limit()[0], "at least", hits)
+
+
 def _without_filling(backend: Backend, part: _Part, counts: np.ndarray) -> _Part:
     own_counts, targets = counts[part.queries], np.zeros(len(counts), np.int64)
     targets[part.queries] = _starts(own_counts)

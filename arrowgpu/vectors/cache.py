@@ -18,7 +18,8 @@ _caches: "weakref.WeakSet[Cache]" = weakref.WeakSet()
 _clock = itertools.count()
 
 WORK_SHARE = 0.25
-"""The part of `memory_limit` that caches leave free for working memory."""
+"""The part of `memory_limit` that caches leave free for working memory, up to the next."""
+_MOST_LEFT_BYTES = 2 << 30
 
 
 @dataclass(slots=True)
@@ -90,6 +91,10 @@ class Cache:
             self.drop()
 
 
+def left_for_work(limit: int) -> int:
+    return min(int(limit * WORK_SHARE), _MOST_LEFT_BYTES)
+
+
 def make_room(device: str, nbytes: int, sparing: Collection[Cache] = ()) -> bool:
     """Evict the least recently used copies until `nbytes` more fit. False if they never could.
 
@@ -98,7 +103,7 @@ def make_room(device: str, nbytes: int, sparing: Collection[Cache] = ()) -> bool
     limit = options.memory_limit()
     if limit is None:
         return True
-    room = int(limit * (1 - WORK_SHARE)) - nbytes
+    room = limit - left_for_work(limit) - nbytes
     if room >= 0:
         evict(device, room, sparing)
     return room >= 0

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.lib import NumpyVersion
 
-from arrowgpu.vectors.arrays import Array
+from arrowgpu.vectors.arrays import Array, namespace
 
 # Beside a second copy of what is sorted, a radix sort keeps counts.
 _COUNT_BYTES_EACH, _COUNT_BYTES = 1, 64 << 10
@@ -20,13 +20,16 @@ _COUNT_BYTES_EACH, _COUNT_BYTES = 1, 64 << 10
 
 def sort(array: Array) -> Array:
     """In place."""
-    with sorting(array, array.itemsize, array.itemsize):
-        array.sort()
+    if len(array) > 1:
+        with sorting(array, array.itemsize, array.itemsize):
+            array.sort()
     return array
 
 
 def argsort(array: Array) -> Array:
     """Stable."""
+    if len(array) < 2:
+        return namespace(array).zeros_like(array, np.int64)
     with sorting(array, array.itemsize + 8):
         return array.argsort(kind="stable") if isinstance(array, np.ndarray) else array.argsort()
 

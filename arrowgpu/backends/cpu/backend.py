@@ -5,7 +5,8 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from arrowgpu.backends.cpu import density, linalg
+from arrowgpu.backends.budget import Budget
+from arrowgpu.backends.cpu import density, linalg, pairs
 from arrowgpu.backends.cpu.ivf import operations as ivf
 from arrowgpu.backends.cpu.kmeans import operations as kmeans
 from arrowgpu.backends.cpu.knn import layout
@@ -20,6 +21,8 @@ from arrowgpu.backends.density import DensityOperations
 from arrowgpu.backends.ivf import IvfOperations
 from arrowgpu.backends.kmeans import KMeansOperations
 from arrowgpu.backends.linalg import LinalgOperations
+from arrowgpu.backends.pairs import PairOperations
+from arrowgpu.backends.placement import move
 from arrowgpu.backends.protocol import Eligible, Question
 from arrowgpu.errors import OutOfMemoryError
 from arrowgpu.metrics import Metric
@@ -33,6 +36,7 @@ class CpuBackend:
     density: DensityOperations = density
     ivf: IvfOperations = ivf
     linalg: LinalgOperations = linalg
+    pairs: PairOperations = pairs
     eligible = staticmethod(eligible)
     knn = staticmethod(knn)
     knn_in_groups = staticmethod(knn_in_groups)
@@ -62,6 +66,20 @@ class CpuBackend:
             raise
         except MemoryError as error:
             raise OutOfMemoryError(f"the host is out of memory ({error}); ask for fewer hits") from None
+
+    def has_resident_copy(self, rows: Dense, metric: Metric, device: str) -> bool:
+        return False
+
+    def knn_resident(
+        self, rows: Dense, queries: Array, question: Question, allowed: Array | None, budget: Budget
+    ) -> None:
+        return None
+
+    def outline(self, rows: Dense, metric: Metric, budget: Budget) -> None:
+        return None
+
+    def gathered(self, rows: Dense, positions: np.ndarray, device: str) -> np.ndarray:
+        return move(rows.take(positions), device).matrix
 
     def knn_share(self, rows: Dense, queries: Array, question: Question, eligible: Eligible) -> float:
         return 1.0

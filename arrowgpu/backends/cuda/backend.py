@@ -6,13 +6,17 @@ from arrowgpu.backends.cuda.density import operations as density
 from arrowgpu.backends.cuda.ivf import operations as ivf
 from arrowgpu.backends.cuda.kmeans import operations as kmeans
 from arrowgpu.backends.cuda.knn.in_groups import knn_in_groups
+from arrowgpu.backends.cuda.knn.outline import outline
+from arrowgpu.backends.cuda.knn.resident import has_resident_copy, knn_resident
 from arrowgpu.backends.cuda.knn.search import knn, knn_share, scans_as_rows_arrive
 from arrowgpu.backends.cuda.linalg import operations as linalg
 from arrowgpu.backends.cuda.ops import evaluation, products, segment_reduce
 from arrowgpu.backends.cuda.ops.gather_elements import gather_elements, scatter_elements
 from arrowgpu.backends.cuda.ops.gather_rows import gather_rows, last_writers, position_bounds
+from arrowgpu.backends.cuda.pairs import operations as pairs
 from arrowgpu.backends.cuda.runtime.constants import SEGMENT_BYTES
 from arrowgpu.backends.cuda.runtime.memory import allocating_on, new_array
+from arrowgpu.backends.cuda.runtime.transfer import gathered
 from arrowgpu.backends.cuda.scan.quantize import precisions_for, slabs_for
 from arrowgpu.backends.cuda.sparse.search import postings, sparse_knn
 from arrowgpu.backends.cuda.topk.eligible import eligible, unusable
@@ -22,6 +26,7 @@ from arrowgpu.backends.density import DensityOperations
 from arrowgpu.backends.ivf import IvfOperations
 from arrowgpu.backends.kmeans import KMeansOperations
 from arrowgpu.backends.linalg import LinalgOperations
+from arrowgpu.backends.pairs import PairOperations
 from arrowgpu.vectors.dense import Dense
 
 # A quantized copy's bias and position for each row, and the measures and sort keys that building it takes.
@@ -33,8 +38,13 @@ class CudaBackend:
     density: DensityOperations = density
     ivf: IvfOperations = ivf
     linalg: LinalgOperations = linalg
+    pairs: PairOperations = pairs
     eligible = staticmethod(eligible)
     knn = staticmethod(knn)
+    has_resident_copy = staticmethod(has_resident_copy)
+    knn_resident = staticmethod(knn_resident)
+    outline = staticmethod(outline)
+    gathered = staticmethod(gathered)
     knn_share = staticmethod(knn_share)
     scans_as_rows_arrive = staticmethod(scans_as_rows_arrive)
     knn_in_groups = staticmethod(knn_in_groups)

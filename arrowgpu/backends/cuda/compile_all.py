@@ -18,6 +18,7 @@ from arrowgpu.backends.cuda.ops.codegen import generate
 from arrowgpu.backends.cuda.ops.gather_elements import elements_source
 from arrowgpu.backends.cuda.ops.segment_reduce import reduction_source
 from arrowgpu.backends.cuda.ops.thread_layout import map_threads
+from arrowgpu.backends.cuda.pairs import operations as pairs
 from arrowgpu.backends.cuda.runtime import compiler
 from arrowgpu.backends.cuda.runtime.card import PROFILES, Card
 from arrowgpu.backends.cuda.runtime.launch import C_TYPES, Variant, compiled, variant
@@ -57,7 +58,7 @@ _UFUNCS = {
 
 def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
     value_types = list(value_types)
-    for family in (kmeans, density, ivf, linalg):
+    for family in (kmeans, density, ivf, linalg, pairs):
         yield from family.variants(card, value_types)
     yield from tree.variants(value_types)
     if card.has_slow_float64:
@@ -86,6 +87,7 @@ def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
             "knn/small_groups.cu",
             "ops/pairwise.cu",
             "knn/rerank.cu",
+            "knn/rerank_fetched.cu",
             "knn/rerank_visits.cu",
             "scan/choose_cells.cu",
             "scan/measure_cells.cu",

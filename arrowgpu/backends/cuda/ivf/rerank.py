@@ -3,18 +3,16 @@
 import cupy
 import numpy as np
 
-from arrowgpu.backends.cpu.threads import for_each
 from arrowgpu.backends.cuda.ivf.launches import IvfPipeline
 from arrowgpu.backends.cuda.runtime.launch import kernel, variant
 from arrowgpu.backends.cuda.runtime.status_flag import status_flag
-from arrowgpu.backends.cuda.runtime.transfer import download, upload
+from arrowgpu.backends.cuda.runtime.transfer import download, gathered, upload
 from arrowgpu.backends.cuda.topk.ranking import plan_ranking
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.vectors.arrays import device_of
 from arrowgpu.vectors.dense import Dense
 
 _MOST_BYTES_SENT = 128 << 20
-_BYTES_PER_TASK = 1 << 20
 
 
 class Ranker:
@@ -60,11 +58,9 @@ class Ranker:
         if not len(wanted):
             self._launch(rows=None, held=None, resumes=False, **outputs)
         step = max(1, most_bytes // (originals.width * originals.dtype.itemsize + wanted.itemsize))
-        buffer = np.empty((min(step, len(wanted)), originals.width), originals.dtype)
         for first in range(0, len(wanted), step):
             piece = wanted[first : first + step]
-            _gather(originals, piece, buffer)
-            rows, held = upload(buffer[: len(piece)], device), upload(piece, device)
+            rows, held = gathered(originals, piece, device), upload(piece, device)
             self._launch(rows=rows, held=held, held_count=len(piece), resumes=first > 0, **outputs)
             del rows, held
 
@@ -76,15 +72,3 @@ class Ranker:
         places = np.repeat(shifts, counts) + np.arange(counts.sum())
         wanted = np.sort(download(self.pipeline.candidates).ravel()[places])
         return wanted[np.diff(wanted, prepend=-1) > 0]
-
-
-def _gather(originals: Dense, positions: np.ndarray, out: np.ndarray) -> None:
-    matrix = originals.matrix
-    step = max(1, _BYTES_PER_TASK // (matrix.shape[1] * matrix.itemsize))
-
-    def take(start: int) -> None:
-        part = positions[start : start + step]
-        # NumPy's default mode would write through a buffer.
-        matrix.take(part, axis=0, out=out[start : start + len(part)], mode="wrap")
-
-    for_each(take, range(0, len(positions), step), len(positions) * matrix.shape[1] * matrix.itemsize)

@@ -15,13 +15,14 @@ from arrowgpu.backends.cuda.runtime.constants import METRIC_CODES, SEGMENT_BYTES
 from arrowgpu.backends.cuda.runtime.launch import Variant, blocks_for, kernel, variant
 from arrowgpu.backends.cuda.runtime.memory import fill_bytes, scratch, zeroed_scratch
 from arrowgpu.backends.cuda.runtime.transfer import download, upload
-from arrowgpu.backends.cuda.scan.cells import centre_distances
-from arrowgpu.backends.cuda.scan.plan import plan_blocks, scan_source
+from arrowgpu.backends.cuda.scan.cells import Cells, centre_distances
+from arrowgpu.backends.cuda.scan.plan import VisitGroups, items_of, plan_blocks, scan_source
 from arrowgpu.backends.cuda.scan.quantize import QuantizedCopy
 from arrowgpu.backends.cuda.topk.batch import Batch, Leftovers, leftovers_of
 from arrowgpu.backends.cuda.topk.ranking import first_ranked, plan_ranking
 from arrowgpu.backends.cuda.topk.results import Results
 from arrowgpu.backends.protocol import Question
+from arrowgpu.metrics import Metric
 from arrowgpu.vectors.arrays import device_of
 
 PLANNING = variant("knn/plan_visits.cu")
@@ -34,8 +35,6 @@ _USUAL_CANDIDATES, _LEAST_GROWTH, _MOST_GROWTH = 640, 8, 64
 _MOST_HASTE, _UNHURRIED_QUERIES = 32, 4096
 # Each query's distance, floor, level and ticket for a cell; a visit's owner, bounds and score map.
 _BYTES_PER_CELL = 21 + 44
-# Enough blocks to even out the card's work, but none so short that starting it costs more than it does.
-_WAVES, _FEWEST_TILES_A_BLOCK = 12, 4
 
 
 def visit_scan(path: str, half: bool) -> Variant:
@@ -51,16 +50,6 @@ class _LiveRows(NamedTuple):
     end_tiles: np.ndarray
     slot_components: cupy.ndarray | None
     cell_components: cupy.ndarray | None
-
-
-class _Groups(NamedTuple):
-    """A round's groups of visits. Each is padded to whole tiles of queries."""
-
-    cells: np.ndarray
-    sizes: np.ndarray
-    offsets: np.ndarray
-    first_tiles: np.ndarray
-    end_tiles: np.ndarray
 
 
 class PrunedSearch:
@@ -208,30 +197,16 @@ class _Rounds:
         cells = self._search.copy.cells
         if cells is None:
             return {"distances": None, "floors": None}
-        distances = centre_distances(self._queries, cells.centres, self._search.question.metric)
-        bounds = {"distances": distances, "floors": scratch(distances.shape, np.float64)}
-        kernel(PLANNING, "bound_cells")(
-            blocks_for(self._count, 4),
-            128,
-            queries=self._queries,
-            squared_radii=cells.squared_radii,
-            margins=cells.margins,
-            squared_gaps=cells.squared_gaps,
-            squared_lengths=cells.squared_lengths,
-            **bounds,
-            **self._shape,
-            **self._metric,
-        )
-        return bounds
+        return {**cell_bounds(cells, self._queries, self._search.question.metric)}
 
-    def _numbered(self, all_sizes: np.ndarray) -> tuple[_Groups, cupy.ndarray]:
+    def _numbered(self, all_sizes: np.ndarray) -> tuple[VisitGroups, cupy.ndarray]:
         """The groups that have visits, and each visit's query. The tickets become the visits' numbers."""
         search, (which,) = self._search, all_sizes.nonzero()
         cells, before, reached = np.unravel_index(which, (self._shape["cells"], search.levels, search.levels))
         sizes, starts = all_sizes[which].astype(np.int64), search.copy.first_tiles[cells]
         offsets = np.concatenate([[0], np.cumsum(-(-sizes // TILE) * TILE)])
         ends = np.minimum(starts + (4 << 2 * reached), search.live.end_tiles[cells])
-        groups = _Groups(cells, sizes, offsets, starts + (before > 0) * (1 << 2 * before), ends)
+        groups = VisitGroups(cells, sizes, offsets, starts + (before > 0) * (1 << 2 * before), ends)
         owners = scratch(int(offsets[-1]), np.int32)
         if len(which):
             all_sizes[which] = offsets[:-1]
@@ -246,7 +221,7 @@ class _Rounds:
             )
         return groups, owners
 
-    def _scan(self, groups: _Groups, owners: cupy.ndarray) -> cupy.ndarray | None:
+    def _scan(self, groups: VisitGroups, owners: cupy.ndarray) -> cupy.ndarray | None:
         """Lists each query's candidates, and gives each visit's score map."""
         if not len(owners):
             return None
@@ -256,7 +231,7 @@ class _Rounds:
             offsets = groups.offsets[part.start : part.stop + 1]
             visits, count = slice(offsets[0], offsets[-1]), int(offsets[-1] - offsets[0])
             blocks = plan_blocks(search.card, path, copy.slabs, count)
-            items = _items_of(groups, part, blocks.queries, _WAVES * blocks.concurrent)
+            items = items_of(groups, part, blocks)
             visit_cells = np.repeat(groups.cells[part], np.diff(offsets) // TILE)
             tables = upload(np.concatenate([items.ravel(), visit_cells], dtype=np.int32), self._device)
             codes = scratch(count * copy.slabs * SEGMENT_BYTES, np.uint8)
@@ -332,25 +307,26 @@ class _Rounds:
         )
 
 
+def cell_bounds(cells: Cells, queries: cupy.ndarray, metric: Metric) -> dict[str, cupy.ndarray]:
+    """For each float64 query and each cell: see BoundCellsArgs."""
+    distances = centre_distances(queries, cells.centres, metric)
+    bounds = {"distances": distances, "floors": scratch(distances.shape, np.float64)}
+    kernel(PLANNING, "bound_cells")(
+        blocks_for(len(queries), 4),
+        128,
+        queries=queries,
+        squared_radii=cells.squared_radii,
+        margins=cells.margins,
+        squared_gaps=cells.squared_gaps,
+        squared_lengths=cells.squared_lengths,
+        count=len(queries),
+        cells=len(cells.centres),
+        width=queries.shape[1],
+        metric=METRIC_CODES[metric],
+        **bounds,
+    )
+    return bounds
+
+
 def _haste(queries: int) -> int:
     return max(1, min(_MOST_HASTE, _UNHURRIED_QUERIES // queries))
-
-
-def _items_of(groups: _Groups, part: slice, block_queries: int, wanted: int) -> np.ndarray:
-    """Cuts some groups into about `wanted` blocks' work; see VisitScanArgs.
-
-    Blocks that read the same tiles are neighbours, so that they share them in the cache.
-    """
-    sizes, first_tiles, end_tiles = groups.sizes[part], groups.first_tiles[part], groups.end_tiles[part]
-    offsets, tiles = groups.offsets[part] - groups.offsets[part.start], end_tiles - first_tiles
-    query_blocks = -(-sizes // block_queries)
-    runs = -(-tiles // max(_FEWEST_TILES_A_BLOCK, int(query_blocks @ tiles) // wanted))
-    counts = query_blocks * runs
-    group = np.repeat(np.arange(len(counts)), counts)
-    run, block = np.divmod(np.arange(len(group)) - (np.cumsum(counts) - counts)[group], query_blocks[group])
-    items, length = np.empty((len(group), 4), np.int32), -(-tiles // runs)[group]
-    items[:, 0] = offsets[group] + block * block_queries
-    items[:, 1] = np.minimum(items[:, 0] + block_queries, (offsets + sizes)[group])
-    items[:, 2] = first_tiles[group] + run * length
-    items[:, 3] = np.minimum(items[:, 2] + length, end_tiles[group])
-    return items

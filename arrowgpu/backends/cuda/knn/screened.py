@@ -10,7 +10,7 @@ from arrowgpu.backends.cuda.knn.screened_launches import Pipeline, Settings
 from arrowgpu.backends.cuda.runtime.card import Card
 from arrowgpu.backends.cuda.runtime.constants import SEGMENT_BYTES, TILE
 from arrowgpu.backends.cuda.runtime.workspace_cache import WorkspaceCache
-from arrowgpu.backends.cuda.scan.quantize import QuantizedCopy
+from arrowgpu.backends.cuda.scan.quantize import QuantizedCopy, sample_of
 from arrowgpu.backends.cuda.topk.batch import Batch, Leftovers
 from arrowgpu.backends.cuda.topk.ranking import plan_ranking
 from arrowgpu.backends.cuda.topk.results import Results
@@ -23,7 +23,10 @@ _CANDIDATES_PER_EXPECTED = 12
 
 
 class ScreenedSearch:
-    """Searches of one plain copy for one question and filter. `components` go with each batch's `own`."""
+    """Searches of one plain copy for one question and filter. `components` go with each batch's `own`.
+
+    Thresholds are placed as if `caution` times k hits were wanted.
+    """
 
     def __init__(
         self,
@@ -34,12 +37,13 @@ class ScreenedSearch:
         question: Question,
         allowed: cupy.ndarray | None,
         components: cupy.ndarray | None = None,
+        caution: int = 1,
     ) -> None:
         self._copy, self._matrix = copy, matrix
         self._live = copy.live_among(allowed)
         self._slot_components = None if components is None else components[copy.positions]
         self._settings, self.bytes_per_query = _sized(
-            card, path, question, matrix.shape[1], copy.slabs, copy.tiles, copy.sample_stride
+            card, path, question, matrix.shape[1], copy.slabs, copy.tiles, copy.sample_stride, caution
         )
 
     @property
@@ -60,9 +64,12 @@ class ScreenedSearch:
             return pipeline.run(queries, self._live, found)
         key = WorkspaceCache.key(self._settings, len(queries), queries.dtype)
         pipeline = copy.workspaces.take(key) or self.pipeline(queries)
-        left = pipeline.run(queries, self._live, found)
+        left = self._run(pipeline, queries, found)
         copy.workspaces.keep(key, pipeline, len(queries) * self.bytes_per_query)
         return left
+
+    def _run(self, pipeline: Pipeline, queries: cupy.ndarray, found: Results) -> Leftovers:
+        return pipeline.run(queries, self._live, found)
 
     def run_in_groups(self, queries: cupy.ndarray, spans: np.ndarray, found: Results) -> np.ndarray:
         """Returns the unproven queries. They and the copy lie in the order of their groups."""
@@ -71,13 +78,19 @@ class ScreenedSearch:
         return np.union1d(left.deferred, left.out_of_range)
 
 
+def can_screen(count: int, k: int) -> bool:
+    """Whether the plain copy of so many rows would be `feasible`."""
+    stride, sample_tiles = sample_of(count)
+    return seed_rank(k, stride) <= 2 * sample_tiles
+
+
 @lru_cache(maxsize=256)
 def _sized(
-    card: Card, path: str, question: Question, width: int, slabs: int, tiles: int, stride: int
+    card: Card, path: str, question: Question, width: int, slabs: int, tiles: int, stride: int, caution: int
 ) -> tuple[Settings, int]:
     """The settings of a search, and its working memory for each query."""
     k = question.k
-    rank, slots = seed_rank(k, stride), tiles * TILE
+    rank, slots = seed_rank(caution * k, stride), tiles * TILE
     # Room for many times the candidates expected, short of where ranking them is slower than no screen.
     plenty = _CANDIDATES_PER_EXPECTED * rank * stride
     capacity = min(slots, max(plenty, min(_FEWEST_CANDIDATES, max(slots // 8, 1024))))

@@ -1,7 +1,7 @@
 """The five launches of a screened search: quantize, scan the sample, guess thresholds, scan, rank."""
 
 from math import exp, sqrt
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cupy
 import numpy as np
@@ -14,7 +14,7 @@ from arrowgpu.backends.cuda.runtime.status_flag import status_flag
 from arrowgpu.backends.cuda.scan.plan import plan_scan
 from arrowgpu.backends.cuda.scan.quantize import QuantizedCopy
 from arrowgpu.backends.cuda.topk.batch import ALL_PROVEN, NO_QUERIES, Leftovers, leftovers_of, usual_distances
-from arrowgpu.backends.cuda.topk.ranking import first_ranked, plan_ranking
+from arrowgpu.backends.cuda.topk.ranking import RankingPlan, first_ranked, plan_ranking
 from arrowgpu.backends.cuda.topk.results import Results
 from arrowgpu.metrics import Metric
 
@@ -135,8 +135,8 @@ class Pipeline:
             too_many = settings.capacity / copy.sample_stride * (1 if copy.half else 0.5)
             self._hopeless_from = seeds_per_query * min(0.99, 1 - exp(-too_many / seeds_per_query))
 
-    def run(self, queries: cupy.ndarray, live: cupy.ndarray, found: Results) -> Leftovers:
-        """Fill `found`, and wait for the GPU."""
+    def run(self, queries: cupy.ndarray, live: cupy.ndarray, found: Results, **ranking: Any) -> Leftovers:
+        """Fill `found`, and wait for the GPU. `ranking` is for the last step."""
         self.quantize(queries=queries)
         self._scan_sample(live=live)
         self._guess_thresholds()
@@ -144,7 +144,7 @@ class Pipeline:
             strain = 4 * self._settings.capacity * len(queries)
             return Leftovers(np.arange(len(queries)), NO_QUERIES, strain, self._pairs)
         self.collect(live=live)
-        self._rerank(distances=found.distances, positions=found.positions)
+        self._rerank(distances=found.distances, positions=found.positions, **ranking)
         if not self._any_trouble.take():
             return ALL_PROVEN
         return leftovers_of(self.states, self._measured, self._settings.k, self._pairs)
@@ -159,27 +159,35 @@ class Pipeline:
             plan.threads,
             plan.shared_bytes,
             rows=matrix,
-            row_positions=copy.positions,
-            queries=exact,
-            query_bounds=self.query_bounds,
-            score_maps=self.score_maps,
-            candidates=self.candidates,
-            candidate_counts=self.candidate_counts,
-            states=self.states,
             measured=self._measured,
-            any_trouble=self._any_trouble.on_device,
             usual=usual_distances(k),
-            spill=plan.spill(count),
-            distances=None,
-            positions=None,
-            capacity=settings.capacity,
-            width=matrix.shape[1],
-            metric=METRIC_CODES[settings.metric],
-            k=k,
-            radius=settings.radius,
             first_round=first_ranked(settings.card, k, count),
-            room=plan.room,
+            **self._ranked(settings, copy, exact, plan),
         )
+
+    def _ranked(
+        self, settings: Settings, copy: QuantizedCopy, exact: cupy.ndarray, plan: RankingPlan
+    ) -> dict[str, Any]:
+        """The arguments of any way of ranking the candidates."""
+        return {
+            "row_positions": copy.positions,
+            "queries": exact,
+            "query_bounds": self.query_bounds,
+            "score_maps": self.score_maps,
+            "candidates": self.candidates,
+            "candidate_counts": self.candidate_counts,
+            "states": self.states,
+            "any_trouble": self._any_trouble.on_device,
+            "spill": plan.spill(len(exact)),
+            "distances": None,
+            "positions": None,
+            "capacity": settings.capacity,
+            "width": exact.shape[1],
+            "metric": METRIC_CODES[settings.metric],
+            "k": settings.k,
+            "radius": settings.radius,
+            "room": plan.room,
+        }
 
 
 def _tiles_of_a_block(spans: np.ndarray) -> int:

@@ -19,7 +19,7 @@ from arrowgpu.backends.cuda.runtime.card import Card, current_card
 from arrowgpu.backends.cuda.runtime.constants import SEGMENT_BYTES
 from arrowgpu.backends.cuda.runtime.launch import blocks_for
 from arrowgpu.backends.cuda.runtime.memory import pooled
-from arrowgpu.backends.cuda.runtime.transfer import download, upload
+from arrowgpu.backends.cuda.runtime.transfer import download, gathered, upload
 from arrowgpu.backends.cuda.scan import quantize, split
 from arrowgpu.backends.cuda.topk.batch import ALL_PROVEN, NO_QUERIES, Batch, BatchSearch, Leftovers
 from arrowgpu.backends.cuda.topk.eligible import device_rows, unusable
@@ -74,8 +74,7 @@ def _among_gathered(
     with pooled():
         # In their order, which settles ties.
         positions = sort(eligible.positions.astype(np.int64))
-        words = device_rows(rows).matrix.view(f"u{rows.dtype.itemsize}")
-        few = Dense(words.take(positions, axis=0).view(rows.dtype))
+    few = Dense(gathered(rows, positions, rows.device))
     allowance = Allowance(allowance.work_bytes // 2, keep_copies=False)
     found = knn(few, queries, question, Eligible(len(few), None, None), allowance)
     return Neighbours(found.distances, cupy.where(found.positions < 0, -1, positions.take(found.positions)))
@@ -155,9 +154,9 @@ class KnnJob:
         ):
             return False
         half, is_fitted = self._copies[0]
-        gathered = size * rows.width * (_GATHER_TERMS + _BUILDING_TERMS + 2 * _scan_terms(queries, half))
-        gathered += (_GATHER_LAUNCHES + _BUILDING_LAUNCHES) / self._card.float64_cost
-        return 2 * gathered < min(self._direct_cost(queries), self._screen_cost(queries, half, is_fitted))
+        cost = size * rows.width * (_GATHER_TERMS + _BUILDING_TERMS + 2 * _scan_terms(queries, half))
+        cost += (_GATHER_LAUNCHES + _BUILDING_LAUNCHES) / self._card.float64_cost
+        return 2 * cost < min(self._direct_cost(queries), self._screen_cost(queries, half, is_fitted))
 
     def share_scanned(self, batch: Batch) -> float:
         search = self._chosen(_MANY_QUERIES)

@@ -7,7 +7,8 @@ them takes as long as copying several megabytes.
 
 import os
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from queue import SimpleQueue
 from typing import NamedTuple
 
@@ -29,6 +30,8 @@ class _Piece(NamedTuple):
     address: int
     arrays: list[np.ndarray]
     nbytes: int
+    fill: Callable[[np.ndarray], None] | None = None
+    """In place of `arrays`, writes the piece's bytes."""
 
 
 class Copy:
@@ -76,6 +79,25 @@ def start_upload(sources: Sequence[Sequence[np.ndarray]], targets: Sequence[cupy
     size = _piece_bytes(sum(target.nbytes for target in targets))
     pairs = zip(sources, targets, strict=True)
     return Copy(targets, [piece for runs, to in pairs for piece in _pieces(runs, to.data.ptr, size)], True)
+
+
+def start_gather(fill: Callable[[slice, np.ndarray], None], target: cupy.ndarray) -> Copy | None:
+    """Fill a contiguous matrix with what `fill` writes for each run of its rows. None if one is too long."""
+    row_bytes = target.nbytes // len(target)
+    step = _piece_bytes(target.nbytes) // 2 // row_bytes
+    if not step:
+        return None
+    runs = (slice(start, min(start + step, len(target))) for start in range(0, len(target), step))
+    pieces = [
+        _Piece(
+            target.data.ptr + run.start * row_bytes,
+            [],
+            (run.stop - run.start) * row_bytes,
+            partial(fill, run),
+        )
+        for run in runs
+    ]
+    return Copy([target], pieces, True)
 
 
 def start_download(source: cupy.ndarray, target: np.ndarray) -> Copy:
@@ -128,6 +150,8 @@ class _Lane:
 
     def send(self, piece: _Piece) -> None:
         offset = 0
+        if piece.fill is not None:
+            piece.fill(self._bytes[: piece.nbytes])
         for array in piece.arrays:
             np.ndarray(array.shape, array.dtype, self._bytes, offset)[...] = array
             offset += array.nbytes

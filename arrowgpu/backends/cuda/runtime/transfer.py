@@ -2,19 +2,23 @@
 
 import ctypes
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
+from math import gcd
 
 import cupy
 import numpy as np
 from cupy.cuda import runtime
 
 from arrowgpu.backends.cuda.runtime import staging
-from arrowgpu.backends.cuda.runtime.memory import allocating_on, new_array
-from arrowgpu.vectors.arrays import device_of, on_device_of
+from arrowgpu.backends.cuda.runtime.memory import allocating_on, new_array, pooled, scratch
+from arrowgpu.vectors.arrays import Array, device_of, on_device_of
+from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import new_rows_on
 
 # Below this, the driver has finished before our threads are awake.
 _STAGED_FROM = 8 << 20
+# One thread gathers more slowly than it copies.
+_GATHERED_FROM = 2 << 20
 
 
 def upload(array: np.ndarray, device: str) -> cupy.ndarray:
@@ -26,6 +30,34 @@ def upload_joined(runs: Sequence[np.ndarray], device: str) -> cupy.ndarray:
     """The rows of several arrays as one, with no such copy on the host."""
     with allocating_on(device):
         return _staged_into(new_array((sum(map(len, runs)), *runs[0].shape[1:]), runs[0].dtype), runs)
+
+
+def gathered(rows: Dense, positions: Array, device: str) -> cupy.ndarray:
+    """A matrix on `device`, which is current, of some rows that live anywhere. Positions are in range."""
+    if rows.device == device and rows.values.flags.c_contiguous:
+        # As integers, since CuPy has no kernels for some value types.
+        words = rows.matrix.view(f"u{gcd(rows.width * rows.dtype.itemsize, rows.values.data.ptr, 8)}")
+        with pooled():
+            return words.take(cupy.asarray(positions), axis=0).view(rows.dtype)
+    positions = (positions if isinstance(positions, np.ndarray) else download(positions)).astype(np.int64)
+    if rows.device != "cpu":
+        return across(rows.take(positions).matrix, device)
+    target = scratch((len(positions), rows.width), rows.dtype)
+    if target.nbytes >= _GATHERED_FROM:
+        cupy.cuda.get_current_stream().synchronize()
+        if copy := staging.start_gather(partial(_take_into, rows, positions), target):
+            copy.wait()
+            return target
+    return write_into(target, rows.take(positions).values)
+
+
+def _take_into(rows: Dense, positions: np.ndarray, run: slice, out: np.ndarray) -> None:
+    out = out.reshape(run.stop - run.start, -1)
+    if rows.in_chunks or not rows.values.flags.c_contiguous:
+        out[...] = rows.take(positions[run]).matrix.view(np.uint8)
+    else:
+        # NumPy's default mode would write through a buffer.
+        rows.matrix.view(np.uint8).take(positions[run], axis=0, out=out, mode="wrap")
 
 
 def write_into(target: cupy.ndarray, array: np.ndarray) -> cupy.ndarray:

@@ -6,13 +6,15 @@ from typing import NamedTuple
 import cupy
 import numpy as np
 
+from arrowgpu.backends.blocks import Blocks
 from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.cuda.runtime.constants import METRIC_CODES
 from arrowgpu.backends.cuda.runtime.launch import blocks_for, kernel, variant
 from arrowgpu.backends.cuda.runtime.memory import fill_bytes, scratch, zeroed_scratch
 from arrowgpu.backends.cuda.runtime.transfer import download, upload
 from arrowgpu.backends.cuda.scan import split
-from arrowgpu.backends.cuda.topk.eligible import device_rows, settled
+from arrowgpu.backends.cuda.topk.eligible import device_rows, settled, unusable
+from arrowgpu.backends.placement import move
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.arrays import device_of
 from arrowgpu.vectors.dense import Dense
@@ -25,6 +27,7 @@ _SAMPLE_ROWS, _MEDIAN_ROWS = 4096, 64
 # What a cell must take off the sample's logarithms, in sixteenths of a bit: as much as one row can give.
 _LEAST_GAIN = 128
 _STEPS_BETWEEN_LOOKS = 64
+_FEWEST_TO_OUTLINE = 8
 _DISTANCE_BYTES = 256 << 20
 
 
@@ -71,14 +74,42 @@ def centre_distances(matrix: cupy.ndarray, centres: cupy.ndarray, metric: Metric
     return distances
 
 
+def cells_of_streamed(
+    rows: Dense, metric: Metric, budget: Budget
+) -> tuple[Cells, np.ndarray, np.ndarray] | None:
+    """For host rows: cells with no labels, the labels, and the unusable rows. None without groups."""
+    own, device = metric if metric is Metric.COSINE else Metric.EUCLIDEAN, budget.device
+    size = min(len(rows), _SAMPLE_ROWS, max(1, budget.work_bytes // (32 * rows.width)))
+    sample = move(rows.take(np.linspace(0, len(rows) - 1, size).astype(np.int64)), device)
+    centres = _Sample(sample, own, budget.work_bytes // 2, len(rows)).centres()
+    if len(centres) < _FEWEST_TO_OUTLINE:
+        return None
+    bounds, labels, not_usable = _no_bounds(len(centres)), [], []
+    for start, block in Blocks(rows.apart(borrowed=True), budget, extra_per_row=4):
+        labels.append(download(_measured(block, centres, own, bounds, budget.work_bytes // 2)))
+        not_usable.append(start + unusable(block, metric))
+    return _cells(centres, scratch(0, np.int16), bounds), np.concatenate(labels), np.concatenate(not_usable)
+
+
 def _build(rows: Dense, metric: Metric, work_bytes: int) -> Cells:
-    (matrix, valid), centres = device_rows(rows), _Sample(rows, metric, work_bytes).centres()
-    cells, labels = len(centres), scratch(len(rows), np.int16)
-    bounds = {
+    centres = _Sample(rows, metric, work_bytes, len(rows)).centres()
+    bounds = _no_bounds(len(centres))
+    return _cells(centres, _measured(rows, centres, metric, bounds, work_bytes), bounds)
+
+
+def _no_bounds(cells: int) -> dict[str, cupy.ndarray]:
+    return {
         "squared_radii": zeroed_scratch(cells, np.float64),
         "margins": fill_bytes(scratch((cells, cells), np.int64), 0x7F),
     }
-    step = max(1, min(work_bytes // 2, _DISTANCE_BYTES) // (8 * cells))
+
+
+def _measured(
+    rows: Dense, centres: cupy.ndarray, metric: Metric, bounds: dict[str, cupy.ndarray], work_bytes: int
+) -> cupy.ndarray:
+    """Widens `bounds` to hold for these rows, and gives their labels."""
+    (matrix, valid), labels = device_rows(rows), scratch(len(rows), np.int16)
+    step = max(1, min(work_bytes // 2, _DISTANCE_BYTES) // (8 * len(centres)))
     for start in range(0, len(rows), step):
         part = slice(start, start + step)
         kernel(variant("scan/measure_cells.cu", rows.dtype), "assign_cells")(
@@ -89,19 +120,24 @@ def _build(rows: Dense, metric: Metric, work_bytes: int) -> Cells:
             labels=labels[part],
             count=len(labels[part]),
             width=rows.width,
-            cells=cells,
+            cells=len(centres),
             metric=METRIC_CODES[metric],
             **bounds,
         )
+    return labels
+
+
+def _cells(centres: cupy.ndarray, labels: cupy.ndarray, bounds: dict[str, cupy.ndarray]) -> Cells:
     gaps = centre_distances(centres, centres, Metric.EUCLIDEAN)
-    lengths = centre_distances(centres, zeroed_scratch((1, rows.width), np.float64), Metric.EUCLIDEAN)
+    lengths = centre_distances(centres, zeroed_scratch(centres[:1].shape, np.float64), Metric.EUCLIDEAN)
     return Cells(centres, labels, squared_gaps=gaps, squared_lengths=settled(lengths), **bounds)
 
 
 class _Sample:
-    def __init__(self, rows: Dense, metric: Metric, work_bytes: int) -> None:
+    def __init__(self, rows: Dense, metric: Metric, work_bytes: int, count: int) -> None:
+        """`rows` stand for a column of `count`."""
         size = min(len(rows), _SAMPLE_ROWS, isqrt(work_bytes // 20), max(1, work_bytes // (32 * rows.width)))
-        self._most_cells = max(1, min(_MOST_CELLS, len(rows) // _ROWS_PER_CELL, size // 4))
+        self._most_cells = max(1, min(_MOST_CELLS, count // _ROWS_PER_CELL, size // 4))
         # Where there are fewer rows than this, some are taken twice.
         size = max(8, size - size % 8)
         self._source, self._device = variant("scan/choose_cells.cu", rows.dtype), rows.device

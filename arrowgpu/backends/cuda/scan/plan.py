@@ -3,6 +3,8 @@
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from arrowgpu.backends.cuda.runtime.card import Card
 from arrowgpu.backends.cuda.runtime.constants import SEGMENT_BYTES, SLAB_BYTES
 from arrowgpu.backends.cuda.runtime.launch import Launch, Variant, blocks_for, kernel, variant
@@ -14,6 +16,8 @@ _MOST_STAGES = 12
 _FEWEST_STAGES_BESIDE_QUERIES = 4
 # Starting a block costs about as much as this many slabs.
 _BLOCK_START_SLABS = 6
+# Enough blocks to even out the card's work, but none so short that starting it costs more than it does.
+_WAVES, _FEWEST_TILES_A_BLOCK = 12, 4
 
 
 class BlockPlan(NamedTuple):
@@ -39,6 +43,16 @@ class ScanPlan(NamedTuple):
         return kernel(self.source, "scan").bind(
             grid, self.threads, self.shared_bytes, **self.sizes, **arguments
         )
+
+
+class VisitGroups(NamedTuple):
+    """Groups of queries that each visit some tiles of one cell. Each is padded to whole tiles of queries."""
+
+    cells: np.ndarray
+    sizes: np.ndarray
+    offsets: np.ndarray
+    first_tiles: np.ndarray
+    end_tiles: np.ndarray
 
 
 def scan_source(path: str, half: bool, epilogue: str, file: str = "knn/scan.cu") -> Variant:
@@ -86,6 +100,27 @@ def plan_blocks(card: Card, path: str, slabs: int, queries: int) -> BlockPlan:
         concurrent = card.multiprocessors * min(stages, card.shared_bytes // shared)
     sizes = {"slabs": slabs, "stages": stages, "queries_resident": resident}
     return BlockPlan(threads, block_queries, concurrent, shared, sizes)
+
+
+def items_of(groups: VisitGroups, part: slice, blocks: BlockPlan) -> np.ndarray:
+    """Cuts some groups into blocks' work: the start and end of each one's queries, and of its tiles.
+
+    Blocks that read the same tiles are neighbours, so that they share them in the cache.
+    """
+    block_queries, wanted = blocks.queries, _WAVES * blocks.concurrent
+    sizes, first_tiles, end_tiles = groups.sizes[part], groups.first_tiles[part], groups.end_tiles[part]
+    offsets, tiles = groups.offsets[part] - groups.offsets[part.start], end_tiles - first_tiles
+    query_blocks = -(-sizes // block_queries)
+    runs = -(-tiles // max(_FEWEST_TILES_A_BLOCK, int(query_blocks @ tiles) // wanted))
+    counts = query_blocks * runs
+    group = np.repeat(np.arange(len(counts)), counts)
+    run, block = np.divmod(np.arange(len(group)) - (np.cumsum(counts) - counts)[group], query_blocks[group])
+    items, length = np.empty((len(group), 4), np.int32), -(-tiles // runs)[group]
+    items[:, 0] = offsets[group] + block * block_queries
+    items[:, 1] = np.minimum(items[:, 0] + block_queries, (offsets + sizes)[group])
+    items[:, 2] = first_tiles[group] + run * length
+    items[:, 3] = np.minimum(items[:, 2] + length, end_tiles[group])
+    return items
 
 
 def stages_of(card: Card, path: str) -> int:

@@ -5,19 +5,23 @@ A plain copy has one centre. A fitted one has the column's cells, each with its 
 
 from dataclasses import dataclass
 from math import frexp, ldexp, sqrt
+from typing import Any
 
 import cupy
 import numpy as np
 
+from arrowgpu.backends.blocks import Blocks
+from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.cuda.runtime.constants import METRIC_CODES, SEGMENT_BYTES, SLAB_BYTES, TILE
 from arrowgpu.backends.cuda.runtime.launch import blocks_for, kernel, variant
 from arrowgpu.backends.cuda.runtime.memory import scratch, zeroed_scratch
 from arrowgpu.backends.cuda.runtime.transfer import download, upload
 from arrowgpu.backends.cuda.runtime.workspace_cache import WorkspaceCache
 from arrowgpu.backends.cuda.scan.cells import Cells, cells_of
-from arrowgpu.backends.cuda.topk.eligible import device_rows, note_all_usable, settled
+from arrowgpu.backends.cuda.topk.eligible import device_rows, note_all_usable, settled, unusable
 from arrowgpu.backends.cuda.topk.repeats import Repeats, repeats_of
 from arrowgpu.backends.groups import Groups
+from arrowgpu.backends.placement import move
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sorting import argsort, sort
@@ -32,6 +36,10 @@ _LARGEST_SAMPLE_STRIDE = 32
 _PART_BITS = 10
 # Later repeats of a row go to their cell's last tiles, which most searches then leave unread.
 _EARLY_REPEATS = 32
+# For each row: its measures and its sort key, twice.
+_SURVEY_BYTES = 40
+# The largest value of a streamed column may be so many times that of a sample.
+_UNSEEN_PEAKS = 1 << 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,7 +127,7 @@ def quantized_copy_in_groups(rows: Dense, metric: Metric, half: bool, groups: Gr
 
 def _plain(rows: Dense, metric: Metric, half: bool, groups: Groups | None = None) -> QuantizedCopy | None:
     survey, tiles = _Survey(rows, metric, half), blocks_for(len(rows), TILE)
-    stride = 1 if groups else max(1, min(_LARGEST_SAMPLE_STRIDE, len(rows) // _FEWEST_SAMPLE_ROWS))
+    stride, sample_tiles = (1, tiles) if groups else sample_of(len(rows))
     keys = survey.sort_keys(survey.middle(), tiles, sample_stride=stride)
     if groups:
         keys = _sorted_within(keys, groups)
@@ -129,10 +137,78 @@ def _plain(rows: Dense, metric: Metric, half: bool, groups: Groups | None = None
     if gain is None:
         return None
     arrays = survey.quantized(keys, gain, zeroed_scratch(tiles, np.int32), None)
-    sample_tiles = tiles if stride == 1 else len(rows) // stride // TILE
     return QuantizedCopy(
         **arrays, first_tiles=np.array([0, tiles]), sample_tiles=sample_tiles, sample_stride=stride
     )
+
+
+def sample_of(count: int) -> tuple[int, int]:
+    """The stride of a plain copy's sample, and its tiles."""
+    stride = max(1, min(_LARGEST_SAMPLE_STRIDE, count // _FEWEST_SAMPLE_ROWS))
+    return stride, blocks_for(count, TILE) if stride == 1 else count // stride // TILE
+
+
+def bytes_to_quantize_streamed(rows: Dense) -> tuple[int, int]:
+    """What `quantize_streamed` makes, and the least that it needs besides."""
+    each = slabs_for(rows.width, precisions_for(rows.width)[0]) * SEGMENT_BYTES + 9
+    block_row_bytes = 2 * rows.width * rows.dtype.itemsize + each + _SURVEY_BYTES
+    return blocks_for(len(rows), TILE) * TILE * each, sample_of(len(rows))[0] * TILE * block_row_bytes
+
+
+def quantize_streamed(rows: Dense, metric: Metric, budget: Budget) -> tuple[QuantizedCopy, np.ndarray] | None:
+    """A plain copy of host rows from one pass, and the unusable rows. None if they are out of range."""
+    half, tiles = precisions_for(rows.width)[0], blocks_for(len(rows), TILE)
+    stride, sample_tiles = sample_of(len(rows))
+    picked = np.linspace(0, len(rows) - 1, min(len(rows), stride * TILE)).astype(np.int64)
+    survey = _Survey(move(rows.take(picked), budget.device), metric, half)
+    survey.sort_keys(centre := survey.middle(), 1)
+    gain, nbytes = _gain_for(survey.peak() * _UNSEEN_PEAKS), bytes_to_quantize_streamed(rows)[0]
+    if gain is None:
+        return None
+    del survey
+    extra = nbytes // (tiles * TILE) + _SURVEY_BYTES
+    blocks = Blocks(rows.apart(borrowed=True), budget, extra, reserved=nbytes, align=stride * TILE)
+    whole = _unwritten(tiles, slabs_for(rows.width, half))
+    not_usable = []
+    for start, block in blocks:
+        survey, count = _Survey(block, metric, half), blocks_for(len(block), TILE)
+        keys = sort(survey.sort_keys(centre, count, sample_stride=stride))
+        if not survey.peak() * gain < 2.0**20:
+            return None
+        own = survey.quantized(keys, gain, zeroed_scratch(count, np.int32), None)
+        own["positions"] += start
+        not_usable.append(start + unusable(block, metric))
+        # Each block's sample goes to the front, with the others'.
+        first, sampled = start // TILE // stride, count if stride == 1 else len(block) // stride // TILE
+        for name, array in whole.items():
+            target, source = array.reshape(tiles, -1), own[name].reshape(count, -1)
+            target[first : first + sampled] = source[:sampled]
+            target[sample_tiles + start // TILE - first :][: count - sampled] = source[sampled:]
+        del survey, keys, own, source
+    copy = QuantizedCopy(
+        half=half,
+        slabs=slabs_for(rows.width, half),
+        gain=gain,
+        centres=centre,
+        first_tiles=np.array([0, tiles]),
+        tile_cells=settled(zeroed_scratch(tiles, np.int32)),
+        workspaces=WorkspaceCache(),
+        sample_tiles=sample_tiles,
+        sample_stride=stride,
+        **whole,
+    )
+    return copy, np.concatenate(not_usable)
+
+
+def _unwritten(tiles: int, slabs: int) -> dict[str, Any]:
+    """The arrays of a copy that have a part for each tile."""
+    return {
+        "codes": scratch(tiles * slabs * SLAB_BYTES, np.uint8),
+        "tile_bounds": scratch((tiles, 4), np.float32),
+        "biases": scratch(tiles * TILE, np.float32),
+        "positions": scratch(tiles * TILE, np.int32),
+        "live": scratch(tiles * TILE // 32, np.uint32),
+    }
 
 
 def _fitted(rows: Dense, metric: Metric, half: bool, work_bytes: int) -> QuantizedCopy | None:
@@ -236,16 +312,7 @@ class _Survey:
     ) -> dict:
         """The fields that every copy has."""
         tiles, slabs = len(tile_cells), slabs_for(self._rows.width, self._half)
-        fields = {
-            "codes": scratch(tiles * slabs * SLAB_BYTES, np.uint8),
-            "tile_bounds": scratch((tiles, 4), np.float32),
-            "tile_cells": tile_cells,
-            "biases": scratch(tiles * TILE, np.float32),
-            "positions": scratch(tiles * TILE, np.int32),
-            "live": scratch(tiles * TILE // 32, np.uint32),
-            "gain": gain,
-            "slabs": slabs,
-        }
+        fields = _unwritten(tiles, slabs) | {"tile_cells": tile_cells, "gain": gain, "slabs": slabs}
         kernel(variant("scan/quantize_rows.cu", self._rows.dtype, HALF=int(self._half)))(
             tiles,
             256,

@@ -113,6 +113,19 @@ struct SeedEpilogue {
   }
 };
 
+// Adds a chunk's passing rows to the query's list. True if they did not fit.
+template <class Args>
+__device__ inline bool append_candidates(const Args& a, int query, int first_slot, unsigned passing, const float* upper) {
+  const int owner = owner_of(a, query);
+  int place = passing ? atomicAdd(a.candidate_counts + owner, __popc(passing)) : 0;
+  const bool overflowed = place + __popc(passing) > a.capacity;
+  Candidate* list = a.candidates + (long long)owner * a.capacity;
+#pragma unroll
+  for (int i = 0; i < CHUNK; ++i)
+    if (passing >> i & 1 && !overflowed) list[place++] = {upper[i], first_slot + i};
+  return overflowed;
+}
+
 // Lists every row whose upper bound reaches its query's threshold. The test is turned round into one on
 // the raw sums, so the usual cost is a maximum over each chunk of 8. A chunk that passes waits in the
 // warp's queue, and 32 are looked at together: a warp that stopped for each would hold up the tensor cores.
@@ -205,13 +218,7 @@ struct CollectEpilogue {
         upper[i] = __fmaf_ru(float_above(sum), scale, __fmaf_ru(bounds.bias_weight, upper[i], error));
         if (sum != NO_SUM && upper[i] >= bounds.threshold) passing |= 1 << i;
       }
-      const int owner = owner_of(a, query);
-      int place = passing ? atomicAdd(a.candidate_counts + owner, __popc(passing)) : 0;
-      overflowed = place + __popc(passing) > a.capacity;
-      Candidate* list = a.candidates + (long long)owner * a.capacity;
-#pragma unroll
-      for (int i = 0; i < CHUNK; ++i)
-        if (passing >> i & 1 && !overflowed) list[place++] = {upper[i], first_slot + i};
+      overflowed = append_candidates(a, query, first_slot, passing, (const float*)upper);
     }
     queued = 0;
     // A query whose list is full will be run again another way: stop paying for it here.

@@ -1,0 +1,1 @@
+"""All close pairs on a GPU, from short codes in cells."""
