@@ -1,5 +1,7 @@
 """A host column that does not fit the GPU is not sent to it for every search."""
 
+import time
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -8,6 +10,7 @@ import pytest
 import arrowgpu as ag
 from arrowgpu.metrics import Metric
 from arrowgpu.search.exact import ExactSearch
+from arrowgpu.vectors import mapped_file
 from arrowgpu.vectors.dense import Dense
 from tests.reference import assert_exact, distances_to, normal
 
@@ -92,11 +95,13 @@ def test_a_write_is_seen():
 
 
 @pytest.mark.parametrize("batches", [1, 7])
-def test_a_mapped_file_keeps_its_copy_until_it_changes(batches, tmp_path, sent):
+def test_a_mapped_file_keeps_its_copy_until_it_changes(batches, tmp_path, sent, monkeypatch):
+    monkeypatch.setattr(mapped_file, "SETTLING_NS", 20_000_000)
     values, queries, path = normal(COUNT, WIDTH), normal(300, WIDTH, 1), tmp_path / "rows.arrow"
     table = ag.to_arrow(pd.DataFrame({"v": ag.tensor(values)}))
     with pa.ipc.new_file(path, table.schema) as writer:
         writer.write_table(table, max_chunksize=-(-COUNT // batches))
+    time.sleep(0.03)
     frame = ag.read(path, memory_map=True)
     for _ in range(2):
         sent.clear()
