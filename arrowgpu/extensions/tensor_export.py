@@ -47,6 +47,8 @@ def to_dlpack(rows: Dense, stream: Any, max_version: Any, dl_device: Any, copy: 
     versioned = max_version is not None and max_version[0] >= 1
     if device != rows.device:
         obstacle = f"the column is on {rows.device} and {device} was asked for"
+    elif device == "cpu" and not dlpack.NUMPY_HAS_VERSIONS:
+        obstacle = "a host column is lent read-only, which needs NumPy 2.1 or later"
     elif device == "cpu" and not versioned:
         obstacle = "a host column is lent read-only, which DLPack before 1.0 cannot say"
     elif rows.values.strides[0] < 0:

@@ -65,6 +65,7 @@ def test_an_array_that_was_copied_is_the_callers_to_change(backend, rows):
 
 
 def test_a_dlpack_loan(backend, rows):
+    pytest.importorskip("numpy", "2.1")
     torch = pytest.importorskip("torch")
     column = pd.Series(ag.tensor(rows))
     nearest_to_far(column)

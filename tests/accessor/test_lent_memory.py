@@ -58,6 +58,7 @@ def test_a_mapped_file(negate, tmp_path):
 
 
 def test_a_consumer_may_insist_on_a_loan():
+    pytest.importorskip("numpy", "2.1")
     frame = pd.DataFrame({"v": ag.tensor(ROWS)})
     frame.gpuvec.build_index("flat")
 

@@ -58,6 +58,7 @@ def test_the_mirror_ends_with_the_column():
 
 
 def test_a_dlpack_loan_ends_it():
+    pytest.importorskip("numpy", "2.1")
     array = mirrored_array()
     np.from_dlpack(ag.gpuvec(array))
     assert found_in(array).keeps_copies

@@ -230,6 +230,7 @@ def test_setting_a_cell_leaves_the_file_and_its_twin(disk):
 
 @pytest.mark.parametrize(("name", "can_be_written"), [("whole.arrow", False), ("batches.arrow", True)])
 def test_a_loan_ends_the_twin_if_it_could_be_written_through(disk, name, can_be_written):
+    pytest.importorskip("numpy", "2.1")
     frame = ag.read(saved(disk / name), memory_map=True)
     kept(rows_of(frame))
     lent = frame.vector.array.__dlpack__(max_version=(1, 0), copy=False)

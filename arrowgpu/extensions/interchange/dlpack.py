@@ -18,6 +18,8 @@ from arrowgpu.vectors.value_types import BFLOAT16
 _CPU, _CUDA, _CUDA_PINNED, _CUDA_MANAGED = 1, 2, 3, 13
 _UINT, _BFLOAT = 1, 4
 _READ_ONLY, _IS_COPIED = 1, 2
+NUMPY_HAS_VERSIONS = np.lib.NumpyVersion(np.__version__) >= "2.1.0"
+"""NumPy 2.0 makes and takes only the capsules of DLPack before 1.0."""
 
 
 class _Tensor(ctypes.Structure):
@@ -59,8 +61,10 @@ def exportable(values: Array) -> Array:
 def produce(view: Array, dtype: np.dtype, *, stream: Any, max_version: Any, copied: bool) -> Any:
     """A capsule of `dtype` values over an `exportable` view. It keeps that very object alive."""
     options = {} if device_of(view) == "cpu" else {"stream": stream}
+    if options or NUMPY_HAS_VERSIONS:
+        options["max_version"] = max_version
     with on_device_of(view):
-        capsule = view.__dlpack__(max_version=max_version, **options)
+        capsule = view.__dlpack__(**options)
     tensor, versioned = _open(capsule)
     if dtype == BFLOAT16:
         tensor.code = _BFLOAT

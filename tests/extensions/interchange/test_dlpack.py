@@ -62,6 +62,13 @@ def flags_of(capsule):
 
 
 @pytest.fixture
+def versioned(device):
+    """NumPy 2.0 has no DLPack 1.0."""
+    if device == "cpu":
+        pytest.importorskip("numpy", "2.1")
+
+
+@pytest.fixture
 def torch(device):
     torch = pytest.importorskip("torch")
     if device != "cpu" and not torch.cuda.is_available():
@@ -79,11 +86,18 @@ def jax_device(device):
 
 
 @pytest.mark.parametrize("dtype", VALUE_TYPES, ids=str)
-def test_every_value_type_goes_out_and_in_without_a_copy(device, dtype):
+def test_every_value_type_goes_out_and_in_without_a_copy(versioned, device, dtype):
     column = ag.tensor(X.reshape(4, 3, 4).astype(dtype)).to_device(device)
     received = ag.tensor(Producer(column), copy=False)
     assert (received.device, start_of(received)) == (device, start_of(column))
     assert received.equals(column)
+
+
+@pytest.mark.parametrize("dtype", VALUE_TYPES, ids=str)
+def test_a_host_column_goes_out_and_in_on_any_numpy(dtype):
+    column = ag.tensor(X.astype(dtype))
+    assert ag.tensor(Producer(column)).equals(column)
+    assert capsule_name(column.__dlpack__(max_version=(1, 0))).startswith(b"dltensor")
 
 
 @pytest.mark.parametrize("old", [False, True])
@@ -93,7 +107,7 @@ def test_strided_input(device, old):
         np.testing.assert_array_equal(ag.tensor(Producer(view, old=old)).stacked(), expected)
 
 
-def test_a_byte_offset(device):
+def test_a_byte_offset(versioned, device):
     def move_into_offset(struct):
         struct.data, struct.byte_offset = struct.data - 48, 48
 
@@ -102,7 +116,7 @@ def test_a_byte_offset(device):
     np.testing.assert_array_equal(column.stacked(), X[1:])
 
 
-def test_read_only_input_is_never_written(device):
+def test_read_only_input_is_never_written(versioned, device):
     def forbid_writes(struct):
         struct.flags |= READ_ONLY
 
@@ -114,6 +128,7 @@ def test_read_only_input_is_never_written(device):
 
 
 def test_a_host_column_is_lent_read_only():
+    pytest.importorskip("numpy", "2.1")
     column = ag.tensor(X)
     for window in (slice(None), slice(1, None, 2)):
         view = np.from_dlpack(column[window])
@@ -131,14 +146,14 @@ def test_an_unversioned_consumer_of_a_host_column_gets_a_copy():
         column.__dlpack__(copy=False)
 
 
-def test_the_flags_say_what_was_handed_over(device):
+def test_the_flags_say_what_was_handed_over(versioned, device):
     column = ag.tensor(X).to_device(device)
     assert flags_of(column.__dlpack__(max_version=(1, 0))) == (READ_ONLY if device == "cpu" else 0)
     assert flags_of(column.__dlpack__(max_version=(1, 0), copy=True)) == IS_COPIED
     assert column.__dlpack_device__() == ((1, 0) if device == "cpu" else (2, 0))
 
 
-def test_nothing_is_cached_while_a_consumer_or_a_capsule_lives(device):
+def test_nothing_is_cached_while_a_consumer_or_a_capsule_lives(versioned, device):
     column = ag.tensor(X).to_device(device)
     for borrow in (
         lambda: ag.tensor(Producer(column), copy=False)[1:],
@@ -160,7 +175,7 @@ def test_null_rows_and_unknown_devices_are_refused():
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float32", "int8", "complex64"])
-def test_torch(torch, device, dtype):
+def test_torch(versioned, torch, device, dtype):
     theirs = torch.tensor(X).to(getattr(torch, dtype)).to(device)
     column = ag.tensor(theirs, copy=False)
     assert (str(column.dtype), column.device) == (f"tensor[{dtype}, 12]", device)
@@ -206,6 +221,7 @@ def test_tvm_ffi(device, dtype):
 
 @pytest.mark.gpu
 def test_the_consumer_may_ask_for_the_other_device():
+    pytest.importorskip("numpy", "2.1")
     cupy = pytest.importorskip("cupy")
     column = ag.tensor(X)
     uploaded = cupy.from_dlpack(column.__dlpack__(max_version=(1, 0), dl_device=(2, 0)))
