@@ -12,8 +12,9 @@ PYTEST = PYTHONDONTWRITEBYTECODE= PYTHONHASHSEED=0 OMP_NUM_THREADS=1
 # Prints "[cu12]" or "[cu13]" where there is a driver for one, else nothing.
 FITTING_EXTRA = from arrowgpu.backends.cuda.runtime.availability import driver_version; \
 	major = (driver_version() or (0,))[0]; print(f"[cu{min(major, 13)}]" if major >= 12 else "")
-# The other tests use neither pandas nor pyarrow.
-FRAME_TESTS = tests/accessor tests/extensions tests/flight tests/frames tests/io tests/index/test_saved_form.py
+# The tests that lean most on pandas, pyarrow, Polars and NumPy.
+FRAME_TESTS = tests/accessor tests/extensions tests/filters tests/flight tests/frames tests/io tests/pickles tests/vectors \
+	tests/estimators/test_bm25.py tests/estimators/test_inputs.py tests/index/test_saved_form.py
 # The oldest stack's Dask is too old for the other Dask tests.
 OLD_DASK_TESTS = tests/dask/test_other_releases.py
 
