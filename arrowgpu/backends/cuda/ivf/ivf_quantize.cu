@@ -86,7 +86,7 @@ __device__ inline float quantize_halves(Getter value, int width, int half_slabs,
   // A power of two, so that centres, which have 11 significant bits, lose nothing.
   const float step = __int_as_float(__float_as_int(peak) & 0x7f800000) * 0x1p-13f, multiplier = 1 / step;
   unsigned char* tile = codes + (long long)(at / TILE) * half_slabs * SLAB_BYTES;
-  const SquaredLengths squared = quantize_row([&](int i) { return value(i) * multiplier; }, width, half_slabs, tile, at % TILE);
+  const SquaredLengths squared = quantize_row([&](int i) -> double { return value(i) * multiplier; }, width, half_slabs, tile, at % TILE);
   squared_length = squared.vector * step * step;
   return step;
 }
