@@ -89,3 +89,17 @@ def assert_matches(
         assert found.ranks[mine].tolist() == list(range(within.sum()))
         np.testing.assert_allclose(found.distances[mine], distances[within], 1e-11, 1e-12)
     assert (np.diff(found.queries) >= 0).all()
+
+
+def greedy_pairs(left, right, metric="euclidean", radius=np.inf, may=True):
+    """(left, right, distance) in left's order, of the pairs taken nearest first, each row at most once."""
+    distances = np.array([distances_to(right, row, metric) for row in left]).reshape(len(left), len(right))
+    ours, theirs = np.nonzero((distances <= radius) & may)
+    pairs, taken = {}, set()
+    for distance, at, position in sorted(
+        zip(distances[ours, theirs], ours.tolist(), theirs.tolist(), strict=True)
+    ):
+        if at not in pairs and position not in taken:
+            pairs[at] = at, position, distance
+            taken.add(position)
+    return sorted(pairs.values())

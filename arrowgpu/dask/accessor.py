@@ -52,6 +52,41 @@ class DaskFrameAccessor(DaskVerbs):
             columns=columns,
         )
 
+    def hybrid_search(
+        self,
+        queries: Mapping[Hashable, Any],
+        k: int = 10,
+        *,
+        metrics: Any = None,
+        weights: Any = None,
+        where: Any = None,
+        candidates: int | None = None,
+        columns: Any = None,
+        using: None = None,
+    ) -> Any:
+        """The best rows of several searches, ranked in the whole frame, as a lazy frame of one partition.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, dask.dataframe as dd, pandas as pd
+        >>> df = pd.DataFrame({"text": ag.tensor([[0], [1], [2]]), "image": ag.tensor([[9], [0], [1]])})
+        >>> dd.from_pandas(df, npartitions=3).gpuvec.hybrid_search({"text": [0], "image": [0]}, k=2).compute()
+          text image    _score
+        1  [1]   [0]  0.032522
+        0  [0]   [9]  0.032266
+        """
+        return searching.hybrid_search(
+            self._data,
+            queries,
+            k,
+            metrics=metrics,
+            weights=weights,
+            where=where,
+            candidates=candidates,
+            columns=columns,
+            using=using,
+        )
+
     def kneighbors(
         self,
         queries: Any = None,
@@ -88,8 +123,13 @@ class DaskFrameAccessor(DaskVerbs):
         suffixes: tuple[str | None, str | None] = ("_left", "_right"),
         using: None = None,
         effort: None = None,
+        where: Any = None,
+        columns: Any = None,
+        one_to_one: bool = False,
     ) -> Any:
         """Each row beside its nearest rows of a Dask or a local frame, lazily and in this frame's partitions.
+
+        `where` is in a form that a search of the right frame takes. `one_to_one=True` is not offered.
 
         Examples
         --------
@@ -113,6 +153,9 @@ class DaskFrameAccessor(DaskVerbs):
             suffixes=suffixes,
             using=using,
             effort=effort,
+            where=where,
+            columns=columns,
+            one_to_one=one_to_one,
         )
 
     def duplicated(

@@ -7,63 +7,84 @@ import numpy as np
 import pandas as pd
 
 from arrowgpu.accessor import gpuvec
+from arrowgpu.accessor.arguments.where import allowed_rows
 from arrowgpu.accessor.verbs.compared_rows import second_frame
-from arrowgpu.accessor.verbs.join import check_on, columns_of, join_result, result_names
+from arrowgpu.accessor.verbs.join import (
+    FILTERS,
+    check_on,
+    columns_of,
+    filtered,
+    join_columns,
+    join_constraints,
+    join_result,
+)
 from arrowgpu.dask import metadata
 from arrowgpu.dask.graph import Refs, TaskGraph, computed, holding, is_persisted, one_partition, planned
 from arrowgpu.dask.matching import Matching, Winners, no_winners
-from arrowgpu.dask.searching import block_of, exact_metric
+from arrowgpu.dask.searching import block_of, exact_metric, filter_on
 from arrowgpu.dask.shard_search import ShardRequest
 from arrowgpu.dask.task_function import TaskFunction
-from arrowgpu.errors import InvalidTypeError, about
+from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.frames import convert
 from arrowgpu.frames.adapter import Adapter
-from arrowgpu.frames.assembly import rows_at
+from arrowgpu.frames.assembly import JoinColumns, rows_at
 from arrowgpu.frames.cudf.proxies import unwrap, wrap_like
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.pandas_private import arrays_of
 from arrowgpu.frames.partitioned import is_partitioned
 from arrowgpu.metrics import as_metric, is_unstated
-from arrowgpu.search.constraints import DEFAULT_JOIN_K, read_constraints
+from arrowgpu.vectors.arrays import to_host
 
 
 class _Join(NamedTuple):
     request: ShardRequest
     left_on: Hashable
-    right_columns: list[Hashable]
-    names: list[Hashable]
+    fetched: list[Hashable]
+    """The right frame's columns in the result."""
+    tested: list[Hashable]
+    """Those that its triples read."""
+    chosen: JoinColumns
+    """Among the left frame's columns and the fetched ones."""
     how: str
 
+    def matching(self, trims: bool = False) -> Matching:
+        return Matching(self.request, None if self.how in FILTERS else self.fetched, trims)
 
-def join_dask(left: Any, right: Any, k: Any, **options: Any) -> Any:
+    def shards_of(self, right: Any) -> Any:
+        return holding(right, [self.request.on, *self.request.by, *self.tested, *self.fetched])
+
+
+def join_dask(left: Any, right: Any, k: Any, *, where: Any, **options: Any) -> Any:
     """A lazy frame with the partitions of the Dask frame `left`."""
-    library = adapt(left._meta).library
-    shards = (
-        right if is_partitioned(right) else one_partition(_in_library(second_frame(right, "right"), library))
-    )
+    library, shards, allowed = adapt(left._meta).library, right, None
+    if not is_partitioned(right):
+        local = second_frame(right, "right")
+        with about("the right frame"):
+            allowed, where = allowed_rows(local, where), None
+        shards = one_partition(_in_library(local, library))
     if (found := adapt(shards._meta).library) != library:
         raise InvalidTypeError(
             f"expected partitions of one library, and the left has {library}'s and the right {found}'s; "
             "call .gpuvec.to_cpu() on the one of cuDF"
         )
-    join = _checked(left, shards, k=k, **options)
-    meta = _joined(left._meta, no_winners(shards._meta[join.right_columns]), join=join, is_part=True)
+    join, masks = _checked(left, shards, k=k, where=where, **options)
+    meta = _joined(left._meta, no_winners(shards._meta[join.fetched]), join=join, is_part=True)
     plan = TaskFunction(
         _plan_join,
-        matching=Matching(join.request, join.right_columns),
+        matching=join.matching(),
+        allowed=None if allowed is None else to_host(allowed).copy(),
         to_block=TaskFunction(block_of, on=join.left_on, by=join.request.by),
         assemble=TaskFunction(_assembled, join=join),
     )
-    return planned("join", plan, meta, left, holding(shards, list(shards.columns)), like_first=True)
+    return planned("join", plan, meta, left, join.shards_of(shards), *masks, like_first=True)
 
 
 def join_local(left: Any, right: Any, k: Any, **options: Any) -> Any:
     """A frame of the library of the local frame `left`, computed at once."""
-    join = _checked(left, right, k=k, **options)
+    join, masks = _checked(left, right, k=k, **options)
     block = block_of(left, on=join.left_on, by=join.request.by)
-    matching = Matching(join.request, join.right_columns, trims=not is_persisted(right))
-    plan = TaskFunction(_plan_winners, block=block, matching=matching)
-    winners = computed("winners", plan, holding(right, list(right.columns)))
+    plan = TaskFunction(_plan_winners, block=block, matching=join.matching(trims=not is_persisted(right)))
+    winners = computed("winners", plan, join.shards_of(right), *masks)
     return wrap_like(left, _joined(left, winners, join=join, is_part=False))
 
 
@@ -81,8 +102,12 @@ def _checked(
     suffixes: Any,
     using: Any,
     effort: Any,
+    where: Any,
+    columns: Any,
+    one_to_one: Any,
     **constraints: Any,
-) -> _Join:
+) -> tuple[_Join, list[Any]]:
+    """The join, and the Dask mask of the right frame if there is one."""
     metric = exact_metric(metric, using, effort)
     second_frame(right._meta, "right")
     check_on(on, left_on, right_on)
@@ -98,21 +123,31 @@ def _checked(
             how=how,
             exclusive=exclusive if len(ours) else False,
             suffixes=suffixes,
+            one_to_one=one_to_one,
             **constraints,
         )
+    if one_to_one:
+        raise InvalidValueError(
+            "one_to_one=True is not offered on Dask, since any pair may depend on every other; compute the "
+            "frames' ids, keys and vectors, and join those"
+        )
+    with about("the right frame"):
+        triples, masks, tested = filter_on(right, where)
     at, keys = columns_of(theirs, "right", None, right_on, by)
-    right_columns = [name for place, name in enumerate(theirs.names()) if place not in keys]
     request = ShardRequest(
         right_on,
         f"{theirs.describe(at)} of the right frame",
         as_metric(metric),
-        read_constraints(DEFAULT_JOIN_K, **constraints),
+        join_constraints(how, **constraints),
         by=tuple(theirs.names()[key] for key in keys),
+        triples=triples,
         exclusive=bool(exclusive),
         states_metric=not is_unstated(metric),
     )
     whole = adapt(left._meta if is_partitioned(left) else left)
-    return _Join(request, left_on, right_columns, result_names(whole, right_columns, suffixes), how)
+    chosen = join_columns(whole, theirs, keys, how, suffixes, columns)
+    fetched = [theirs.names()[place] for place in chosen.right]
+    return _Join(request, left_on, fetched, tested, chosen._replace(right=range(len(fetched))), how), masks
 
 
 def _sample(data: Any, side: str, on: Any, own_on: Any) -> tuple[Hashable, Adapter]:
@@ -139,18 +174,24 @@ def _plan_join(
     graph: TaskGraph,
     lefts: Refs,
     shards: Refs,
+    masks: Refs | None = None,
     *,
     matching: Matching,
+    allowed: np.ndarray | None,
     to_block: TaskFunction,
     assemble: TaskFunction,
 ) -> None:
+    """`allowed` is the mask of a local right frame."""
     blocks = [graph.task("fetch", to_block, left) for left in lefts]
-    for left, (gather, parts) in zip(lefts, matching.winners(graph, shards, blocks), strict=True):
+    masks = masks if allowed is None else [graph.constant(allowed)]
+    for left, (gather, parts) in zip(lefts, matching.winners(graph, shards, blocks, masks), strict=True):
         graph.result(assemble, left, gather, *parts)
 
 
-def _plan_winners(graph: TaskGraph, shards: Refs, *, block: Any, matching: Matching) -> None:
-    gather, parts = matching.local_winners(graph, shards, block)
+def _plan_winners(
+    graph: TaskGraph, shards: Refs, masks: Refs | None = None, *, block: Any, matching: Matching
+) -> None:
+    gather, parts = matching.local_winners(graph, shards, block, masks)
     graph.result(gather, *parts)
 
 
@@ -159,11 +200,13 @@ def _assembled(left: Any, gather: Callable[..., Winners], *parts: Any, join: _Jo
 
 
 def _joined(left: Any, winners: Winners, *, join: _Join, is_part: bool) -> Any:
-    ours, theirs = adapt(left), adapt(winners.rows)
+    ours, chosen = adapt(left), join.chosen
+    if join.how in FILTERS:
+        return filtered(ours, winners.hits.queries, chosen, join.how)
     pairs = winners.hits.queries, winners.places, winners.hits.distances
-    result = join_result(ours, theirs, range(len(join.right_columns)), pairs, join.names, join.how)
+    result = join_result(ours, adapt(winners.rows), pairs, chosen, join.how)
     if is_part and join.how == "left" and ours.library == "pandas":
-        _make_nullable(result, range(len(ours.names()), len(join.names)))
+        _make_nullable(result, [at for at, source in enumerate(chosen.order) if source >= len(chosen.left)])
     return result
 
 

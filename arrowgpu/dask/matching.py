@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrowgpu.dask.graph import Refs, TaskGraph
+from arrowgpu.dask.graph import Ref, Refs, TaskGraph
 from arrowgpu.dask.patches import load_concat
 from arrowgpu.dask.shard_search import Hits, ShardRequest, merged, scan
 from arrowgpu.dask.task_function import TaskFunction
@@ -45,10 +45,13 @@ class Matching:
     def __init__(
         self, request: ShardRequest, columns: Sequence[Hashable] | None = None, trims: bool = False
     ) -> None:
-        """`columns` are fetched. `trims` lets each shard go once it is scanned, keeping only its own hits."""
+        """`columns` are fetched, or with None no rows are.
+
+        `trims` lets each shard go once it is scanned, keeping only its own hits.
+        """
         if columns is not None:
             load_concat()
-        self._request, self._trims = request, trims
+        self._request, self._trims, self._fetches = request, trims, columns is not None
         self._scan = TaskFunction(scan, request=request)
         self._merge = TaskFunction(merged, k=request.kept)
         self._finish = TaskFunction(_finished, request=request)
@@ -59,35 +62,40 @@ class Matching:
 
     def hits(self, graph: TaskGraph, shards: Refs, blocks: Refs, masks: Refs | None = None) -> Refs:
         """The `Hits` of each block of queries."""
-        return [hits for hits, _ in self._scanned(graph, shards, blocks, masks)]
+        return [hits for hits, _ in self.scanned(graph, shards, blocks, masks)]
 
     def winners(
         self, graph: TaskGraph, shards: Refs, blocks: Refs, masks: Refs | None = None
     ) -> list[Gathering]:
         """Of each block of queries."""
-        results = []
-        for hits, scans in self._scanned(graph, shards, blocks, masks):
-            sources = shards
-            if self._trims:
-                sources = [graph.task("fetch", self._trim, *pair) for pair in zip(shards, scans, strict=True)]
-            rows = [graph.task("fetch", self._fetch, source, hits, at) for at, source in enumerate(sources)]
-            results.append(Gathering(_gathered, [hits, *rows]))
-        return results
+        scanned = self.scanned(graph, shards, blocks, masks)
+        return [self.fetching(graph, shards, hits, [scans]) for hits, scans in scanned]
+
+    def fetching(self, graph: TaskGraph, shards: Refs, hits: Ref, scans: Sequence[Refs]) -> Gathering:
+        """The rows of `hits`, each of which one of the `scans` of its shard has found."""
+        if not self._fetches:
+            return Gathering(_without_rows, [hits])
+        if self._trims:
+            shards = [graph.task("fetch", self._trim, *own) for own in zip(shards, *scans, strict=True)]
+        rows = [graph.task("fetch", self._fetch, shard, hits, at) for at, shard in enumerate(shards)]
+        return Gathering(_gathered, [hits, *rows])
 
     def local_winners(
         self, graph: TaskGraph, shards: Refs, block: Any, masks: Refs | None = None
     ) -> Gathering:
         """Of a block that the client holds. Where the hits are few, their rows come with them."""
         k = self._request.constraints.k
-        if k is None or self._request.exclusive or len(block) * k * len(shards) > _FEW_HITS:
+        are_few = k is not None and len(block) * k * len(shards) <= _FEW_HITS
+        if not are_few or self._request.exclusive or not self._fetches:
             return self.winners(graph, shards, [graph.constant(block)], masks)[0]
         pairs = _with_masks(shards, masks)
         scans = [graph.task("scan", self._scan_and_trim, shard, block, mask) for shard, mask in pairs]
         return Gathering(self._choose, scans)
 
-    def _scanned(
+    def scanned(
         self, graph: TaskGraph, shards: Refs, blocks: Refs, masks: Refs | None
-    ) -> Sequence[tuple[Any, Refs]]:
+    ) -> Sequence[tuple[Ref, Refs]]:
+        """For each block of queries, its `Hits` in all the shards and in each."""
         pairs, lengths, results = _with_masks(shards, masks), None, []
         if self._request.exclusive:
             lengths = graph.task("lengths", _listed, *(graph.task("length", len, block) for block in blocks))
@@ -102,6 +110,10 @@ def _gathered(hits: Hits, *rows: Any) -> Winners:
     filled = [part for part in rows if len(part)] or [rows[0]]
     together = filled[0] if len(filled) == 1 else load_concat()(filled, uniform=True)
     return Winners(hits, together, np.unique(hits.positions, return_inverse=True)[1])
+
+
+def _without_rows(hits: Hits) -> Winners:
+    return Winners(hits, None, hits.positions)
 
 
 def no_winners(meta: Any) -> Winners:
@@ -148,8 +160,8 @@ class _Trimmed(NamedTuple):
     positions: np.ndarray
 
 
-def _trimmed(shard: Any, hits: Hits, *, columns: Sequence[Hashable]) -> _Trimmed:
-    positions = _distinct(hits.positions)
+def _trimmed(shard: Any, *scans: Hits, columns: Sequence[Hashable]) -> _Trimmed:
+    positions = _distinct(np.concatenate([hits.positions for hits in scans]))
     return _Trimmed(_taken(shard, positions, columns), positions)
 
 

@@ -1,4 +1,4 @@
-"""`search` and `kneighbors` over the partitions of a Dask frame."""
+"""`search`, `hybrid_search` and `kneighbors` over the partitions of a Dask frame."""
 
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
@@ -8,7 +8,8 @@ import pandas as pd
 
 from arrowgpu.accessor.arguments.where import allowed_rows
 from arrowgpu.accessor.verbs.compared_rows import own_rows
-from arrowgpu.accessor.verbs.result_columns import result_columns
+from arrowgpu.accessor.verbs.hybrid import Fusion, check_counts, read_fusion
+from arrowgpu.accessor.verbs.result_columns import DISTANCE, SCORE, result_columns
 from arrowgpu.accessor.verbs.search import with_queries
 from arrowgpu.accessor.verbs.using import metric_without_index
 from arrowgpu.backends.protocol import Matches, Neighbours
@@ -21,7 +22,7 @@ from arrowgpu.dask.rowwise import check_beside
 from arrowgpu.dask.shard_search import Hits, ShardRequest
 from arrowgpu.dask.task_function import TaskFunction
 from arrowgpu.errors import InvalidTypeError, about
-from arrowgpu.filters.triples import columns_tested
+from arrowgpu.filters.triples import Alternatives, columns_tested
 from arrowgpu.frames.adapter import as_array
 from arrowgpu.frames.columns import column_named
 from arrowgpu.frames.libraries import adapt
@@ -30,6 +31,7 @@ from arrowgpu.frames.scalars import scalars_of
 from arrowgpu.metrics import DEFAULT_METRIC, as_metric, is_unstated
 from arrowgpu.search.arguments import checked_k, comparable_queries
 from arrowgpu.search.constraints import DEFAULT_K, Constraints, read_constraints
+from arrowgpu.search.fusion import fuse
 
 
 def search(
@@ -46,6 +48,33 @@ def search(
     )
     result = _found_rows(no_winners(data._meta[kept]), is_batch)
     return planned("search", plan, result, holding(data, [request.on, *kept, *filtered]), *masks)
+
+
+def hybrid_search(
+    data: Any, queries: Any, k: Any, *, where: Any, columns: Any, using: Any, **settings: Any
+) -> Any:
+    exact_metric(None, using, None)
+    meta = adapt(data._meta)
+    fusion, names = read_fusion(meta, queries, k, **settings), meta.names()
+    triples, masks, filtered = filter_on(data, where)
+    requests = [
+        _request(data, names[at], metric, None, Constraints(fusion.depth))[0]._replace(triples=triples)
+        for at, metric in zip(fusion.searched, fusion.metrics, strict=True)
+    ]
+    asked = [_queries(data, *pair) for pair in zip(requests, queries.values(), strict=True)]
+    check_counts(queries, [len(block) for block, _ in asked])
+    is_batch = any(is_batch for _, is_batch in asked)
+    kept = [names[at] for at in result_columns(meta, columns, is_batch, SCORE).kept]
+    plan = TaskFunction(
+        _plan_hybrid,
+        blocks=[block for block, _ in asked],
+        matchings=[Matching(request, kept, trims=not is_persisted(data)) for request in requests],
+        combine=TaskFunction(_fused, fusion=fusion),
+        assemble=TaskFunction(_assembled, is_batch=is_batch, measure=SCORE),
+    )
+    result = _found_rows(no_winners(data._meta[kept]), is_batch, SCORE)
+    read = [*(request.on for request in requests), *kept, *filtered]
+    return planned("search", plan, result, holding(data, read), *masks)
 
 
 def kneighbors(data: Any, queries: Any, k: Any, *, on: Any, metric: Any, where: Any) -> Neighbours:
@@ -94,15 +123,21 @@ def _request(
     name, meta = metadata.vector_name(data, on), adapt(data._meta)
     request = ShardRequest(name, meta.describe(position_of(meta, name)), as_metric(metric), constraints)
     request = request._replace(states_metric=not is_unstated(metric))
+    triples, masks, filtered = filter_on(data, where)
+    return request._replace(triples=triples), masks, filtered
+
+
+def filter_on(data: Any, where: Any) -> tuple[Alternatives | None, list[Any], list[Hashable]]:
+    """The triples, the Dask mask if there is one instead, and the columns that the triples test."""
     if where is None:
-        return request, [], []
+        return None, [], []
     sample = adapt(metadata.sample_of(data, []))
     if is_partitioned(where):
         allowed_rows(sample, metadata.sample_of(where, []))
         check_beside(data, where, "where")
-        return request, [where], []
+        return None, [where], []
     triples = checked_triples(sample, where)
-    return request._replace(triples=triples), [], columns_tested(triples)
+    return triples, [], columns_tested(triples)
 
 
 def _queries(data: Any, request: ShardRequest, query: Any) -> tuple[pd.DataFrame, bool]:
@@ -132,15 +167,43 @@ def _plan_search(
     graph.result(assemble, gather, *parts)
 
 
-def _assembled(gather: Callable[..., Winners], *parts: Any, is_batch: bool) -> Any:
-    return _found_rows(gather(*parts), is_batch)
+def _plan_hybrid(
+    graph: TaskGraph,
+    shards: Refs,
+    masks: Refs | None = None,
+    *,
+    blocks: list[Any],
+    matchings: list[Matching],
+    combine: TaskFunction,
+    assemble: TaskFunction,
+) -> None:
+    scanned = [
+        matching.scanned(graph, shards, [graph.constant(block)], masks)[0]
+        for matching, block in zip(matchings, blocks, strict=True)
+    ]
+    hits = graph.task("merge", combine, *(ranking for ranking, _ in scanned))
+    gather, parts = matchings[0].fetching(graph, shards, hits, [scans for _, scans in scanned])
+    graph.result(assemble, gather, *parts)
 
 
-def _found_rows(winners: Winners, is_batch: bool) -> Any:
+def _fused(*rankings: Hits, fusion: Fusion) -> Hits:
+    """With scores in the place of distances."""
+    matches = [Matches(hits.queries, hits.ranks, hits.positions, hits.distances) for hits in rankings]
+    best = fuse(matches, fusion.weights, int(rankings[0].sizes.sum()), fusion.k)
+    return rankings[0]._replace(
+        queries=best.queries, positions=best.positions, distances=best.scores, unshared=None
+    )
+
+
+def _assembled(gather: Callable[..., Winners], *parts: Any, is_batch: bool, measure: str = DISTANCE) -> Any:
+    return _found_rows(gather(*parts), is_batch, measure)
+
+
+def _found_rows(winners: Winners, is_batch: bool, measure: str = DISTANCE) -> Any:
     """The winners' rows have only the kept columns."""
     frame, hits = adapt(winners.rows), winners.hits
     found = Matches(hits.queries, hits.ranks, winners.places, hits.distances)
-    return result_columns(frame, None, is_batch).take(frame, found)
+    return result_columns(frame, None, is_batch, measure).take(frame, found)
 
 
 def _plan_neighbours(

@@ -15,7 +15,6 @@ _WAYS_OUT = {
     "build_index": "persist the frame, whose partitions then keep their quantized copies for exact search",
     "device": "ask each partition: map_partitions(lambda part: part.gpuvec.device)",
     "gather": "select rows by label, with .loc",
-    "hybrid_search": "search each column, and fuse the ranks of the computed results",
     "knn_feature": "join_nearest with the training frame, and group the result by its index",
     "pairwise": "kneighbors gives the nearest rows without the whole matrix",
     **dict.fromkeys(("dbscan", "hdbscan", "plot", "scatter", "to_cupy", "to_numpy", "to_scipy"), _LOCALLY),

@@ -29,6 +29,10 @@ class Assembler(ABC):
         """The index as one column, or None if there is none. Other libraries can take a `portable` one."""
         return None
 
+    def frame_in_order(self, names: Sequence[Hashable], columns: Sequence[Any], order: Sequence[int]) -> Any:
+        """As `frame`, with the columns then put in `order`."""
+        return self.frame([names[at] for at in order], [columns[at] for at in order])
+
     @abstractmethod
     def columns(self) -> list[Any]: ...
 
@@ -144,6 +148,9 @@ class ArrowAssembler(Assembler):
         schema = self.data.schema
         renamed = [old for old, new in zip(schema.names, names, strict=False) if old != new]
         return self._of(names, columns, arrow_columns.without_range_index(schema, renamed))
+
+    def frame_in_order(self, names: Sequence[Hashable], columns: Sequence[Any], order: Sequence[int]) -> Any:
+        return self.frame(names, columns).select(list(order))
 
     def bare_frame(self, names: Sequence[str], columns: Sequence[Any]) -> Any:
         return self._of(names, columns, None)

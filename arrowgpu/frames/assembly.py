@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from importlib import import_module
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,28 +33,33 @@ def rows_at(frame: Adapter, positions: np.ndarray, columns: Sequence[int] | None
     return frame.take(move_array(positions, frame.device), columns, {})
 
 
-def joined(
-    left: Adapter,
-    right: Adapter,
-    right_columns: Sequence[int],
-    pairs: tuple[np.ndarray, np.ndarray, np.ndarray],
-    names: Sequence[Hashable],
-) -> Any:
-    """Left's columns, right's, right's labels and the distances, under `names`.
+class JoinColumns(NamedTuple):
+    """Some of left's columns, some of right's, right's labels and the distances."""
 
-    `pairs` holds a left position, a right position (-1 for none) and a distance for each row of the result.
-    """
+    left: Sequence[int]
+    right: Sequence[int]
+    names: Sequence[Hashable]
+    """One for each of those, in that order."""
+    order: Sequence[int]
+    """Which of them comes first in the result, which second, and so on."""
+
+
+def joined(
+    left: Adapter, right: Adapter, pairs: tuple[np.ndarray, np.ndarray, np.ndarray], chosen: JoinColumns
+) -> Any:
+    """`pairs` holds a left position, a right position (-1 for none) and a distance for each result row."""
+    left_columns, right_columns, names, order = chosen
     left_rows, right_rows, distances = pairs
     matched = right_rows >= 0
-    ours = _taken(left, left_rows, None)
+    ours = _taken(left, left_rows, left_columns)
     theirs = _taken(right, right_rows[matched], right_columns)
     is_foreign = left.library != right.library
     labels = theirs.labels(portable=is_foreign)
     columns = [*theirs.columns(), theirs.numbers(right_rows[matched]) if labels is None else labels]
     if is_foreign:
-        columns = _converted(theirs, names[len(left.names()) : -1], columns, left.library)
+        columns = _converted(theirs, names[len(left_columns) : -1], columns, left.library)
     columns.append(ours.numbers(distances[matched]))
-    return ours.frame(names, [*ours.columns(), *_spread(ours, columns, matched)])
+    return ours.frame_in_order(names, [*ours.columns(), *_spread(ours, columns, matched)], order)
 
 
 def looked_up(frame: Adapter, source: Adapter, at: int, positions: np.ndarray, name: Hashable) -> Any:

@@ -20,9 +20,12 @@ UNKNOWN_SHAPE = (1,)
 
 def columns_named(frame: Adapter, name: Any, argument: str) -> list[int]:
     """The position of each column called `name`, which the caller gave as `argument`."""
+    return _places_of(frame.names(), name, argument)
+
+
+def _places_of(names: Sequence[Hashable], name: Any, argument: str) -> list[int]:
     if not is_hashable(name):
         raise InvalidTypeError(f"{argument} takes a column's name, not a {type(name).__name__}")
-    names = frame.names()
     found = [at for at, candidate in enumerate(names) if _same_name(candidate, name)]
     if not found:
         raise UnknownColumnError(f"{argument}: there is no column {name!r}; the columns are {_listed(names)}")
@@ -38,11 +41,16 @@ def column_named(frame: Adapter, name: Any, argument: str) -> int:
 
 def selected_columns(frame: Adapter, names: Any, argument: str) -> list[int]:
     """The positions for one name or a list of them, in that order and each once."""
+    return places_named(frame.names(), names, argument)
+
+
+def places_named(header: Sequence[Hashable], names: Any, argument: str) -> list[int]:
+    """As `selected_columns`, among the names of a frame that is yet to be made."""
     # A tuple is one name where columns have several levels.
     one = isinstance(names, str) or not isinstance(names, Iterable)
-    if one or (isinstance(names, tuple) and names in frame.names()):
+    if one or (isinstance(names, tuple) and names in header):
         names = [names]
-    return list(dict.fromkeys(at for name in names for at in columns_named(frame, name, argument)))
+    return list(dict.fromkeys(at for name in names for at in _places_of(header, name, argument)))
 
 
 def vector_columns(frame: Adapter) -> list[int]:

@@ -114,6 +114,18 @@ def test_a_join_equals_the_single_process_result(client, library):
     )
 
 
+def test_hybrid_search_and_filtered_joins_equal_the_single_process_result(client):
+    frame = every_kind()
+    data, queries = persisted(client, frame), {"dense": QUERIES, "terms": QUERIES.clip(0)}
+    found, expected = (each.gpuvec.hybrid_search(queries, metrics="cosine") for each in (data, frame))
+    assert_same(found.compute(), expected)
+    options = {"on": "dense", "how": "anti", "max_distance": 0, "columns": "id"}
+    expected = frame.gpuvec.join_nearest(frame, where=("id", "<", 20), **options)
+    assert 0 < len(expected) < 280
+    for right, where in ((data, ("id", "<", 20)), (data, data["id"] < 20), (frame, frame["id"] < 20)):
+        assert_same(data.gpuvec.join_nearest(right, where=where, **options).compute(), expected)
+
+
 def test_models_match_within_rounding(client, library):
     frame = frame_of(library)
     data = persisted(client, frame)

@@ -46,6 +46,70 @@ def test_arguments_mean_what_they_do_locally(options, backend):
     assert_same(found, left.gpuvec.join_nearest(right, **options))
 
 
+@pytest.mark.parametrize("sides", ["both", "left", "right"])
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"where": [("id", ">", 20), ("open", "==", True)], "k": 2, "columns": ["shop_left"]},
+        {"columns": ["open", "embedding_left", "id", "shop"], "by": "shop", "how": "left"},
+        {"columns": [], "how": "left", "max_distance": 1},
+        {"how": "semi", "max_distance": 2, "where": ("id", "<", 9)},
+        {"how": "anti", "max_distance": 2, "by": "shop", "columns": "shop"},
+    ],
+    ids=["where", "columns", "no columns", "semi", "anti"],
+)
+def test_filters_columns_and_kinds_of_join(indexed_library, sides, options):
+    left, right = frames(indexed_library)
+    ours = left if sides == "right" else spread(left, LEFT_CUTS)
+    theirs = right if sides == "left" else spread(right, (1, 1, 40))
+    found, expected = ours.gpuvec.join_nearest(theirs, **options), left.gpuvec.join_nearest(right, **options)
+    assert len(expected)
+    assert_same(found if sides == "right" else checked(found), expected)
+
+
+def test_a_mask_is_local_or_dask_as_the_right_frame_is(indexed_library):
+    left, right = frames(indexed_library)
+    ours, theirs, mask = spread(left, LEFT_CUTS), spread(right), np.arange(60) > 9
+    expected = [nearest(ROWS, row, 1, allowed=mask & (np.arange(60) != 30))[1][0] for row in ASKING]
+    found = [
+        ours.gpuvec.join_nearest(theirs, where=theirs["open"]),
+        ours.gpuvec.join_nearest(right, where=right["open"]),
+        ours.gpuvec.join_nearest(right, where=mask),
+    ]
+    mask[:] = False
+    for result in (
+        *(lazy.compute() for lazy in found),
+        left.gpuvec.join_nearest(theirs, where=theirs["open"]),
+    ):
+        assert indexed_library.values(result["id"]) == np.delete(expected, [0, 9]).tolist()
+    with pytest.raises(TypeError, match="the right frame: where on a Dask frame must be a Dask series"):
+        ours.gpuvec.join_nearest(theirs, where=mask)
+    with pytest.raises(TypeError, match="the right frame: where is a Dask series and the frame is local"):
+        ours.gpuvec.join_nearest(right, where=theirs["open"])
+
+
+def test_a_semi_join_of_a_frame_with_itself_finds_the_rows_that_have_a_twin():
+    frame = Pandas().numbered(np.array([[0.0], [5], [9], [0], [7], [5]]))
+    data = spread(frame, [2, 4])
+    for left in (data, frame):
+        found = left.gpuvec.join_nearest(data, how="semi", max_distance=0, exclusive=True)
+        assert (found.compute() if left is data else found)["id"].tolist() == [0, 1, 3, 5]
+
+
+def test_columns_that_a_join_leaves_out_are_not_read():
+    left, right = frames(Pandas())
+    asked = []
+
+    def read(part, columns=None):
+        asked.append(columns)
+        return right.iloc[30 * part : 30 * part + 30][columns or list(right.columns)]
+
+    theirs = dd.from_map(read, range(2), meta=right.iloc[:0], enforce_metadata=False)
+    found = left.gpuvec.join_nearest(theirs, columns="id")
+    assert_same(found, left.gpuvec.join_nearest(right, columns="id"))
+    assert {tuple(sorted(columns)) for columns in asked} == {("embedding", "id")}
+
+
 def test_an_exclusive_self_join_finds_the_earliest_twin_and_never_the_row_itself(indexed_library):
     frame = indexed_library.numbered(ROWS)
     data = spread(frame, [9, 9, 40])
@@ -110,6 +174,9 @@ def test_unusable_rows_give_one_warning():
     [
         ({"how": "outer"}, "how must be"),
         ({"by": "town"}, "no column 'town'"),
+        ({"where": ("town", "==", 1)}, "the right frame: where: there is no column 'town'"),
+        ({"columns": ["shop"]}, "no column 'shop'; the columns are .'shop_left'"),
+        ({"one_to_one": True}, "not offered on Dask.*compute the frames"),
         ({"k": 1.5}, "whole number"),
         ({"exclusive": 1}, "True or False"),
         ({"suffixes": ("", "")}, "several columns called"),

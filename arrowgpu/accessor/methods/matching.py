@@ -30,6 +30,9 @@ class MatchingVerbs(Verbs):
         suffixes: tuple[str | None, str | None] = ("_left", "_right"),
         using: Index | None = None,
         effort: int | None = None,
+        where: Any = None,
+        columns: Any = None,
+        one_to_one: bool = False,
     ) -> Any:
         """Each row beside its nearest rows of `right`, in this frame's order and then nearest first.
 
@@ -47,8 +50,9 @@ class MatchingVerbs(Verbs):
             As in `search`.
         max_distance : float, optional
             Leave out matches farther than this.
-        how : {"inner", "left"}
-            "left" keeps a row that has no match, with nulls on the right. Integers stay integers.
+        how : {"inner", "left", "semi", "anti"}
+            "left" keeps a row that has no match, with nulls on the right. Integers stay integers. "semi"
+            gives the rows that have a match and "anti" those that have none, with this frame's columns alone.
         exclusive : bool
             In a self-join, whether a row is kept from matching itself. Its copies still match.
         suffixes : pair of str or None
@@ -57,6 +61,14 @@ class MatchingVerbs(Verbs):
             An index of right's column, to search in its place. With `by` the search is still exact.
         effort : int, optional
             With `using`, as in `Index.search`.
+        where : optional
+            Which rows of `right` may match, as in `search`.
+        columns : optional
+            The name, or a list of names, of the columns to return, as the result calls them. The two added
+            columns follow them.
+        one_to_one : bool
+            Whether each row of either frame is in one pair at most. Pairs are taken nearest first over the
+            whole join, and ties go to the earlier left row and then the earlier right row.
 
         Returns
         -------
@@ -85,6 +97,9 @@ class MatchingVerbs(Verbs):
             "suffixes": suffixes,
             "using": using,
             "effort": effort,
+            "where": where,
+            "columns": columns,
+            "one_to_one": one_to_one,
         }
         if (spread := partitioned(right)) is not None:
             return spread.joined_to(self._data, k, **options)
@@ -255,6 +270,7 @@ class MatchingVerbs(Verbs):
         where: Any = None,
         candidates: int | None = None,
         columns: Any = None,
+        using: Mapping[Hashable, Index] | None = None,
     ) -> Any:
         """The best rows of several searches, dense or sparse, with their ``_score``, largest first.
 
@@ -274,6 +290,8 @@ class MatchingVerbs(Verbs):
             As in `search`.
         candidates : int, optional
             How many rows each search ranks. By default 100, or `k` if that is more.
+        using : dict, optional
+            For any of the columns, an index to search in its place. That column's metric is then the index's.
 
         Examples
         --------
@@ -292,6 +310,7 @@ class MatchingVerbs(Verbs):
             weights=weights,
             where=where,
             candidates=candidates,
+            using=using,
             columns=columns,
         )
         return wrap_like(self._data, hits)

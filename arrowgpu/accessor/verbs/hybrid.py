@@ -3,35 +3,68 @@
 from collections.abc import Hashable, Mapping
 from math import inf
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
+from arrowgpu.accessor.arguments.index import index_queries
+from arrowgpu.accessor.arguments.queries import Queries
 from arrowgpu.accessor.arguments.where import allowed_rows
 from arrowgpu.accessor.verbs.result_columns import SCORE, result_columns
 from arrowgpu.accessor.verbs.search import with_queries
+from arrowgpu.accessor.verbs.using import checked_hits, checked_lookup
+from arrowgpu.backends.protocol import Matches
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, UnknownColumnError, about
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import column_named
-from arrowgpu.metrics import DEFAULT_METRIC, as_metric, is_unstated
+from arrowgpu.index.lookup import Lookup
+from arrowgpu.metrics import DEFAULT_METRIC, Metric, as_metric, is_unstated
 from arrowgpu.search.arguments import checked_k
 from arrowgpu.search.fusion import fuse
 from arrowgpu.search.matches import find_matches
 from arrowgpu.search.shared_terms import warn_of_unshared
+from arrowgpu.vectors.kinds import Vectors
 from arrowgpu.vectors.value_types import nearest_float
 
 _FEWEST_CANDIDATES = 100
 
 
+class Fusion(NamedTuple):
+    """The checked arguments. The lists have an item for each searched column."""
+
+    searched: list[int]
+    metrics: list[Any]
+    """As the caller gave them."""
+    weights: list[float]
+    k: int
+    depth: int
+
+
 def hybrid_search(
-    frame: Adapter,
-    queries: Any,
-    k: Any,
-    *,
-    metrics: Any,
-    weights: Any,
-    where: Any,
-    candidates: Any,
-    columns: Any,
+    frame: Adapter, queries: Any, k: Any, *, where: Any, columns: Any, using: Any, **settings: Any
 ) -> Any:
+    fusion = read_fusion(frame, queries, k, **settings)
+    indexes, allowed = _indexes_for(queries, using), allowed_rows(frame, where)
+    asked: list[tuple[Vectors | Lookup, Queries]] = []
+    for at, query, metric, index in zip(
+        fusion.searched, queries.values(), fusion.metrics, indexes, strict=True
+    ):
+        with about(frame.describe(at)):
+            if index is None:
+                asked.append(with_queries(frame, at, query))
+            else:
+                lookup = checked_lookup(frame, index, None if is_unstated(metric) else metric, None)
+                asked.append((lookup, index_queries(lookup.snapshot, query)))
+    check_counts(queries, [len(batch.rows) for _, batch in asked])
+    result = result_columns(frame, columns, any(batch.is_batch for _, batch in asked), SCORE)
+    rankings = [
+        _ranking(frame, at, rows, batch.rows, metric, fusion.depth, allowed)
+        for at, (rows, batch), metric in zip(fusion.searched, asked, fusion.metrics, strict=True)
+    ]
+    return result.take(frame, fuse(rankings, fusion.weights, len(frame), fusion.k))
+
+
+def read_fusion(
+    frame: Adapter, queries: Any, k: Any, *, metrics: Any, weights: Any, candidates: Any
+) -> Fusion:
     if not isinstance(queries, Mapping):
         raise InvalidTypeError(
             f"expected a dict with a query for each column to search, and found {queries!r:.60}; "
@@ -41,31 +74,45 @@ def hybrid_search(
         raise InvalidValueError("expected a query for at least one column and found none")
     searched = [column_named(frame, name, "queries") for name in queries]
     k = checked_k(k)
-    given = _for_each(queries, metrics, "metrics", DEFAULT_METRIC)
-    metrics = list(map(as_metric, given))
+    metrics = _for_each(queries, metrics, "metrics", DEFAULT_METRIC)
+    for metric in metrics:
+        as_metric(metric)
     weights = list(map(_checked_weight, _for_each(queries, weights, "weights", 1.0), queries))
     depth = max(k, _FEWEST_CANDIDATES) if candidates is None else checked_k(candidates, "candidates")
-    allowed = allowed_rows(frame, where)
+    return Fusion(searched, metrics, weights, k, depth)
 
-    asked = []
-    for at, query in zip(searched, queries.values(), strict=True):
-        with about(frame.describe(at)):
-            asked.append(with_queries(frame, at, query))
-    counts = [len(batch.rows) for _, batch in asked]
+
+def check_counts(queries: Mapping[Hashable, Any], counts: list[int]) -> None:
     if len(set(counts)) > 1:
         found = ", ".join(f"{count:,} for {name!r}" for name, count in zip(queries, counts, strict=True))
         raise InvalidValueError(
             f"expected as many queries for each column, and found {found}; put None where one is missing"
         )
-    result = result_columns(frame, columns, any(batch.is_batch for _, batch in asked), SCORE)
-    rankings = []
-    for at, (rows, batch), metric, stated in zip(searched, asked, metrics, given, strict=True):
-        name = frame.describe(at)
+
+
+def _indexes_for(queries: Mapping[Hashable, Any], using: Any) -> list[Any]:
+    if using is not None and not isinstance(using, Mapping):
+        raise InvalidTypeError(
+            f"using must be a dict with an index for some of the searched columns, not {using!r:.60}; "
+            "write {'column': index}"
+        )
+    return _for_each(queries, using, "using", None)
+
+
+def _ranking(
+    frame: Adapter, at: int, rows: Vectors | Lookup, queries: Vectors, given: Any, depth: int, allowed: Any
+) -> Matches:
+    name = frame.describe(at)
+    metric = rows.snapshot.body.metric if isinstance(rows, Lookup) else as_metric(given)
+
+    def find() -> Matches:
         with about(name):
-            rankings.append(find_matches(rows, batch.rows, depth, metric, allowed=allowed, name=name))
-        if is_unstated(stated):
-            warn_of_unshared(rows, batch.rows, rankings[-1], name)
-    return result.take(frame, fuse(rankings, weights, len(frame), k))
+            return find_matches(rows, queries, depth, metric, allowed=allowed, name=name)
+
+    hits = checked_hits(frame, at, name, rows, find) if isinstance(rows, Lookup) else find()
+    if is_unstated(given) and metric is Metric.EUCLIDEAN:
+        warn_of_unshared(rows, queries, hits, name)
+    return hits
 
 
 def _for_each(queries: Mapping[Hashable, Any], given: Any, argument: str, default: Any) -> list[Any]:

@@ -8,25 +8,29 @@ import numpy as np
 
 from arrowgpu.accessor.arguments.index import index_queries
 from arrowgpu.accessor.arguments.keys import key_codes, key_columns
+from arrowgpu.accessor.arguments.where import allowed_rows
 from arrowgpu.accessor.verbs.compared_rows import DescribedColumn, own_rows, rows_and_queries, second_frame
 from arrowgpu.accessor.verbs.result_columns import DISTANCE
 from arrowgpu.accessor.verbs.using import checked_hits, checked_lookup, metric_without_index
 from arrowgpu.backends.protocol import Matches
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.frames.adapter import Adapter, as_array
-from arrowgpu.frames.assembly import assembler_for, joined
-from arrowgpu.frames.columns import column_named, top_level, vector_column
+from arrowgpu.frames.assembly import JoinColumns, assembler_for, joined, rows_at
+from arrowgpu.frames.columns import column_named, places_named, top_level, vector_column
 from arrowgpu.frames.cudf.proxies import unwrap
 from arrowgpu.index import originals
 from arrowgpu.index.lookup import Lookup
 from arrowgpu.index.snapshot import Snapshot
 from arrowgpu.metrics import Metric
-from arrowgpu.search.constraints import DEFAULT_JOIN_K, read_constraints
+from arrowgpu.search.constraints import DEFAULT_JOIN_K, Constraints, read_constraints
 from arrowgpu.search.matches import find_matches
+from arrowgpu.search.one_to_one import find_pairs
 from arrowgpu.search.shared_terms import warn_of_unshared
 from arrowgpu.vectors.kinds import Vectors
 
 _ADDED = ("index_right", DISTANCE)
+FILTERS = ("semi", "anti")
+"""The kinds of join that only choose among the left rows."""
 
 
 def join_nearest(
@@ -43,6 +47,9 @@ def join_nearest(
     suffixes: Any,
     using: Any = None,
     effort: Any = None,
+    where: Any = None,
+    columns: Any = None,
+    one_to_one: Any = False,
     **constraints: Any,
 ) -> Any:
     """`using` is the caller's index, or a `Lookup` that is known to hold the right frame's rows."""
@@ -51,8 +58,9 @@ def join_nearest(
     check_on(on, left_on, right_on)
     left_at, left_keys = columns_of(left, "left", on, left_on, by)
     right_at, right_keys = columns_of(right, "right", on, right_on, by)
-    right_columns = [at for at in range(len(right.names())) if at not in right_keys]
-    names = result_names(left, [right.names()[at] for at in right_columns], suffixes)
+    chosen = join_columns(left, right, right_keys, how, suffixes, columns)
+    with about("the right frame"):
+        allowed = allowed_rows(right, where)
 
     groups = None
     if by is not None:
@@ -70,18 +78,23 @@ def join_nearest(
             rows = using if isinstance(using, Lookup) else checked_lookup(right, using, metric, effort)
         ranked_by = rows.snapshot.body.metric
 
+    with about(name):
+        wanted = join_constraints(how, **constraints)
+    _check_one_to_one(one_to_one, constraints["k"], using)
+
     def find() -> Matches:
         asked = _queries_for(rows.snapshot, asking) if isinstance(rows, Lookup) else queries
+        scope: dict[str, Any] = {
+            "allowed": allowed,
+            "groups": groups,
+            "exclusive": bool(exclusive),
+            "name": name,
+        }
         with about(name):
-            hits = find_matches(
-                rows,
-                asked,
-                metric=ranked_by,
-                groups=groups,
-                exclusive=bool(exclusive),
-                name=name,
-                **read_constraints(DEFAULT_JOIN_K, **constraints)._asdict(),
-            )
+            if one_to_one:
+                hits = find_pairs(rows, asked, ranked_by, radius=wanted.radius, **scope)
+            else:
+                hits = find_matches(rows, asked, metric=ranked_by, **scope, **wanted._asdict())
         if metric is None and ranked_by is Metric.EUCLIDEAN:
             warn_of_unshared(rows, asked, hits, name)
         return hits
@@ -90,21 +103,58 @@ def join_nearest(
         hits = checked_hits(right, right_at, name, rows, find)
     else:
         hits = find()
-    return join_result(left, right, right_columns, (hits.queries, hits.positions, hits.distances), names, how)
+    return join_result(left, right, (hits.queries, hits.positions, hits.distances), chosen, how)
+
+
+def join_constraints(how: str, **constraints: Any) -> Constraints:
+    wanted = read_constraints(DEFAULT_JOIN_K, **constraints)
+    # One match shows that there is one, however many lie within the distance.
+    return wanted._replace(k=1) if how in FILTERS else wanted
+
+
+def join_columns(
+    left: Adapter, right: Adapter, right_keys: Sequence[int], how: str, suffixes: Any, columns: Any
+) -> JoinColumns:
+    """`columns` is the caller's choice, None for all. The added columns come last, named or not."""
+    count = len(left.names())
+    if how in FILTERS:
+        theirs, names, added = [], list(left.names()), range(0)
+    else:
+        theirs = [at for at in range(len(right.names())) if at not in right_keys]
+        names = _result_names(left, [right.names()[at] for at in theirs], suffixes)
+        added = range(count + len(theirs), len(names))
+    if columns is None:
+        return JoinColumns(range(count), theirs, names, range(len(names)))
+    shown = [top_level(name) if at in added else name for at, name in enumerate(names)]
+    wanted = [*(at for at in places_named(shown, columns, "columns") if at not in added), *added]
+    # Left's come first while the result is put together.
+    taken = sorted(wanted, key=lambda at: at >= count)
+    place_of = {at: place for place, at in enumerate(taken)}
+    return JoinColumns(
+        [at for at in taken if at < count],
+        [theirs[at - count] for at in taken if at >= count and at not in added],
+        [names[at] for at in taken],
+        [place_of[at] for at in wanted],
+    )
 
 
 def join_result(
     left: Adapter,
     right: Adapter,
-    right_columns: Sequence[int],
     pairs: tuple[np.ndarray, np.ndarray, np.ndarray],
-    names: list[Hashable],
+    chosen: JoinColumns,
     how: str,
 ) -> Any:
     """The joined frame, from each pair's left row, right row and distance."""
-    if how == "left":
-        pairs = _with_unmatched(*pairs, len(left))
-    return joined(left, right, right_columns, pairs, names)
+    if how in FILTERS:
+        return filtered(left, pairs[0], chosen, how)
+    return joined(left, right, _with_unmatched(*pairs, len(left)) if how == "left" else pairs, chosen)
+
+
+def filtered(left: Adapter, matched: np.ndarray, chosen: JoinColumns, how: str) -> Any:
+    """The left rows at the positions `matched`, or under "anti" the others."""
+    has_match = np.bincount(matched, minlength=len(left)) > 0
+    return rows_at(left, np.flatnonzero(has_match == (how == "semi")), chosen.left)
 
 
 def check_on(on: Any, left_on: Any, right_on: Any) -> None:
@@ -122,9 +172,10 @@ def _queries_for(snapshot: Snapshot, asking: DescribedColumn) -> Vectors:
 
 
 def _check_options(left: Adapter, right: Adapter, how: Any, exclusive: Any, suffixes: Any) -> None:
-    if not isinstance(how, str) or how not in ("inner", "left"):
+    if not isinstance(how, str) or how not in ("inner", "left", *FILTERS):
         raise InvalidValueError(
-            f"how must be 'inner' or 'left', not {how!r}; to keep every right row, swap the frames"
+            f"how must be 'inner' or 'left', or 'semi' or 'anti' to filter the left rows, not {how!r}; "
+            "to keep every right row, swap the frames"
         )
     if not isinstance(exclusive, bool | np.bool_):
         raise InvalidTypeError(f"exclusive must be True or False, not {exclusive!r}")
@@ -141,6 +192,19 @@ def _check_options(left: Adapter, right: Adapter, how: Any, exclusive: Any, suff
         )
 
 
+def _check_one_to_one(one_to_one: Any, k: int | None, using: Any) -> None:
+    if not isinstance(one_to_one, bool | np.bool_):
+        raise InvalidTypeError(f"one_to_one must be True or False, not {one_to_one!r}")
+    if one_to_one and k not in (None, 1):
+        raise InvalidValueError(
+            f"one_to_one=True gives each row one match at most, and k is {k}; leave k out"
+        )
+    if one_to_one and using is not None:
+        raise InvalidValueError(
+            "one_to_one=True is exact and searches both frames, so it takes no index; leave using out"
+        )
+
+
 def columns_of(frame: Adapter, side: str, on: Any, own_on: Any, by: Any) -> tuple[int, list[int]]:
     """The vector column and the key columns of one side."""
     with about(f"the {side} frame"):
@@ -149,7 +213,7 @@ def columns_of(frame: Adapter, side: str, on: Any, own_on: Any, by: Any) -> tupl
         return at, [] if by is None else key_columns(frame, by, "by", at)
 
 
-def result_names(left: Adapter, right_names: Sequence[Hashable], suffixes: Any) -> list[Hashable]:
+def _result_names(left: Adapter, right_names: Sequence[Hashable], suffixes: Any) -> list[Hashable]:
     """A name that two of left, right and the added columns share takes its side's suffix."""
     assembler = assembler_for(left)
     ours, theirs, added = (list(map(assembler.spelled, part)) for part in (left.names(), right_names, _ADDED))

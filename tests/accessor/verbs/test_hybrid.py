@@ -96,6 +96,32 @@ def test_labels_are_kept(indexed_library):
     assert indexed_library.labels(frame.gpuvec.hybrid_search({"embedding": [0, 0]}, 2)) == [5, 8]
 
 
+def test_an_index_takes_the_place_of_its_column_and_gives_the_metric(library, backend):
+    frame = ag.gpuvec(frame_of(library))
+    dense = frame.build_index(on="embedding", metric="cosine", n_lists=4, random_state=0)
+    both = {"embedding": dense, "terms": frame.build_index(on="terms", kind="flat", metric="dot")}
+    queries, allowed = {"embedding": QUERIES, "terms": TERM_QUERIES}, np.arange(150) >= 40
+    # More candidates than rows leave the index nothing to miss.
+    hits = frame.hybrid_search(queries, 4, using=both, where=allowed, candidates=150)
+    assert_fused(library, hits, [hit for at in range(3) for hit in fused(at, 4, (1, 1), 150, allowed)])
+    dense.remove(np.flatnonzero(~allowed))
+    hits = frame.hybrid_search({"embedding": QUERIES[0]}, 150, using={"embedding": dense}, metrics="cosine")
+    assert library.values(hits["id"]) == [at for _, at in ranked(ROWS, QUERIES[0], "cosine", allowed)]
+    hits = frame.hybrid_search(queries, 4, using={"terms": both["terms"]}, metrics={"embedding": "cosine"})
+    assert_fused(library, hits, [hit for at in range(3) for hit in fused(at, 4)])
+
+
+def test_an_index_that_does_not_fit_is_refused(library):
+    frame = ag.gpuvec(library.frame({"a": ROWS, "b": ROWS[::-1].copy()}))
+    index, queries = frame.build_index(on="a", kind="flat"), {"a": QUERIES[0], "b": QUERIES[0]}
+    with pytest.raises(ValueError, match=r"column 'b': row \d+ is not the one that the index holds"):
+        frame.hybrid_search(queries, using={"b": index})
+    with pytest.raises(ValueError, match="column 'a': the index ranks by 'euclidean'"):
+        frame.hybrid_search(queries, using={"a": index}, metrics="cosine")
+    with pytest.raises(TypeError, match=r"using must be a dict.*write \{'column': index\}"):
+        frame.hybrid_search(queries, using=index)
+
+
 @pytest.mark.parametrize(
     ("options", "kind", "message"),
     [
@@ -109,6 +135,8 @@ def test_labels_are_kept(indexed_library):
         ({"weights": [1, 2]}, ValueError, "one for each"),
         ({"weights": {"embedding": -1}}, ValueError, "0 or more, for column 'embedding'"),
         ({"weights": "heavy"}, TypeError, "expected a number"),
+        ({"using": {"terms": None}}, KeyError, "using: column 'terms' has no query"),
+        ({"using": {"embedding": "ivf"}}, TypeError, "column 'embedding': using must be an Index"),
         ({"candidates": 0}, ValueError, "candidates must be at least 1"),
         ({"candidates": 1.5}, TypeError, "candidates must be a whole number"),
     ],

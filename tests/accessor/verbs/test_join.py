@@ -3,12 +3,13 @@ from datetime import date
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 
 import arrowgpu as ag
 from tests.accessor.matching import line, mostly_zero, nullable, ranked, with_sparse
 from tests.libraries import ON_GPU, Arrow, Cudf, Pandas, PandasOnDevice, Polars
-from tests.reference import METRICS, normal
+from tests.reference import METRICS, greedy_pairs, normal
 
 LEFT, RIGHT = normal(20, 8), normal(60, 8, seed=1)
 OTHERS = [Pandas, Polars, Arrow, *(pytest.param(kind, marks=ON_GPU) for kind in (PandasOnDevice, Cudf))]
@@ -281,6 +282,133 @@ def test_sparse_columns_join_with_sparse_and_dense_ones(library, backend, metric
     assert library.values(result["terms_right"]) == [None] * 10
 
 
+def test_where_filters_the_right_frame_before_the_search(library, backend):
+    left, right = library.numbered(LEFT), library.numbered(RIGHT)
+    may = np.tile(np.arange(60) >= 55, (20, 1))
+    for where in (("id", ">=", 55), may[0]):
+        result = join(left, right, 3, where=where)
+        assert_joined(library, result, LEFT, RIGHT, 3, may=may)
+        assert library.values(result["index_right"]) == library.values(result["id_right"])
+    assert pairs_in(library, join(left, right, how="left", where=("id", "<", 0))) == [
+        (at, None) for at in range(20)
+    ]
+
+
+def test_where_keeps_the_positions_that_exclusive_and_an_index_go_by(library, backend):
+    frame = library.numbered(line(0, 1, 3, 7))
+    for using in (None, ag.gpuvec(frame).build_index(kind="flat")):
+        result = join(frame, frame, exclusive=True, where=("id", ">", 0), using=using)
+        assert pairs_in(library, result) == [(0, 1), (1, 2), (2, 1), (3, 2)]
+
+
+def test_where_may_be_an_expression_of_the_right_frames_library():
+    left, polars = Pandas().numbered(line(0)), Polars()
+    for right, where in ((polars, polars.module.col("id") > 1), (Arrow(), pc.field("id") > 1)):
+        assert join(left, right.numbered(line(0, 1, 2)), where=where)["id_right"].tolist() == [2]
+
+
+@pytest.mark.parametrize("other", OTHERS)
+@pytest.mark.parametrize(
+    "columns",
+    [
+        ["id_left", "id_right"],
+        ["word", "key", "_distance", "embedding_right", "id_left"],
+        "word",
+        ["key"],
+        [],
+    ],
+    ids=str,
+)
+def test_columns_are_chosen_by_their_names_in_the_result(library, other, columns):
+    left = library.frame({"id": np.arange(3), "key": ["a", "b", "a"], "embedding": line(0, 0, 9)})
+    right = other().frame({"id": [7, 8], "key": ["a", "a"], "word": ["x", "y"], "embedding": line(9, 1)})
+    whole, result = (join(left, right, by="key", how="left", columns=chosen) for chosen in (None, columns))
+    named = [columns] if isinstance(columns, str) else [name for name in columns if name != "_distance"]
+    assert library.names(result) == [*named, "index_right", "_distance"]
+    for name in library.names(result):
+        found, expected = (library.values(each[name]) for each in (result, whole))
+        assert [np.ravel(cell).tolist() for cell in found] == [np.ravel(cell).tolist() for cell in expected]
+    if library.has_index:
+        assert library.labels(result) == [0, 1, 2]
+
+
+def test_columns_may_repeat_or_have_levels_in_pandas():
+    frame = Pandas().frame({"a": [1], "b": [2], "c": line(0)})
+    repeated = frame.set_axis([0, 0, "v"], axis=1)
+    assert join(repeated, frame, columns=["b", 0]).iloc[0].tolist() == [2, 1, 2, 0, 0]
+    nested = frame.set_axis(pd.MultiIndex.from_tuples([("x", "a"), ("x", "b"), ("v", "")]), axis=1)
+    result = join(nested, nested, columns=[("x_right", "b"), "_distance", ("x_left", "a")])
+    assert list(result.columns) == [("x_right", "b"), ("x_left", "a"), ("index_right", ""), ("_distance", "")]
+
+
+def test_labels_in_an_arrow_table_survive_a_choice_of_columns():
+    left = ag.to_arrow(pd.DataFrame({"v": ag.tensor([[0.0], [9.0]])}, index=pd.Index(["p", "q"], name="tag")))
+    result = join(left, Arrow().numbered(np.array([[8.0], [1.0]])), columns=["id", "tag"])
+    assert ag.to_pandas(result)["id"].to_dict() == {"p": 1, "q": 0}
+
+
+@pytest.mark.parametrize(("how", "expected"), [("semi", [1, 3]), ("anti", [0, 2, 4])])
+def test_semi_and_anti_joins_filter_the_left_rows(library, backend, how, expected):
+    left = library.numbered(line(50, 0, 0, 9, 70), nulls=[2], index=[5, 5, 6, 7, 8])
+    right = library.numbered(line(1, 0, 0, 9, 70))
+    result = join(left, right, how=how, max_distance=1, where=("id", "<", 4), suffixes=(None, None))
+    assert (type(result), library.names(result)) == (type(left), ["id", "embedding"])
+    assert library.values(result["id"]) == expected
+    if library.has_index:
+        assert library.labels(result) == [[5, 5, 6, 7, 8][at] for at in expected]
+    assert library.names(join(left, right, 3, how=how, columns="id")) == ["id"]
+    assert len(join(left, library.slice(right, 0, 0), how=how)) == (0 if how == "semi" else 5)
+
+
+def test_a_semi_join_asks_for_one_match_however_many_there_are(backend):
+    frame = Pandas().numbered(np.ones((3000, 2), np.float32))
+    with ag.option_context(memory_limit=4 << 20):
+        assert len(join(frame, frame, how="semi", max_distance=0, exclusive=True)) == 3000
+
+
+def test_one_to_one_takes_the_nearest_pairs_first(library, backend):
+    shops, right_shops = np.arange(20) % 2, np.arange(60) % 3
+    left = library.frame({"id": np.arange(20), "shop": shops, "embedding": LEFT}, nulls=[4])
+    right = library.frame({"id": np.arange(60), "shop": right_shops, "embedding": RIGHT}, nulls=[0])
+    may = (shops[:, None] == right_shops) & (np.arange(20) != 4)[:, None] & (np.arange(60) % 30 > 0)
+    expected = greedy_pairs(LEFT, RIGHT, "cosine", 0.7, may & (np.arange(60) < 30))
+    options = {"by": "shop", "metric": "cosine", "max_distance": 0.7, "where": ("id", "<", 30)}
+    result = join(left, right, one_to_one=True, **options)
+    assert 8 < len(expected) < 19
+    assert pairs_in(library, result) == [pair[:2] for pair in expected]
+    np.testing.assert_allclose(library.values(result["_distance"]), [pair[2] for pair in expected], 0, 1e-12)
+    partners = {at: position for at, position, _ in expected}
+    result = join(left, right, 1, one_to_one=True, how="left", **options)
+    assert pairs_in(library, result) == [(at, partners.get(at)) for at in range(20)]
+    result = join(left, right, one_to_one=True, how="anti", **options)
+    assert library.values(result["id"]) == [at for at in range(20) if at not in partners]
+
+
+def test_one_to_one_gives_ties_to_the_earlier_left_row_and_then_the_earlier_right(library, backend):
+    left, right = library.numbered(line(5, 2, 0, 0)), library.numbered(line(1, 3, 1))
+    assert pairs_in(library, join(left, right, one_to_one=True)) == [(0, 1), (1, 0), (2, 2)]
+    result = join(left, left, one_to_one=True, exclusive=True)
+    assert pairs_in(library, result) == [(0, 1), (1, 0), (2, 3), (3, 2)]
+    blank = library.numbered(line(0, 1), nulls=[0, 1])
+    assert len(join(left, blank, one_to_one=True)) == len(join(blank, left, one_to_one=True)) == 0
+
+
+def test_one_to_one_of_sparse_and_dense_columns(library, backend):
+    ours, theirs = mostly_zero(30, 30), mostly_zero(25, 30, seed=1)
+    left = with_sparse(library, library.numbered(ours), "terms", ours)
+    right = with_sparse(library, library.numbered(theirs), "terms", theirs)
+    expected = greedy_pairs(ours, theirs, "dot", may=ours @ theirs.T > 0)
+    for left_on in ("terms", "embedding"):
+        result = join(left, right, left_on=left_on, right_on="terms", metric="dot", one_to_one=True)
+        assert pairs_in(library, result) == [pair[:2] for pair in expected]
+
+
+def test_one_to_one_takes_no_index():
+    frame = Pandas().numbered(LEFT)
+    with pytest.raises(ValueError, match="takes no index; leave using out"):
+        join(frame, frame, one_to_one=True, using=frame.gpuvec.build_index(kind="flat"))
+
+
 @pytest.mark.parametrize(
     ("options", "kind", "message"),
     [
@@ -296,6 +424,12 @@ def test_sparse_columns_join_with_sparse_and_dense_ones(library, backend, metric
         ({"by": []}, ValueError, "one or more columns"),
         ({"by": "embedding"}, TypeError, "each row of column 'embedding'"),
         ({"by": "key"}, TypeError, "'key' holds numbers .* on the left and text .* on the right"),
+        ({"where": ("key_2", ">", 0)}, KeyError, "the right frame: where: there is no column 'key_2'"),
+        ({"where": [True, False]}, ValueError, "the right frame: where has 2 values and the frame has 1"),
+        ({"columns": ["key"]}, KeyError, "no column 'key'; the columns are .'key_left', 'key_2'"),
+        ({"columns": ["_distance"], "how": "semi"}, KeyError, "no column '_distance'"),
+        ({"one_to_one": 1}, TypeError, "True or False"),
+        ({"one_to_one": True, "k": 2}, ValueError, "one match at most, and k is 2"),
         ({"k": 0}, ValueError, "at least 1"),
         ({"max_distance": "near"}, TypeError, "must be a number"),
     ],
