@@ -136,6 +136,7 @@ def _on_gpu(report: Report, parts: list[str], folder: Path, charts: Path | None)
         from benchmarks import cudf_search
 
         cudf_search.compare(rows, queries)
+        matching.compare_in_cudf(report, rows)
 
 
 if __name__ == "__main__":

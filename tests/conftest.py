@@ -65,12 +65,11 @@ def backend(request, _work_on_the_cpu_unless_marked):
 @pytest.fixture
 def stand_in_for(monkeypatch):
     """A function that makes the GPU stand in for the card that it names, until the test ends."""
-    from arrowgpu.backends.cuda.runtime import card, memory
+    from arrowgpu.backends.cuda.runtime import card
 
     def force(name):
         monkeypatch.setenv("ARROWGPU_CUDA_CARD", name)
         monkeypatch.delenv("ARROWGPU_CUDA_PATH", raising=False)
-        monkeypatch.setattr(memory, "_roomy_until", {})
         card.card_at.cache_clear()
         try:
             card.current_card()

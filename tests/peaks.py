@@ -4,6 +4,8 @@ import tracemalloc
 from contextlib import contextmanager
 from types import SimpleNamespace
 
+_pools = []
+
 
 @contextmanager
 def peak_on(device, pool_limit=0):
@@ -21,6 +23,8 @@ def peak_on(device, pool_limit=0):
 
     pool = cupy.cuda.MemoryPool()
     pool.set_limit(pool_limit)
+    # CuPy 14.0 frees a pool's memory with it, even what a cache still holds.
+    _pools[:] = [pool, *(old for old in _pools if old.used_bytes())]
 
     def malloc(size):
         memory = pool.malloc(size)

@@ -10,8 +10,8 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
-# Each has a DataFrame and a Series. Those of the last are the proxies of `cudf.pandas`.
-_MODULES = ("pandas", "polars", "cudf", "cudf.pandas._wrappers.pandas")
+# Each has a DataFrame and a Series. The last two are `cudf.pandas`' name for pandas itself, and its proxies.
+_MODULES = ("pandas", "polars", "cudf", "_slow_lib_pandas", "cudf.pandas._wrappers.pandas")
 
 
 def register(name: str, for_frames: type, for_series: type) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from arrowgpu.backends import placement
-from arrowgpu.backends.budget import Budget, spans_within
+from arrowgpu.backends.budget import Budget, free_on, spans_within
 from arrowgpu.vectors import cache
 from arrowgpu.vectors.arrays import to_host
 from arrowgpu.vectors.dense import Dense
@@ -16,8 +16,10 @@ from arrowgpu.vectors.sparse import Sparse
 MOST_BLOCK_ROWS = 1 << 30
 """Within one block, back ends may number the rows in 32 bits."""
 
-# Less than this is tried without asking the device what it has free, or is joined on the host in one go.
+# Up to this much is joined on the host in one go.
 _MODEST_BYTES = 256 << 20
+# A GPU with less to spare had better drop its cached copies.
+_SMALLEST_PLANNED_BYTES = 16 << 20
 # Longer blocks would gain nothing, and nothing overlaps the first one's copy or the last one's work.
 _LARGEST_STREAMED_BYTES = 3 << 30
 
@@ -45,7 +47,7 @@ class Demand:
         nbytes = self._bytes(copies=1)
         if room is not None and nbytes > room:
             return False
-        if not all_there and nbytes > _MODEST_BYTES and not self._device_can_hold(nbytes + self.reserved):
+        if not all_there and not self._device_can_hold(nbytes):
             return False
         own = [rows.cache for rows in (*self.columns, *found) if rows is not None]
         cache.make_room(device, min(nbytes + self.reserved, self.budget.row_bytes or 0), own)
@@ -54,8 +56,9 @@ class Demand:
     def room_for_blocks(self, most_bytes: int = _LARGEST_STREAMED_BYTES) -> int:
         """The bytes that blocks may take together. Cached copies have made way for them."""
         device, room = self.budget.device, min(self._room() or most_bytes, most_bytes)
-        if room > _MODEST_BYTES and any(map(self._is_copied, self.columns)):
-            room = _MODEST_BYTES if device == "cpu" else min(room, max(_MODEST_BYTES, _free_on(device) // 2))
+        if any(map(self._is_copied, self.columns)):
+            spare = _MODEST_BYTES if device == "cpu" else free_on(device, 2 * room) // 2
+            room = min(room, max(spare, _SMALLEST_PLANNED_BYTES))
         cache.make_room(device, min(room + self.reserved, self.budget.row_bytes or 0))
         return room
 
@@ -100,21 +103,17 @@ class Demand:
     def _device_can_hold(self, nbytes: int) -> bool:
         if self.budget.device == "cpu":
             # The chunks may be a file's, which is mapped so as not to be held.
-            return not any(isinstance(rows, Dense) and rows.in_chunks for rows in self.columns)
-        return device_can_hold(self.budget, nbytes)
+            in_chunks = any(isinstance(rows, Dense) and rows.in_chunks for rows in self.columns)
+            return nbytes <= _MODEST_BYTES or not in_chunks
+        return device_can_hold(self.budget, nbytes + self.reserved)
 
 
 def device_can_hold(budget: Budget, nbytes: int) -> bool:
     """Whether a GPU has room for `nbytes` and the work on them. If so, cached copies have made way."""
-    lacking = nbytes + min(budget.work_bytes, nbytes // 4) - _free_on(budget.device)
+    needed = nbytes + min(budget.work_bytes, nbytes // 4)
+    if (lacking := needed - free_on(budget.device, needed)) <= 0:
+        return True
     cached = cache.cached_bytes(budget.device)
-    if 0 < lacking <= cached:
+    if lacking <= cached:
         cache.evict(budget.device, cached - lacking)
     return lacking <= cached
-
-
-def _free_on(device: str) -> int:
-    from arrowgpu.backends.cuda.runtime import memory
-
-    with memory.allocating_on(device):
-        return memory.free_bytes()

@@ -43,10 +43,16 @@ class Budget(NamedTuple):
 
 def _work_bytes_on(device: str) -> int:
     """Up to half of what a GPU has free. It is a power of two, so that plans seldom change."""
-    from arrowgpu.backends.cuda.runtime.memory import free_up_to
-
-    half = max(free_up_to(device, 2 * WORK_BYTES) // 2, _LEAST_PLANNED_BYTES)
+    half = max(free_on(device, 2 * WORK_BYTES) // 2, _LEAST_PLANNED_BYTES)
     return min(WORK_BYTES, 1 << half.bit_length() - 1)
+
+
+def free_on(device: str, wanted: int) -> int:
+    """A GPU's free bytes. The answer may be a little old if they are far more than `wanted`."""
+    from arrowgpu.backends.cuda.runtime import memory
+
+    with memory.allocating_on(device):
+        return memory.free_bytes(wanted)
 
 
 def within_memory(backend: Backend, attempt: Callable[[Budget], T]) -> T:

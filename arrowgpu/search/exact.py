@@ -131,10 +131,13 @@ class ExactSearch:
             return steady
         if self.backend.has_resident_copy(steady, self._metric, budget.device):
             return steady
-        reserved = merging_bytes(len(asked.queries) * asked.question.k, budget)
-        return (
-            None if Demand([rows], budget, self._extra_per_row(budget), reserved=reserved).fits() else steady
+        queries = len(asked.queries)
+        is_screened = not self.backend.scans_as_rows_arrive(rows, queries, self._metric)
+        extra, reserved = (
+            self._extra_per_row(budget, is_screened),
+            merging_bytes(queries * asked.question.k, budget),
         )
+        return None if Demand([rows], budget, extra, reserved=reserved).fits() else steady
 
     def _in_near_cells(self, rows: Dense, asked: _Asked, budget: Budget) -> Outcome | None:
         # An outline takes a pass of its own, which a single search would not repay.

@@ -11,6 +11,7 @@ import numpy as np
 from arrowgpu.backends.blocks import Blocks
 from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.fixed_point import grid_for
+from arrowgpu.backends.linalg import ShiftedRows
 from arrowgpu.backends.pairs import CODES_A_SLAB, CodedRows, visit_levels
 from arrowgpu.backends.placement import already_on, move, move_array, work_device
 from arrowgpu.backends.protocol import Backend, Matches
@@ -36,7 +37,9 @@ _ROWS_PER_CELL, _MOST_CELLS, _TRAINING_ROWS_PER_CELL, _TRAINING_ROUNDS = 4096, 8
 _VALUES_PER_RESULT = 32
 # Before there are cells, the share of the pairs that they are taken to leave; and the extra cost of visits.
 _ASSUMED_SHARE, _VISIT_COST = 0.25, 1.3
-_WORTH_SHARE = 0.6
+_WORTH_SHARE, _GLANCED = 0.6, 4096
+# Keeps the levels of visits within 32 bits. Any longer would take in all the codes anyway.
+_LONGEST_REACH = 4096
 _LOW_WORD = 0xFFFFFFFF
 
 
@@ -125,7 +128,6 @@ class _Plan(NamedTuple):
     coder: Coder
     reach: float
     most_pairs: int
-    cost: float
 
 
 @dataclass(frozen=True)
@@ -173,27 +175,37 @@ class _Join:
         size = min(_MOST_SAMPLED, work_bytes // (32 * max(rows.width, _PROBES_AT_ONCE)))
         if size < _FEWEST_SAMPLED or self._room(CODES_A_SLAB) <= 0 or 32 * rows.width**2 > work_bytes:
             return None
-        sample = self._sample(self.sides[-1], size)
-        probes = (
-            sample[:: max(1, len(sample) // _PROBES)] if is_self else self._sample(self.sides[0], _PROBES)
-        )
-        if len(sample) < 2 or not len(probes):
-            return None
-        pair_cost, scale = max(rows.width, CODES_A_SLAB) + _VALUES_PER_RESULT, len(rows) / len(sample)
+        pair_cost = max(rows.width, CODES_A_SLAB) + _VALUES_PER_RESULT
         best, limit = None, _WORTH_SHARE * compared * pair_cost
-        for coder in coders(backend, sample, self.metric, work_bytes):
-            length, reach = coder.factors.shape[1], coder.reach(self.radius, self.metric)
-            cost = _ASSUMED_SHARE * askers * len(rows) * (length + _VALUES_PER_RESULT)
-            if cost >= limit or not reach < 4096:
-                break
-            counts = self._within_reach(coder, probes, sample, reach) - is_self
-            # One or two in the sample may be chance.
+
+        def forecast(counts: np.ndarray, sampled: int) -> tuple[float, float]:
+            """The pairs to list, and the cost of them and the crowds, from the probes' counts in a sample."""
+            scale = len(rows) / sampled
+            # One or two may be chance.
             is_crowded = counts * scale > max(_MOST_EACH, 2 * scale)
             listed = np.minimum(counts, max(1, _MOST_EACH / scale)).mean() * scale * askers / (1 + is_self)
-            cost += (is_crowded.mean() * compared + listed * backend.pairs.PAIRS_PER_DISTANCE) * pair_cost
+            return listed, (
+                is_crowded.mean() * compared + listed * backend.pairs.PAIRS_PER_DISTANCE
+            ) * pair_cost
+
+        # A glance at true distances turns away a wide radius before any axes are found.
+        probes, sample = self._samples(_PROBES_AT_ONCE, min(size, _GLANCED))
+        if (
+            len(sample) < 2
+            or not len(probes)
+            or forecast(self._within(probes, sample), len(sample))[1] >= limit
+        ):
+            return None
+        probes, sample = self._samples(_PROBES, size)
+        for coder in coders(backend, sample, self.metric, work_bytes) if len(probes) and len(sample) else ():
+            length, reach = coder.factors.shape[1], coder.reach(self.radius, self.metric)
+            scanning = _ASSUMED_SHARE * askers * len(rows) * (length + _VALUES_PER_RESULT)
+            if scanning >= limit or not reach < _LONGEST_REACH:
+                break
+            listed, cost = forecast(self._within_reach(coder, probes, sample, reach) - is_self, len(sample))
             most_pairs = int(min(self._room(length) // _BYTES_PER_PAIR, 4 * listed + 4 * askers + 65536))
-            if cost < limit and 1.5 * listed < most_pairs:
-                best, limit = _Plan(coder, reach, most_pairs, cost), cost
+            if scanning + cost < limit and 1.5 * listed < most_pairs:
+                best, limit = _Plan(coder, reach, most_pairs), scanning + cost
         return best
 
     def _room(self, length: int) -> int:
@@ -204,18 +216,29 @@ class _Join:
     def _held_bytes(self, length: int) -> int:
         return sum(len(side.rows) for side in self.sides) * (2 * length + _BYTES_PER_ROW)
 
+    def _samples(self, probes: int, size: int) -> tuple[Dense, Dense]:
+        """Of the askers and of the rows. In a self-join, the first is a part of the second."""
+        sample = self._sample(self.sides[-1], size)
+        if len(self.sides) == 1:
+            return sample[:: max(1, len(sample) // probes)], sample
+        return self._sample(self.sides[0], probes), sample
+
     def _sample(self, side: Side, size: int) -> Dense:
         """Usable rows, on the work device."""
-        count = len(side.rows)
-        picked = (
-            np.unique(np.random.default_rng(size).integers(0, count, size))
-            if count > size
-            else np.arange(count)
-        )
+        size = min(size, len(side.rows))
+        edges = np.arange(size + 1) * len(side.rows) // size
+        picked = edges[:-1] + np.random.default_rng(size).integers(0, 1 << 31, size) % np.diff(edges)
         sample = move(side.rows.take(picked), self.backend.device)
         is_usable = np.ones(len(sample), bool) if sample.valid is None else sample.valid.copy()
         is_usable[self.backend.unusable(sample, self.metric)] = False
         return sample if is_usable.all() else sample.take(np.flatnonzero(is_usable))
+
+    def _within(self, probes: Dense, sample: Dense) -> np.ndarray:
+        origin = move_array(np.zeros(probes.width), self.backend.device)
+        distances = self.backend.new_array((len(sample), len(probes)), np.dtype(np.float64))
+        exact = self.backend.linalg.written_out(ShiftedRows(probes.matrix, origin))
+        self.backend.pairwise(sample.matrix, exact, self.metric, distances)
+        return to_host((distances <= self.radius).sum(axis=0)) - (len(self.sides) == 1)
 
     def _within_reach(self, coder: Coder, probes: Dense, sample: Dense, reach: float) -> np.ndarray:
         left, right = (

@@ -192,7 +192,7 @@ def test_sparse_work(backend):
 def test_a_column_that_fits_without_its_screens_is_uploaded_once(transfers):
     frame = frame_of(ROWS)
     for _ in range(2):
-        found = limited("cuda", lambda: frame.gpuvec.kneighbors(QUERIES, 10), 24 << 20)
+        found = limited("cuda", lambda: frame.gpuvec.kneighbors(QUERIES[:4], 10), 24 << 20)
     assert ROWS.nbytes <= sum(transfers["upload"]) < 1.01 * ROWS.nbytes
     assert_exact(*(part[:3] for part in found), ROWS, QUERIES[:3], 10)
 

@@ -1,7 +1,6 @@
 """Any call's result in a form that can be compared, whatever its library and device."""
 
 import numpy as np
-import pandas as pd
 
 import arrowgpu as ag
 
@@ -18,7 +17,7 @@ def plain(result, inputs):
         return [np.array(len(result)), plain(result.search(inputs.queries[:1], 1, effort=5), inputs)]
     if library_of(result):
         result = ag.to_pandas(result.compute() if library_of(result) == "Dask" else result)
-        if isinstance(result, pd.DataFrame):
+        if result.ndim == 2:
             return {name: _column(column) for name, column in result.items()}
         return _column(result)
     if isinstance(result, tuple | list) or getattr(result, "dtype", None) == np.dtype(object):

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.spatial.distance import cdist
 from sklearn.cluster import DBSCAN
 
 import arrowgpu as ag
@@ -42,7 +43,9 @@ def radius_for(metric, width=150):
 
 
 def all_distances(rows, queries, metric):
-    return np.array([distances_to(rows, query, metric) for query in queries])
+    with np.errstate(all="ignore"):
+        distances = cdist(queries.astype(np.float64), rows.astype(np.float64), metric)
+    return np.maximum(distances, 0)
 
 
 @pytest.fixture(scope="module")

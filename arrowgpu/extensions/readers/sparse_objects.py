@@ -134,14 +134,16 @@ def _read_sequence(row: list[Any], at: int) -> _Row:
     return _read_pairs(row, at)
 
 
+def _named_pair(pair: Mapping[Any, Any]) -> tuple[Any, Any]:
+    # A cell of cuDF 26.2 has lost the names of its inner fields.
+    if list(pair) == ["0", "1"]:
+        return pair["0"], pair["1"]
+    return pair["index" if "index" in pair else "key"], pair["value"]
+
+
 def _read_pairs(row: Any, at: int) -> _Row:
     try:
-        pairs = [
-            (pair["index" if "index" in pair else "key"], pair["value"])
-            if isinstance(pair, Mapping)
-            else pair
-            for pair in row
-        ]
+        pairs = [_named_pair(pair) if isinstance(pair, Mapping) else pair for pair in row]
         return _Row([index for index, _ in pairs], [value for _, value in pairs])
     except (KeyError, TypeError, ValueError):
         raise InvalidValueError(

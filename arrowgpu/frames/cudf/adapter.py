@@ -162,6 +162,9 @@ class CudfAdapter(Adapter):
         if not isinstance(index, cudf.RangeIndex):
             wanted = _as_column(positions)
             buffers.let_cudf_read()
+            if isinstance(index, cudf.DatetimeIndex):
+                # cuDF 26.2 would keep a frequency that these labels no longer have.
+                return private.index_of(private.columns_of(index)[0].take(wanted), index.name)
             return index.take(wanted)
         labels = positions if (index.start, index.step) == (0, 1) else positions * index.step + index.start
         return private.index_of(_as_column(labels), index.name)

@@ -28,6 +28,8 @@ from arrowgpu.vectors.dense import Dense
 
 # A query that is not proven is tried once more, as if it wanted so many times the hits.
 _CAUTIONS = 1, 8
+# Short lists make for few batches, each of which waits for the host twice.
+_FEWEST_CANDIDATES = 2048
 _MOST_FETCHED_BYTES, _BLOCK_QUERIES = 128 << 20, 256
 # A copy is given up once it leaves this many queries of one call, and this share of them.
 _MANY_LEFT, _LARGE_SHARE_LEFT = 16, 1 / 4
@@ -116,7 +118,9 @@ class _FetchingSearch(ScreenedSearch):
     ) -> None:
         # The launches take only the matrix's shape and type from it.
         shaped, card = np.broadcast_to(np.zeros((), rows.dtype), (len(rows), rows.width)), current_card()
-        super().__init__(card, card.path(), copy, shaped, question, allowed, caution=caution)
+        super().__init__(
+            card, card.path(), copy, shaped, question, allowed, None, caution, caution * _FEWEST_CANDIDATES
+        )
         self._rows, self._device = rows, budget.device
         self._fetched_bytes = min(_MOST_FETCHED_BYTES, budget.work_bytes // 4)
         each = self.bytes_per_query + 8 * (rows.width + usual_distances(question.k))

@@ -38,12 +38,21 @@ class ScreenedSearch:
         allowed: cupy.ndarray | None,
         components: cupy.ndarray | None = None,
         caution: int = 1,
+        fewest_candidates: int = _FEWEST_CANDIDATES,
     ) -> None:
         self._copy, self._matrix = copy, matrix
         self._live = copy.live_among(allowed)
         self._slot_components = None if components is None else components[copy.positions]
         self._settings, self.bytes_per_query = _sized(
-            card, path, question, matrix.shape[1], copy.slabs, copy.tiles, copy.sample_stride, caution
+            card,
+            path,
+            question,
+            matrix.shape[1],
+            copy.slabs,
+            copy.tiles,
+            copy.sample_stride,
+            caution,
+            fewest_candidates,
         )
 
     @property
@@ -86,14 +95,22 @@ def can_screen(count: int, k: int) -> bool:
 
 @lru_cache(maxsize=256)
 def _sized(
-    card: Card, path: str, question: Question, width: int, slabs: int, tiles: int, stride: int, caution: int
+    card: Card,
+    path: str,
+    question: Question,
+    width: int,
+    slabs: int,
+    tiles: int,
+    stride: int,
+    caution: int,
+    fewest: int,
 ) -> tuple[Settings, int]:
     """The settings of a search, and its working memory for each query."""
     k = question.k
     rank, slots = seed_rank(caution * k, stride), tiles * TILE
     # Room for many times the candidates expected, short of where ranking them is slower than no screen.
     plenty = _CANDIDATES_PER_EXPECTED * rank * stride
-    capacity = min(slots, max(plenty, min(_FEWEST_CANDIDATES, max(slots // 8, 1024))))
+    capacity = min(slots, max(plenty, min(fewest, max(slots // 8, 1024))))
     # Four seeds a range, and several times the rank, so that few of the best rows share a seed.
     seed_ranges = max(24, 2 * rank)
     seeds = 4 * min(tiles, seed_ranges + 2 * card.multiprocessors)

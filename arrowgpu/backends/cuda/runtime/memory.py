@@ -10,14 +10,14 @@ import cupy
 import numpy as np
 from cupy.cuda import runtime
 
-from arrowgpu.backends.cuda.runtime.card import current_card
+from arrowgpu.backends.cuda.runtime.card import card_at
 from arrowgpu.errors import OutOfMemoryError
 
 # Larger results go back to the allocator in force when they are freed, where cuDF can use the room.
 _SMALL_BYTES = 4 << 20
-_CHECKED_BYTES = 16 << 20
+_CHECKED_BYTES = 1 << 20
 _TRUSTED_SECONDS = 0.05
-_roomy_until: dict[str, float] = {}
+_last_answers: dict[int, tuple[float, int]] = {}
 
 
 def index_of(device: str) -> int:
@@ -67,12 +67,12 @@ def _allocated(shape: int | tuple[int, ...], dtype: Any, most_pooled: float) -> 
     count, is_unpooled = shape if isinstance(shape, int) else prod(shape), _allocator_is_unpooled()
     if count < _CHECKED_BYTES // 16 and not is_unpooled:
         return cupy.ndarray(shape, dtype)
-    size, pool = count * np.dtype(dtype).itemsize, cupy.get_default_memory_pool()
+    size = count * np.dtype(dtype).itemsize
     # Under WSL and Windows the driver does not refuse: it lends host memory, and everything crawls.
-    if size >= _CHECKED_BYTES and size > pool.free_bytes() and size > (free := free_bytes()):
+    if size >= _CHECKED_BYTES and (free := free_bytes(size)) < size:
         raise MemoryError(f"{size:,} bytes are needed and {free:,} are free")
     if is_unpooled and size <= most_pooled:
-        return cupy.ndarray(shape, dtype, pool.malloc(size))
+        return cupy.ndarray(shape, dtype, cupy.get_default_memory_pool().malloc(size))
     return cupy.ndarray(shape, dtype)
 
 
@@ -86,24 +86,21 @@ def fill_bytes(array: cupy.ndarray, byte: int) -> cupy.ndarray:
     return array
 
 
-def free_bytes() -> int:
-    """What the current device can still lend. Another's pool is opaque, so then it is all that there is."""
-    pool, card = cupy.get_default_memory_pool(), current_card()
+def free_bytes(wanted: float = inf) -> int:
+    """What the current device can still lend. Another's pool is opaque, so then it is all that there is.
+
+    Asking the driver would slow small searches, so a recent answer serves if it leaves twice the `wanted`.
+    """
+    pool, index = cupy.get_default_memory_pool(), runtime.getDevice()
+    most = card_at(index).memory_bytes
     if cupy.cuda.get_allocator() != pool.malloc and not _allocator_is_unpooled():
-        return card.memory_bytes
-    most = min(pool.get_limit() or card.memory_bytes, card.memory_bytes)
-    return max(0, min(runtime.memGetInfo()[0] + pool.free_bytes(), most - pool.used_bytes()))
-
-
-def free_up_to(device: str, wanted: int) -> int:
-    """As much of `wanted` as is free. Asking would slow small searches, so plenty is trusted for a while."""
-    if monotonic() < _roomy_until.get(device, 0):
-        return wanted
-    with allocating_on(device):
-        free = free_bytes()
-    if free >= 2 * wanted:
-        _roomy_until[device] = monotonic() + _TRUSTED_SECONDS
-    return min(free, wanted)
+        return most
+    most, used = min(pool.get_limit() or most, most), pool.used_bytes()
+    until, for_the_pool = _last_answers.get(index, (0, 0))
+    if monotonic() > until or min(most, for_the_pool) - used < 2 * wanted:
+        for_the_pool = runtime.memGetInfo()[0] + pool.total_bytes()
+        _last_answers[index] = monotonic() + _TRUSTED_SECONDS, for_the_pool
+    return max(0, min(most, for_the_pool) - used)
 
 
 def _allocator_is_unpooled() -> bool:

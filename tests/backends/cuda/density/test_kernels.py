@@ -82,6 +82,6 @@ def test_a_tree_over_many_rows_has_the_weights_of_a_triangulation():
     rows = naive.blobs(60_000, 2, centres=30, spread=15).astype(np.float64)
     starts, others = Delaunay(rows).vertex_neighbor_vertices
     own = np.repeat(np.arange(len(rows)), np.diff(starts))
-    graph = coo_array((np.linalg.norm(rows[own] - rows[others], axis=1), (own, others)))
+    graph = coo_array((np.linalg.norm(rows[own] - rows[others], axis=1), (own.astype(np.int32), others)))
     found = ag.HDBSCAN(25, 1).fit(rows).minimum_spanning_tree_
     np.testing.assert_allclose(found[:, 2], np.sort(csgraph.minimum_spanning_tree(graph).data), 1e-12)

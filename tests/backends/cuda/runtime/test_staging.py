@@ -10,7 +10,6 @@ import pandas as pd
 import pytest
 
 import arrowgpu as ag
-from arrowgpu.backends import block_sizes
 from arrowgpu.backends.blocks import Blocks
 from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.placement import move_array
@@ -76,10 +75,9 @@ def test_ctrl_c_during_a_copy_leaves_the_next_one_whole(noise):
     assert np.array_equal(move_array(noise[::-1][: 40 * MIB], "cuda:0").get(), noise[::-1][: 40 * MIB])
 
 
-def test_a_column_larger_than_the_free_memory_is_streamed_with_no_limit_set(monkeypatch):
+def test_a_column_larger_than_the_free_memory_is_streamed_with_no_limit_set():
     import cupy
 
-    monkeypatch.setattr(block_sizes, "_MODEST_BYTES", 8 * MIB)
     rows, queries, pool = normal(300_000, 96), normal(20, 96, 1), cupy.get_default_memory_pool()
     column = pd.Series(ag.tensor(rows))
     with cupy.cuda.using_allocator(pool.malloc):
