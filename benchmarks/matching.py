@@ -1,9 +1,14 @@
 """Radius search, joins, de-duplication and the metrics that no screen serves, on a GPU."""
 
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
 import cupy
 import numpy as np
 import pandas as pd
 
+import arrowgpu as ag
 from benchmarks import peers
 from benchmarks.check import exact_hits
 from benchmarks.gpu_search import card_limits, frame_of
@@ -20,9 +25,15 @@ def compare(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
     report.section("Matching on glosses-1m")
     _radius(report, rows, queries)
     _joins(report, rows)
+    _one_to_one(report, rows)
     _duplicates(report, rows)
     _manhattan(report, rows, queries[:1000])
     _hamming(report)
+
+
+def compare_in_cudf(report: Report, rows: cupy.ndarray) -> None:
+    report.section("Joins of cuDF frames on glosses-1m")
+    _joins_by(report, rows, 10_000, ["integers", "text"], ag.to_cudf)
 
 
 def _radius(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
@@ -50,9 +61,12 @@ def _radius(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
     )
 
 
+def _asked(rows: cupy.ndarray) -> cupy.ndarray:
+    return rows[:_JOINED] + rows[-_JOINED:] / 2
+
+
 def _joins(report: Report, rows: cupy.ndarray) -> None:
-    random = np.random.default_rng(0)
-    asked = rows[:_JOINED] + rows[-_JOINED:] / 2
+    asked = _asked(rows)
     left, right = frame_of(asked), frame_of(rows)
     cold = once_ms(lambda: left.gpuvec.join_nearest(right))
     joined = left.gpuvec.join_nearest(right)[:2000]
@@ -68,25 +82,69 @@ def _joins(report: Report, rows: cupy.ndarray) -> None:
             exact,
         )
     )
-    for groups in (10_000, 100):
-        left["key"], right["key"] = (random.integers(0, groups, len(side)) for side in (left, right))
-        report.add(_join_by(left, right, asked, rows, f"The same `by` {groups:,} groups"))
+    _joins_by(report, rows, 10_000, ["integers", "text", "categories"])
+    _joins_by(report, rows, 100, ["integers"])
 
 
-def _join_by(
-    left: pd.DataFrame, right: pd.DataFrame, asked: cupy.ndarray, rows: cupy.ndarray, work: str
-) -> Measurement:
-    row_keys, query_keys = right.key.to_numpy(copy=True), left.key.to_numpy(copy=True)
-    found, exact = left.gpuvec.join_nearest(right, by="key").index_right.to_numpy(), 0
+def _joins_by(
+    report: Report,
+    rows: cupy.ndarray,
+    groups: int,
+    kinds: list[str],
+    convert: Callable[[Any], Any] | None = None,
+) -> None:
+    asked, random, expected = _asked(rows), np.random.default_rng(0), []
+    query_keys, row_keys = (random.integers(0, groups, len(side)) for side in (asked, rows))
     for query_id in range(100):
         members = np.flatnonzero(row_keys == query_keys[query_id])
         squared = ((rows[members] - asked[query_id].astype(np.float64)) ** 2).sum(axis=1)
-        exact += int(found[query_id] == members[int(squared.argmin())])
+        expected.append(members[int(squared.argmin())])
     times = {}
     if peers.installed("torch"):
         times["torch"] = median_ms(peers.torch_search_by(rows, row_keys, asked, query_keys), 3)
-    ms = median_ms(lambda: left.gpuvec.join_nearest(right, by="key"))
-    return Measurement(work, ms, times, None, (exact, 100))
+    names = pd.array([f"shop {key}" for key in range(groups)], "string[pyarrow]")
+    values = {"integers": np.arange(groups), "text": names, "categories": pd.Categorical(names)}
+    for kind in kinds:
+        left, right = frame_of(asked), frame_of(rows)
+        left["key"], right["key"] = values[kind].take(query_keys), values[kind].take(row_keys)
+        if convert is not None:
+            left, right = convert(left), convert(right)
+        join = partial(left.gpuvec.join_nearest, right, by="key", columns=["id_left", "id_right"])
+        exact = int((join()["id_right"].to_numpy()[:100] == expected).sum()), 100
+        work = f"`join_nearest` `by` {groups:,} groups of {kind}, ids returned"
+        report.add(Measurement(work, median_ms(join, 9), times, None, exact))
+
+
+def _one_to_one(report: Report, rows: cupy.ndarray) -> None:
+    picked = cupy.asarray(np.random.default_rng(0).permutation(len(rows))[: 2 * _JOINED])
+    ours, theirs = rows[picked[:_JOINED]], rows[picked[_JOINED:]]
+    lefts = {
+        "`one_to_one`, 100,000 x 100,000": ours,
+        "The same, where the left is copies of 100 rows": ours[cupy.arange(_JOINED) % 100],
+        "The same, where the left is near copies of one row": ours[0] + ours / 100,
+    }
+    for work, asked in lefts.items():
+        report.add(_matched(asked, theirs, work))
+
+
+def _matched(asked: cupy.ndarray, rows: cupy.ndarray, work: str) -> Measurement:
+    left, right = frame_of(asked), frame_of(rows)
+
+    def join(one_to_one: bool = True) -> pd.DataFrame:
+        return left.gpuvec.join_nearest(right, one_to_one=one_to_one, columns=["id_left"])
+
+    cold, pairs = once_ms(join), join()
+    ours, theirs = np.full(len(asked), np.inf), np.full(len(rows), np.inf)
+    ours[pairs.id_left], theirs[pairs.index_right] = pairs._distance, pairs._distance
+    # Nearest first is the one choice in which no two rows are nearer to each other than to their partners.
+    wide, reached, exact = rows.astype(np.float64), cupy.asarray(theirs), 0
+    for query_id, partner in zip(pairs.id_left[::200], pairs.index_right[::200], strict=True):
+        distances = cupy.linalg.norm(wide - asked[query_id], axis=1)
+        is_true = abs(float(distances[partner]) - ours[query_id]) <= 1e-12 * ours[query_id]
+        exact += is_true and not (distances < cupy.minimum(reached, ours[query_id]) * (1 - 1e-12)).any()
+    times = {"without it": median_ms(lambda: join(False))}
+    note = f"{pairs.index_right.nunique():,} right rows in {len(pairs):,} pairs"
+    return Measurement(work, median_ms(join, 3), times, cold, (exact, len(pairs[::200])), note)
 
 
 def _duplicates(report: Report, rows: cupy.ndarray) -> None:

@@ -11,6 +11,8 @@ from arrowgpu.frames.categories import unitable
 from arrowgpu.frames.cudf.real_pandas import pd
 from arrowgpu.frames.libraries import adapt
 
+_ROWS_TOGETHER = 1 << 16
+
 
 class OwnCodes(NamedTuple):
     codes: np.ndarray
@@ -22,11 +24,28 @@ class OwnCodes(NamedTuple):
 
     def one_of_each(self) -> tuple[Adapter, np.ndarray]:
         """A series with a row of each code in use, and each code's place in it. The last is null's."""
-        members = np.full(int(self.codes.max(initial=-1)) + 2, -1)
-        members[self.codes] = np.arange(len(self.codes))
+        codes = self.codes
+        members = np.full(int(codes.max(initial=-1)) + 2, -1)
+        sought = members if codes.min(initial=0) < 0 else members[:-1]
+        # The first rows usually have every code.
+        for start in range(0, len(codes), _ROWS_TOGETHER):
+            part = codes[start : start + _ROWS_TOGETHER]
+            members[part] = np.arange(start, start + len(part))
+            if len(sought) <= _ROWS_TOGETHER and sought.min() >= 0:
+                break
         is_used = members >= 0
-        take = self.column.take if hasattr(type(self.column), "take") else self.column.gather
+        take = self.column.gather if hasattr(type(self.column), "gather") else self.column.take
         return adapt(take(members[is_used])), np.cumsum(is_used) - 1
+
+
+def own_codes(frame: Adapter, at: int) -> OwnCodes | None:
+    """Those of a categorical column, or of cuDF's text. None for any other."""
+    found = category_codes(frame, at)
+    if found is None and frame.library == "cudf":
+        column = frame.data.iloc[:, at]
+        codes = import_module("arrowgpu.frames.cudf.codes").text_codes(column)
+        return None if codes is None else OwnCodes(codes, column)
+    return found
 
 
 def category_codes(frame: Adapter, at: int) -> OwnCodes | None:

@@ -1,17 +1,20 @@
 """Columns of keys as integer codes, equal where the keys are equal in any of the frames. Null equals null."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import date, datetime, time, timedelta
 from numbers import Number
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
+from arrowgpu.backends.cpu.threads import for_each, thread_count
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import column_named, selected_columns
 from arrowgpu.frames.cudf.real_pandas import pd
-from arrowgpu.frames.own_codes import category_codes
+from arrowgpu.frames.own_codes import category_codes, own_codes
 from arrowgpu.frames.pandas_private import has_nulls
 from arrowgpu.frames.scalars import scalars_of
 
@@ -27,6 +30,8 @@ _KINDS: dict[str, Any] = {
 # pandas would size its hash table for the rows, and keys usually have far fewer values.
 _FIRST_TABLE_SIZE = 1 << 15
 _MOST_CODES = np.iinfo(np.int64).max
+_TEXT = pa.string(), pa.large_string()
+_LOOKED_UP_TOGETHER, _OPERATIONS_PER_LOOKUP = 1 << 16, 32
 
 
 def key_columns(frame: Adapter, names: Any, argument: str, vectors_at: int) -> list[int]:
@@ -47,20 +52,28 @@ def key_codes(
     ordered: bool = False,
     are_parts: bool = False,
 ) -> list[np.ndarray]:
-    """A code from 0 for each row of each frame, given each frame's key columns. Some codes may go unused.
+    """A code from 0 for each row of one frame or two, given each one's key columns.
+
+    Of two frames, only codes on different sides may be compared. Some codes may go unused, and they may be a
+    column's own memory.
 
     `ordered` makes the codes of a single frame rise with its keys. Where the frames `are_parts` of one, keys
     of different kinds are no mistake.
     """
-    total = sum(map(len, frames))
-    codes, count = np.zeros(0, np.int64), 0
+    total, count = sum(map(len, frames)), 0
+    codes: list[np.ndarray] = []
     for columns in zip(*keys, strict=True):
         own, levels = _codes_of(list(zip(frames, columns, strict=True)), argument, ordered, are_parts)
-        codes, count = (codes * levels + own, count * levels) if count else (own, levels)
+        if count:
+            own, levels = [old * levels + new for old, new in zip(codes, own, strict=True)], count * levels
+        codes, count = own, levels
         if count > total + 1:
-            codes, distinct = pd.factorize(codes, sort=ordered)
-            count = len(distinct)
-    return np.split(np.asarray(codes, np.int64), np.cumsum([len(frame) for frame in frames[:-1]], dtype=int))
+            together, distinct = pd.factorize(np.concatenate(codes), sort=ordered)
+            codes, count = (
+                np.split(together, np.cumsum(list(map(len, frames[:-1])), dtype=int)),
+                len(distinct),
+            )
+    return [np.ascontiguousarray(part, np.int64) for part in codes]
 
 
 def factorized(frame: Adapter, at: int, argument: str) -> tuple[np.ndarray, pd.Index]:
@@ -93,11 +106,26 @@ def worth_of(frame: Adapter, at: int, argument: str, vectors_at: int) -> np.ndar
 
 def _codes_of(
     columns: list[tuple[Adapter, int]], argument: str, ordered: bool, are_parts: bool
-) -> tuple[np.ndarray, int]:
-    """The codes for one key, frame after frame, and a number above them all."""
-    arrays = [_scalars(frame, at, argument) for frame, at in columns]
-    if (offsets := _offsets_in_range(arrays)) is not None:
-        return offsets
+) -> tuple[list[np.ndarray], int]:
+    """Each frame's int64 codes for one key, and a number above them all."""
+    arrays, spreads = zip(*(_shortened(frame, at, argument) for frame, at in columns), strict=True)
+    found = _offsets_in_range(arrays) or _looked_up(arrays)
+    parts, count = found or _by_value(columns, arrays, argument, ordered, are_parts)
+    return [spread(part) for spread, part in zip(spreads, parts, strict=True)], count
+
+
+def _shortened(frame: Adapter, at: int, argument: str) -> tuple[Any, Callable[[np.ndarray], np.ndarray]]:
+    """The column's values, each once if its library has codes for them; and the way back to its rows."""
+    own = own_codes(frame, at)
+    if own is None:
+        return _scalars(frame, at, argument), lambda codes: codes
+    few, places = own.one_of_each()
+    return _scalars(few, 0, argument), lambda codes: codes[places].take(own.codes) if len(codes) else codes
+
+
+def _by_value(
+    columns: list[tuple[Adapter, int]], arrays: Sequence[Any], argument: str, ordered: bool, are_parts: bool
+) -> tuple[list[np.ndarray], int]:
     (codes, known), *others = (
         _factorized(*column, array, argument, ordered) for column, array in zip(columns, arrays, strict=True)
     )
@@ -111,7 +139,51 @@ def _codes_of(
         places[new] = count + np.arange(len(new))
         count += len(new)
         parts.append(np.append(places, 0)[codes])
-    return np.concatenate(parts, dtype=np.int64), count
+    return [part.astype(np.int64, copy=False) for part in parts], count
+
+
+def _looked_up(arrays: Sequence[Any]) -> tuple[list[np.ndarray], int] | None:
+    """Of two columns of one Arrow type, only the shorter is hashed. Threads look the other up in its values.
+
+    The keys that it lacks can match nothing, and share one code.
+    """
+    if len(arrays) != 2 or not all(map(len, arrays)):
+        return None
+    if arrays[0].dtype == arrays[1].dtype and isinstance(arrays[0], pd.arrays.DatetimeArray):
+        arrays = [array.view(np.int64) for array in arrays]
+    is_swapped = len(arrays[0]) > len(arrays[1])
+    few, many = map(_in_arrow, arrays[:: -1 if is_swapped else 1])
+    if few is None or many is None:
+        return None
+    if few.type != many.type and not (few.type in _TEXT and many.type in _TEXT and few.nbytes < 1 << 30):
+        return None
+    encoded = pc.dictionary_encode(few, null_encoding="encode").chunks
+    values, codes = encoded[-1].dictionary.cast(many.type), np.empty(len(many), np.int64)
+    # Each thread hashes the values anew.
+    step = max(-(-len(many) // thread_count()), _LOOKED_UP_TOGETHER, 2 * len(values))
+
+    def look_up(start: int) -> None:
+        places = pc.index_in(many.slice(start, step), value_set=values)
+        codes[start : start + step] = (
+            places.fill_null(len(values)) if places.null_count else places
+        ).to_numpy()
+
+    for_each(look_up, range(0, len(many), step), len(many) * _OPERATIONS_PER_LOOKUP)
+    own = np.concatenate([chunk.indices.to_numpy() for chunk in encoded], dtype=np.int64)
+    return [codes, own] if is_swapped else [own, codes], len(values) + 1
+
+
+def _in_arrow(array: Any) -> pa.ChunkedArray | None:
+    """Where that takes no copy, and equal values have equal bytes, as floats need not."""
+    if isinstance(array, pd.arrays.ArrowExtensionArray):
+        column = array.__arrow_array__()
+    elif isinstance(array, np.ndarray) and array.dtype.kind in "iu":
+        column = pa.chunked_array([pa.array(array)])
+    else:
+        return None
+    kind, types = column.type, pa.types
+    is_plain = types.is_integer(kind) or types.is_timestamp(kind) or types.is_date(kind)
+    return column if is_plain or kind in _TEXT or kind in (pa.binary(), pa.large_binary()) else None
 
 
 def _scalars(frame: Adapter, at: int, argument: str) -> Any:
@@ -130,17 +202,15 @@ def _scalars(frame: Adapter, at: int, argument: str) -> Any:
     return values
 
 
-def _offsets_in_range(arrays: list[Any]) -> tuple[np.ndarray, int] | None:
+def _offsets_in_range(arrays: Sequence[Any]) -> tuple[list[np.ndarray], int] | None:
     """Integers that lie close together are their own codes, which spares hashing them."""
     if not all(isinstance(array, np.ndarray) and array.dtype.kind in "iu" and len(array) for array in arrays):
         return None
     least, most = min(int(array.min()) for array in arrays), max(int(array.max()) for array in arrays)
     if most - least >= sum(map(len, arrays)) or most > _MOST_CODES:
         return None
-    codes = np.concatenate(arrays, dtype=np.int64, casting="unsafe")
-    if least:
-        codes -= least
-    return codes, most - least + 1
+    parts = [array.astype(np.int64, copy=False) for array in arrays]
+    return [part - least for part in parts] if least else parts, most - least + 1
 
 
 def _factorized(
