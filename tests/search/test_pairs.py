@@ -6,18 +6,21 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 from sklearn.cluster import DBSCAN
+from threadpoolctl import threadpool_limits
 
 import arrowgpu as ag
 from arrowgpu.backends.pairs import CodedRows
 from arrowgpu.backends.placement import move, move_array, work_device
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.metrics import Metric
+from arrowgpu.progress import Progress
 from arrowgpu.search import codes, pairs
 from arrowgpu.search.duplicates import duplicated
 from arrowgpu.search.matches import find_matches
 from arrowgpu.vectors.arrays import to_host
 from arrowgpu.vectors.dense import Dense
 from tests.backends.hard_cases import SEEDS, hard_case, in_groups
+from tests.peaks import peak_on
 from tests.reference import distances_to, normal
 from tests.routes import force, force_pairs
 
@@ -217,3 +220,34 @@ def test_too_many_pairs_are_refused_as_a_search_refuses_them(backend, column, mo
     rows = Dense(column[0])
     with limited_to(50_000, "the test's limit"), pytest.raises(MemoryError, match="pairs lie within"):
         find_matches(rows, rows, None, Metric.EUCLIDEAN, max_distance=4.0)
+
+
+@pytest.mark.parametrize("limit", [24 << 20, 60 << 20])
+def test_close_pairs_stay_inside_the_limit(backend, limit, monkeypatch):
+    found, rows = force_pairs(monkeypatch), normal(24_000, 200)
+    monkeypatch.setattr(pairs, "_ROWS_PER_CELL", 4096)
+    rows[12_000:] = rows[:12_000] + 0.01
+    column = Dense(rows)
+    with ag.option_context(memory_limit=limit), threadpool_limits(1), peak_on(backend) as peak:
+        is_duplicate = duplicated(column, 0.5, Metric.EUCLIDEAN)
+    assert_array_equal(is_duplicate, np.arange(24_000) >= 12_000)
+    assert len(found[0].firsts) == 12_000
+    assert peak.nbytes <= limit
+
+
+@pytest.mark.parametrize("label", ["coding", "cells", "close pairs"])
+def test_ctrl_c_in_any_stage_leaves_the_next_call_right(backend, column, label, monkeypatch):
+    force_pairs(monkeypatch)
+    rows, advance = Dense(column[0]), Progress.advance
+
+    def interrupted(task, steps=1):
+        if task._label == label:
+            raise KeyboardInterrupt
+        advance(task, steps)
+
+    with monkeypatch.context() as patches, pytest.raises(KeyboardInterrupt):
+        patches.setattr(Progress, "advance", interrupted)
+        duplicated(rows, 4.0, Metric.EUCLIDEAN)
+    assert_array_equal(
+        duplicated(rows, 4.0, Metric.EUCLIDEAN), greedy(column[1]["euclidean"] <= 4, range(2500))
+    )
