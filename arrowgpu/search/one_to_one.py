@@ -27,6 +27,7 @@ from arrowgpu.search.grouped import codes_at
 from arrowgpu.search.outcome import HIT_BYTES
 from arrowgpu.search.rounds import queries_to_gather, run_in_rounds
 from arrowgpu.vectors.arrays import Array, to_host
+from arrowgpu.vectors.dense import Dense
 
 _SHORTEST_LIST = 8
 _FEWEST_HITS_IN_A_ROUND = 1 << 17
@@ -140,7 +141,9 @@ class _Side:
         """Equal rows share one search, for a list that is longer the more they are."""
         search, most = search_of(other.rows, rule.metric, other.free, other.groups), other.count
         shared, behind = np.zeros((2, len(askers)), np.int64)
-        lots, made, step = [], 0, queries_to_gather(self.rows, self._length, 2)
+        # Finding the copies among sparse rows takes several times their bytes.
+        step = queries_to_gather(self.rows, self._length, 2 if isinstance(self.rows, Dense) else 16)
+        lots, made = [], 0
         for start in range(0, len(askers), step):
             batch = askers[start : start + step]
             queries, groups = self.rows.take(batch), codes_at(self.groups, batch)
