@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import arrowgpu as ag
-from arrowgpu.extensions.arrow.polars_columns import to_polars
+from arrowgpu.extensions.arrow.polars_columns import has_extension_types, to_polars
 
 ON_GPU = pytest.mark.gpu
 
@@ -159,13 +159,16 @@ class Polars(Library):
 
 
 def polars_with_extension_types():
-    return pytest.importorskip("polars", "1.36")
+    polars = pytest.importorskip("polars")
+    if polars.__version__.startswith("1.") and not has_extension_types():
+        pytest.skip("this Polars keeps no extension types")
+    return polars
 
 
 def polars_frame(table):
     """Without extension types, Polars can be given vector columns only as our verbs give them."""
     polars = pytest.importorskip("polars")
-    if hasattr(polars, "Extension"):
+    if has_extension_types():
         return polars.from_arrow(table)
     return polars.DataFrame(list(map(to_polars, table.column_names, table.columns)))
 

@@ -120,7 +120,7 @@ print(json.dumps(found))
 
 
 def test_other_tools_open_it_without_arrowgpu(tmp_path):
-    polars_with_extension_types(), pytest.importorskip("duckdb")
+    pytest.importorskip("polars", "1.36"), pytest.importorskip("duckdb")
     paths = [tmp_path / "a.parquet", tmp_path / "a.arrow"]
     for path in paths:
         ag.write(sample(), path)

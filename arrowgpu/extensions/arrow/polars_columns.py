@@ -1,6 +1,8 @@
 """Polars' columns to Arrow and back, with all that differs between its releases."""
 
 import sys
+import warnings
+from functools import cache
 from importlib import import_module
 from typing import Any
 
@@ -13,6 +15,7 @@ from arrowgpu.extensions.arrow.sparse import sparse_from_arrow, sparse_to_arrow
 from arrowgpu.extensions.arrow.tensor import dense_from_arrow, dense_to_arrow
 from arrowgpu.extensions.sparse_type import SparseVectorType
 from arrowgpu.extensions.tensor_type import TensorType
+from arrowgpu.vectors.value_types import BFLOAT16
 
 
 def from_polars(data: Any) -> Any:
@@ -68,9 +71,15 @@ def to_polars(name: Any, column: Any) -> Any:
     return import_module("polars").Series(name, column)
 
 
+@cache
 def has_extension_types() -> bool:
-    """They came with 1.36."""
-    return hasattr(import_module("polars"), "Extension")
+    """Polars 2 keeps them. From 1.36, Polars 1 does if it is set to, and otherwise warns and drops them."""
+    polars = import_module("polars")
+    if not hasattr(polars, "Extension"):
+        return False
+    with warnings.catch_warnings(action="ignore"):
+        tried = polars.Series(pa.nulls(0, SparseVectorType(np.dtype(np.float32), 1)))
+    return hasattr(tried.dtype, "ext_name")
 
 
 def _plain(column: pa.ExtensionArray) -> pa.Array:
@@ -93,10 +102,12 @@ def _plain(column: pa.ExtensionArray) -> pa.Array:
 
 
 def _of_polars_numbers(rows: Any) -> Any:
-    """Without extension types, it has no 16-bit floats either. float32 holds them exactly."""
+    """float32 holds exactly the 16-bit floats that it lacks."""
+    polars = sys.modules["polars"]
     if rows.dtype.kind == "c":
         raise InvalidTypeError(
-            f"Polars {sys.modules['polars'].__version__} cannot hold vectors of {rows.dtype}; "
-            "install Polars 1.36 or later, or convert the data with ag.to_pandas"
+            f"Polars {polars.__version__} cannot hold vectors of {rows.dtype}; "
+            "install Polars 2, or convert the data with ag.to_pandas"
         )
-    return rows.astype(np.dtype(np.float32)) if rows.dtype.name in ("float16", "bfloat16") else rows
+    is_lacking = rows.dtype == BFLOAT16 or (rows.dtype == np.float16 and not hasattr(polars, "Float16"))
+    return rows.astype(np.dtype(np.float32)) if is_lacking else rows

@@ -6,11 +6,12 @@ import pyarrow as pa
 import pytest
 
 import arrowgpu as ag
-from arrowgpu.extensions.arrow.polars_columns import to_polars
+from arrowgpu.extensions.arrow.polars_columns import has_extension_types, to_polars
 
 pl = pytest.importorskip("polars")
 
 ROWS = np.arange(1, 121).reshape(20, 6) / 4
+LACKING = ["bfloat16"] if hasattr(pl, "Float16") else ["bfloat16", "float16"]
 
 
 def with_null(column):
@@ -28,7 +29,7 @@ def with_null(column):
 def test_a_slice_with_nulls_comes_back_as_it_went(tmp_path, make, part, dtype):
     column = with_null(make(ROWS, dtype=dtype))
     frame = to_polars("v", ag.to_arrow(column)).to_frame()[part]
-    if not hasattr(pl, "Extension") and "16" in dtype:
+    if not has_extension_types() and dtype in LACKING:
         column = column.gpuvec.astype("float32")
     expected = column[part].array
     ag.write(frame, tmp_path / "a.parquet")
@@ -40,10 +41,10 @@ def test_a_slice_with_nulls_comes_back_as_it_went(tmp_path, make, part, dtype):
 @pytest.mark.parametrize("make", [ag.tensor, ag.sparse])
 def test_complex_vectors_are_kept_or_refused_with_a_way_out(make):
     array = ag.to_arrow(pd.Series(make(ROWS * 1j)))
-    if hasattr(pl, "Extension"):
+    if has_extension_types():
         assert ag.to_arrow(to_polars("v", array)).equals(array)
     else:
-        with pytest.raises(TypeError, match=r"install Polars 1\.36"):
+        with pytest.raises(TypeError, match="install Polars 2"):
             to_polars("v", array)
 
 
