@@ -50,7 +50,7 @@ kernels: $(LINT_VENV)/.installed
 	$(LINT_VENV)/bin/python -m arrowgpu.backends.cuda.compile_all
 
 kernels-cu12: $(OLDEST_VENV)/.installed
-	$(OLDEST_VENV)/bin/python -m arrowgpu.backends.cuda.compile_all --one-value-type
+	$(OLDEST_VENV)/bin/python -m arrowgpu.backends.cuda.compile_all --one-value-type --cards 60 75 90
 
 clean:
 	rm -rf $(VENV) $(LINT_VENV) $(OLDEST_VENV) build arrowgpu.egg-info

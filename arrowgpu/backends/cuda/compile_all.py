@@ -136,8 +136,11 @@ def _every_step(value_type: np.dtype, shape: tuple[int, ...], ufuncs: bool = Tru
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--one-value-type", action="store_true", help="only float32, on every card")
-    all_types_on = None if parser.parse_args().one_value_type else _HOPPER
-    supported = compiler.nvrtc.getSupportedArchs()
+    parser.add_argument("--cards", nargs="+", type=int, help="only these compute capabilities, such as 75")
+    given = parser.parse_args()
+    all_types_on = None if given.one_value_type else _HOPPER
+    supported = set(compiler.nvrtc.getSupportedArchs())
+    supported &= set(given.cards or supported)
     cards = [card for card in _CARDS if card.capability in supported]
     # Value types change only how a value is loaded, so one card checks them all.
     jobs = [
@@ -146,7 +149,7 @@ def main() -> None:
         for source in variants(card, C_TYPES if card == all_types_on else [np.dtype("float32")])
     ]
     missed = {name for name in compiler.sources() if name.endswith(".cu")} - {job[0].file for job in jobs}
-    if missed:
+    if missed and not given.cards:
         raise SystemExit(f"no variant is listed for {sorted(missed)}")
     with ThreadPoolExecutor(cpu_count()) as threads:
         list(threads.map(lambda job: compiled(*job), jobs))
