@@ -1,6 +1,7 @@
 """Exact search of a host column whose quantized copy stays on the GPU. Only candidates are fetched."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import cupy
@@ -15,15 +16,15 @@ from arrowgpu.backends.cuda.runtime.launch import blocks_for, kernel, variant
 from arrowgpu.backends.cuda.runtime.memory import fill_bytes, scratch
 from arrowgpu.backends.cuda.runtime.transfer import download, gathered, upload
 from arrowgpu.backends.cuda.scan import quantize
-from arrowgpu.backends.cuda.topk.batch import Batch, Leftovers, usual_distances
+from arrowgpu.backends.cuda.topk.batch import Batch, usual_distances
 from arrowgpu.backends.cuda.topk.eligible import contiguous
 from arrowgpu.backends.cuda.topk.ranking import plan_ranking
-from arrowgpu.backends.cuda.topk.results import Results, unwritten
+from arrowgpu.backends.cuda.topk.results import unwritten
 from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Neighbours, PartialAnswer, Question
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import Progress
-from arrowgpu.vectors.arrays import Array
+from arrowgpu.vectors.arrays import Array, device_of
 from arrowgpu.vectors.dense import Dense
 
 # A query that is not proven is tried once more, as if it wanted so many times the hits.
@@ -79,7 +80,7 @@ def knn_resident(
     for caution in _CAUTIONS:
         search = _FetchingSearch(held.copy, rows, question, mask, caution, budget)
         if search.feasible and len(pending):
-            pending = search.answer(Batch(queries), pending, found)
+            pending = search.answer(queries, pending, found)
     if len(pending) >= max(_MANY_LEFT, _LARGE_SHARE_LEFT * len(queries)):
         _give_up(rows, key)
         return PartialAnswer(found, pending, held.unusable, 0)
@@ -124,33 +125,51 @@ class _FetchingSearch(ScreenedSearch):
         self._rows, self._device = rows, budget.device
         self._fetched_bytes = min(_MOST_FETCHED_BYTES, budget.work_bytes // 4)
         each = self.bytes_per_query + 8 * (rows.width + usual_distances(question.k))
-        self._most_queries = max(1, (budget.work_bytes - self._fetched_bytes) // each)
+        self._most_queries = max(1, (budget.work_bytes - self._fetched_bytes) // (2 * each))
 
-    def answer(self, batch: Batch, ids: np.ndarray, found: Results) -> np.ndarray:
-        """Fill the results of the queries `ids`, and return those that are not proven."""
-        step, left = blocks_for(len(ids), blocks_for(len(ids), self._most_queries)), []
+    def answer(self, queries: Array, ids: np.ndarray, found: Neighbours) -> np.ndarray:
+        """Fill the results of the queries `ids`, and return those that are not proven.
+
+        Each batch is scanned while the rows of the one before are fetched.
+        """
+        step = blocks_for(len(ids), blocks_for(len(ids), self._most_queries))
         step = min(self._most_queries, blocks_for(step, _BLOCK_QUERIES) * _BLOCK_QUERIES)
+        following, left = cache(partial(self._started, queries, ids[:step])), []
         with Progress("search", len(ids), "query") as task:
             for start in range(0, len(ids), step):
-                part, own = slice(start, start + step), ids[start : start + step]
-                if len(ids) == len(batch.queries):
-                    hits = Neighbours(found.distances[part], found.positions[part])
-                    rest = self.run(batch.part(part).on(self._device), hits)
-                else:
-                    which, hits = upload(own, self._device), unwritten(len(own), self._settings.k)
-                    asked = batch.part(own if isinstance(batch.queries, np.ndarray) else which)
-                    rest = self.run(asked.on(self._device), hits)
+                own, pipeline = ids[start : start + step], following()
+                following = cache(partial(self._started, queries, ids[start + step : start + 2 * step]))
+                run = _as_a_run(own)
+                hits = (
+                    unwritten(len(own), self._settings.k)
+                    if run is None
+                    else Neighbours(*(c[run] for c in found))
+                )
+                rest = pipeline.finish(
+                    hits, rows=self._rows, most_bytes=self._fetched_bytes, meanwhile=following
+                )
+                del pipeline
+                if run is None:
+                    which = upload(own, self._device)
                     found.distances[which], found.positions[which] = hits
                 left += [own[rest.deferred], own[rest.out_of_range]]
                 task.advance(len(own))
         return np.sort(np.concatenate(left))
 
-    def pipeline(self, queries: cupy.ndarray) -> Pipeline:
-        return _FetchingPipeline(self._settings, self._copy, self._matrix, len(queries), queries.dtype)
+    def _started(self, queries: Array, ids: np.ndarray) -> Any:
+        if not len(ids):
+            return None
+        which = _as_a_run(ids) or (
+            ids if isinstance(queries, np.ndarray) else upload(ids, device_of(queries))
+        )
+        asked = Batch(queries).part(which).on(self._device).queries
+        pipeline = _FetchingPipeline(self._settings, self._copy, self._matrix, len(ids), asked.dtype)
+        pipeline.start(asked, self._live)
+        return pipeline
 
-    def _run(self, pipeline: Pipeline, queries: cupy.ndarray, found: Results) -> Leftovers:
-        # A pipeline that held the rows would keep them alive from their own cache.
-        return pipeline.run(queries, self._live, found, rows=self._rows, most_bytes=self._fetched_bytes)
+
+def _as_a_run(ids: np.ndarray) -> slice | None:
+    return slice(int(ids[0]), int(ids[-1]) + 1) if ids[-1] - ids[0] == len(ids) - 1 else None
 
 
 class _FetchingPipeline(Pipeline):
@@ -172,7 +191,8 @@ class _FetchingPipeline(Pipeline):
             "wanted": wanted,
             "wanted_count": wanted_count,
             "most_wanted": most,
-            "first_round": k + k // 4 + 2,
+            # Fetching costs more than a second round does.
+            "first_round": k + k // 8,
         }
         choose, rank, prove = (
             kernel(variant("knn/rerank_fetched.cu", matrix.dtype), f"{step}_fetched").bind(
@@ -183,14 +203,16 @@ class _FetchingPipeline(Pipeline):
         fill_bytes(self._measured, 0)
         device = f"cuda:{exact.device.id}"
 
-        def rerank(rows: Dense, most_bytes: int, **results: cupy.ndarray) -> None:
+        def rerank(
+            rows: Dense, most_bytes: int, meanwhile: Callable[[], object], **results: cupy.ndarray
+        ) -> None:
             step = max(1, most_bytes // (rows.width * rows.dtype.itemsize))
             for turn in range(2):
                 fill_bytes(wanted_count, 0)
                 choose(round=turn, **results)
                 positions = download(wanted[: int(download(wanted_count)[0])])
                 for first in range(0, len(positions), step):
-                    piece = gathered(rows, positions[first : first + step], device)
+                    piece = gathered(rows, positions[first : first + step], device, meanwhile)
                     rank(rows=piece, first_fetched=first, fetched=len(piece), **results)
                     del piece
             prove(**results)

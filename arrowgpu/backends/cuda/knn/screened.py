@@ -73,12 +73,9 @@ class ScreenedSearch:
             return pipeline.run(queries, self._live, found)
         key = WorkspaceCache.key(self._settings, len(queries), queries.dtype)
         pipeline = copy.workspaces.take(key) or self.pipeline(queries)
-        left = self._run(pipeline, queries, found)
+        left = pipeline.run(queries, self._live, found)
         copy.workspaces.keep(key, pipeline, len(queries) * self.bytes_per_query)
         return left
-
-    def _run(self, pipeline: Pipeline, queries: cupy.ndarray, found: Results) -> Leftovers:
-        return pipeline.run(queries, self._live, found)
 
     def run_in_groups(self, queries: cupy.ndarray, spans: np.ndarray, found: Results) -> np.ndarray:
         """Returns the unproven queries. They and the copy lie in the order of their groups."""

@@ -135,15 +135,25 @@ class Pipeline:
             too_many = settings.capacity / copy.sample_stride * (1 if copy.half else 0.5)
             self._hopeless_from = seeds_per_query * min(0.99, 1 - exp(-too_many / seeds_per_query))
 
-    def run(self, queries: cupy.ndarray, live: cupy.ndarray, found: Results, **ranking: Any) -> Leftovers:
-        """Fill `found`, and wait for the GPU. `ranking` is for the last step."""
+    def run(self, queries: cupy.ndarray, live: cupy.ndarray, found: Results) -> Leftovers:
+        """Fill `found`, and wait for the GPU."""
+        self.start(queries, live)
+        return self.finish(found)
+
+    def start(self, queries: cupy.ndarray, live: cupy.ndarray) -> None:
+        """Queue the scans."""
         self.quantize(queries=queries)
         self._scan_sample(live=live)
         self._guess_thresholds()
-        if self._hopeless_from is not None and self._seeds_reaching.get().mean() >= self._hopeless_from:
-            strain = 4 * self._settings.capacity * len(queries)
-            return Leftovers(np.arange(len(queries)), NO_QUERIES, strain, self._pairs)
-        self.collect(live=live)
+        hopeless_from = self._hopeless_from
+        self._is_hopeless = hopeless_from is not None and self._seeds_reaching.get().mean() >= hopeless_from
+        if not self._is_hopeless:
+            self.collect(live=live)
+
+    def finish(self, found: Results, **ranking: Any) -> Leftovers:
+        if self._is_hopeless:
+            count = len(self.states)
+            return Leftovers(np.arange(count), NO_QUERIES, 4 * self._settings.capacity * count, self._pairs)
         self._rerank(distances=found.distances, positions=found.positions, **ranking)
         if not self._any_trouble.take():
             return ALL_PROVEN

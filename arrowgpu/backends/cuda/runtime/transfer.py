@@ -1,7 +1,7 @@
 """Copies between the host and a GPU. Each is complete when it returns."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from math import gcd
 
@@ -17,8 +17,7 @@ from arrowgpu.vectors.row_moves import new_rows_on
 
 # Below this, the driver has finished before our threads are awake.
 _STAGED_FROM = 8 << 20
-# One thread gathers more slowly than it copies.
-_GATHERED_FROM = 2 << 20
+_GATHERED_FROM = 1 << 20
 
 
 def upload(array: np.ndarray, device: str) -> cupy.ndarray:
@@ -32,8 +31,13 @@ def upload_joined(runs: Sequence[np.ndarray], device: str) -> cupy.ndarray:
         return _staged_into(new_array((sum(map(len, runs)), *runs[0].shape[1:]), runs[0].dtype), runs)
 
 
-def gathered(rows: Dense, positions: Array, device: str) -> cupy.ndarray:
-    """A matrix on `device`, which is current, of some rows that live anywhere. Positions are in range."""
+def gathered(
+    rows: Dense, positions: Array, device: str, meanwhile: Callable[[], object] = lambda: None
+) -> cupy.ndarray:
+    """A matrix on `device`, which is current, of some rows that live anywhere. Positions are in range.
+
+    `meanwhile` is called if other threads do the work.
+    """
     if rows.device == device and rows.values.flags.c_contiguous:
         # As integers, since CuPy has no kernels for some value types.
         words = rows.matrix.view(f"u{gcd(rows.width * rows.dtype.itemsize, rows.values.data.ptr, 8)}")
@@ -46,6 +50,11 @@ def gathered(rows: Dense, positions: Array, device: str) -> cupy.ndarray:
     if target.nbytes >= _GATHERED_FROM:
         cupy.cuda.get_current_stream().synchronize()
         if copy := staging.start_gather(partial(_take_into, rows, positions), target):
+            try:
+                meanwhile()
+            except BaseException:
+                copy.abandon()
+                raise
             copy.wait()
             return target
     return write_into(target, rows.take(positions).values)
