@@ -68,7 +68,7 @@ LESS_MEMORY = "free other arrays, or work on fewer rows at a time"
 
 
 # The libraries that we reach into, and the releases of each that the tests have passed on.
-_TESTED_RELEASES = {"cudf": "26.2 to 26.10", "cuvs": "26.6 to 26.10"}
+_TESTED_RELEASES = {"cudf": "26.2 to 26.10", "cuvs": "26.10"}
 
 
 def unsupported_release(library: str, cause: BaseException, way_out: str) -> MissingPackageError:

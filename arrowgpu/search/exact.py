@@ -18,8 +18,9 @@ from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import OutOfMemoryError
 from arrowgpu.metrics import Metric
 from arrowgpu.search.grouped import knn_by_group
+from arrowgpu.search.near_cells import NearCells
 from arrowgpu.search.outcome import Outcome, finished, merging_bytes, no_hits, with_block
-from arrowgpu.vectors.arrays import Array, namespace, to_host
+from arrowgpu.vectors.arrays import Array, to_host
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.packed_bits import unsigned
 
@@ -27,9 +28,6 @@ from arrowgpu.vectors.packed_bits import unsigned
 _LISTING_BYTES = 12
 # For each row: its code twice over, its place in the order, and what sorting takes.
 _GROUPING_BYTES = 48
-# Fetching more than one row in so many is no quicker than streaming them all.
-_ROWS_PER_FETCHED = 4
-_STREAMED = "has been streamed"
 
 
 class _Asked(NamedTuple):
@@ -140,41 +138,12 @@ class ExactSearch:
         return None if Demand([rows], budget, extra, reserved=reserved).fits() else steady
 
     def _in_near_cells(self, rows: Dense, asked: _Asked, budget: Budget) -> Outcome | None:
-        # An outline takes a pass of its own, which a single search would not repay.
-        if not rows.already_derived(_STREAMED):
-            rows.derived(_STREAMED, "cpu", lambda: True)
-            return None
-        outline, most = self.backend.outline(rows, self._metric, budget), len(rows) // _ROWS_PER_FETCHED
-        if outline is None:
-            return None
-        queries, (k, _, radius) = asked.queries.matrix, asked.question
-        limits = placement.move_array(np.full(len(queries), radius), budget.device)
-        if (nearest := outline.rows_near(queries, None, most)) is None:
-            return None
-        if (found := self._among(nearest, asked, budget)).positions.shape[1] == k:
-            limits = namespace(limits).fmin(limits, found.distances[:, -1])
-        if (near := outline.rows_near(queries, limits, most)) is None:
-            return None
-        if not np.array_equal(near, nearest):
-            found = self._among(near, asked, budget)
-        wanted = min(k, len(rows))
-        filling = no_hits(len(queries), wanted - found.positions.shape[1], budget.device)
-        found = Neighbours(*(namespace(limits).hstack(parts) for parts in zip(found, filling, strict=True)))
-        return finished(self._counted(found, outline.unusable), asked.queries, budget.device)
+        def in_block(block: Dense, allowance: Allowance) -> Outcome:
+            return ExactSearch(block, self._metric, None)._in_one(block, None, asked, allowance)
 
-    def _among(self, positions: np.ndarray, asked: _Asked, budget: Budget) -> Neighbours:
-        """The hits among the rows at ascending `positions`, which are fetched a block at a time."""
-        rows, device, outcome = self._rows, budget.device, None
-        for passing in (rows.valid, self._allowed):
-            positions = positions if passing is None else positions[to_host(passing)[positions]]
-        step = max(1, budget.work_bytes // 2 // self.backend.copy_bytes_per_row(rows))
-        allowance = Allowance(budget.work_bytes // 2, keep_copies=False)
-        for start in range(0, len(positions), step):
-            block = Dense(self.backend.gathered(rows, positions[start : start + step], device))
-            own = ExactSearch(block, self._metric, None)._in_one(block, None, asked, allowance)
-            outcome = with_block(outcome, own, start, asked.question.k)
-        distances, places = finished(outcome, asked.queries, device).found
-        return Neighbours(distances, placement.move_array(np.append(positions, -1), device)[places])
+        queries, _, question = asked
+        answer = NearCells(self.backend, rows, self._allowed, queries, question, budget, in_block).search()
+        return None if answer is None else finished(self._counted(*answer), queries, budget.device)
 
     def _counted(self, found: Neighbours, unusable: np.ndarray) -> Outcome:
         """With the number of rows that can match, and no wider than that."""

@@ -34,6 +34,8 @@ def test_a_join_with_centres_labels_each_batch(backend, client):
     [
         {"k": 3, "metric": "cosine"},
         {"max_distance": 2.0},
+        {"max_distance": 1.5, "how": "semi"},
+        {"max_distance": 1.5, "how": "anti"},
         {"k": 1, "max_distance": 1.5, "how": "left", "suffixes": (None, "_centre")},
         {"k": 2, "by": "key", "left_on": "v", "right_on": "v"},
     ],
