@@ -1,6 +1,7 @@
 """scikit-learn's conventions, for estimators that take vector columns."""
 
 import warnings
+from inspect import signature
 from typing import Any, ClassVar
 
 import numpy as np
@@ -27,11 +28,19 @@ class VectorEstimator(BaseEstimator):
     """
 
     _takes_sparse: ClassVar[bool] = True
+    _takes_missing: ClassVar[bool] = False
+    """Whether a matrix may have missing rows, as a column always may."""
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = self._takes_sparse
+        tags.input_tags.allow_nan = self._takes_missing
         return tags
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # An earlier release's pickle lacks the parameters that came after it.
+        parameters = signature(type(self)).parameters.values()
+        super().__setstate__({p.name: p.default for p in parameters if p.default is not p.empty} | state)
 
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "n_features_in_")
@@ -90,6 +99,7 @@ class VectorEstimator(BaseEstimator):
 
     def _samples(self, X: Any, to_fit: bool = False) -> Samples:
         samples = read_samples(X, to_fit=to_fit)
+        samples.takes_missing = self._takes_missing
         if isinstance(samples.rows, Sparse) and not self._takes_sparse:
             raise InvalidTypeError(
                 f"{samples.name}: {type(self).__name__} needs dense vectors and found sparse ones; "

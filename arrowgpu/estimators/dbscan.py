@@ -11,7 +11,7 @@ from arrowgpu.backends.placement import move
 from arrowgpu.cluster.dbscan import Clusters, dbscan
 from arrowgpu.estimators.base import VectorEstimator
 from arrowgpu.estimators.inputs import read_weights
-from arrowgpu.estimators.parameters import check_algorithm, metric_among, real_number, whole_number
+from arrowgpu.estimators.parameters import check_algorithm, metric_with, real_number, whole_number
 from arrowgpu.estimators.samples import Samples
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
@@ -31,7 +31,11 @@ class DBSCAN(ClusterMixin, VectorEstimator):
     min_samples : int
         The rows, or their total weight, that make a core row. It counts the row itself.
     metric : str
-        Any metric of `search`.
+        Any metric of `search`; also "l1", "l2", "cityblock", and "minkowski" with a `p` of 1, 2 or inf.
+    metric_params : dict, optional
+        It may hold only "p", which then replaces `p`.
+    p : float, optional
+        The power of "minkowski"; by default 2.
     algorithm, leaf_size, n_jobs
         Accepted as in scikit-learn, where they change only the speed. Here they have no effect.
 
@@ -56,15 +60,19 @@ class DBSCAN(ClusterMixin, VectorEstimator):
         *,
         min_samples: int = 5,
         metric: str = "euclidean",
+        metric_params: dict[str, Any] | None = None,
         algorithm: str = "auto",
         leaf_size: int = 30,
+        p: float | None = None,
         n_jobs: int | None = None,
     ) -> None:
         self.eps = eps
         self.min_samples = min_samples
         self.metric = metric
+        self.metric_params = metric_params
         self.algorithm = algorithm
         self.leaf_size = leaf_size
+        self.p = p
         self.n_jobs = n_jobs
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
@@ -97,7 +105,7 @@ class DBSCAN(ClusterMixin, VectorEstimator):
 
     def _clusters(self, samples: Samples, sample_weight: Any = None) -> Clusters:
         """A fit's answer alone, without its copy of the core rows."""
-        metric = metric_among(self.metric)
+        metric = metric_with(self.metric, self.metric_params, self.p)
         eps = real_number("eps", self.eps, -inf if metric is Metric.DOT else 0, above=True, finite=False)
         min_samples = whole_number("min_samples", self.min_samples)
         check_algorithm(self.algorithm)

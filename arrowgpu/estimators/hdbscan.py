@@ -14,7 +14,7 @@ from arrowgpu.estimators.base import VectorEstimator
 from arrowgpu.estimators.parameters import (
     check_algorithm,
     flag,
-    metric_among,
+    metric_with,
     one_of,
     real_number,
     whole_number,
@@ -31,7 +31,8 @@ class HDBSCAN(ClusterMixin, VectorEstimator):
 
     A row's core distance is that to its `min_samples`-th nearest row, itself included. The edge between two
     rows weighs the most of their core distances and their distance over `alpha`. Of edges that weigh the
-    same, the shorter merges first, and then that of the earlier rows.
+    same, the shorter merges first, and then that of the earlier rows. A row with NaN or inf is missing, in an
+    array as in a column.
 
     Parameters
     ----------
@@ -44,7 +45,9 @@ class HDBSCAN(ClusterMixin, VectorEstimator):
     max_cluster_size : int, optional
         The most rows in a cluster that "eom" may select.
     metric : str
-        Any metric of `search` but "dot".
+        Any metric of `search` but "dot"; also "l1", "l2", "cityblock" and "minkowski".
+    metric_params : dict, optional
+        It may hold only the "p" of "minkowski": 1, 2 (the default) or inf.
     alpha : float
         Divides the distances, but not the core distances.
     cluster_selection_method : {"eom", "leaf"}
@@ -75,6 +78,8 @@ class HDBSCAN(ClusterMixin, VectorEstimator):
     [0, 0, 0, 1, 1, 1, -1]
     """
 
+    _takes_missing = True
+
     def __init__(
         self,
         min_cluster_size: int = 5,
@@ -83,6 +88,7 @@ class HDBSCAN(ClusterMixin, VectorEstimator):
         max_cluster_size: int | None = None,
         metric: str = "euclidean",
         *,
+        metric_params: dict[str, Any] | None = None,
         alpha: float = 1.0,
         algorithm: str = "auto",
         leaf_size: int = 40,
@@ -97,6 +103,7 @@ class HDBSCAN(ClusterMixin, VectorEstimator):
         self.cluster_selection_epsilon = cluster_selection_epsilon
         self.max_cluster_size = max_cluster_size
         self.metric = metric
+        self.metric_params = metric_params
         self.alpha = alpha
         self.algorithm = algorithm
         self.leaf_size = leaf_size
@@ -118,7 +125,8 @@ class HDBSCAN(ClusterMixin, VectorEstimator):
         min_cluster_size = whole_number("min_cluster_size", self.min_cluster_size, 2)
         named = "min_cluster_size" if self.min_samples is None else "min_samples"
         min_samples = whole_number(named, getattr(self, named))
-        metric, alpha = metric_among(self.metric, _METRICS), real_number("alpha", self.alpha, above=True)
+        metric = metric_with(self.metric, self.metric_params, None, _METRICS)
+        alpha = real_number("alpha", self.alpha, above=True)
         stored = one_of("store_centers", self.store_centers, (None, "centroid", "medoid", "both"))
         check_algorithm(self.algorithm)
         selection, samples = self._selection(), self._training_samples(X)

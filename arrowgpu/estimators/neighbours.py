@@ -11,10 +11,9 @@ from arrowgpu.errors import InvalidValueError, about
 from arrowgpu.estimators.base import VectorEstimator
 from arrowgpu.estimators.graphs import Edges, both_ways, graph_of, ragged
 from arrowgpu.estimators.parameters import (
-    InvalidParameterError,
     check_algorithm,
     flag,
-    metric_among,
+    metric_with,
     one_of,
     real_number,
     whole_number,
@@ -28,7 +27,6 @@ from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors, densified, sparsified
 from arrowgpu.vectors.sparse import Sparse
 
-_MINKOWSKI = {1: Metric.MANHATTAN, 2: Metric.EUCLIDEAN, inf: Metric.CHEBYSHEV}
 _MODES = "connectivity", "distance"
 
 
@@ -46,6 +44,8 @@ class NearestNeighbors(VectorEstimator):
         The default for `radius_neighbors` and its graph. A row at exactly this distance is within it.
     metric : str
         Any metric of ``search``; also "l1", "l2", "cityblock", and "minkowski" with a `p` of 1, 2 or inf.
+    metric_params : dict, optional
+        It may hold only "p", which then replaces `p`.
     algorithm, leaf_size, n_jobs
         Ignored: the search is always exact.
 
@@ -68,7 +68,8 @@ class NearestNeighbors(VectorEstimator):
         *,
         radius: float = 1.0,
         metric: str = "euclidean",
-        p: float = 2,
+        p: float | None = 2,
+        metric_params: dict[str, Any] | None = None,
         algorithm: str = "auto",
         leaf_size: int = 30,
         n_jobs: int | None = None,
@@ -77,6 +78,7 @@ class NearestNeighbors(VectorEstimator):
         self.radius = radius
         self.metric = metric
         self.p = p
+        self.metric_params = metric_params
         self.algorithm = algorithm
         self.leaf_size = leaf_size
         self.n_jobs = n_jobs
@@ -215,12 +217,7 @@ class NearestNeighbors(VectorEstimator):
         return densified(samples.rows) if isinstance(self._rows, Dense) else sparsified(samples.rows)
 
     def _checked_metric(self) -> Metric:
-        if isinstance(self.metric, str) and self.metric == "minkowski":
-            metric = _MINKOWSKI.get(real_number("p", self.p, finite=False))
-            if metric is None:
-                raise InvalidParameterError(f"p must be 1, 2 or inf, not {self.p!r}")
-        else:
-            metric = metric_among(self.metric)
+        metric = metric_with(self.metric, self.metric_params, self.p)
         check_algorithm(self.algorithm)
         if self.n_neighbors is not None:
             whole_number("n_neighbors", self.n_neighbors)

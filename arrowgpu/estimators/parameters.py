@@ -1,6 +1,6 @@
 """Checks on an estimator's parameters. As in scikit-learn they run in `fit`, never in `__init__`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from math import inf
 from numbers import Integral, Real
 from typing import Any, TypeVar
@@ -15,6 +15,7 @@ T = TypeVar("T")
 
 # scikit-learn's other names for our metrics.
 _SYNONYMS = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan"}
+_MINKOWSKI = {1: Metric.MANHATTAN, 2: Metric.EUCLIDEAN, inf: Metric.CHEBYSHEV}
 
 
 class InvalidParameterError(ArrowGpuError, ValueError, TypeError):
@@ -56,6 +57,24 @@ def one_of(name: str, value: Any, choices: Collection[T]) -> T:
 
 def metric_among(value: Any, metrics: Collection[Metric] = tuple(Metric)) -> Metric:
     return one_of("metric", _SYNONYMS.get(value, value) if isinstance(value, str) else value, metrics)
+
+
+def metric_with(value: Any, settings: Any, p: Any, metrics: Collection[Metric] = tuple(Metric)) -> Metric:
+    """From scikit-learn's `metric`, `metric_params` and `p`. As there, only "minkowski" reads `p`."""
+    is_minkowski = isinstance(value, str) and value == "minkowski"
+    settings = {} if settings is None else settings
+    if not isinstance(settings, Mapping) or settings.keys() - ({"p"} if is_minkowski else set()):
+        raise InvalidParameterError(
+            f"metric_params must be None, or hold only 'p' under metric='minkowski', not {settings!r:.60}; "
+            "to weight the dimensions, scale the rows first"
+        )
+    if not is_minkowski:
+        return metric_among(value, metrics)
+    p = settings.get("p", p)
+    metric = _MINKOWSKI.get(2 if p is None else real_number("p", p, finite=False))
+    if metric is None:
+        raise InvalidParameterError(f"p must be 1, 2 or inf, not {p!r:.60}")
+    return metric
 
 
 def check_algorithm(value: Any) -> None:

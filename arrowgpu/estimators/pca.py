@@ -9,7 +9,14 @@ from sklearn.exceptions import ConvergenceWarning
 from arrowgpu.errors import InvalidValueError, warn
 from arrowgpu.estimators.base import VectorTransformer
 from arrowgpu.estimators.inputs import read_samples
-from arrowgpu.estimators.parameters import InvalidParameterError, flag, generator_from, one_of, real_number
+from arrowgpu.estimators.parameters import (
+    InvalidParameterError,
+    flag,
+    generator_from,
+    one_of,
+    real_number,
+    whole_number,
+)
 from arrowgpu.estimators.samples import Samples
 from arrowgpu.estimators.sources import SpreadSource
 from arrowgpu.frames.partitioned import partitioned
@@ -44,6 +51,8 @@ class PCA(VectorTransformer):
         Block Lanczos stops when each residual is this share of its eigenvalue. 0 means 1e-9.
     random_state : int, RandomState, Generator or None
         Seeds block Lanczos. None is a fixed seed: the answer depends on it only within `tol`.
+    iterated_power, n_oversamples, power_iteration_normalizer
+        Accepted as in scikit-learn. They have no effect, since block Lanczos runs until it is within `tol`.
     copy : bool
         Ignored: the rows are never changed.
 
@@ -78,6 +87,9 @@ class PCA(VectorTransformer):
         center: bool | None = None,
         svd_solver: str = "auto",
         tol: float = 0.0,
+        iterated_power: int | str = "auto",
+        n_oversamples: int = 10,
+        power_iteration_normalizer: str = "auto",
         random_state: Any = None,
         copy: bool = True,
     ) -> None:
@@ -86,6 +98,9 @@ class PCA(VectorTransformer):
         self.center = center
         self.svd_solver = svd_solver
         self.tol = tol
+        self.iterated_power = iterated_power
+        self.n_oversamples = n_oversamples
+        self.power_iteration_normalizer = power_iteration_normalizer
         self.random_state = random_state
         self.copy = copy
 
@@ -202,6 +217,10 @@ class PCA(VectorTransformer):
             )
         flag("whiten", self.whiten)
         flag("copy", self.copy)
+        if not (isinstance(self.iterated_power, str) and self.iterated_power == "auto"):
+            whole_number("iterated_power, unless it is 'auto',", self.iterated_power, 0)
+        whole_number("n_oversamples", self.n_oversamples)
+        one_of("power_iteration_normalizer", self.power_iteration_normalizer, ("auto", "QR", "LU", "none"))
         return Wanted(
             size,
             centred=not source.is_sparse if self.center is None else flag("center", self.center),

@@ -42,6 +42,8 @@ class Ridge(MultiOutputMixin, RegressorMixin, VectorEstimator):
         The most passes of conjugate gradients; by default 10,000.
     tol : float
         The relative residual at which they stop.
+    positive : bool
+        Only False: coefficients cannot be constrained.
     copy_X, random_state
         Ignored: the rows are never changed, and nothing is left to chance.
 
@@ -69,6 +71,7 @@ class Ridge(MultiOutputMixin, RegressorMixin, VectorEstimator):
         solver: str = "auto",
         max_iter: int | None = None,
         tol: float = 1e-10,
+        positive: bool = False,
         copy_X: bool = True,
         random_state: Any = None,
     ) -> None:
@@ -77,6 +80,7 @@ class Ridge(MultiOutputMixin, RegressorMixin, VectorEstimator):
         self.solver = solver
         self.max_iter = max_iter
         self.tol = tol
+        self.positive = positive
         self.copy_X = copy_X
         self.random_state = random_state
 
@@ -168,6 +172,10 @@ class Ridge(MultiOutputMixin, RegressorMixin, VectorEstimator):
         several = isinstance(self.alpha, list | tuple) or getattr(self.alpha, "ndim", 0) == 1
         alphas = self.alpha if several and len(self.alpha) else [self.alpha]
         flag("copy_X", self.copy_X)
+        if flag("positive", self.positive):
+            raise InvalidParameterError(
+                "positive must be False; to constrain the coefficients, use scikit-learn's Ridge"
+            )
         return Problem(
             np.array([real_number("alpha", alpha) for alpha in alphas]),
             flag("fit_intercept", self.fit_intercept),

@@ -30,6 +30,8 @@ class Samples:
     """Whether someone else can write to the rows, so that a model must copy what it keeps."""
     feature_names: np.ndarray | None = None
     wants_host_results: bool = False
+    takes_missing: bool = False
+    """Whether a matrix is treated as a column is."""
     _unusable: np.ndarray | None = field(default=None, init=False)
 
     def __len__(self) -> int:
@@ -45,7 +47,7 @@ class Samples:
         """Take note of the unusable rows that an algorithm came upon: an error, or the call's one warning."""
         if self._unusable is not None:
             return
-        if len(unusable) and not self.is_column:
+        if len(unusable) and not (self.is_column or self.takes_missing):
             self._refuse_non_finite(unusable, metric)
         self._unusable = unusable
         warn_left_out(self.name, unusable, metric)
@@ -86,7 +88,7 @@ class Samples:
 
     def check_nulls(self) -> None:
         """Only a column may have null rows."""
-        if not self.is_column and self.rows.has_nulls:
+        if not (self.is_column or self.takes_missing) and self.rows.has_nulls:
             nulls = np.flatnonzero(~np.asarray(self.rows.valid))
             raise _not_finite(self.name, len(nulls), int(nulls[0]))
 

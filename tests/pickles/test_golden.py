@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.base import clone
 from sklearn.metrics import adjusted_rand_score
 
 import arrowgpu as ag
@@ -67,6 +68,13 @@ def test_a_clustering_keeps_its_labels_and_fits_again(name):
     model = load(name)
     assert adjusted_rand_score(GROUPS, model.labels_) == 1
     assert adjusted_rand_score(GROUPS, model.fit(ROWS).labels_) == 1
+
+
+@pytest.mark.parametrize("name", ["KMeans", "DBSCAN", "HDBSCAN", "PCA", "Ridge", "NearestNeighbors"])
+def test_an_estimator_has_the_parameters_that_came_later(name):
+    model = load(name)
+    assert vars(model).keys() >= getattr(ag, name)().get_params().keys()
+    assert repr(clone(model)) == repr(model)
 
 
 def test_kmeans_predicts():
