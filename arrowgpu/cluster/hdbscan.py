@@ -23,6 +23,17 @@ class Selection(NamedTuple):
     max_cluster_size: float
 
 
+class Members(NamedTuple):
+    """Clusters are numbered in the order of their first rows."""
+
+    labels: Array
+    probabilities: Array
+    entry_levels: Array
+    """For each row, the least level at which a new row that hangs from it shares its cluster."""
+    peak_levels: Array
+    """For each cluster, the level from which a row's probability is 1."""
+
+
 class _Condensed(NamedTuple):
     """Children come before their parents. The last cluster is the root, and its own parent."""
 
@@ -38,13 +49,13 @@ class _Condensed(NamedTuple):
 
 
 @np.errstate(divide="ignore", invalid="ignore", over="ignore")
-def clusters_of(tree: Tree, min_cluster_size: int, selection: Selection) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's label and probability. Clusters are numbered in the order of their first rows."""
+def clusters_of(tree: Tree, min_cluster_size: int, selection: Selection) -> Members:
+    """On the host."""
     backend = backend_for(device_of(tree.weights))
     with backend.activate(), backend.density.pooled():
         condensed = _condense(tree, min_cluster_size)
-        labels, probabilities = _members(condensed, _select(condensed, selection), selection.epsilon)
-    return move_array(labels, "cpu"), move_array(probabilities, "cpu")
+        members = _members(condensed, _select(condensed, selection), selection.epsilon)
+    return Members(*(move_array(column, "cpu") for column in members))
 
 
 def cut(tree: Tree, weight: float, min_cluster_size: int) -> np.ndarray:
@@ -82,8 +93,7 @@ def _condense(tree: Tree, min_cluster_size: int) -> _Condensed:
     return _Condensed(above, birth_weights, sizes, last_levels, homes, 1 / tree.weights.take(exits))
 
 
-def _members(condensed: _Condensed, is_chosen: np.ndarray, epsilon: float) -> tuple[Array, Array]:
-    """Each row's label and probability."""
+def _members(condensed: _Condensed, is_chosen: np.ndarray, epsilon: float) -> Members:
     parents, births, _, last_levels, homes, levels = condensed
     xp, device, root = namespace(homes), device_of(homes), len(parents) - 1
     stops = is_chosen.copy()
@@ -93,13 +103,21 @@ def _members(condensed: _Condensed, is_chosen: np.ndarray, epsilon: float) -> tu
 
     deaths = last_levels.copy()
     np.maximum.at(deaths, parents, 1 / births)
+    # A cluster exists above its birth. A row that leaves at that very level still takes new rows with it.
+    entries = np.nextafter(1 / births, np.inf)
     if is_chosen[root]:
         # The root holds every row, so only those that last as long as it does are its members.
-        labels[levels < (1 / epsilon if epsilon else deaths[root])] = -1
+        entries[root] = 1 / epsilon if epsilon else deaths[root]
+        labels[levels < entries[root]] = -1
     peaks = move_array(deaths, device).take(labels)
     probabilities = xp.where(levels >= peaks, 1.0, levels / peaks)
     probabilities[labels < 0] = 0
-    return numbered_by_first(labels, len(parents)), probabilities
+    entry_levels = xp.minimum(levels, move_array(entries, device).take(labels))
+    numbers = numbered_by_first(labels, len(parents))
+    # All the rows of a cluster write the same value, and noise writes to the spare place at the end.
+    peak_levels = xp.zeros(len(parents) + 1)
+    peak_levels[numbers] = peaks
+    return Members(numbers, probabilities, entry_levels, peak_levels[: int(numbers.max()) + 1])
 
 
 def _select(condensed: _Condensed, selection: Selection) -> np.ndarray:

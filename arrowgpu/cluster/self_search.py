@@ -225,12 +225,12 @@ def _as_a_run(askers: Array) -> slice | None:
 
 def _searchable(rows: Dense | Sparse, metric: Metric, radius: float) -> Dense | Sparse:
     if isinstance(rows, Sparse) and radius >= {Metric.COSINE: 1, Metric.DOT: 0}.get(metric, np.nan):
-        return _with_a_shared_term(rows)
+        return with_a_shared_term(rows)
     # A storage of its own, so that all the searches share their copies.
     return rows if rows.keeps_copies else rows.apart()
 
 
-def _with_a_shared_term(rows: Sparse) -> Sparse:
+def with_a_shared_term(rows: Sparse) -> Sparse:
     """A search passes over rows that share no term with the query, and here they are within reach."""
     offsets, indices, values = move(rows, "cpu").csr
     shared = sparse_csr.Csr(

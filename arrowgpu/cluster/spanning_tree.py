@@ -68,14 +68,23 @@ class _Copies(NamedTuple):
     """For each row, the rows that it stands for, itself included. 0 if it is hidden."""
 
 
-def spanning_tree(rows: Dense | Sparse, min_samples: int, alpha: float, metric: Metric) -> Tree:
-    """There are at least two and at least `min_samples` rows, and none is missing."""
+def spanning_tree(
+    rows: Dense | Sparse, min_samples: int, alpha: float, metric: Metric
+) -> tuple[Tree, np.ndarray]:
+    """The tree, and on the host each row's core distance under a `min_samples` one lower, if that is above 0.
+
+    There are at least two and at least `min_samples` rows, and none is missing.
+    """
     search = SelfSearch(rows, metric, np.inf, _BYTES_PER_ROW, _BYTES_PER_KEPT)
     with search.keeper.activate(), search.keeper.density.pooled():
         copies = _copies_among(search.first_copies())
-        keys = _Rounds(search, copies, min_samples, alpha).run()
+        cores, inner_cores, kept = _first_search(search, copies, min_samples)
+        inner_cores[copies.hidden] = inner_cores.take(copies.stand_ins)
+        inner_cores = move_array(inner_cores, "cpu")
+        keys = _Rounds(search, copies, cores, kept, min_samples, alpha).run()
+        del cores, kept
         keys = _with_copies(keys.view(np.int64), copies)
-        return _in_order(move_array(keys, device_for(keys)))
+        return _in_order(move_array(keys, device_for(keys))), inner_cores
 
 
 def _copies_among(firsts: Array) -> _Copies:
@@ -112,30 +121,42 @@ def _in_order(keys: Array) -> Tree:
     return Tree(*ends_of(keys), keys[:, 0].copy().view(np.float64))
 
 
-def _first_search(search: SelfSearch, copies: _Copies, min_samples: int) -> tuple[Array, list[SelfHits]]:
-    """Each row's core distance, and its nearest rows. Hidden rows have neither."""
+def _first_search(
+    search: SelfSearch, copies: _Copies, min_samples: int
+) -> tuple[Array, Array, list[SelfHits]]:
+    """Each row's core distance, the one a rank before it, and its nearest rows. Hidden rows have none."""
     xp, counts = search.xp, copies.counts
-    cores, kept, askers = xp.zeros(search.count), [], xp.flatnonzero(counts)
+    cores, inner_cores = xp.zeros(search.count), xp.zeros(search.count)
+    kept, askers = [], xp.flatnonzero(counts)
     length = min(min_samples + _KEPT_PAST_THE_CORE, search.most_kept)
     allowed = counts > 0 if len(copies.hidden) else None
     with Progress("HDBSCAN: core distances", len(askers)) as task:
         for results in search.nearest(askers, max(min_samples, length), allowed):
-            reaching = slice(None), min_samples - 1
             if allowed is not None:
                 so_far = counts.take(results.positions[:, :min_samples]).cumsum(axis=1)
-                reaching = xp.arange(len(so_far)), (so_far < min_samples).sum(axis=1)
-            cores[results.askers] = results.distances[reaching]
+            for target, rank in ((cores, min_samples), (inner_cores, max(1, min_samples - 1))):
+                reaching = slice(None), rank - 1
+                if allowed is not None:
+                    reaching = xp.arange(len(so_far)), (so_far < rank).sum(axis=1)
+                target[results.askers] = results.distances[reaching]
             kept.append(first_hits(results, length))
             task.advance(len(results.askers))
-    return cores, kept
+    return cores, inner_cores, kept
 
 
 class _Rounds:
-    def __init__(self, search: SelfSearch, copies: _Copies, min_samples: int, alpha: float) -> None:
+    def __init__(
+        self,
+        search: SelfSearch,
+        copies: _Copies,
+        cores: Array,
+        kept: list[SelfHits],
+        min_samples: int,
+        alpha: float,
+    ) -> None:
         self._search, self._operations, xp = search, search.keeper.density, search.xp
         self._first_k, self._hidden = max(_FEWEST_ASKED, min_samples), copies.hidden
-        self._count = search.count - len(copies.hidden)
-        cores, self._kept = _first_search(search, copies, min_samples)
+        self._count, self._kept = search.count - len(copies.hidden), kept
         # A hidden row has no edge and is never in doubt, so it can lie in any component.
         components = ((copies.counts > 0).cumsum() - 1).astype(np.int32)
         edges, floors = (xp.full((search.count, 3), word, np.int64) for word in (-1, 0))

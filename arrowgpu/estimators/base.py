@@ -8,6 +8,7 @@ import numpy as np
 from sklearn import exceptions, get_config
 from sklearn.base import BaseEstimator, TransformerMixin
 
+from arrowgpu.backends.placement import move
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError
 from arrowgpu.estimators.inputs import read_samples
 from arrowgpu.estimators.samples import Samples
@@ -25,6 +26,7 @@ class VectorEstimator(BaseEstimator):
 
     Fitted attributes are NumPy arrays and plain numbers, so that a pickle loads on any machine. Set them
     only once the work is done: a `fit` that fails or is interrupted then leaves the estimator as it was.
+    An estimator that keeps its rows has them in `_rows`, on any device.
     """
 
     _takes_sparse: ClassVar[bool] = True
@@ -36,6 +38,12 @@ class VectorEstimator(BaseEstimator):
         tags.input_tags.sparse = self._takes_sparse
         tags.input_tags.allow_nan = self._takes_missing
         return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        if "_rows" in state:
+            state["_rows"] = move(state["_rows"], "cpu")
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # An earlier release's pickle lacks the parameters that came after it.

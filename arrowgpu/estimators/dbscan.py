@@ -103,8 +103,11 @@ class DBSCAN(ClusterMixin, VectorEstimator):
         """
         return self.fit(X, sample_weight=sample_weight).labels_
 
-    def _clusters(self, samples: Samples, sample_weight: Any = None) -> Clusters:
-        """A fit's answer alone, without its copy of the core rows."""
+    def _labels(self, samples: Samples, sample_weight: Any = None) -> np.ndarray:
+        """A fit's labels alone, without its copy of the core rows."""
+        return self._clusters(samples, sample_weight).labels
+
+    def _clusters(self, samples: Samples, sample_weight: Any) -> Clusters:
         metric = metric_with(self.metric, self.metric_params, self.p)
         eps = real_number("eps", self.eps, -inf if metric is Metric.DOT else 0, above=True, finite=False)
         min_samples = whole_number("min_samples", self.min_samples)

@@ -1,16 +1,18 @@
 """HDBSCAN as a scikit-learn estimator."""
 
+from copy import copy
 from math import inf
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from sklearn.base import ClusterMixin
 
-from arrowgpu.cluster import representatives
-from arrowgpu.cluster.hdbscan import Selection, clusters_of, cut
+from arrowgpu.backends.placement import move, move_array
+from arrowgpu.cluster import prediction, representatives
+from arrowgpu.cluster.hdbscan import Members, Selection, clusters_of, cut
 from arrowgpu.cluster.spanning_tree import Tree, spanning_tree
 from arrowgpu.errors import InvalidTypeError
-from arrowgpu.estimators.base import VectorEstimator
+from arrowgpu.estimators.base import NotFittedError, VectorEstimator
 from arrowgpu.estimators.parameters import (
     check_algorithm,
     flag,
@@ -19,11 +21,24 @@ from arrowgpu.estimators.parameters import (
     real_number,
     whole_number,
 )
+from arrowgpu.estimators.samples import Samples
+from arrowgpu.frames.partitioned import partitioned
 from arrowgpu.metrics import Metric
+from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 
 # A level of density is one over a distance, which must therefore not be negative.
 _METRICS = [metric for metric in Metric if metric is not Metric.DOT]
+
+
+class _Found(NamedTuple):
+    """Of the rows that are not missing."""
+
+    rows: Vectors
+    tree: Tree
+    members: Members
+    fit: prediction.Fit
 
 
 class HDBSCAN(ClusterMixin, VectorEstimator):
@@ -56,6 +71,8 @@ class HDBSCAN(ClusterMixin, VectorEstimator):
         Whether the root of the hierarchy may be selected.
     store_centers : {"centroid", "medoid", "both"}, optional
         For dense rows. A medoid costs the square of its cluster's size.
+    prediction_data : bool
+        Accepted as in the hdbscan package. It has no effect: every fit keeps its rows, for `predict`.
     algorithm, leaf_size, n_jobs, copy
         Accepted as in scikit-learn. Here they have no effect, and `X` is never changed.
 
@@ -96,6 +113,7 @@ class HDBSCAN(ClusterMixin, VectorEstimator):
         cluster_selection_method: str = "eom",
         allow_single_cluster: bool = False,
         store_centers: str | None = None,
+        prediction_data: bool = False,
         copy: bool = False,
     ) -> None:
         self.min_cluster_size = min_cluster_size
@@ -111,6 +129,7 @@ class HDBSCAN(ClusterMixin, VectorEstimator):
         self.cluster_selection_method = cluster_selection_method
         self.allow_single_cluster = allow_single_cluster
         self.store_centers = store_centers
+        self.prediction_data = prediction_data
         self.copy = copy
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -122,38 +141,55 @@ class HDBSCAN(ClusterMixin, VectorEstimator):
         >>> ag.HDBSCAN(2, min_samples=1).fit([[0], [1], [5]]).minimum_spanning_tree_.tolist()
         [[0.0, 1.0, 1.0], [1.0, 2.0, 4.0]]
         """
-        min_cluster_size = whole_number("min_cluster_size", self.min_cluster_size, 2)
-        named = "min_cluster_size" if self.min_samples is None else "min_samples"
-        min_samples = whole_number(named, getattr(self, named))
-        metric = metric_with(self.metric, self.metric_params, None, _METRICS)
-        alpha = real_number("alpha", self.alpha, above=True)
-        stored = one_of("store_centers", self.store_centers, (None, "centroid", "medoid", "both"))
-        check_algorithm(self.algorithm)
-        selection, samples = self._selection(), self._training_samples(X)
-        if stored and not isinstance(samples.rows, Dense):
-            raise InvalidTypeError(
-                f"{samples.name}: store_centers needs dense vectors and found sparse ones; "
-                "leave it out, and average the rows by label with .gpuvec.aggregate"
-            )
-        rows = samples.present(metric)
-        self._require_rows(len(rows), 2, samples)
-        self._require_rows(len(rows), min_samples, samples, f"{named}={min_samples}")
-
-        tree = spanning_tree(rows, min_samples, alpha, metric)
-        labels, probabilities = clusters_of(tree, min_cluster_size, selection)
+        samples = self._training_samples(X)
+        rows, tree, (labels, probabilities, *_), fit = self._found_in(samples)
         centres = {}
-        if stored in ("centroid", "both") and isinstance(rows, Dense):
+        if self.store_centers in ("centroid", "both") and isinstance(rows, Dense):
             centres["centroids_"] = representatives.centroids(rows, labels, probabilities)
-        if stored in ("medoid", "both") and isinstance(rows, Dense):
-            centres["medoids_"] = representatives.medoids(rows, labels, probabilities, metric)
+        if self.store_centers in ("medoid", "both") and isinstance(rows, Dense):
+            centres["medoids_"] = representatives.medoids(rows, labels, probabilities, fit.metric)
+        kept, edges = _kept(rows, samples), tree.as_table(samples.live)
 
-        self.minimum_spanning_tree_ = tree.as_table(samples.live)
+        # A plain dict, so that a pickle names no more of our modules.
+        self._rows, self._fit, self.minimum_spanning_tree_ = kept, fit._asdict(), edges
         self.labels_, self.probabilities_ = samples.spread(labels, -1), samples.spread(probabilities, 0)
         for name in ("centroids_", "medoids_"):
             self.__dict__.pop(name, None)
         self.__dict__.update(centres)
         self._fitted_on(rows.width, samples.feature_names)
         return self
+
+    def predict(self, X: Any) -> Array:
+        """The cluster that each new row would join, or -1, in NumPy or CuPy as `X` lives.
+
+        The clusters stay as they are. The rule is that of the hdbscan package's ``approximate_predict``.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag
+        >>> model = ag.HDBSCAN(3, min_samples=2).fit([[0], [1], [3], [20], [21], [22]])
+        >>> model.predict([[2], [26], [90]]).tolist()
+        [0, 1, -1]
+        """
+        if (spread := partitioned(X)) is not None:
+            return spread.map(self._as_it_stands().predict)
+        samples = self._later_samples(X)
+        return move_array(samples.spread(self._predicted(samples)[0], -1), samples.rows.device)
+
+    def predict_strength(self, X: Any) -> Array:
+        """How firmly each new row would belong to the cluster that `predict` gives, as in `probabilities_`.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag
+        >>> model = ag.HDBSCAN(3, min_samples=2).fit([[0], [1], [3], [20], [21], [22]])
+        >>> model.predict_strength([[2], [26], [90]]).tolist()
+        [1.0, 0.2, 0.0]
+        """
+        if (spread := partitioned(X)) is not None:
+            return spread.map(self._as_it_stands().predict_strength)
+        samples = self._later_samples(X)
+        return move_array(samples.spread(self._predicted(samples)[1], 0), samples.rows.device)
 
     def dbscan_clustering(self, cut_distance: float, min_cluster_size: int = 5) -> np.ndarray:
         """The labels that edges lighter than `cut_distance` give: DBSCAN without border rows, and no search.
@@ -172,6 +208,53 @@ class HDBSCAN(ClusterMixin, VectorEstimator):
         labels[present] = cut(Tree(ends[0], ends[1], edges[:, 2]), weight, size)
         return labels
 
+    def _labels(self, samples: Samples) -> np.ndarray:
+        """A fit's labels alone, without the rows that it keeps."""
+        return samples.spread(self._found_in(samples).members.labels, -1)
+
+    def _found_in(self, samples: Samples) -> _Found:
+        min_cluster_size = whole_number("min_cluster_size", self.min_cluster_size, 2)
+        named = "min_cluster_size" if self.min_samples is None else "min_samples"
+        min_samples = whole_number(named, getattr(self, named))
+        metric = metric_with(self.metric, self.metric_params, None, _METRICS)
+        alpha, selection = real_number("alpha", self.alpha, above=True), self._selection()
+        stored = one_of("store_centers", self.store_centers, (None, "centroid", "medoid", "both"))
+        flag("prediction_data", self.prediction_data)
+        check_algorithm(self.algorithm)
+        if stored and not isinstance(samples.rows, Dense):
+            raise InvalidTypeError(
+                f"{samples.name}: store_centers needs dense vectors and found sparse ones; "
+                "leave it out, and average the rows by label with .gpuvec.aggregate"
+            )
+        rows = samples.present(metric)
+        self._require_rows(len(rows), 2, samples)
+        self._require_rows(len(rows), min_samples, samples, f"{named}={min_samples}")
+        tree, cores = spanning_tree(rows, min_samples, alpha, metric)
+        members = clusters_of(tree, min_cluster_size, selection)
+        # The labels are copied, since users renumber `labels_` in place.
+        fit = prediction.Fit(
+            metric, min_samples, cores, members.labels.copy(), members.entry_levels, members.peak_levels
+        )
+        return _Found(rows, tree, members, fit)
+
+    def _predicted(self, samples: Samples) -> tuple[np.ndarray, np.ndarray]:
+        self._require_prediction_data()
+        fit = prediction.Fit(**self._fit)
+        return prediction.predict(self._rows, fit, samples.present(fit.metric))
+
+    def _as_it_stands(self) -> Self:
+        """For lazy work, which a later `fit` must not change."""
+        self._require_prediction_data()
+        return copy(self)
+
+    def _require_prediction_data(self) -> None:
+        self._require_fitted()
+        if not hasattr(self, "_rows"):
+            raise NotFittedError(
+                "this HDBSCAN was pickled by a release that did not keep the fitted rows, which predict and "
+                "predict_strength need; call fit again on the same rows, which gives the same clusters"
+            )
+
     def _selection(self) -> Selection:
         largest = self.max_cluster_size
         return Selection(
@@ -180,3 +263,12 @@ class HDBSCAN(ClusterMixin, VectorEstimator):
             flag("allow_single_cluster", self.allow_single_cluster),
             inf if largest is None else whole_number("max_cluster_size", largest),
         )
+
+
+def _kept(present: Any, samples: Samples) -> Vectors:
+    """The rows, where no write can reach them. Borrowed ones are copied to the host, to spare the GPU."""
+    if present is not samples.rows:
+        return present
+    if samples.borrowed:
+        return present.copy() if present.device == "cpu" else move(present, "cpu")
+    return Dense(present.snapshot()) if isinstance(present, Dense) else present.copy()

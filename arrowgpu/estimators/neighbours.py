@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from arrowgpu.backends.placement import move, move_array
+from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.errors import InvalidValueError, about
 from arrowgpu.estimators.base import VectorEstimator
@@ -189,12 +189,6 @@ class NearestNeighbors(VectorEstimator):
         weighted = one_of("mode", mode, _MODES) == "distance"
         edges, count = self._within(X, radius)
         return graph_of(edges, (count, self.n_samples_fit_), weighted)
-
-    def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        if "_rows" in state:
-            state["_rows"] = move(state["_rows"], "cpu")
-        return state
 
     def _nearest(self, X: Any, n_neighbors: Any) -> tuple[Neighbours, str]:
         self._require_fitted()

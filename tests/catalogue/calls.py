@@ -124,6 +124,10 @@ MODELS = {
     "DBSCAN.fit": lambda x: _read(ag.DBSCAN(WITHIN_A_BLOB).fit, "components_", x.series),
     "DBSCAN.fit_predict": lambda x: partial(ag.DBSCAN(WITHIN_A_BLOB).fit_predict, x.series, None, x.weights),
     "HDBSCAN.fit": lambda x: _read(ag.HDBSCAN(x.count // 6, 5).fit, "probabilities_", x.series),
+    "HDBSCAN.predict": lambda x: partial(ag.HDBSCAN(x.count // 6, 5).fit(x.series).predict, x.series),
+    "HDBSCAN.predict_strength": lambda x: partial(
+        ag.HDBSCAN(x.count // 6, 5).fit(x.series).predict_strength, x.series
+    ),
     "HDBSCAN.dbscan_clustering": lambda x: partial(
         ag.HDBSCAN().fit(x.series).dbscan_clustering, WITHIN_A_BLOB
     ),

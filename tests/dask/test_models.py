@@ -46,6 +46,18 @@ def test_a_kmeans_model(metric, backend):
     )
 
 
+def test_hdbscan_predicts_each_partition_with_the_fit_that_it_had():
+    series = Pandas().series(ROWS, nulls=(0, 50))
+    model = ag.HDBSCAN(10).fit(series)
+    expected = model.predict(series), model.predict_strength(series)
+    lazy = model.predict(spread(series, CUTS)), model.predict_strength(spread(series, CUTS))
+    model.fit(ROWS[::-1] * 2)
+    for found, values in zip(lazy, expected, strict=True):
+        found = checked(found)
+        assert np.flatnonzero(found.isna()).tolist() == [0, 50]
+        assert found.dropna().tolist() == np.delete(values, [0, 50]).tolist()
+
+
 def test_pca_coordinates_are_the_local_ones(indexed_library):
     series = frame_of(indexed_library)["embedding"]
     assert_same(checked(spread(series, CUTS).gpuvec.pca(3)), series.gpuvec.pca(3), 1e-4)

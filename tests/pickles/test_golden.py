@@ -87,6 +87,15 @@ def test_hdbscan_cuts_its_tree():
     assert adjusted_rand_score(GROUPS, load("HDBSCAN").dbscan_clustering(10)) == 1
 
 
+def test_hdbscan_says_to_fit_again_before_it_predicts():
+    model = load("HDBSCAN")
+    labels = model.labels_
+    for method in (model.predict, model.predict_strength):
+        with pytest.raises(ag.ArrowGpuError, match=r"did not keep the fitted rows.*call fit again"):
+            method(QUERIES)
+    assert model.fit(ROWS).predict(QUERIES).tolist() == labels[::9].tolist()
+
+
 def test_pca_transforms():
     centred = ROWS - ROWS.mean(axis=0, dtype="float64")
     expected = centred @ np.linalg.svd(centred)[2][:2].T

@@ -141,11 +141,13 @@ class ModelVerbs(Verbs):
             weights = scalars_of(frame, column_named(frame, weights, "sample_weight"))
         with about("sample_weight"):
             series_beside(frame, weights)
-        if hasattr(model, "_clusters"):
-            # Spares the copy of the core rows that a fitted DBSCAN holds.
-            labels = model._clusters(samples, weights).labels
-        else:
-            labels = model.fit(samples, **({} if weights is None else {"sample_weight": weights})).labels_
+        given = {} if weights is None else {"sample_weight": weights}
+        # `_labels` spares the rows that a fitted DBSCAN or HDBSCAN holds.
+        labels = (
+            model._labels(samples, **given)
+            if hasattr(model, "_labels")
+            else model.fit(samples, **given).labels_
+        )
         return self._aligned(frame, samples, labels.astype(np.int64, copy=False))
 
     def _aligned(self, frame: Adapter, samples: Samples, values: Array) -> Any:
