@@ -17,6 +17,7 @@ _WAYS_OUT = {
     "gather": "select rows by label, with .loc",
     "knn_feature": "join_nearest with the training frame, and group the result by its index",
     "pairwise": "kneighbors gives the nearest rows without the whole matrix",
+    "silhouette": "compute the rows, or a sample such as .sample(frac=0.1), and call it on the result",
     **dict.fromkeys(("dbscan", "hdbscan", "plot", "scatter", "to_cupy", "to_numpy", "to_scipy"), _LOCALLY),
 }
 

@@ -267,7 +267,8 @@ class HDBSCAN(ClusterMixin, VectorEstimator):
 
 def _kept(present: Any, samples: Samples) -> Vectors:
     """The rows, where no write can reach them. Borrowed ones are copied to the host, to spare the GPU."""
-    if present is not samples.rows:
+    if samples.live is not None:
+        # A copy already.
         return present
     if samples.borrowed:
         return present.copy() if present.device == "cpu" else move(present, "cpu")

@@ -25,6 +25,7 @@ def _shared_verbs(name, verbs):
         f"{name}.kneighbors": lambda x: partial(verbs(x).kneighbors, x.queries, 3),
         f"{name}.pca": lambda x: partial(verbs(x).pca, 2, center=True),
         f"{name}.plot": lambda x: partial(_points, verbs(x).plot),
+        f"{name}.silhouette": lambda x: partial(verbs(x).silhouette, x.scalars["blob"], metric="sqeuclidean"),
         f"{name}.to_cpu": lambda x: verbs(x).to_cpu,
         f"{name}.to_gpu": lambda x: verbs(x).to_gpu,
     }

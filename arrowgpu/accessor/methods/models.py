@@ -9,6 +9,7 @@ import numpy as np
 
 from arrowgpu.accessor.arguments.operands import series_beside
 from arrowgpu.accessor.methods import Verbs
+from arrowgpu.accessor.verbs.silhouette import silhouette
 from arrowgpu.errors import InvalidTypeError, about
 from arrowgpu.estimators.inputs import samples_in
 from arrowgpu.estimators.samples import Samples
@@ -76,6 +77,34 @@ class ModelVerbs(Verbs):
         ([3, 3, 1], -1)
         """
         return self._labels(estimator("HDBSCAN", parameters, min_cluster_size=min_cluster_size), on, None)
+
+    def silhouette(self, labels: Any, *, on: Hashable | None = None, metric: str = "euclidean") -> Any:
+        """How well each row fits its cluster, from -1 to 1, as a series: its exact silhouette.
+
+        That is (b - a) / max(a, b), where a is the row's mean distance to the rest of its cluster, and b its
+        least mean distance to another cluster. A row alone in its cluster has 0. Noise (the label -1), rows
+        with a null label and missing rows take no part, and give null.
+
+        Parameters
+        ----------
+        labels
+            The name of a column, or a label of any type for each row.
+        on : optional
+            The name of a frame's vector column. It may be left out where there is only one.
+        metric : str
+            Any metric of `search` but "dot". The time grows with rows times clusters under "cosine" and
+            "sqeuclidean", and with the square of the rows under the others.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, pandas as pd
+        >>> df = pd.DataFrame({"vector": ag.tensor([[0], [2], [10], [50]]), "topic": [0, 0, 1, -1]})
+        >>> df.gpuvec.silhouette("topic").tolist()
+        [0.8, 0.75, 0.0, nan]
+        """
+        frame = adapt(self._data)
+        values, name = silhouette(frame, on, labels, metric), frame.names()[0] if frame.is_series else None
+        return wrap_like(self._data, series_like(frame, values, name))
 
     def pca(self, n_components: int | float | None, *, on: Hashable | None = None, **parameters: Any) -> Any:
         """The rows on their principal axes, as a tensor column that lives where they do.

@@ -3,20 +3,16 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from pandas.api.types import is_hashable, is_list_like
 
-from arrowgpu.accessor.arguments.operands import series_beside
+from arrowgpu.accessor.verbs.row_values import row_values
 from arrowgpu.backends.placement import move, move_array
-from arrowgpu.errors import InvalidTypeError, InvalidValueError, MissingPackageError, about
+from arrowgpu.errors import InvalidTypeError, MissingPackageError
 from arrowgpu.estimators.inputs import samples_in
 from arrowgpu.estimators.parameters import flag
 from arrowgpu.estimators.pca import PCA
 from arrowgpu.estimators.samples import Samples
-from arrowgpu.extensions.interchange.foreign_arrays import view_of
 from arrowgpu.frames.adapter import Adapter
-from arrowgpu.frames.columns import column_named, vector_column
-from arrowgpu.frames.cudf.real_pandas import pd
-from arrowgpu.frames.scalars import scalars_of
+from arrowgpu.frames.columns import vector_column
 from arrowgpu.vectors.kinds import densified
 
 if TYPE_CHECKING:
@@ -41,8 +37,11 @@ def plot(frame: Adapter, on: Any, color: Any, ax: Any, categorical: bool | None)
     if ax is not None and not isinstance(ax, Axes):
         raise InvalidTypeError(f"ax must be one set of Matplotlib axes, not a {type(ax).__name__}")
     samples = samples_in(frame, vector_column(frame, on))
-    values, title = (None, "") if color is None else _colour_values(frame, color)
+    values, name = (
+        (None, None) if color is None else row_values(frame, color, "color", "for vectors, pass their norm")
+    )
     if values is not None:
+        values = values.infer_objects()
         categorical = (
             plot_colours.looks_categorical(values)
             if categorical is None
@@ -74,7 +73,7 @@ def plot(frame: Adapter, on: Any, color: Any, ax: Any, categorical: bool | None)
     else:
         _draw_image(ax, points[drawn], colouring, extent)
     ax.set(xlabel=labels[0], ylabel=labels[1])
-    colouring.explain(ax, title)
+    colouring.explain(ax, "" if name is None else str(name))
     return ax
 
 
@@ -92,34 +91,6 @@ def _points(samples: Samples) -> tuple[np.ndarray, list[str]]:
             for at, share in enumerate(pca.explained_variance_ratio_, 1)
         ]
     return points, labels
-
-
-def _colour_values(frame: Adapter, color: Any) -> tuple[pd.Series, str]:
-    """A value for each row, and the title of the legend."""
-    with about("color"):
-        source, at = series_beside(frame, color), 0
-    if source is None and is_hashable(color) and (not is_list_like(color) or color in frame.names()):
-        source, at = frame, column_named(frame, color, "color")
-    name = None if source is None else source.names()[at]
-    with about("color"):
-        if source is not None:
-            color = None if at in source.vector_columns() else scalars_of(source, at)
-        elif hasattr(color, "__dlpack__"):
-            color = move_array(view_of(color)[0], "cpu")
-        values = (
-            pd.Series(color).infer_objects()
-            if is_list_like(color) and getattr(color, "ndim", 1) == 1
-            else None
-        )
-        if values is None or not all(map(is_hashable, values if values.dtype == object else values.iloc[:1])):
-            raise InvalidTypeError(
-                "expected one number or category for each row; for vectors, pass their norm"
-            )
-        if len(values) != len(frame):
-            raise InvalidValueError(
-                f"expected a value for each of {len(frame):,} rows and found {len(values):,}"
-            )
-    return values, "" if name is None else str(name)
 
 
 def _draw_markers(ax: Any, points: np.ndarray, colouring: "Colouring") -> None:
