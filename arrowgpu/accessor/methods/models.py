@@ -142,7 +142,7 @@ class ModelVerbs(Verbs):
         ----------
         color : optional
             The name of a column, or a value for each row. Categories get a legend and numbers a colour bar.
-            Nulls, and the label -1, are grey.
+            Nulls, and the label -1, are grey. Text is also written on the map, where there is room.
         ax : optional
             The axes to draw on. By default those of a new figure.
         on : optional

@@ -74,6 +74,8 @@ def plot(frame: Adapter, on: Any, color: Any, ax: Any, categorical: bool | None)
         _draw_image(ax, points[drawn], colouring, extent)
     ax.set(xlabel=labels[0], ylabel=labels[1])
     colouring.explain(ax, "" if name is None else str(name))
+    if isinstance(colouring, plot_colours.Categories):
+        colouring.name(ax, points[drawn])
     return ax
 
 

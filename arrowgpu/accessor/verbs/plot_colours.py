@@ -7,10 +7,11 @@ import numpy as np
 import pyarrow as pa
 from matplotlib import cm, colormaps, colors, dates, lines
 
+from arrowgpu.accessor.verbs.plot_names import write_names
 from arrowgpu.frames.cudf.real_pandas import pd
 
 _GREY = 0.72, 0.72, 0.72
-_MOST_IN_LEGEND = 20
+_MOST_IN_LEGEND, _MOST_NAMED = 20, 1000
 _LONGEST_LABEL = 28
 _GOLDEN = 0.618034
 
@@ -51,6 +52,7 @@ class Categories:
         self._codes = np.where(codes < 0, len(names), codes)
         self._sizes = np.bincount(self._codes, minlength=len(self._names))
         is_noise = int(values.dtype.kind == "i" and len(names) > 0 and names[0] == -1)
+        self._are_text = all(isinstance(name, str) for name in names)
         self._palette = np.array([_GREY] * is_noise + _palette(len(names) - is_noise) + [_GREY])
 
     def of_rows(self) -> np.ndarray:
@@ -85,11 +87,16 @@ class Categories:
         )
         legend.get_title().set_parse_math(False)
         for text, at in zip(legend.get_texts(), shown, strict=True):
-            name = self._names[at]
-            text.set(
-                text=name if len(name) <= _LONGEST_LABEL else name[: _LONGEST_LABEL - 1] + "…",
-                parse_math=False,
-            )
+            text.set(text=_shortened(self._names[at]), parse_math=False)
+
+    def name(self, ax: Any, points: np.ndarray) -> None:
+        """Write the largest categories' names among their points, if they are text."""
+        named = np.argsort(-self._sizes[:-1], kind="stable")[:_MOST_NAMED]
+        if self._are_text and len(named):
+            ranks = np.full(len(self._names), -1)
+            ranks[named] = np.arange(len(named))
+            names = [_shortened(" ".join(self._names[at].split())) for at in named]
+            write_names(ax, points, ranks[self._codes], names, self._palette[named])
 
 
 class Scale:
@@ -158,6 +165,10 @@ def looks_categorical(values: pd.Series) -> bool:
         return True
     least, most = int(distinct.min()), int(distinct.max())
     return least in (-1, 0) and most - least < len(distinct) <= len(values) / 2
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _LONGEST_LABEL else name[: _LONGEST_LABEL - 1] + "…"
 
 
 def _palette(count: int) -> list[Any]:

@@ -1,4 +1,5 @@
 import io
+import pickle
 import sys
 from datetime import date
 from decimal import Decimal
@@ -46,6 +47,7 @@ def test_a_map_coloured_by_a_column_in_every_library(library, backend):
         assert_allclose(places, [[-5, 0], [0, 0], [5, 0]], atol=1e-6)
         assert list(legend(ax)) == ["a", "b", "missing"]
         assert_allclose(colours, [legend(ax)["a"], GREY, legend(ax)["b"]])
+        assert [text.get_text() for text in ax.texts] == ["a", "b"]
         assert "100.0%" in ax.get_xlabel()
 
 
@@ -83,7 +85,54 @@ def test_names_are_shown_as_they_are():
     names = ["$\\no{such}$", "_private"]
     ax = plotted(on_a_line(names).rename(columns={"c": names[0]}), color=names[0])
     ax.figure.savefig(io.BytesIO())
-    assert list(legend(ax)) == names
+    assert list(legend(ax)) == list(names_drawn(ax)) == names
+
+
+def names_drawn(ax):
+    """Each name that shows, with its box on the page. No two overlap, and all lie within the axes."""
+    ax.figure.savefig(io.BytesIO())
+    boxes = {text.get_text(): text.get_window_extent() for text in ax.texts if text.get_visible()}
+    for box in boxes.values():
+        assert box.count_overlaps(list(boxes.values())) == 1
+        assert ax.bbox.contains(*box.p0) and ax.bbox.contains(*box.p1)
+    return boxes
+
+
+@pytest.mark.parametrize("count", [600, 30_000])
+def test_a_cluster_is_named_among_its_rows(count):
+    random, group = np.random.default_rng(0), np.arange(count) % 6
+    angles = random.uniform(0, 2 * np.pi, count)
+    rows = np.array([[0, 0], [0, 0], [40, 0], [20, 20], [0, 30], [40, 30]])[group] + random.normal(
+        size=(count, 2)
+    )
+    rows[group == 3] += 8 * np.column_stack([np.cos(angles), np.sin(angles)])[group == 3]
+    names = np.array(["islands"] * 3 + ["ring", "on\n two lines " + "and long " * 9, None])[group]
+    ax = plotted(pd.Series(ag.tensor(rows)), color=names)
+    assert list(names_drawn(ax)) == ["islands", "on two lines and long and l…", "ring"]
+    islands, plain, ring = (np.array(text.xy) for text in ax.texts)
+    assert_allclose([islands, plain], [[0, 0], [0, 30]], atol=1)
+    assert 6 < np.linalg.norm(ring - 20) < 10
+
+
+def test_of_hundreds_of_names_the_largest_show_and_zooming_reveals_others():
+    group = np.repeat(np.arange(300), 2 + (np.arange(300) % 50 == 49) * 9)
+    rows = np.column_stack(np.divmod(group, 20))
+    ax = plotted(pd.Series(ag.tensor(rows)), color=pd.Categorical([f"topic {at}" for at in group]))
+    first = names_drawn(ax).keys()
+    assert 20 <= len(first) <= 40 and first >= {f"topic {at}" for at in range(49, 300, 50)}
+    ax = pickle.loads(pickle.dumps(ax))
+    ax.set(xlim=(6.5, 8.5), ylim=(0.5, 2.5))
+    near = names_drawn(ax)
+    assert near.keys() == {"topic 141", "topic 142", "topic 161", "topic 162"} and near.keys() - first
+    assert not near["topic 141"].contains(*ax.transData.transform((7, 1)))
+    for text in ax.texts:
+        text.remove()
+    assert not names_drawn(ax)
+
+
+@pytest.mark.parametrize("values", [[0, 1], [True, False], [1, "a"], [None, None]])
+def test_only_text_is_written_on_the_map(values):
+    assert not plotted(on_a_line(values), color="c").texts
 
 
 def test_many_rows_are_one_image_that_a_stray_row_does_not_squash():
