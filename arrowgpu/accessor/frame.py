@@ -32,6 +32,12 @@ class FrameAccessor(MatchingVerbs, ModelVerbs, IndexVerbs):
         columns: Any = None,
         using: Index | None = None,
         effort: int | None = None,
+        exclude: Mapping[Hashable, Any] | None = None,
+        distinct: Any = None,
+        per_group: int = 1,
+        min_distance: float | None = None,
+        diversity: float | None = None,
+        candidates: int | None = None,
     ) -> Any:
         """The rows nearest to a query, nearest first, with their ``_distance``.
 
@@ -64,6 +70,22 @@ class FrameAccessor(MatchingVerbs, ModelVerbs, IndexVerbs):
             that the index finds, with their true distances.
         effort : int, optional
             With `using`, as in `Index.search`.
+        exclude : dict, optional
+            ``{column: values}``: rows whose column holds one of the values do not match. For a batch,
+            `values` has an entry for each query, which is one value or a list. Null equals null.
+        distinct : optional
+            The name, or a list of names, of keys. Going outwards, a row is passed over once its group has
+            `per_group` hits, and `k` hits still come back.
+        per_group : int
+            With `distinct`, the most hits of one group.
+        min_distance : float, optional
+            Leave out rows nearer than this.
+        diversity : float, optional
+            From 0 to 1. After the nearest row, each hit is the candidate with the least (1 - diversity) times
+            its distance to the query, minus diversity times its distance to the nearest hit so far. Hits come
+            in that order, and `k` is 10 by default.
+        candidates : int, optional
+            How many of the nearest rows `diversity` picks from. By default 10 times `k`, and at least 100.
 
         Returns
         -------
@@ -81,6 +103,10 @@ class FrameAccessor(MatchingVerbs, ModelVerbs, IndexVerbs):
            year  _query  _rank  _distance
         2  2024       0      0        0.0
         0  2019       1      0        1.0
+        >>> df.gpuvec.search([[6, 8], [0, 1]], k=1, exclude={"year": [[2024, 2021], []]}, columns=["year"])
+           year  _query  _rank  _distance
+        0  2019       0      0       10.0
+        0  2019       1      0        1.0
         """
         hits = search.search(
             adapt(self._data),
@@ -93,6 +119,12 @@ class FrameAccessor(MatchingVerbs, ModelVerbs, IndexVerbs):
             columns=columns,
             using=using,
             effort=effort,
+            exclude=exclude,
+            distinct=distinct,
+            per_group=per_group,
+            min_distance=min_distance,
+            diversity=diversity,
+            candidates=candidates,
         )
         return wrap_like(self._data, hits)
 
@@ -104,16 +136,23 @@ class FrameAccessor(MatchingVerbs, ModelVerbs, IndexVerbs):
         on: Hashable | None = None,
         metric: str = DEFAULT_METRIC,
         where: Any = None,
+        exclude: Any = None,
     ) -> tuple[Array, Array]:
         """The distances to each query's nearest rows, and those rows' positions.
 
         The arguments are those of `search`. With no `queries`, each row's neighbours but itself are found.
 
+        Parameters
+        ----------
+        exclude : optional
+            The positions that each query may not match: a list of them for each query, or a sparse matrix of
+            queries by rows. -1 is ignored, so the positions of an earlier result will do.
+
         Returns
         -------
         distances, positions
             float64 and int64 arrays of shape (queries, min(k, eligible rows)), in NumPy or CuPy as the
-            column lives. NaN and -1 fill the results of a missing query.
+            column lives. NaN and -1 fill the results of a missing query, or of one that excludes too many.
 
         Examples
         --------
@@ -123,7 +162,9 @@ class FrameAccessor(MatchingVerbs, ModelVerbs, IndexVerbs):
         >>> distances.ravel(), positions.ravel()
         (array([ 5.,  5., 10.]), array([1, 0, 1]))
         """
-        return search.kneighbors(adapt(self._data), queries, k, on=on, metric=metric, where=where)
+        return search.kneighbors(
+            adapt(self._data), queries, k, on=on, metric=metric, where=where, exclude=exclude
+        )
 
     def eval(self, expression: str, values: Mapping[str, Any] | None = None, *, out: Any = None) -> Any:
         """An expression over the columns, as a series. On a GPU it is one kernel, compiled once.

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from arrowgpu.accessor.arguments.conditions import excluding_positions
 from arrowgpu.accessor.arguments.index import added_rows, allowed_positions, index_queries, read_positions
 from arrowgpu.errors import InvalidTypeError, about
 from arrowgpu.frames.adapter import as_array
@@ -56,7 +57,13 @@ class Index:
         _indexes.add(self)
 
     def search(
-        self, queries: Any, k: int = DEFAULT_K, *, where: Any = None, effort: int | None = None
+        self,
+        queries: Any,
+        k: int = DEFAULT_K,
+        *,
+        where: Any = None,
+        effort: int | None = None,
+        exclude: Any = None,
     ) -> tuple[Array, Array]:
         """The true distances to the nearest rows found for each query, and those rows' positions.
 
@@ -70,6 +77,8 @@ class Index:
             A boolean for each position given out so far, removed ones included.
         effort : int, optional
             The lists probed, or the width of a graph search. By default `Index.effort`.
+        exclude : optional
+            The positions that each query may not match, as in ``kneighbors``.
 
         Returns
         -------
@@ -86,8 +95,11 @@ class Index:
         """
         snapshot = self._snapshot
         lookup, allowed = Lookup(snapshot, checked_effort(effort)), allowed_positions(snapshot, where)
-        asked = None if queries is None else index_queries(snapshot, queries).rows
-        found = kneighbors(lookup, asked, k, snapshot.body.metric, allowed=allowed)
+        asked, is_batch = (None, True) if queries is None else index_queries(snapshot, queries)
+        exclusion = excluding_positions(
+            exclude, len(lookup if asked is None else asked), is_batch, len(lookup)
+        )
+        found = kneighbors(lookup, asked, k, snapshot.body.metric, allowed=allowed, exclusion=exclusion)
         if not snapshot.states_metric:
             warn_of_unshared(lookup, asked, found, "the index")
         return found

@@ -47,7 +47,13 @@ class SeriesAccessor(RowVerbs, GatherVerbs, ModelVerbs, IndexVerbs):
             return series.vectors(0, first=None if series.is_typed(0) else 64, fallback_shape=(1,)).device
 
     def kneighbors(
-        self, queries: Any = None, k: int = 10, *, metric: str = DEFAULT_METRIC, where: Any = None
+        self,
+        queries: Any = None,
+        k: int = 10,
+        *,
+        metric: str = DEFAULT_METRIC,
+        where: Any = None,
+        exclude: Any = None,
     ) -> tuple[Array, Array]:
         """The distances to each query's nearest rows, and those rows' positions, as on a frame.
 
@@ -59,7 +65,9 @@ class SeriesAccessor(RowVerbs, GatherVerbs, ModelVerbs, IndexVerbs):
         >>> distances, positions
         (array([[0., 5.]]), array([[1, 0]]))
         """
-        return search.kneighbors(adapt(self._data), queries, k, on=None, metric=metric, where=where)
+        return search.kneighbors(
+            adapt(self._data), queries, k, on=None, metric=metric, where=where, exclude=exclude
+        )
 
     def to_gpu(self) -> Any:
         """The column on the GPU. In Polars and pyarrow it stays on the host, and keeps a copy on the GPU.

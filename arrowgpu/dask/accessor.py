@@ -28,10 +28,17 @@ class DaskFrameAccessor(DaskVerbs):
         columns: Any = None,
         using: None = None,
         effort: None = None,
+        exclude: Mapping[Hashable, Any] | None = None,
+        distinct: Any = None,
+        per_group: int = 1,
+        min_distance: float | None = None,
+        diversity: None = None,
+        candidates: None = None,
     ) -> Any:
         """The rows nearest to local queries, as a lazy frame of one partition.
 
-        `where` is triples, or a Dask series of booleans with the frame's partitions.
+        `where` is triples, or a Dask series of booleans with the frame's partitions. `diversity` is not
+        offered.
 
         Examples
         --------
@@ -50,6 +57,12 @@ class DaskFrameAccessor(DaskVerbs):
             where=where,
             max_distance=max_distance,
             columns=columns,
+            exclude=exclude,
+            distinct=distinct,
+            per_group=per_group,
+            min_distance=min_distance,
+            diversity=diversity,
+            candidates=candidates,
         )
 
     def hybrid_search(
@@ -63,6 +76,9 @@ class DaskFrameAccessor(DaskVerbs):
         candidates: int | None = None,
         columns: Any = None,
         using: None = None,
+        exclude: Mapping[Hashable, Any] | None = None,
+        distinct: Any = None,
+        per_group: int = 1,
     ) -> Any:
         """The best rows of several searches, ranked in the whole frame, as a lazy frame of one partition.
 
@@ -85,6 +101,9 @@ class DaskFrameAccessor(DaskVerbs):
             candidates=candidates,
             columns=columns,
             using=using,
+            exclude=exclude,
+            distinct=distinct,
+            per_group=per_group,
         )
 
     def kneighbors(
@@ -95,6 +114,7 @@ class DaskFrameAccessor(DaskVerbs):
         on: Hashable | None = None,
         metric: str = DEFAULT_METRIC,
         where: Any = None,
+        exclude: Any = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Distances and positions in the whole frame, as NumPy arrays. They are computed at once.
 
@@ -105,7 +125,9 @@ class DaskFrameAccessor(DaskVerbs):
         >>> dd.from_pandas(df, npartitions=3).gpuvec.kneighbors(k=1)[1].ravel()
         array([1, 0, 1])
         """
-        return searching.kneighbors(self._data, queries, k, on=on, metric=metric, where=where)
+        return searching.kneighbors(
+            self._data, queries, k, on=on, metric=metric, where=where, exclude=exclude
+        )
 
     def join_nearest(
         self,
@@ -126,6 +148,10 @@ class DaskFrameAccessor(DaskVerbs):
         where: Any = None,
         columns: Any = None,
         one_to_one: bool = False,
+        exclude: Any = None,
+        distinct: Any = None,
+        per_group: int = 1,
+        min_distance: float | None = None,
     ) -> Any:
         """Each row beside its nearest rows of a Dask or a local frame, lazily and in this frame's partitions.
 
@@ -156,6 +182,10 @@ class DaskFrameAccessor(DaskVerbs):
             where=where,
             columns=columns,
             one_to_one=one_to_one,
+            exclude=exclude,
+            distinct=distinct,
+            per_group=per_group,
+            min_distance=min_distance,
         )
 
     def duplicated(
@@ -283,7 +313,13 @@ class DaskSeriesAccessor(DaskRowVerbs):
     __slots__ = ()
 
     def kneighbors(
-        self, queries: Any = None, k: int = 10, *, metric: str = DEFAULT_METRIC, where: Any = None
+        self,
+        queries: Any = None,
+        k: int = 10,
+        *,
+        metric: str = DEFAULT_METRIC,
+        where: Any = None,
+        exclude: Any = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Distances and positions in the whole series, as on a frame.
 
@@ -294,7 +330,9 @@ class DaskSeriesAccessor(DaskRowVerbs):
         >>> ds.gpuvec.kneighbors([3, 4], k=2)[1]
         array([[1, 0]])
         """
-        return searching.kneighbors(self._data, queries, k, on=None, metric=metric, where=where)
+        return searching.kneighbors(
+            self._data, queries, k, on=None, metric=metric, where=where, exclude=exclude
+        )
 
     def to_gpu(self) -> Any:
         """The series with each partition on its worker's GPU.

@@ -1,6 +1,7 @@
 """Triples on a Dask frame, whose metadata may lack the categories and whose objects may have become text."""
 
 import re
+from collections.abc import Hashable, Iterable
 from itertools import chain
 from typing import Any
 
@@ -11,7 +12,7 @@ from dask.dataframe.utils import UNKNOWN_CATEGORIES
 from arrowgpu.accessor.arguments.where import allowed_rows
 from arrowgpu.dask.partitions import dtypes_of
 from arrowgpu.errors import InvalidTypeError
-from arrowgpu.filters.triples import Alternatives, Triple, read_triples
+from arrowgpu.filters.triples import Alternatives, read_triples
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import column_named
 from arrowgpu.vectors.arrays import Array
@@ -53,7 +54,7 @@ def checked_triples(sample: Adapter, where: Any) -> Alternatives:
 
 def allowed_in_shard(shard: Adapter, alternatives: Alternatives | None, mask: Any) -> Array | None:
     for triple in chain.from_iterable(alternatives or ()):
-        _refuse_printed_lists(shard, triple)
+        refuse_printed_lists(shard, triple.column, "where", triple.literals)
     return allowed_rows(shard, alternatives if mask is None else mask)
 
 
@@ -69,9 +70,11 @@ def _lacks_categories(dtype: Any) -> bool:
     return categories is not None and len(categories) == 1 and categories[0] == UNKNOWN_CATEGORIES
 
 
-def _refuse_printed_lists(shard: Adapter, triple: Triple) -> None:
+def refuse_printed_lists(
+    shard: Adapter, name: Hashable, argument: str, literals: Iterable[Any] | None = None
+) -> None:
     """As text, "['private', 'hr']" is not in ["private"], and the row would pass."""
-    at = column_named(shard, triple.column, "where")
+    at = column_named(shard, name, argument)
     if shard.library != "pandas" or not isinstance(dtypes_of(shard)[at], pd.StringDtype):
         return
     column = shard.data if shard.is_series else shard.data.iloc[:, at]
@@ -79,8 +82,8 @@ def _refuse_printed_lists(shard: Adapter, triple: Triple) -> None:
     first = first if len(first) else column.dropna()
     if not len(first) or not _BRACKETED.fullmatch(first.iloc[0]):
         return
-    means_text = all(_BRACKETED.fullmatch(str(value)) for value in triple.literals)
+    means_text = literals is not None and all(_BRACKETED.fullmatch(str(value)) for value in literals)
     if not means_text and column.str.match(_PRINTED_LIST).any():
         raise InvalidTypeError(
-            f"where: {shard.describe(at)} holds lists as text, such as {first.iloc[0]!r:.60}. {_AS_TEXT}"
+            f"{argument}: {shard.describe(at)} holds lists as text, such as {first.iloc[0]!r:.60}. {_AS_TEXT}"
         )

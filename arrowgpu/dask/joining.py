@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from arrowgpu.accessor import gpuvec
+from arrowgpu.accessor.arguments.conditions import excluded_columns
 from arrowgpu.accessor.arguments.where import allowed_rows
 from arrowgpu.accessor.verbs.compared_rows import second_frame
 from arrowgpu.accessor.verbs.join import (
@@ -21,7 +22,7 @@ from arrowgpu.accessor.verbs.join import (
 from arrowgpu.dask import metadata
 from arrowgpu.dask.graph import Refs, TaskGraph, computed, holding, is_persisted, one_partition, planned
 from arrowgpu.dask.matching import Matching, Winners, no_winners
-from arrowgpu.dask.searching import block_of, exact_metric, filter_on
+from arrowgpu.dask.searching import block_of, exact_metric, filter_on, shard_conditions
 from arrowgpu.dask.shard_search import ShardRequest
 from arrowgpu.dask.task_function import TaskFunction
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
@@ -50,8 +51,16 @@ class _Join(NamedTuple):
     def matching(self, trims: bool = False) -> Matching:
         return Matching(self.request, None if self.how in FILTERS else self.fetched, trims)
 
+    @property
+    def left_keys(self) -> list[Hashable]:
+        """What the shards need of the left frame beside its vectors. The keys of `by` come first."""
+        return list(dict.fromkeys([*self.request.by, *self.request.conditions.columns.values()]))
+
     def shards_of(self, right: Any) -> Any:
-        return holding(right, [self.request.on, *self.request.by, *self.tested, *self.fetched])
+        request = self.request
+        return holding(
+            right, [request.on, *request.by, *request.conditions.read, *self.tested, *self.fetched]
+        )
 
 
 def join_dask(left: Any, right: Any, k: Any, *, where: Any, **options: Any) -> Any:
@@ -73,7 +82,7 @@ def join_dask(left: Any, right: Any, k: Any, *, where: Any, **options: Any) -> A
         _plan_join,
         matching=join.matching(),
         allowed=None if allowed is None else to_host(allowed).copy(),
-        to_block=TaskFunction(block_of, on=join.left_on, by=join.request.by),
+        to_block=TaskFunction(block_of, on=join.left_on, by=join.left_keys),
         assemble=TaskFunction(_assembled, join=join),
     )
     return planned("join", plan, meta, left, join.shards_of(shards), *masks, like_first=True)
@@ -82,7 +91,7 @@ def join_dask(left: Any, right: Any, k: Any, *, where: Any, **options: Any) -> A
 def join_local(left: Any, right: Any, k: Any, **options: Any) -> Any:
     """A frame of the library of the local frame `left`, computed at once."""
     join, masks = _checked(left, right, k=k, **options)
-    block = block_of(left, on=join.left_on, by=join.request.by)
+    block = block_of(left, on=join.left_on, by=join.left_keys)
     plan = TaskFunction(_plan_winners, block=block, matching=join.matching(trims=not is_persisted(right)))
     winners = computed("winners", plan, join.shards_of(right), *masks)
     return wrap_like(left, _joined(left, winners, join=join, is_part=False))
@@ -105,6 +114,10 @@ def _checked(
     where: Any,
     columns: Any,
     one_to_one: Any,
+    exclude: Any,
+    distinct: Any,
+    per_group: Any,
+    min_distance: Any,
     **constraints: Any,
 ) -> tuple[_Join, list[Any]]:
     """The join, and the Dask mask of the right frame if there is one."""
@@ -124,6 +137,7 @@ def _checked(
             exclusive=exclusive if len(ours) else False,
             suffixes=suffixes,
             one_to_one=one_to_one,
+            exclude=exclude,
             **constraints,
         )
     if one_to_one:
@@ -133,6 +147,9 @@ def _checked(
         )
     with about("the right frame"):
         triples, masks, tested = filter_on(right, where)
+        conditions = shard_conditions(
+            right, right_on, distinct=distinct, per_group=per_group, min_distance=min_distance
+        )
     at, keys = columns_of(theirs, "right", None, right_on, by)
     request = ShardRequest(
         right_on,
@@ -143,6 +160,7 @@ def _checked(
         triples=triples,
         exclusive=bool(exclusive),
         states_metric=not is_unstated(metric),
+        conditions=conditions._replace(columns=excluded_columns(exclude)),
     )
     whole = adapt(left._meta if is_partitioned(left) else left)
     chosen = join_columns(whole, theirs, keys, how, suffixes, columns)

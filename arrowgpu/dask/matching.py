@@ -11,7 +11,7 @@ import numpy as np
 
 from arrowgpu.dask.graph import Ref, Refs, TaskGraph
 from arrowgpu.dask.patches import load_concat
-from arrowgpu.dask.shard_search import Hits, ShardRequest, merged, scan
+from arrowgpu.dask.shard_search import Hits, Place, ShardRequest, merged, scan
 from arrowgpu.dask.task_function import TaskFunction
 from arrowgpu.errors import InvalidValueError, warn
 from arrowgpu.frames.assembly import rows_at
@@ -53,7 +53,7 @@ class Matching:
             load_concat()
         self._request, self._trims, self._fetches = request, trims, columns is not None
         self._scan = TaskFunction(scan, request=request)
-        self._merge = TaskFunction(merged, k=request.kept)
+        self._merge = TaskFunction(merged, k=request.kept, per_group=request.conditions.per_group)
         self._finish = TaskFunction(_finished, request=request)
         self._trim = TaskFunction(_trimmed, columns=columns)
         self._fetch = TaskFunction(_fetched, columns=columns)
@@ -99,8 +99,19 @@ class Matching:
         pairs, lengths, results = _with_masks(shards, masks), None, []
         if self._request.exclusive:
             lengths = graph.task("lengths", _listed, *(graph.task("length", len, block) for block in blocks))
+        if self._request.needs_place:
+            sizes = [
+                graph.task("lengths", _listed, *(graph.task("length", len, part) for part in parts))
+                for parts in (shards, blocks)
+            ]
         for number, block in enumerate(blocks):
-            scans = [graph.task("scan", self._scan, shard, block, mask) for shard, mask in pairs]
+            places: list[Any] = [None] * len(pairs)
+            if self._request.needs_place:
+                places = [graph.task("length", _place, at, number, *sizes) for at in range(len(pairs))]
+            scans = [
+                graph.task("scan", self._scan, shard, block, mask, place)
+                for (shard, mask), place in zip(pairs, places, strict=True)
+            ]
             parts = graph.combined(self._merge, scans)
             results.append((graph.task("merge", self._finish, number, lengths, *parts), scans))
         return results
@@ -134,8 +145,12 @@ def _listed(*items: Any) -> list[Any]:
     return list(items)
 
 
+def _place(shard: int, block: int, sizes: list[int], lengths: list[int]) -> Place:
+    return Place(sum(sizes[:shard]), sum(sizes), sum(lengths[:block]), sum(lengths))
+
+
 def _finished(block: int, lengths: list[int] | None, *parts: Hits, request: ShardRequest) -> Hits:
-    hits = merged(*parts, k=request.kept)
+    hits = merged(*parts, k=request.kept, per_group=request.conditions.per_group)
     # Every block meets the same rows.
     if not block:
         warn_of_unusable(hits.unusable, request.metric, request.name)

@@ -6,6 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from arrowgpu.accessor.arguments.conditions import (
+    excluded_positions,
+    excluded_values,
+    excluding_values,
+    read_conditions,
+)
+from arrowgpu.accessor.arguments.keys import key_columns
 from arrowgpu.accessor.arguments.where import allowed_rows
 from arrowgpu.accessor.verbs.compared_rows import own_rows
 from arrowgpu.accessor.verbs.hybrid import Fusion, check_counts, read_fusion
@@ -19,9 +26,9 @@ from arrowgpu.dask.graph import Refs, TaskGraph, computed, holding, is_persisted
 from arrowgpu.dask.matching import Matching, Winners, no_winners
 from arrowgpu.dask.partitions import position_of
 from arrowgpu.dask.rowwise import check_beside
-from arrowgpu.dask.shard_search import Hits, ShardRequest
+from arrowgpu.dask.shard_search import Hits, ShardConditions, ShardRequest, keys_of
 from arrowgpu.dask.task_function import TaskFunction
-from arrowgpu.errors import InvalidTypeError, about
+from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.filters.triples import Alternatives, columns_tested
 from arrowgpu.frames.adapter import as_array
 from arrowgpu.frames.columns import column_named
@@ -32,13 +39,33 @@ from arrowgpu.metrics import DEFAULT_METRIC, as_metric, is_unstated
 from arrowgpu.search.arguments import checked_k, comparable_queries
 from arrowgpu.search.constraints import DEFAULT_K, Constraints, read_constraints
 from arrowgpu.search.fusion import fuse
+from arrowgpu.search.neighbours import width_under
 
 
 def search(
-    data: Any, query: Any, *, on: Any, metric: Any, where: Any, columns: Any, **constraints: Any
+    data: Any,
+    query: Any,
+    *,
+    on: Any,
+    metric: Any,
+    where: Any,
+    columns: Any,
+    k: Any,
+    max_distance: Any,
+    diversity: Any,
+    candidates: Any,
+    **conditions: Any,
 ) -> Any:
-    request, masks, filtered = _request(data, on, metric, where, read_constraints(DEFAULT_K, **constraints))
+    if diversity is not None or candidates is not None:
+        raise InvalidValueError(
+            "diversity and candidates are not offered on Dask, since the picks need the candidates' vectors "
+            "in one place; search one query for k=100, compute the result, and search that with diversity"
+        )
+    request, masks, filtered = _request(
+        data, on, metric, where, read_constraints(DEFAULT_K, k=k, max_distance=max_distance)
+    )
     block, is_batch = _queries(data, request, query)
+    request = request._replace(conditions=_of_search(data, request.on, len(block), is_batch, **conditions))
     meta = adapt(data._meta)
     chosen, names = result_columns(meta, columns, is_batch), meta.names()
     kept = [names[at] for at in chosen.kept]
@@ -47,11 +74,27 @@ def search(
         _plan_search, block=block, matching=matching, assemble=TaskFunction(_assembled, is_batch=is_batch)
     )
     result = _found_rows(no_winners(data._meta[kept]), is_batch)
-    return planned("search", plan, result, holding(data, [request.on, *kept, *filtered]), *masks)
+    return planned(
+        "search",
+        plan,
+        result,
+        holding(data, [request.on, *kept, *filtered, *request.conditions.read]),
+        *masks,
+    )
 
 
 def hybrid_search(
-    data: Any, queries: Any, k: Any, *, where: Any, columns: Any, using: Any, **settings: Any
+    data: Any,
+    queries: Any,
+    k: Any,
+    *,
+    where: Any,
+    columns: Any,
+    using: Any,
+    exclude: Any,
+    distinct: Any,
+    per_group: Any,
+    **settings: Any,
 ) -> Any:
     exact_metric(None, using, None)
     meta = adapt(data._meta)
@@ -64,20 +107,32 @@ def hybrid_search(
     asked = [_queries(data, *pair) for pair in zip(requests, queries.values(), strict=True)]
     check_counts(queries, [len(block) for block, _ in asked])
     is_batch = any(is_batch for _, is_batch in asked)
+    conditions = _of_search(
+        data,
+        requests[0].on,
+        len(asked[0][0]),
+        is_batch,
+        exclude=exclude,
+        distinct=distinct,
+        per_group=per_group,
+    )
+    requests = [request._replace(conditions=conditions) for request in requests]
     kept = [names[at] for at in result_columns(meta, columns, is_batch, SCORE).kept]
     plan = TaskFunction(
         _plan_hybrid,
         blocks=[block for block, _ in asked],
         matchings=[Matching(request, kept, trims=not is_persisted(data)) for request in requests],
-        combine=TaskFunction(_fused, fusion=fusion),
+        combine=TaskFunction(_fused, fusion=fusion, per_group=conditions.per_group),
         assemble=TaskFunction(_assembled, is_batch=is_batch, measure=SCORE),
     )
     result = _found_rows(no_winners(data._meta[kept]), is_batch, SCORE)
-    read = [*(request.on for request in requests), *kept, *filtered]
+    read = [*(request.on for request in requests), *kept, *filtered, *conditions.read]
     return planned("search", plan, result, holding(data, read), *masks)
 
 
-def kneighbors(data: Any, queries: Any, k: Any, *, on: Any, metric: Any, where: Any) -> Neighbours:
+def kneighbors(
+    data: Any, queries: Any, k: Any, *, on: Any, metric: Any, where: Any, exclude: Any
+) -> Neighbours:
     request, masks, filtered = _request(data, on, metric, where, Constraints(checked_k(k)))
     shards = holding(data, [request.on, *filtered])
     if queries is None:
@@ -85,9 +140,13 @@ def kneighbors(data: Any, queries: Any, k: Any, *, on: Any, metric: Any, where: 
         rows = own_rows(sample, position_of(sample, request.on))
         with about(request.name):
             comparable_queries(rows, rows, request.metric)
-        request, asking = request._replace(exclusive=True), shards
+        request, asking, is_batch = request._replace(exclusive=True), shards, True
     else:
-        asking = one_partition(_queries(data, request, queries)[0])
+        block, is_batch = _queries(data, request, queries)
+        asking = one_partition(block)
+    if exclude is not None:
+        positions = excluded_positions(exclude, is_batch)
+        request = request._replace(conditions=ShardConditions(positions=positions))
     plan = TaskFunction(
         _plan_neighbours,
         matching=Matching(request),
@@ -95,6 +154,28 @@ def kneighbors(data: Any, queries: Any, k: Any, *, on: Any, metric: Any, where: 
         assemble=TaskFunction(_neighbours, request=request),
     )
     return computed("kneighbors", plan, shards, asking, *masks)
+
+
+def _of_search(
+    data: Any, on: Hashable, queries: int, is_batch: bool, *, exclude: Any, **others: Any
+) -> ShardConditions:
+    values = excluded_values(exclude, queries, is_batch)
+    excluding_values(adapt(data._meta), values)
+    # The caller may write to the arrays before the graph is computed.
+    values = {name: lists._replace(values=lists.values.copy()) for name, lists in values.items()}
+    return shard_conditions(data, on, **others)._replace(values=values)
+
+
+def shard_conditions(
+    data: Any, on: Hashable, *, distinct: Any, per_group: Any, min_distance: Any = None
+) -> ShardConditions:
+    """Checked against the frame's metadata."""
+    meta = adapt(data._meta)
+    at = position_of(meta, on)
+    read_conditions(meta, at, [], distinct=distinct, per_group=per_group, min_distance=min_distance)
+    keys = [] if distinct is None else key_columns(meta, distinct, "distinct", at)
+    names = tuple(meta.names()[key] for key in keys)
+    return ShardConditions(distinct=names, per_group=int(per_group), min_distance=min_distance)
 
 
 def exact_metric(metric: Any, using: Any, effort: Any) -> str:
@@ -111,7 +192,8 @@ def block_of(data: Any, *, on: Hashable, by: Sequence[Hashable]) -> pd.DataFrame
     """The vectors and keys of any library's frame or series: all that the shards need of it."""
     frame = adapt(data)
     vectors = as_array(own_rows(frame, position_of(frame, on)))
-    keys = [scalars_of(frame, column_named(frame, key, "by")) for key in by]
+    places = [column_named(frame, key, "by") for key in by]
+    keys = [as_array(frame.vectors(at)) if frame.is_typed(at) else scalars_of(frame, at) for at in places]
     columns = [pd.Series(column, dtype=column.dtype, copy=False) for column in (vectors, *keys)]
     return pd.DataFrame(dict(zip([on, *by], columns, strict=True)), copy=False)
 
@@ -186,12 +268,13 @@ def _plan_hybrid(
     graph.result(assemble, gather, *parts)
 
 
-def _fused(*rankings: Hits, fusion: Fusion) -> Hits:
+def _fused(*rankings: Hits, fusion: Fusion, per_group: int) -> Hits:
     """With scores in the place of distances."""
     matches = [Matches(hits.queries, hits.ranks, hits.positions, hits.distances) for hits in rankings]
-    best = fuse(matches, fusion.weights, int(rankings[0].sizes.sum()), fusion.k)
+    groups = None if rankings[0].keys is None else [keys_of(rankings)[1]]
+    best = fuse(matches, fusion.weights, int(rankings[0].sizes.sum()), fusion.k, groups, per_group)
     return rankings[0]._replace(
-        queries=best.queries, positions=best.positions, distances=best.scores, unshared=None
+        queries=best.queries, positions=best.positions, distances=best.scores, unshared=None, keys=None
     )
 
 
@@ -228,7 +311,12 @@ def _neighbours(*parts: Any, request: ShardRequest) -> Neighbours:
     first: Hits = blocks[0]
     # A row that the filter excludes can match every eligible row; any other, one fewer.
     most = first.eligible - (request.exclusive and first.eligible == first.usable)
-    shape = sum(lengths), max(0, min(request.constraints.k or 0, most))
+    k, excluded = request.constraints.k or 0, request.conditions.positions
+    width = max(0, min(k, most))
+    if excluded is not None:
+        longest = max(int(hits.ranks.max(initial=-1)) + 1 for hits in blocks)
+        width = width_under(excluded.among(0, int(first.sizes.sum())), k, most, longest)
+    shape = sum(lengths), width
     found = Neighbours(np.full(shape, np.nan), np.full(shape, -1, np.int64))
     for start, hits in zip(np.cumsum([0, *lengths[:-1]]), blocks, strict=True):
         cells = hits.queries + start, hits.ranks

@@ -21,12 +21,12 @@ def checked_k(k: Any, argument: str = "k") -> int:
     return int(k)
 
 
-def checked_radius(max_distance: Any) -> float:
-    if not isinstance(max_distance, Real) or isinstance(max_distance, bool):
-        raise InvalidTypeError(f"max_distance must be a number, not {max_distance!r}")
-    radius = nearest_float(max_distance)
+def checked_radius(distance: Any, argument: str = "max_distance") -> float:
+    if not isinstance(distance, Real) or isinstance(distance, bool):
+        raise InvalidTypeError(f"{argument} must be a number, not {distance!r}")
+    radius = nearest_float(distance)
     if isnan(radius):
-        raise InvalidValueError("max_distance must be a number, not NaN; leave it out for no limit")
+        raise InvalidValueError(f"{argument} must be a number, not NaN; leave it out for no limit")
     return radius
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from arrowgpu.backends.protocol import Matches
+from arrowgpu.search.conditions import ranks_in, within_quota
 
 _RANK_OFFSET = 60
 
@@ -19,8 +20,18 @@ class Fused(NamedTuple):
     scores: np.ndarray
 
 
-def fuse(rankings: Sequence[Matches], weights: Sequence[float], rows: int, k: int) -> Fused:
-    """Each query's k best rows by the sum of weight / (60 + rank from 1). Ties go to the earlier row."""
+def fuse(
+    rankings: Sequence[Matches],
+    weights: Sequence[float],
+    rows: int,
+    k: int,
+    groups: Sequence[np.ndarray] | None = None,
+    per_group: int = 1,
+) -> Fused:
+    """Each query's k best rows by the sum of weight / (60 + rank from 1). Ties go to the earlier row.
+
+    With `groups`, a code for each hit of the rankings in turn, a query gets at most `per_group` of a group.
+    """
     pairs = np.concatenate([ranking.queries * rows + ranking.positions for ranking in rankings])
     # Extra precision and a fixed order of terms, so that rounding does not part sums that are equal.
     terms = np.concatenate(
@@ -36,6 +47,9 @@ def fuse(rankings: Sequence[Matches], weights: Sequence[float], rows: int, k: in
     queries, positions = np.divmod(pairs[starts], max(rows, 1))
     # The sort is stable, and each query's rows ascend before it.
     best = np.lexsort((-scores, queries))
-    ranks = np.arange(len(best)) - np.searchsorted(queries, queries)
+    if groups is not None:
+        is_within = within_quota(queries, np.concatenate(groups)[order[starts[best]]], per_group)
+        queries, best = queries[is_within], best[is_within]
+    ranks = ranks_in(queries)
     kept = ranks < k
     return Fused(queries[kept], ranks[kept], positions[best[kept]], scores[best[kept]])

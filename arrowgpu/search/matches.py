@@ -4,23 +4,24 @@ from typing import Any
 
 import numpy as np
 
-from arrowgpu.backends.placement import move_array
+from arrowgpu.backends.placement import move_array, work_device
 from arrowgpu.backends.protocol import Matches, Neighbours
 from arrowgpu.metrics import Metric
 from arrowgpu.search.arguments import comparable_queries, warn_of_unusable
 from arrowgpu.search.choice import search_of, template_of
-from arrowgpu.search.constraints import DEFAULT_K, read_constraints
+from arrowgpu.search.conditions import NO_CONDITIONS, Conditions, Exclusion, Sieve
+from arrowgpu.search.constrained import ConstrainedSearch
+from arrowgpu.search.constraints import DEFAULT_K, Diversity, read_constraints
+from arrowgpu.search.diversity import diversified
 from arrowgpu.search.grouped import codes_at
+from arrowgpu.search.outcome import flattened
 from arrowgpu.search.pairs import Side, close_pairs
 from arrowgpu.search.radius import all_within, refuse_too_many
 from arrowgpu.search.rounds import queries_to_gather, run_in_rounds
-from arrowgpu.vectors.arrays import Array, device_of, namespace, on_device_of
+from arrowgpu.vectors.arrays import Array, namespace, on_device_of
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import address_of
 from arrowgpu.vectors.sorting import argsort
-
-# For this few hits, two transfers are quicker than the kernels of `nonzero`.
-_DECIDED_ON_HOST = 4096
 
 
 def find_matches(
@@ -33,6 +34,8 @@ def find_matches(
     max_distance: float | None = None,
     groups: tuple[np.ndarray, np.ndarray] | None = None,
     exclusive: bool = False,
+    conditions: Conditions = NO_CONDITIONS,
+    diversity: Diversity | None = None,
     numbered: bool = True,
     name: str = "the column",
     device: str = "cpu",
@@ -46,13 +49,29 @@ def find_matches(
     wanted = read_constraints(DEFAULT_K, k=k, max_distance=max_distance)
     k, radius = wanted.k, wanted.radius
     queries = comparable_queries(template_of(rows), queries, metric)
-    row_groups, query_groups = groups or (None, None)
-    sides, asked_k = (Side(queries, None, query_groups), Side(rows, allowed, row_groups)), k and k + exclusive
-    matches, unusable = joined_matches(sides, asked_k, radius, metric, device) or _searched(
-        sides, asked_k, radius, metric, device, numbered or exclusive
-    )
+    depth, home = (k, device) if diversity is None else (diversity.candidates, work_device(rows.device))
+    if exclusive and conditions.bind(depth):
+        # A row must not use up the hits of its own group.
+        conditions, exclusive = conditions.excluding(Exclusion.of_self(len(queries), len(rows))), False
+    if depth is not None and conditions.bind(depth):
+        search = ConstrainedSearch(rows, queries, metric, conditions, radius, allowed, groups)
+        matches, unusable = search.run(depth), search.unusable
+    else:
+        row_groups, query_groups = groups or (None, None)
+        sides = Side(queries, None, query_groups), Side(rows, allowed, row_groups)
+        asked_k, numbered = depth and depth + exclusive, numbered or exclusive or diversity is not None
+        matches, unusable = joined_matches(sides, asked_k, radius, metric, home) or _searched(
+            sides, asked_k, radius, metric, home, numbered
+        )
+        if exclusive:
+            matches = _without_self(matches, len(queries), min(depth or len(rows), len(rows)))
+        elif conditions.bind(depth):
+            with on_device_of(matches.positions):
+                matches = Sieve(conditions, home).hits(matches, None)
     warn_of_unusable(unusable, metric, name)
-    return _without_self(matches, len(queries), min(k or len(rows), len(rows))) if exclusive else matches
+    if diversity is not None:
+        matches = diversified(rows, matches, k or DEFAULT_K, diversity.weight, metric)
+    return Matches(*(None if column is None else move_array(column, device) for column in matches))
 
 
 def joined_matches(
@@ -110,25 +129,12 @@ def _searched(
     search = search_of(rows, metric, allowed, row_groups)
     found, _, unusable = run_in_rounds(search, device, queries, k, radius, query_groups)
     found = Neighbours(*(move_array(column, device) for column in found))
-    return _flattened(found) if numbered or len(queries) != 1 else _only_result(found), unusable
+    return flattened(found) if numbered or len(queries) != 1 else _only_result(found), unusable
 
 
 def _only_result(found: Neighbours) -> Matches:
     hits = int(np.count_nonzero(move_array(found.positions, "cpu") >= 0))
     return Matches(None, None, found.positions[0, :hits], found.distances[0, :hits])
-
-
-def _flattened(found: Neighbours) -> Matches:
-    distances, positions = found
-    with on_device_of(positions):
-        if positions.size <= _DECIDED_ON_HOST and device_of(positions) != "cpu":
-            cells = np.array(np.nonzero(move_array(positions, "cpu") >= 0))
-            asked_by, ranks = move_array(cells, device_of(positions))
-        else:
-            asked_by, ranks = (positions >= 0).nonzero()
-        if len(ranks) == positions.size:
-            return Matches(asked_by, ranks, positions.ravel(), distances.ravel())
-        return Matches(asked_by, ranks, positions[asked_by, ranks], distances[asked_by, ranks])
 
 
 def _without_self(matches: Matches, queries: int, k: int) -> Matches:

@@ -7,8 +7,11 @@ from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.metrics import Metric
 from arrowgpu.search.arguments import checked_k, comparable_queries, warn_of_unusable
 from arrowgpu.search.choice import Indexed, search_of, template_of
+from arrowgpu.search.conditions import Conditions, Exclusion
+from arrowgpu.search.constrained import ConstrainedSearch
+from arrowgpu.search.outcome import side_by_side
 from arrowgpu.search.rounds import run_in_rounds
-from arrowgpu.vectors.arrays import Array, namespace
+from arrowgpu.vectors.arrays import Array, namespace, on_device_of
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 
@@ -20,6 +23,7 @@ def kneighbors(
     metric: Metric,
     *,
     allowed: Array | None = None,
+    exclusion: Exclusion | None = None,
     name: str = "the column",
 ) -> Neighbours:
     """(distances, positions) on the rows' device, min(k, eligible rows) wide.
@@ -31,18 +35,37 @@ def kneighbors(
     if asked is None:
         asked = rows if isinstance(rows, Dense | Sparse) else rows.take(np.arange(len(rows)))
     asked = comparable_queries(template_of(rows), asked, metric)
-    search = search_of(rows, metric, allowed)
-    if queries is not None:
-        found, _, unusable = run_in_rounds(search, rows.device, asked, k)
+    if exclusion is not None:
+        conditions = Conditions((exclusion,))
+        if queries is None:
+            conditions = conditions.excluding(Exclusion.of_self(len(asked), len(rows)))
+        constrained = ConstrainedSearch(rows, asked, metric, conditions, allowed=allowed)
+        hits, most, unusable = constrained.run(k), constrained.eligible, constrained.unusable
+        most = _most_but_self(asked, most, unusable) if queries is None else most
+        with on_device_of(hits.ranks):
+            longest = int(hits.ranks.max()) + 1 if len(hits.ranks) else 0
+        found = side_by_side(hits, len(asked), width_under(exclusion, k, most, longest))
+    elif queries is not None:
+        found, _, unusable = run_in_rounds(search_of(rows, metric, allowed), rows.device, asked, k)
     else:
+        search = search_of(rows, metric, allowed)
         found, eligible, unusable = run_in_rounds(search, rows.device, asked, k + 1)
-        # A usable row that the filter excludes can match every eligible row; any other, one fewer.
-        present = len(asked) if asked.valid is None else int(asked.valid.sum())
-        most = eligible if eligible < present - len(unusable) else eligible - 1
         with search.backend.activate():
-            found = _without_self(found, max(0, min(k, most)))
+            found = _without_self(found, max(0, min(k, _most_but_self(asked, eligible, unusable))))
     warn_of_unusable(unusable, metric, name)
     return Neighbours(move_array(found.distances, rows.device), move_array(found.positions, rows.device))
+
+
+def width_under(exclusion: Exclusion, k: int, eligible: int, longest: int) -> int:
+    """Room for the `longest` result, and for the hits that a missing query would have had."""
+    shortest_list = int(exclusion.lengths.min()) if len(exclusion.lengths) else 0
+    return max(longest, min(k, eligible - shortest_list))
+
+
+def _most_but_self(rows: Dense | Sparse, eligible: int, unusable: np.ndarray) -> int:
+    """A usable row that the filter excludes can match every eligible row; any other, one fewer."""
+    present = len(rows) if rows.valid is None else int(rows.valid.sum())
+    return eligible if eligible < present - len(unusable) else eligible - 1
 
 
 def _without_self(found: Neighbours, width: int) -> Neighbours:

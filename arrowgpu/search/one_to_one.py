@@ -22,9 +22,11 @@ from arrowgpu.progress import Progress
 from arrowgpu.search.acceptance import Lists, accepted
 from arrowgpu.search.arguments import comparable_queries, warn_of_unusable
 from arrowgpu.search.choice import search_of
+from arrowgpu.search.conditions import NO_CONDITIONS, Conditions
+from arrowgpu.search.constrained import ConstrainedSearch
 from arrowgpu.search.copies import first_copies
 from arrowgpu.search.grouped import codes_at
-from arrowgpu.search.outcome import HIT_BYTES
+from arrowgpu.search.outcome import HIT_BYTES, side_by_side
 from arrowgpu.search.rounds import queries_to_gather, run_in_rounds
 from arrowgpu.vectors.arrays import Array, to_host
 from arrowgpu.vectors.dense import Dense
@@ -52,20 +54,28 @@ def find_pairs(
     allowed: Array | None = None,
     groups: tuple[np.ndarray, np.ndarray] | None = None,
     exclusive: bool = False,
+    conditions: Conditions = NO_CONDITIONS,
     name: str = "the column",
 ) -> Matches:
     """The pairs, on the host and in the queries' order. The arguments are those of `find_matches`."""
     queries, rule = comparable_queries(rows, queries, metric), _Rule(metric, radius, exclusive)
     row_groups, query_groups = groups or (None, None)
-    left, right = _Side(queries, None, query_groups), _Side(rows, allowed, row_groups)
+    # One match a row is within any group's share.
+    conditions = conditions._replace(distinct=None)
+    turned = [each for exclusion in conditions.exclusions if (each := exclusion.turned()) is not None]
+    # Lists of excluded keys can only be followed from the left.
+    may_turn = len(turned) == len(conditions.exclusions)
+    left = _Side(queries, None, query_groups, conditions)
+    right = _Side(rows, allowed, row_groups, conditions._replace(exclusions=tuple(turned)))
     unusable = search_of(right.rows, metric).run(left.rows[:0], 1).unusable
-    asking, asked = (left, right) if left.count <= right.count else (right, left)
+    asking, asked = (left, right) if left.count <= right.count or not may_turn else (right, left)
     asked.promise = asking.count / 16
     with Progress("one to one", asking.count, "pair") as task:
         while asking.count and asked.count:
             task.advance(asking.propose_to(asked, rule))
             asked.promise *= _HOPE
-            if asked.promise > asking.promise and asked.count <= _MOST_ROWS_PER_PAIR * asking.count:
+            is_better = asked.promise > asking.promise and asked.count <= _MOST_ROWS_PER_PAIR * asking.count
+            if may_turn and is_better:
                 asking, asked = asked, asking
     warn_of_unusable(unusable, metric, name)
     (matched,) = np.nonzero(left.partners >= 0)
@@ -73,7 +83,10 @@ def find_pairs(
 
 
 class _Side:
-    def __init__(self, rows: Any, allowed: Array | None, groups: np.ndarray | None) -> None:
+    def __init__(
+        self, rows: Any, allowed: Array | None, groups: np.ndarray | None, conditions: Conditions
+    ) -> None:
+        self._conditions = conditions
         # A storage of its own keeps its copies from one round to the next.
         self.rows, self.groups = rows if rows.keeps_copies else rows.apart(), groups
         self.free = np.ones(len(rows), bool) if allowed is None else to_host(allowed).copy()
@@ -147,13 +160,21 @@ class _Side:
         for start in range(0, len(askers), step):
             batch = askers[start : start + step]
             queries, groups = self.rows.take(batch), codes_at(self.groups, batch)
-            for members, sizes in _sets_by_size(first_copies(queries), groups):
+            conditions = self._conditions.of_queries(batch)
+            for members, sizes in _sets_by_size(first_copies(queries), _kinds_of(groups, conditions)):
                 firsts, sets = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(sizes)), sizes)
                 shared[start + members] = made + sets
                 behind[start + members] = np.arange(len(members)) - firsts[sets]
                 heads, k = members[firsts], min(self._length * (int(sizes.max()) + 3) // 4, most)
                 own = queries if len(heads) == len(queries) else queries.take(heads)
-                found = run_in_rounds(search, "cpu", own, k, rule.radius, codes_at(groups, heads)).found
+                if conditions.bind(k):
+                    theirs, codes = conditions.of_queries(heads), (other.groups, codes_at(groups, heads))
+                    constrained = ConstrainedSearch(
+                        other.rows, own, rule.metric, theirs, rule.radius, other.free, codes
+                    )
+                    found = side_by_side(constrained.run(k), len(heads), k)
+                else:
+                    found = run_in_rounds(search, "cpu", own, k, rule.radius, codes_at(groups, heads)).found
                 lots.append(_entries_of(found, k < most and found.positions.shape[1] == k))
                 made += len(heads)
         parts = lots[0] if len(lots) == 1 else map(np.concatenate, zip(*lots, strict=True))
@@ -168,6 +189,17 @@ def _entries_of(found: Neighbours, may_be_cut: bool) -> tuple[np.ndarray, ...]:
     if (is_hit := positions >= 0).all():
         return positions.ravel(), distances.ravel(), np.full(len(positions), positions.shape[1]), horizons
     return positions[is_hit], distances[is_hit], np.count_nonzero(is_hit, axis=1), horizons
+
+
+def _kinds_of(groups: np.ndarray | None, conditions: Conditions) -> np.ndarray | None:
+    """Codes that are equal only for queries that may match the same rows."""
+    for exclusion in conditions.exclusions:
+        lengths = exclusion.lengths
+        own = np.where(lengths > 0, exclusion.levels + 1 + np.arange(len(lengths)), 0)
+        own[lengths == 1] = exclusion.codes[exclusion.offsets[:-1][lengths == 1]] + 1
+        both = own if groups is None else groups * (int(own.max()) + 1) + own
+        groups = np.unique(both, return_inverse=True)[1]
+    return groups
 
 
 def _sets_by_size(firsts: np.ndarray, groups: np.ndarray | None) -> Iterator[tuple[np.ndarray, np.ndarray]]:

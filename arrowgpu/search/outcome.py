@@ -6,13 +6,16 @@ import numpy as np
 
 from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.placement import move_array
-from arrowgpu.backends.protocol import Neighbours
+from arrowgpu.backends.protocol import Matches, Neighbours
+from arrowgpu.vectors.arrays import device_of, namespace, on_device_of
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 
 HIT_BYTES = 16
 RESULTS_SHARE = 1 / 12
 """The part of a budget's row bytes for a search's results. Merging holds three times as much."""
+# For this few hits, two transfers are quicker than the kernels of `nonzero`.
+_DECIDED_ON_HOST = 4096
 
 
 class Outcome(NamedTuple):
@@ -24,6 +27,30 @@ class Outcome(NamedTuple):
 def no_hits(queries: int, k: int, device: str) -> Neighbours:
     filled = np.full((queries, k), np.nan), np.full((queries, k), -1, np.int64)
     return Neighbours(*(move_array(column, device) for column in filled))
+
+
+def flattened(found: Neighbours) -> Matches:
+    distances, positions = found
+    with on_device_of(positions):
+        if positions.size <= _DECIDED_ON_HOST and device_of(positions) != "cpu":
+            cells = np.array(np.nonzero(move_array(positions, "cpu") >= 0))
+            asked_by, ranks = move_array(cells, device_of(positions))
+        else:
+            asked_by, ranks = (positions >= 0).nonzero()
+        if len(ranks) == positions.size:
+            return Matches(asked_by, ranks, positions.ravel(), distances.ravel())
+        return Matches(asked_by, ranks, positions[asked_by, ranks], distances[asked_by, ranks])
+
+
+def side_by_side(hits: Matches, queries: int, width: int) -> Neighbours:
+    """The reverse of `flattened`."""
+    with on_device_of(hits.positions):
+        xp, shape = namespace(hits.positions), (queries, width)
+        found = Neighbours(xp.full(shape, np.nan), xp.full(shape, -1, np.int64))
+        if len(hits.positions):
+            cells = hits.queries, hits.ranks
+            found.distances[cells], found.positions[cells] = hits.distances, hits.positions
+    return found
 
 
 def with_block(so_far: Outcome | None, block: Outcome, start: int, k: int) -> Outcome:

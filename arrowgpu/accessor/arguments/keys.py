@@ -51,6 +51,7 @@ def key_codes(
     *,
     ordered: bool = False,
     are_parts: bool = False,
+    sides: tuple[str, str] = ("on the left", "on the right"),
 ) -> list[np.ndarray]:
     """A code from 0 for each row of one frame or two, given each one's key columns.
 
@@ -58,12 +59,14 @@ def key_codes(
     column's own memory.
 
     `ordered` makes the codes of a single frame rise with its keys. Where the frames `are_parts` of one, keys
-    of different kinds are no mistake.
+    of different kinds are no mistake. Otherwise the error names the two `sides`.
     """
     total, count = sum(map(len, frames)), 0
     codes: list[np.ndarray] = []
     for columns in zip(*keys, strict=True):
-        own, levels = _codes_of(list(zip(frames, columns, strict=True)), argument, ordered, are_parts)
+        own, levels = _codes_of(
+            list(zip(frames, columns, strict=True)), argument, ordered, None if are_parts else sides
+        )
         if count:
             own, levels = [old * levels + new for old, new in zip(codes, own, strict=True)], count * levels
         codes, count = own, levels
@@ -105,12 +108,12 @@ def worth_of(frame: Adapter, at: int, argument: str, vectors_at: int) -> np.ndar
 
 
 def _codes_of(
-    columns: list[tuple[Adapter, int]], argument: str, ordered: bool, are_parts: bool
+    columns: list[tuple[Adapter, int]], argument: str, ordered: bool, sides: tuple[str, str] | None
 ) -> tuple[list[np.ndarray], int]:
     """Each frame's int64 codes for one key, and a number above them all."""
     arrays, spreads = zip(*(_shortened(frame, at, argument) for frame, at in columns), strict=True)
     found = _offsets_in_range(arrays) or _looked_up(arrays)
-    parts, count = found or _by_value(columns, arrays, argument, ordered, are_parts)
+    parts, count = found or _by_value(columns, arrays, argument, ordered, sides)
     return [spread(part) for spread, part in zip(spreads, parts, strict=True)], count
 
 
@@ -124,7 +127,11 @@ def _shortened(frame: Adapter, at: int, argument: str) -> tuple[Any, Callable[[n
 
 
 def _by_value(
-    columns: list[tuple[Adapter, int]], arrays: Sequence[Any], argument: str, ordered: bool, are_parts: bool
+    columns: list[tuple[Adapter, int]],
+    arrays: Sequence[Any],
+    argument: str,
+    ordered: bool,
+    sides: tuple[str, str] | None,
 ) -> tuple[list[np.ndarray], int]:
     (codes, known), *others = (
         _factorized(*column, array, argument, ordered) for column, array in zip(columns, arrays, strict=True)
@@ -132,8 +139,8 @@ def _by_value(
     # Null takes code 0. A key that the first frame lacks can match nothing there, and gets a code of its own.
     parts, count = [codes + 1], len(known) + 1
     for column, (codes, distinct) in zip(columns[1:], others, strict=True):
-        if not are_parts:
-            _check_same_kind(columns[0], known, column, distinct, argument)
+        if sides is not None:
+            _check_same_kind(columns[0], known, column, distinct, argument, sides)
         places = _places_among(known, distinct) + 1
         new = np.flatnonzero(places == 0)
         places[new] = count + np.arange(len(new))
@@ -240,7 +247,12 @@ def _places_among(known: pd.Index, sought: pd.Index) -> np.ndarray:
 
 
 def _check_same_kind(
-    first: tuple[Adapter, int], known: pd.Index, second: tuple[Adapter, int], sought: pd.Index, argument: str
+    first: tuple[Adapter, int],
+    known: pd.Index,
+    second: tuple[Adapter, int],
+    sought: pd.Index,
+    argument: str,
+    sides: tuple[str, str],
 ) -> None:
     kinds = _kinds_in(known), _kinds_in(sought)
     if all(kinds) and not kinds[0] & kinds[1]:
@@ -249,7 +261,7 @@ def _check_same_kind(
             for kind, (frame, at) in zip(kinds, (first, second), strict=True)
         )
         raise InvalidTypeError(
-            f"{argument}: {first[0].describe(first[1])} holds {left} on the left and {right} on the right, "
+            f"{argument}: {first[0].describe(first[1])} holds {left} {sides[0]} and {right} {sides[1]}, "
             "which are never equal; cast one to the other's type"
         )
 

@@ -33,6 +33,10 @@ class MatchingVerbs(Verbs):
         where: Any = None,
         columns: Any = None,
         one_to_one: bool = False,
+        exclude: Any = None,
+        distinct: Any = None,
+        per_group: int = 1,
+        min_distance: float | None = None,
     ) -> Any:
         """Each row beside its nearest rows of `right`, in this frame's order and then nearest first.
 
@@ -69,6 +73,11 @@ class MatchingVerbs(Verbs):
         one_to_one : bool
             Whether each row of either frame is in one pair at most. Pairs are taken nearest first over the
             whole join, and ties go to the earlier left row and then the earlier right row.
+        exclude : optional
+            ``{right_column: left_column}``: a row does not match the right rows that hold its value, or one
+            of its list of values. A name stands for that column on both sides. Null equals null.
+        distinct, per_group, min_distance : optional
+            As in `search`. `distinct` names keys of `right`, and counts each left row's matches apart.
 
         Returns
         -------
@@ -100,6 +109,10 @@ class MatchingVerbs(Verbs):
             "where": where,
             "columns": columns,
             "one_to_one": one_to_one,
+            "exclude": exclude,
+            "distinct": distinct,
+            "per_group": per_group,
+            "min_distance": min_distance,
         }
         if (spread := partitioned(right)) is not None:
             return spread.joined_to(self._data, k, **options)
@@ -271,6 +284,9 @@ class MatchingVerbs(Verbs):
         candidates: int | None = None,
         columns: Any = None,
         using: Mapping[Hashable, Index] | None = None,
+        exclude: Mapping[Hashable, Any] | None = None,
+        distinct: Any = None,
+        per_group: int = 1,
     ) -> Any:
         """The best rows of several searches, dense or sparse, with their ``_score``, largest first.
 
@@ -292,6 +308,8 @@ class MatchingVerbs(Verbs):
             How many rows each search ranks. By default 100, or `k` if that is more.
         using : dict, optional
             For any of the columns, an index to search in its place. That column's metric is then the index's.
+        exclude, distinct, per_group : optional
+            As in `search`. They hold in each search, and `distinct` again in the merged ranking.
 
         Examples
         --------
@@ -312,5 +330,8 @@ class MatchingVerbs(Verbs):
             candidates=candidates,
             using=using,
             columns=columns,
+            exclude=exclude,
+            distinct=distinct,
+            per_group=per_group,
         )
         return wrap_like(self._data, hits)

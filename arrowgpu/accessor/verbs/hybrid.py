@@ -5,6 +5,7 @@ from math import inf
 from numbers import Real
 from typing import Any, NamedTuple
 
+from arrowgpu.accessor.arguments.conditions import excluded_values, excluding_values, read_conditions
 from arrowgpu.accessor.arguments.index import index_queries
 from arrowgpu.accessor.arguments.queries import Queries
 from arrowgpu.accessor.arguments.where import allowed_rows
@@ -18,6 +19,7 @@ from arrowgpu.frames.columns import column_named
 from arrowgpu.index.lookup import Lookup
 from arrowgpu.metrics import DEFAULT_METRIC, Metric, as_metric, is_unstated
 from arrowgpu.search.arguments import checked_k
+from arrowgpu.search.conditions import Conditions
 from arrowgpu.search.fusion import fuse
 from arrowgpu.search.matches import find_matches
 from arrowgpu.search.shared_terms import warn_of_unshared
@@ -39,7 +41,17 @@ class Fusion(NamedTuple):
 
 
 def hybrid_search(
-    frame: Adapter, queries: Any, k: Any, *, where: Any, columns: Any, using: Any, **settings: Any
+    frame: Adapter,
+    queries: Any,
+    k: Any,
+    *,
+    where: Any,
+    columns: Any,
+    using: Any,
+    exclude: Any = None,
+    distinct: Any = None,
+    per_group: Any = 1,
+    **settings: Any,
 ) -> Any:
     fusion = read_fusion(frame, queries, k, **settings)
     indexes, allowed = _indexes_for(queries, using), allowed_rows(frame, where)
@@ -55,11 +67,19 @@ def hybrid_search(
                 asked.append((lookup, index_queries(lookup.snapshot, query)))
     check_counts(queries, [len(batch.rows) for _, batch in asked])
     result = result_columns(frame, columns, any(batch.is_batch for _, batch in asked), SCORE)
+    exclusions = excluding_values(frame, excluded_values(exclude, len(asked[0][1].rows), result.is_batch))
+    conditions = read_conditions(
+        frame, fusion.searched[0], exclusions, distinct=distinct, per_group=per_group
+    )
     rankings = [
-        _ranking(frame, at, rows, batch.rows, metric, fusion.depth, allowed)
+        _ranking(frame, at, rows, batch.rows, metric, fusion.depth, allowed, conditions)
         for at, (rows, batch), metric in zip(fusion.searched, asked, fusion.metrics, strict=True)
     ]
-    return result.take(frame, fuse(rankings, fusion.weights, len(frame), fusion.k))
+    codes = conditions.distinct
+    groups = None if codes is None else [codes[ranking.positions] for ranking in rankings]
+    return result.take(
+        frame, fuse(rankings, fusion.weights, len(frame), fusion.k, groups, conditions.per_group)
+    )
 
 
 def read_fusion(
@@ -100,14 +120,23 @@ def _indexes_for(queries: Mapping[Hashable, Any], using: Any) -> list[Any]:
 
 
 def _ranking(
-    frame: Adapter, at: int, rows: Vectors | Lookup, queries: Vectors, given: Any, depth: int, allowed: Any
+    frame: Adapter,
+    at: int,
+    rows: Vectors | Lookup,
+    queries: Vectors,
+    given: Any,
+    depth: int,
+    allowed: Any,
+    conditions: Conditions,
 ) -> Matches:
     name = frame.describe(at)
     metric = rows.snapshot.body.metric if isinstance(rows, Lookup) else as_metric(given)
 
     def find() -> Matches:
         with about(name):
-            return find_matches(rows, queries, depth, metric, allowed=allowed, name=name)
+            return find_matches(
+                rows, queries, depth, metric, allowed=allowed, conditions=conditions, name=name
+            )
 
     hits = checked_hits(frame, at, name, rows, find) if isinstance(rows, Lookup) else find()
     if is_unstated(given) and metric is Metric.EUCLIDEAN:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from arrowgpu.accessor.arguments.conditions import excluded_columns, excluding_columns, read_conditions
 from arrowgpu.accessor.arguments.index import index_queries
 from arrowgpu.accessor.arguments.keys import key_codes, key_columns
 from arrowgpu.accessor.arguments.where import allowed_rows
@@ -50,6 +51,10 @@ def join_nearest(
     where: Any = None,
     columns: Any = None,
     one_to_one: Any = False,
+    exclude: Any = None,
+    distinct: Any = None,
+    per_group: Any = 1,
+    min_distance: Any = None,
     **constraints: Any,
 ) -> Any:
     """`using` is the caller's index, or a `Lookup` that is known to hold the right frame's rows."""
@@ -61,6 +66,11 @@ def join_nearest(
     chosen = join_columns(left, right, right_keys, how, suffixes, columns)
     with about("the right frame"):
         allowed = allowed_rows(right, where)
+    exclusions = excluding_columns(left, right, excluded_columns(exclude))
+    with about("the right frame"):
+        conditions = read_conditions(
+            right, right_at, exclusions, distinct=distinct, per_group=per_group, min_distance=min_distance
+        )
 
     groups = None
     if by is not None:
@@ -88,6 +98,7 @@ def join_nearest(
             "allowed": allowed,
             "groups": groups,
             "exclusive": bool(exclusive),
+            "conditions": conditions,
             "name": name,
         }
         with about(name):

@@ -2,6 +2,12 @@
 
 from typing import Any
 
+from arrowgpu.accessor.arguments.conditions import (
+    excluded_values,
+    excluding_positions,
+    excluding_values,
+    read_conditions,
+)
 from arrowgpu.accessor.arguments.index import index_queries
 from arrowgpu.accessor.arguments.queries import Queries, read_queries, read_sparse_queries
 from arrowgpu.accessor.arguments.where import allowed_rows
@@ -14,7 +20,7 @@ from arrowgpu.frames.columns import UNKNOWN_SHAPE, vector_column, vectors_in
 from arrowgpu.index.lookup import Lookup
 from arrowgpu.metrics import Metric, as_metric, is_unstated
 from arrowgpu.search import neighbours
-from arrowgpu.search.constraints import DEFAULT_K, read_constraints
+from arrowgpu.search.constraints import DEFAULT_K, read_constraints, read_diversity
 from arrowgpu.search.matches import find_matches
 from arrowgpu.search.shared_terms import warn_of_unshared
 from arrowgpu.vectors.arrays import namespace, on_device_of
@@ -32,6 +38,12 @@ def search(
     columns: Any,
     using: Any = None,
     effort: Any = None,
+    exclude: Any = None,
+    distinct: Any = None,
+    per_group: Any = 1,
+    min_distance: Any = None,
+    diversity: Any = None,
+    candidates: Any = None,
     **constraints: Any,
 ) -> Any:
     at = vector_column(frame, on)
@@ -46,6 +58,11 @@ def search(
             rows = checked_lookup(frame, using, metric, effort)
             metric, queries = rows.snapshot.body.metric, index_queries(rows.snapshot, query)
         wanted = read_constraints(DEFAULT_K, **constraints)
+    variety = read_diversity(diversity, candidates, wanted.k)
+    exclusions = excluding_values(frame, excluded_values(exclude, len(queries.rows), queries.is_batch))
+    conditions = read_conditions(
+        frame, at, exclusions, distinct=distinct, per_group=per_group, min_distance=min_distance
+    )
     result = result_columns(frame, columns, queries.is_batch)
 
     def find() -> Matches:
@@ -55,6 +72,8 @@ def search(
                 queries.rows,
                 metric=metric,
                 allowed=allowed,
+                conditions=conditions,
+                diversity=variety,
                 numbered=queries.is_batch,
                 name=name,
                 device=frame.device,
@@ -67,15 +86,20 @@ def search(
     return result.take(frame, hits)
 
 
-def kneighbors(frame: Adapter, queries: Any, k: Any, *, on: Any, metric: Any, where: Any) -> Neighbours:
+def kneighbors(
+    frame: Adapter, queries: Any, k: Any, *, on: Any, metric: Any, where: Any, exclude: Any = None
+) -> Neighbours:
     at, ranked_by = vector_column(frame, on), as_metric(metric)
     allowed, name = allowed_rows(frame, where), frame.describe(at)
     with about(name):
         if queries is None:
-            rows, asking = vectors_in(frame, at), None
+            rows, asking, is_batch = vectors_in(frame, at), None, True
         else:
-            rows, (asking, _) = with_queries(frame, at, queries)
-        found = neighbours.kneighbors(rows, asking, k, ranked_by, allowed=allowed, name=name)
+            rows, (asking, is_batch) = with_queries(frame, at, queries)
+        exclusion = excluding_positions(exclude, len(rows if asking is None else asking), is_batch, len(rows))
+        found = neighbours.kneighbors(
+            rows, asking, k, ranked_by, allowed=allowed, exclusion=exclusion, name=name
+        )
     if is_unstated(metric):
         warn_of_unshared(rows, rows if asking is None else asking, found, name)
     return found

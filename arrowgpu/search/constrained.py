@@ -1,0 +1,221 @@
+"""The k nearest rows that meet `Conditions`, by searches that know nothing of them.
+
+A search fetches more rows than k and sieves them. Queries that come up short go round again, alone and for
+more. Where that would take very many rows, the searches are narrowed instead:
+
+- queries that exclude the same keys share a filter that leaves those out;
+- each large group of `distinct` is searched apart for its few hits, and the results are merged.
+
+A row nearer than `min_distance` can only be fetched and dropped.
+"""
+
+from collections.abc import Iterator, Sequence
+from math import ceil, inf
+from typing import Any
+
+import numpy as np
+
+from arrowgpu.backends.budget import Budget
+from arrowgpu.backends.placement import move_array
+from arrowgpu.backends.protocol import Matches
+from arrowgpu.metrics import Metric
+from arrowgpu.progress import tracked
+from arrowgpu.search.choice import Search, search_of
+from arrowgpu.search.conditions import Conditions, Exclusion, Sieve, offsets_of
+from arrowgpu.search.grouped import codes_at
+from arrowgpu.search.outcome import flattened
+from arrowgpu.search.rounds import queries_to_gather
+from arrowgpu.vectors.arrays import Array, namespace, to_host
+from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.sorting import argsort
+from arrowgpu.vectors.sparse import Sparse
+
+_GROWTH = 8
+# What the first round allows for, at most: excluded values, and rows in a group.
+_FIRST_EXCLUDED, _FIRST_GROUP_ROWS = 128, 16
+_SPARE_ROWS = 8
+# A fetched row, its flat form, and what the sieve makes of it.
+_BYTES_PER_FETCHED = 160
+# A search under a new filter costs about as much as fetching a hit for every so many rows, and these besides.
+_ROWS_PER_HIT, _HITS_PER_SEARCH = {"cpu": 1024, "cuda": 8}, 256
+_FEW_GROUPS = 4
+
+
+class ConstrainedSearch:
+    """One batch of queries. `groups` are the codes of the rows and of the queries, as in `find_matches`."""
+
+    def __init__(
+        self,
+        rows: Any,
+        queries: Any,
+        metric: Metric,
+        conditions: Conditions,
+        radius: float = inf,
+        allowed: Array | None = None,
+        groups: tuple[Any, Any] | None = None,
+    ) -> None:
+        self._rows, self._queries, self._metric, self._radius = rows, queries, metric, radius
+        self._conditions, self._allowed = conditions, allowed
+        codes: tuple[Any, Any] = groups or (None, None)
+        self._row_groups, self._query_groups = codes
+        self._search = search_of(rows, metric, allowed, self._row_groups)
+        self._backend = self._search.backend
+        with self._backend.activate():
+            self._sieve = Sieve(conditions, self._backend.device)
+        self._search_cost = (
+            len(rows) // _ROWS_PER_HIT[self._backend.device.partition(":")[0]] + _HITS_PER_SEARCH
+        )
+        self.eligible = 0
+        """After `run`: how many rows could match but for the conditions."""
+        self.unusable = np.empty(0, np.int64)
+
+    def run(self, k: int) -> Matches:
+        """The hits, on the back end's device."""
+        ids, k = np.arange(len(self._queries)), min(k, max(len(self._rows), 1))
+        parts = self._hits(self._search, self._allowed, ids, k, are_alike=False)
+        with self._backend.activate():
+            return parts[0] if len(parts) == 1 else _in_order(parts, "queries")
+
+    def _hits(
+        self, search: Search, allowed: Array | None, ids: np.ndarray, k: int, are_alike: bool
+    ) -> list[Matches]:
+        """Each query's hits lie in one of the parts. `are_alike` if they were put together by a key."""
+        depth = self._first_depth(k, search is not self._search)
+        parts, ids = self._round(search, ids, k, depth)
+        while len(ids):
+            passing = np.ones(len(self._rows), bool) if allowed is None else to_host(allowed)
+            exclusions = self._conditions.of_queries(ids).exclusions
+            barred, widest = _barred_rows(exclusions, passing, len(ids))
+            failed, depth = depth, min(depth * _GROWTH, len(self._rows))
+            if 2 * barred.max() > failed - k:
+                labels = np.arange(len(ids)) if are_alike else np.unique(widest, return_inverse=True)[1]
+                spared = np.bincount(labels, np.minimum(barred, depth * _GROWTH))
+                is_filtered = (spared > self._search_cost)[labels] | (len(spared) == 1)
+                parts += self._under_filters(passing, ids[is_filtered], labels[is_filtered], k)
+                ids, barred = ids[~is_filtered], barred[~is_filtered]
+                if not len(ids):
+                    break
+            if not self._conditions._replace(exclusions=()).bind(k):
+                depth = min(depth, k + int(barred.max()))
+            if len(large := self._large_groups(passing, len(ids), k, failed, depth)):
+                return [*parts, self._by_groups(passing, ids, large, k, are_alike)]
+            more, ids = self._round(search, ids, k, depth)
+            parts += more
+        return parts
+
+    def _first_depth(self, k: int, is_narrowed: bool) -> int:
+        conditions, depth = self._conditions, k
+        if conditions.distinct is not None and conditions.limits_groups(k):
+            usual = len(self._rows) / (int(conditions.distinct.max(initial=0)) + 1)
+            depth = ceil(k * max(2, min(usual, _FIRST_GROUP_ROWS) / conditions.per_group))
+        if is_narrowed:
+            return depth + _SPARE_ROWS
+        listed = sum(int(exclusion.lengths.max(initial=0)) for exclusion in conditions.exclusions)
+        return depth + min(listed, _FIRST_EXCLUDED) + _SPARE_ROWS
+
+    def _round(self, search: Search, ids: np.ndarray, k: int, depth: int) -> tuple[list[Matches], np.ndarray]:
+        """The hits of the queries for which their `depth` nearest rows suffice, and the other queries."""
+        queries, device, parts, short = self._queries, self._backend.device, [], []
+        fitting = Budget.on(device).work_bytes // (depth * _BYTES_PER_FETCHED)
+        step = max(1, min(fitting, queries_to_gather(queries, 0)))
+        for start in tracked(range(0, max(1, len(ids)), step), "search", "batch"):
+            batch = ids[start : start + step]
+            asked = queries[start : start + step] if len(ids) == len(queries) else queries.take(batch)
+            found, eligible, unusable = search.run(
+                asked, depth, self._radius, codes_at(self._query_groups, batch)
+            )
+            if search is self._search:
+                self.eligible, self.unusable = eligible, unusable
+            with self._backend.activate():
+                near, numbers = flattened(found), move_array(batch, device)
+                hits = self._sieve.hits(near._replace(queries=numbers[near.queries]), k)
+                if len(batch) and found.positions.shape[1] == depth < eligible:
+                    xp, is_short = namespace(numbers), found.positions[:, -1] >= 0
+                    if len(hits.queries):
+                        places = xp.searchsorted(numbers, hits.queries)
+                        is_short[places[hits.ranks == k - 1]] = False
+                        (final,) = (~is_short[places]).nonzero()
+                        hits = Matches(*(column[final] for column in hits))
+                    short.append(batch[to_host(is_short)])
+            parts.append(hits)
+        return parts, np.concatenate([ids[:0], *short])
+
+    def _among(self, allowed: np.ndarray, ids: np.ndarray, k: int, are_alike: bool) -> list[Matches]:
+        if isinstance(self._rows, Dense | Sparse) and not self._rows.keeps_copies:
+            # A storage of its own keeps its copies from one filter to the next.
+            self._rows = self._rows.apart()
+        search = search_of(self._rows, self._metric, allowed, self._row_groups)
+        return self._hits(search, allowed, ids, k, are_alike)
+
+    def _under_filters(
+        self, passing: np.ndarray, ids: np.ndarray, labels: np.ndarray, k: int
+    ) -> Iterator[Matches]:
+        """A search for the queries of each label, without the rows that they all exclude."""
+        order = argsort(labels)
+        lots = np.split(ids[order], np.flatnonzero(np.diff(labels[order], prepend=-1)))[1:]
+        for lot in tracked(lots, "search", "filter"):
+            allowed = passing.copy()
+            for exclusion in self._conditions.of_queries(lot).exclusions:
+                allowed &= ~_barred_for_all(exclusion, len(allowed))
+            yield from self._among(allowed, lot, k, are_alike=True)
+
+    def _large_groups(self, passing: np.ndarray, queries: int, k: int, failed: int, depth: int) -> np.ndarray:
+        """The groups to search apart, where that is cheaper than going on from `failed` rows to `depth`."""
+        groups, per_group = self._conditions.distinct, self._conditions.per_group
+        if groups is None or k <= per_group:
+            return np.empty(0, np.int64)
+        sizes = np.bincount(groups[passing])
+        # All that may be to blame, or else those that could fill the next round by themselves.
+        for fewest in (failed * per_group // k, depth):
+            large = np.flatnonzero(sizes > max(fewest, per_group))
+            if (len(large) - _FEW_GROUPS) * (self._search_cost + queries * per_group) <= queries * depth:
+                return large
+        return large[:0]
+
+    def _by_groups(
+        self, passing: np.ndarray, ids: np.ndarray, large: np.ndarray, k: int, are_alike: bool
+    ) -> Matches:
+        groups: Any = self._conditions.distinct
+        parts = self._among(passing & ~np.isin(groups, large), ids, k, are_alike)
+        for group in tracked(large, "search", "group"):
+            parts += self._among(passing & (groups == group), ids, self._conditions.per_group, are_alike)
+            if group != large[-1] and sum(len(part.queries) for part in parts) < 2 * k * len(ids):
+                continue
+            with self._backend.activate():
+                parts = [self._sieve.hits(_in_order(parts, "positions", "distances", "queries"), k)]
+        return parts[0]
+
+
+def _in_order(parts: Sequence[Matches], *fields: str) -> Matches:
+    """All the hits, sorted by the last of `fields`, then by the one before it."""
+    xp = namespace(parts[0].positions)
+    hits = Matches(*map(xp.concatenate, zip(*parts, strict=True)))
+    order = xp.arange(len(hits.positions))
+    for field in fields:
+        # Adding 0 makes -0.0 into 0.0, which a radix sort may tell apart.
+        order = order[argsort(getattr(hits, field)[order] + 0)]
+    return Matches(*(column[order] for column in hits))
+
+
+def _barred_rows(
+    exclusions: Sequence[Exclusion], passing: np.ndarray, queries: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each query: at most how many passing rows it excludes, and a label for its widest key."""
+    barred, widest = np.zeros((2, queries), np.int64)
+    labels, first = sum(exclusion.levels for exclusion in exclusions), 0
+    for exclusion in exclusions:
+        keys, offsets, codes, levels = exclusion
+        sizes = (passing if keys is None else np.bincount(keys[passing], minlength=levels))[codes]
+        barred += np.diff(offsets_of(sizes)[offsets])
+        np.maximum.at(widest, exclusion.owners, np.where(sizes, sizes * np.int64(labels) + first + codes, 0))
+        first += levels
+    return barred, widest
+
+
+def _barred_for_all(exclusion: Exclusion, rows: int) -> np.ndarray:
+    """Whether each row is excluded by every query."""
+    keys, offsets, codes, levels = exclusion
+    pairs = np.sort(exclusion.owners * levels + codes)
+    askers = np.bincount(pairs[np.diff(pairs, prepend=-1) > 0] % levels, minlength=levels)
+    is_common: np.ndarray = askers == len(offsets) - 1
+    return is_common[:rows] if keys is None else is_common[keys]
