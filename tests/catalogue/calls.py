@@ -80,7 +80,9 @@ def _read(method, attribute, *arguments):
 
 VERBS = {
     "frame.search": lambda x: partial(x.on_frame.search, x.queries, 3, where=("id", ">", 2)),
-    "frame.hybrid_search": lambda x: partial(x.on_frame.hybrid_search, {"v": x.queries[0]}, 3),
+    "frame.hybrid_search": lambda x: partial(
+        x.on_frame.hybrid_search, {"v": x.queries[0]}, 3, exclude={"id": [0, 4]}, distinct="blob", per_group=2
+    ),
     "frame.join_nearest": lambda x: partial(ag.gpuvec(x.few).join_nearest, x.frame, 2),
     "frame.duplicated": lambda x: partial(x.on_frame.duplicated, NEAR_COPY),
     "frame.duplicate_of": lambda x: partial(x.on_frame.duplicate_of, NEAR_COPY, keep="last"),
@@ -150,7 +152,9 @@ MODELS = {
 }
 
 INDEXES = {
-    "Index.search": lambda x: partial(_index(x).search, x.few["v"], 3, where=x.scalars["id"] > 2, effort=5),
+    "Index.search": lambda x: partial(
+        _index(x).search, x.few["v"], 3, where=x.scalars["id"] > 2, effort=5, exclude=np.arange(7) + 4
+    ),
     "Index.add": lambda x: partial(_changed, _index(x), "add", x.few["v"]),
     "Index.remove": lambda x: partial(_changed, _index(x), "remove", np.arange(0, x.count, 3)),
     "Index.tune": lambda x: partial(_changed, _index(x), "tune", 0.9, 3),
