@@ -81,7 +81,13 @@ def _read(method, attribute, *arguments):
 VERBS = {
     "frame.search": lambda x: partial(x.on_frame.search, x.queries, 3, where=("id", ">", 2)),
     "frame.hybrid_search": lambda x: partial(
-        x.on_frame.hybrid_search, {"v": x.queries[0]}, 3, exclude={"id": [0, 4]}, distinct="blob", per_group=2
+        x.on_frame.hybrid_search,
+        {"v": x.queries[0]},
+        3,
+        metrics="euclidean",
+        exclude={"id": [0, 4]},
+        distinct="blob",
+        per_group=2,
     ),
     "frame.join_nearest": lambda x: partial(ag.gpuvec(x.few).join_nearest, x.frame, 2),
     "frame.duplicated": lambda x: partial(x.on_frame.duplicated, NEAR_COPY),
