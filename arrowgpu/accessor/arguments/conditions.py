@@ -229,6 +229,8 @@ def _values_of(given: Any) -> Any:
         if not series.is_series:
             raise InvalidTypeError("expected values and found a frame; give one of its columns")
         return series.vectors(0) if series.is_typed(0) else scalars_of(series, 0)
+    if np.ma.is_masked(given):
+        raise InvalidTypeError("a masked value could mean null or no value; give lists without those")
     array = np.asarray(given) if isinstance(given, np.ndarray | TensorRow) else to_host(view_of(given)[0])
     return array.astype(object) if array.dtype.kind in "UST" else array
 

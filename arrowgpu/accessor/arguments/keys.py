@@ -162,6 +162,10 @@ def _looked_up(arrays: Sequence[Any]) -> tuple[list[np.ndarray], int] | None:
     few, many = map(_in_arrow, arrays[:: -1 if is_swapped else 1])
     if few is None or many is None:
         return None
+    if few.type != many.type and all(
+        pa.types.is_integer(each.type) and each.type != pa.uint64() for each in (few, many)
+    ):
+        few, many = few.cast(pa.int64()), many.cast(pa.int64())
     if few.type != many.type and not (few.type in _TEXT and many.type in _TEXT and few.nbytes < 1 << 30):
         return None
     encoded = pc.dictionary_encode(few, null_encoding="encode").chunks

@@ -166,12 +166,18 @@ def test_every_library_gives_the_same_rows(library):
 
 
 @pytest.mark.usefixtures("backend")
-@pytest.mark.parametrize("metric", ["cosine", "euclidean", "chebyshev", "bit_hamming"])
-def test_diversity_of_real_valued_rows_under_a_memory_limit(metric):
+@pytest.mark.parametrize(
+    ("metric", "kind"),
+    [
+        *((metric, ag.tensor) for metric in ("cosine", "euclidean", "chebyshev", "bit_hamming")),
+        ("cosine", ag.sparse),
+    ],
+)
+def test_diversity_of_real_valued_rows_under_a_memory_limit(metric, kind):
     rows = normal(3000, 16)
     rows = np.packbits(np.tile(rows, 2) > [[0] * 16 + [0.6] * 16], axis=1) if "bit" in metric else rows
     with ag.option_context(memory_limit=16 << 20):
-        found = pd.DataFrame({"v": ag.tensor(rows[200:])}).gpuvec.search(
+        found = pd.DataFrame({"v": kind(rows[200:])}).gpuvec.search(
             rows[:200], 5, metric=metric, diversity=0.5
         )
     for query in range(0, 200, 23):
@@ -345,6 +351,7 @@ def test_nothing_to_search_or_to_ask():
         ({"exclude": {"id": ["a", "b"]}}, TypeError, "text .* values given and numbers .* never equal"),
         ({"exclude": {"id": iter([1, 2])}}, TypeError, "give a list"),
         ({"exclude": {"id": [[[1]], [[2]]]}}, TypeError, "exclude"),
+        ({"exclude": {"id": np.ma.masked_equal([1, 2], 2)}}, TypeError, "a masked value"),
         ({"exclude": [1, 2]}, TypeError, "exclude must be a dict"),
         ({"per_group": 2}, ValueError, "name the groups with distinct="),
         ({"distinct": "id", "per_group": 0}, ValueError, "per_group must be at least 1"),
