@@ -18,6 +18,7 @@ PARTS = (
     "awkward",
     "scale",
     "matching",
+    "constraints",
     "duplicates",
     "resident",
     "sparse",
@@ -67,6 +68,7 @@ def _on_gpu(report: Report, parts: list[str], folder: Path, charts: Path | None)
 
     from benchmarks import (
         all_pairs,
+        constraints,
         density,
         everyday,
         flight,
@@ -100,6 +102,8 @@ def _on_gpu(report: Report, parts: list[str], folder: Path, charts: Path | None)
         gpu_search.scale(report, rows, queries)
     if "matching" in parts:
         matching.compare(report, rows, queries)
+    if "constraints" in parts:
+        constraints.compare(report, rows, queries)
     if "duplicates" in parts:
         all_pairs.duplicates(report, rows)
     if "resident" in parts:
