@@ -26,7 +26,7 @@ def duplicates(report: Report, rows: cupy.ndarray, millions: tuple[int, ...] = (
     for count in millions:
         dtype = np.dtype(np.float32 if count <= 10 else np.float16)
         _free_memory()
-        if 2.2 * count * 1e6 * rows.shape[1] * dtype.itemsize > memory.free_bytes():
+        if 2.05 * count * 1e6 * rows.shape[1] * dtype.itemsize > memory.free_bytes():
             print(f"| {count}M blended rows | | | | | too large for this card |")
             continue
         _duplicates(report, f"{count}M blended rows of {dtype}", *_with_twins(rows, count * 10**6, dtype))

@@ -10,6 +10,7 @@ from arrowgpu.backends.placement import move, move_array
 from arrowgpu.metrics import Metric
 from arrowgpu.search.neighbours import kneighbors
 from arrowgpu.vectors.dense import Dense
+from tests.routes import force
 from tests.reference import assert_exact, normal
 
 pytestmark = pytest.mark.gpu
@@ -90,7 +91,7 @@ def test_threads_on_their_own_streams_share_one_column():
 def test_a_match_past_two_to_the_32_values(forced, monkeypatch):
     import cupy
 
-    monkeypatch.setenv("ARROWGPU_CUDA_PATH", forced)
+    force(forced or "auto", monkeypatch)
     random = np.random.default_rng(0)
     block = move_array(random.integers(-100, 100, (1 << 16, 512), np.int8), "cuda:0")
     values = cupy.empty((129, *block.shape), np.int8)

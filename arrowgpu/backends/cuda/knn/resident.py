@@ -25,6 +25,7 @@ from arrowgpu.backends.protocol import Neighbours, PartialAnswer, Question
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import Progress
 from arrowgpu.vectors.arrays import Array, device_of
+from arrowgpu.vectors.cache import cached_bytes
 from arrowgpu.vectors.dense import Dense
 
 # A query that is not proven is tried once more, as if it wanted so many times the hits.
@@ -123,9 +124,13 @@ class _FetchingSearch(ScreenedSearch):
             card, card.path(), copy, shaped, question, allowed, None, caution, caution * _FEWEST_CANDIDATES
         )
         self._rows, self._device = rows, budget.device
-        self._fetched_bytes = min(_MOST_FETCHED_BYTES, budget.work_bytes // 4)
+        room = budget.work_bytes
+        if budget.row_bytes is not None:
+            # No blocks pass, so their room can make for fewer batches.
+            room += max(0, min(room, budget.row_bytes - cached_bytes(budget.device)))
+        self._fetched_bytes = min(_MOST_FETCHED_BYTES, room // 4)
         each = self.bytes_per_query + 8 * (rows.width + usual_distances(question.k))
-        self._most_queries = max(1, (budget.work_bytes - self._fetched_bytes) // (2 * each))
+        self._most_queries = max(1, (room - self._fetched_bytes) // (2 * each))
 
     def answer(self, queries: Array, ids: np.ndarray, found: Neighbours) -> np.ndarray:
         """Fill the results of the queries `ids`, and return those that are not proven.

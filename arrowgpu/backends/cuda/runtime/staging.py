@@ -22,8 +22,8 @@ _MOST_THREADS = 12
 # With one buffer of this size a thread, they all stay in the processor's cache and are filled sooner.
 _LARGEST_PIECE = 4 << 20
 _SMALLEST_PIECE = 2 << 20
-# A thread gathers rows several times more slowly than it copies a run of them.
-_SMALLEST_GATHERED = 256 << 10
+# Threads take turns in the interpreter for each piece, which costs as much as gathering a quarter of this.
+_SMALLEST_GATHERED = 1 << 20
 
 
 class _Piece(NamedTuple):
@@ -86,7 +86,7 @@ def start_upload(sources: Sequence[Sequence[np.ndarray]], targets: Sequence[cupy
 def start_gather(fill: Callable[[slice, np.ndarray], None], target: cupy.ndarray) -> Copy | None:
     """Fill a contiguous matrix with what `fill` writes for each run of its rows. None if one is too long."""
     row_bytes = target.nbytes // len(target)
-    step = min(_LARGEST_PIECE, max(_SMALLEST_GATHERED, target.nbytes // (2 * _MOST_THREADS))) // row_bytes
+    step = min(_LARGEST_PIECE, max(_SMALLEST_GATHERED, -(-target.nbytes // _MOST_THREADS))) // row_bytes
     if not step:
         return None
     runs = (slice(start, min(start + step, len(target))) for start in range(0, len(target), step))

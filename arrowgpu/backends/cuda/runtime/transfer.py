@@ -17,7 +17,7 @@ from arrowgpu.vectors.row_moves import new_rows_on
 
 # Below this, the driver has finished before our threads are awake.
 _STAGED_FROM = 8 << 20
-_GATHERED_FROM = 1 << 20
+_GATHERED_FROM = 2 << 20
 
 
 def upload(array: np.ndarray, device: str) -> cupy.ndarray:

@@ -80,8 +80,8 @@ def distances(
         shift = cupy.fmax(cupy.fmin(one, other), cupy.fmin(cupy.fmax(one, other), third))
     for rows, columns, left, right in _multiplied(matrix, others, out, work_bytes, (shift, shift)):
         kernel(variant("scan/split_distances.cu", matrix.dtype))(
-            blocks_for(left.vectors * right.vectors, _THREADS),
-            _THREADS,
+            (left.vectors, blocks_for(right.vectors, _THREADS)),
+            min(_THREADS, 32 * blocks_for(right.vectors, 32)),
             rows=matrix[rows],
             others=others[columns],
             row_facts=left.facts,
@@ -89,7 +89,6 @@ def distances(
             distances=out[rows],
             stride=len(others),
             first_column=columns.start,
-            count=left.vectors,
             other_count=right.vectors,
             width=others.shape[1],
             metric=METRIC_CODES[metric],

@@ -11,7 +11,6 @@ struct SplitDistancesArgs {
   double* distances;  // [row][stride], from column `first_column`
   long long stride;
   long long first_column;
-  int count;
   int other_count;
   int width;
   int metric;
@@ -41,12 +40,12 @@ __device__ inline bool try_distance(const SplitDistancesArgs& a, double& x, Spli
 }
 
 extern "C" __global__ void split_distances(const SplitDistancesArgs a) {
-  const long long pairs = (long long)a.count * a.other_count, pair = min(global_thread(), pairs - 1);
-  const int row = pair / a.other_count, other = pair % a.other_count;
+  const int row = blockIdx.x, other = blockIdx.y * blockDim.x + threadIdx.x;
+  const bool inside = other < a.other_count;
   double* target = a.distances + row * a.stride + a.first_column + other;
   double distance = 0;
   bool is_open = false;
-  if (global_thread() < pairs) {
+  if (inside) {
     distance = *target;
     is_open = !try_distance(a, distance, a.row_facts[row], a.other_facts[other]);
   }
@@ -54,7 +53,7 @@ extern "C" __global__ void split_distances(const SplitDistancesArgs a) {
   Sums own = {};
   for (unsigned lanes = __ballot_sync(ALL_LANES, is_open); lanes; lanes &= lanes - 1) {
     const int lane = __ffs(lanes) - 1;
-    const Value* x = a.rows[__shfl_sync(ALL_LANES, row, lane)];
+    const Value* x = a.rows[row];
     const double* y = a.others + (long long)__shfl_sync(ALL_LANES, other, lane) * a.width;
     Sums sums = {};
     with_terms(a.metric, [&](auto terms) {
@@ -67,5 +66,5 @@ extern "C" __global__ void split_distances(const SplitDistancesArgs a) {
   }
   if (is_open && a.to_centres) distance = to_centre_distance(own, unit_factor(own.row_squared), a.metric);
   else if (is_open) distance = to_distance(own, a.metric);
-  if (global_thread() < pairs) *target = distance;
+  if (inside) *target = distance;
 }

@@ -33,7 +33,8 @@ struct Fractions {
   }
 
   __device__ double with_whole(int whole, int i) const {
-    const double lowest = widen_by_bits((low_bytes[i / 4] >> 8 * (i % 4) & 0xff) * 0x1p-40f);
+    // The byte as the last bits of 2^-17, which spares a conversion.
+    const double lowest = widen_by_bits(__uint_as_float(0x37000000 | (low_bytes[i / 4] >> 8 * (i % 4) & 0xff)) - 0x1p-17f);
     return fma((double)(long long)((unsigned long long)whole << 32 | high[i]), 0x1p-32, lowest);
   }
 };
