@@ -54,24 +54,18 @@ class Layout:
         cls, matrix: np.ndarray, positions: np.ndarray, metric: Metric, most_centres: int, values_at_once: int
     ) -> Self:
         """Of the rows at `positions`, among which equal rows of one group ascend."""
-        if metric.is_product:
-            read = partial(directions, matrix, metric=metric)
-            origin, spread = middle_of(read, positions)
-            cells, labels = Cells.fit(read, positions, origin, most_centres, values_at_once)
-            if (
-                metric is Metric.DOT
-                and len(cells) == 1
-                and min(most_centres, len(positions) // _RING_ROWS) > 1
-            ):
-                cells, labels = Cells.rings(read, positions, origin, values_at_once)
-        else:
-            origin, spread = np.empty(0), 1.0
-            cells, labels = Cells.around(origin), np.zeros(len(positions), np.uint16)
-        repeats, sample = None, sampled(positions, min(_REPEATS_SAMPLE_ROWS, len(positions) // 8))
+        sample = sampled(positions, min(_REPEATS_SAMPLE_ROWS, len(positions) // 8))
         if (first_equals(matrix, sample) == np.arange(len(sample))).all():
-            places = np.argsort(labels, kind="stable")
+            origin, spread, cells, labels = _divide(matrix, positions, metric, most_centres, values_at_once)
+            repeats, places = None, np.argsort(labels, kind="stable")
         else:
             firsts = first_equals(matrix, positions).astype(np.int32)
+            # Copies follow their first row into its cell.
+            is_first = firsts == np.arange(len(firsts))
+            origin, spread, cells, labels = _divide(
+                matrix, positions[is_first], metric, most_centres, values_at_once
+            )
+            labels = labels[np.cumsum(is_first)[firsts] - 1]
             ranks = np.minimum(copy_ranks(firsts), _HIGHEST_RANK).astype(np.uint8)
             # The rows that a search needs then lie together, and a query meets a row's copies all at once.
             is_alone = np.bincount(firsts, minlength=len(firsts)) == 1
@@ -122,3 +116,17 @@ class Layout:
             return Route(Cells.around(self.origin), np.array([0, len(slots)]), positions, codes, None)
         offsets = np.searchsorted(slots, self.offsets)
         return Route(self.cells, offsets, positions, codes, None if self.coded is None else slots)
+
+
+def _divide(
+    matrix: np.ndarray, positions: np.ndarray, metric: Metric, most_centres: int, values_at_once: int
+) -> tuple[np.ndarray, float, Cells, np.ndarray]:
+    """The origin, the rows' spread about it, the cells, and the cell of each of `positions`."""
+    if not metric.is_product:
+        return np.empty(0), 1.0, Cells.around(np.empty(0)), np.zeros(len(positions), np.uint16)
+    read = partial(directions, matrix, metric=metric)
+    origin, spread = middle_of(read, positions)
+    cells, labels = Cells.fit(read, positions, origin, most_centres, values_at_once)
+    if metric is Metric.DOT and len(cells) == 1 and min(most_centres, len(positions) // _RING_ROWS) > 1:
+        cells, labels = Cells.rings(read, positions, origin, values_at_once)
+    return origin, spread, cells, labels
