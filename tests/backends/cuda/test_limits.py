@@ -10,8 +10,8 @@ from arrowgpu.backends.placement import move, move_array
 from arrowgpu.metrics import Metric
 from arrowgpu.search.neighbours import kneighbors
 from arrowgpu.vectors.dense import Dense
-from tests.routes import force
 from tests.reference import assert_exact, normal
+from tests.routes import force
 
 pytestmark = pytest.mark.gpu
 
