@@ -63,8 +63,18 @@ def main():
     with pytest.MonkeyPatch.context() as patches:
         _in_cells_and_trees(patches)
     assert even_span(cupy.asarray(np.arange(0, 3000, 3, np.int32))) == (0, 2997)
+    _constraints()
     _pairwise_and_models()
     print(f"launched {launch._kernel.cache_info().currsize} kernels")
+
+
+def _constraints():
+    os.environ.pop("ARROWGPU_CUDA_PATH", None)
+    for width in (20, 131):
+        rows, keys = normal(1500, width), np.arange(1500) % 5
+        search = pd.DataFrame({"key": keys, "v": ag.tensor(rows)}).gpuvec.search
+        found = search(rows[:9], 4, exclude={"key": keys[:9]}, diversity=0.5, candidates=150)
+        assert len(found) == 36 and (found.key.to_numpy() != keys[found._query]).all()
 
 
 def _pairwise_and_models():

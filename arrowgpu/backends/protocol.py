@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from arrowgpu.backends.kmeans import KMeansOperations
     from arrowgpu.backends.linalg import LinalgOperations
     from arrowgpu.backends.pairs import PairOperations
+    from arrowgpu.backends.umap import UmapOperations
+    from arrowgpu.backends.windows import WindowOperations
 
 
 class Neighbours(NamedTuple):
@@ -66,6 +68,13 @@ class Eligible(NamedTuple):
     """The filter itself."""
 
 
+class Hidden(NamedTuple):
+    """An int32 from 0 for each row and each query. A query has no use for the rows of its own key."""
+
+    rows: Array
+    queries: Array
+
+
 class Allowance(NamedTuple):
     """The memory that one operation may use."""
 
@@ -88,6 +97,8 @@ class Reduction(NamedTuple):
     """A row for each group, of the result's type, that counts as one more member."""
     ordered_as: np.dtype | None = None
     """The rows are totals of pieces of rows of this type, and are added in the order that suits it."""
+    weights: Array | None = None
+    """A float64 for each member of the groups, by which its row is multiplied."""
 
 
 class Outline(Protocol):
@@ -112,6 +123,8 @@ class Backend(Protocol):
     ivf: "IvfOperations"
     linalg: "LinalgOperations"
     pairs: "PairOperations"
+    umap: "UmapOperations"
+    windows: "WindowOperations"
 
     def activate(self) -> AbstractContextManager[None]:
         """The context in which to call the other methods and to allocate on this device."""
@@ -126,12 +139,19 @@ class Backend(Protocol):
         """`rows` and the mask `allowed` are on this device."""
 
     def knn(
-        self, rows: Dense, queries: Array, question: Question, eligible: Eligible, allowance: Allowance
+        self,
+        rows: Dense,
+        queries: Array,
+        question: Question,
+        eligible: Eligible,
+        allowance: Allowance,
+        hidden: Hidden | None = None,
     ) -> Neighbours:
         """Each query's k nearest eligible rows by a direct float64 computation; ties go to the earlier row.
 
         `rows` are on this device, `queries` is a matrix on any, and 1 <= k <= eligible.size.
-        Unusable rows never match, and an unusable query has no hits.
+        Unusable rows never match, and an unusable query has no hits. A GPU's scan passes over the `hidden`
+        rows, but any other search may give them.
         """
 
     def has_resident_copy(self, rows: Dense, metric: Metric, device: str) -> bool:

@@ -4,7 +4,7 @@
 """
 
 from math import inf
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -92,19 +92,31 @@ class Conditions(NamedTuple):
 NO_CONDITIONS = Conditions()
 
 
+class Barred(NamedTuple):
+    """An `Exclusion` on a device."""
+
+    keys: Array | None
+    offsets: Array
+    pairs: Array
+    """Each query's number times `levels`, plus each of its codes, ascending."""
+    levels: int
+
+    @classmethod
+    def on(cls, device: str, exclusion: Exclusion) -> "Barred":
+        keys = None if exclusion.keys is None else move_array(exclusion.keys, device)
+        offsets, codes = move_array(exclusion.offsets, device), move_array(exclusion.codes, device)
+        xp = namespace(offsets)
+        owners = xp.searchsorted(offsets[1:], xp.arange(len(exclusion.codes)), "right")
+        return cls(keys, offsets, sort(owners * exclusion.levels + codes), exclusion.levels)
+
+
 class Sieve:
     """Conditions on the device that holds the hits, which must be the current one."""
 
     def __init__(self, conditions: Conditions, device: str) -> None:
-        def here(array: np.ndarray | None) -> Array:
-            return None if array is None else move_array(array, device)
-
-        self._conditions, self._groups = conditions, here(conditions.distinct)
-        self._barred = [
-            (here(each.keys), each.levels, sort(here(each.owners * each.levels + each.codes)))
-            for each in conditions.exclusions
-            if len(each.codes)
-        ]
+        self._conditions, groups = conditions, conditions.distinct
+        self.groups: Any = None if groups is None else move_array(groups, device)
+        self.barred = [Barred.on(device, each) for each in conditions.exclusions if len(each.codes)]
 
     def hits(self, near: Matches, k: int | None) -> Matches:
         """Each query's first k hits among its `near` rows, whose own ranks are not read."""
@@ -113,12 +125,12 @@ class Sieve:
         if not len(positions):
             return Matches(queries, queries, positions, distances)
         is_eligible = distances >= conditions.min_distance
-        for keys, levels, barred in self._barred:
+        for keys, _, barred, levels in self.barred:
             pairs = queries * levels + (positions if keys is None else keys[positions])
             is_eligible &= barred[xp.minimum(xp.searchsorted(barred, pairs), len(barred) - 1)] != pairs
         (kept,) = is_eligible.nonzero()
         if conditions.limits_groups(k) and len(kept):
-            kept = kept[within_quota(queries[kept], self._groups[positions[kept]], conditions.per_group)]
+            kept = kept[within_quota(queries[kept], self.groups[positions[kept]], conditions.per_group)]
         ranks = ranks_in(queries[kept])
         if k is not None and k < len(kept):
             (first,) = (ranks < k).nonzero()

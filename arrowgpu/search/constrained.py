@@ -1,7 +1,8 @@
-"""The k nearest rows that meet `Conditions`, by searches that know nothing of them.
+"""The k nearest rows that meet `Conditions`.
 
-A search fetches more rows than k and sieves them. Queries that come up short go round again, alone and for
-more. Where that would take very many rows, the searches are narrowed instead:
+A GPU's scan passes over each query's widest excluded key. For the other conditions, a search fetches more
+rows than k and sieves them. Queries that come up short go round again, alone and for more. Where that would
+take very many rows, the searches are narrowed instead:
 
 - queries that exclude the same keys share a filter that leaves those out;
 - each large group of `distinct` is searched apart for its few hits, and the results are merged.
@@ -17,11 +18,12 @@ import numpy as np
 
 from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.placement import move_array
-from arrowgpu.backends.protocol import Matches
+from arrowgpu.backends.protocol import Hidden, Matches
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import tracked
 from arrowgpu.search.choice import Search, search_of
-from arrowgpu.search.conditions import Conditions, Exclusion, Sieve, offsets_of
+from arrowgpu.search.conditions import Barred, Conditions, Exclusion, Sieve, offsets_of
+from arrowgpu.search.exact import ExactSearch
 from arrowgpu.search.grouped import codes_at
 from arrowgpu.search.outcome import flattened
 from arrowgpu.search.rounds import queries_to_gather
@@ -29,9 +31,12 @@ from arrowgpu.vectors.arrays import Array, namespace, to_host
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sorting import argsort
 from arrowgpu.vectors.sparse import Sparse
+from arrowgpu.vectors.sparse_csr import INT32_MAX
 
 _GROWTH = 8
-# What the first round allows for, at most: excluded values, and rows in a group.
+# An excluded key of more rows than this is not worth fetching them all.
+_WIDE_KEY_ROWS = 32
+# What the first round allows for, at most: excluded rows, and rows in a group.
 _FIRST_EXCLUDED, _FIRST_GROUP_ROWS = 128, 16
 _SPARE_ROWS = 8
 # A fetched row, its flat form, and what the sieve makes of it.
@@ -62,6 +67,7 @@ class ConstrainedSearch:
         self._backend = self._search.backend
         with self._backend.activate():
             self._sieve = Sieve(conditions, self._backend.device)
+            self._hidden, self._excluded_rows = self._surveyed()
         self._search_cost = (
             len(rows) // _ROWS_PER_HIT[self._backend.device.partition(":")[0]] + _HITS_PER_SEARCH
         )
@@ -76,17 +82,42 @@ class ConstrainedSearch:
         with self._backend.activate():
             return parts[0] if len(parts) == 1 else _in_order(parts, "queries")
 
+    def _surveyed(self) -> tuple[Hidden | None, int]:
+        """What the scan can pass over, and how many excluded rows the first round allows for besides."""
+        has_scan = self._backend.device != "cpu" and self._metric.is_product and self._row_groups is None
+        may_hide = has_scan and isinstance(self._search, ExactSearch)
+        hidden, excluded = None, 0
+        for barred in self._sieve.barred:
+            keys, offsets, pairs, levels = barred
+            listed, widest = int((offsets[1:] - offsets[:-1]).max()), 1
+            if keys is not None:
+                sizes = namespace(keys).bincount(keys, minlength=levels)[pairs % levels]
+                widest = int(sizes.max())
+            if widest <= _WIDE_KEY_ROWS:
+                excluded += listed * widest
+                continue
+            if may_hide and hidden is None and levels < INT32_MAX:
+                hidden, listed = _widest_keys(barred, sizes), listed - 1
+            excluded += listed and listed + _SPARE_ROWS
+        return hidden, min(excluded, _FIRST_EXCLUDED)
+
     def _hits(
         self, search: Search, allowed: Array | None, ids: np.ndarray, k: int, are_alike: bool
     ) -> list[Matches]:
         """Each query's hits lie in one of the parts. `are_alike` if they were put together by a key."""
-        depth = self._first_depth(k, search is not self._search)
-        parts, ids = self._round(search, ids, k, depth)
+        depth = first_depth = self._first_depth(k, search is not self._search)
+        parts, ids, usual_hits = self._round(search, ids, k, depth)
         while len(ids):
+            growth = min(_GROWTH, max(2, 2 * k // usual_hits if usual_hits else _GROWTH))
+            failed, depth = depth, min(depth * growth, len(self._rows))
+            # Planning reads every row's key, which is not worth it for a round that is promising or small.
+            if growth < _GROWTH or (failed == first_depth and len(ids) * depth < self._search_cost):
+                more, ids, usual_hits = self._round(search, ids, k, depth)
+                parts += more
+                continue
             passing = np.ones(len(self._rows), bool) if allowed is None else to_host(allowed)
             exclusions = self._conditions.of_queries(ids).exclusions
             barred, widest = _barred_rows(exclusions, passing, len(ids))
-            failed, depth = depth, min(depth * _GROWTH, len(self._rows))
             if 2 * barred.max() > failed - k:
                 labels = np.arange(len(ids)) if are_alike else np.unique(widest, return_inverse=True)[1]
                 spared = np.bincount(labels, np.minimum(barred, depth * _GROWTH))
@@ -99,46 +130,54 @@ class ConstrainedSearch:
                 depth = min(depth, k + int(barred.max()))
             if len(large := self._large_groups(passing, len(ids), k, failed, depth)):
                 return [*parts, self._by_groups(passing, ids, large, k, are_alike)]
-            more, ids = self._round(search, ids, k, depth)
+            more, ids, usual_hits = self._round(search, ids, k, depth)
             parts += more
         return parts
 
     def _first_depth(self, k: int, is_narrowed: bool) -> int:
         conditions, depth = self._conditions, k
-        if conditions.distinct is not None and conditions.limits_groups(k):
-            usual = len(self._rows) / (int(conditions.distinct.max(initial=0)) + 1)
+        if conditions.limits_groups(k):
+            with self._backend.activate():
+                usual = len(self._rows) / (int(self._sieve.groups.max()) + 1) if len(self._rows) else 1
             depth = ceil(k * max(2, min(usual, _FIRST_GROUP_ROWS) / conditions.per_group))
         if is_narrowed:
             return depth + _SPARE_ROWS
-        listed = sum(int(exclusion.lengths.max(initial=0)) for exclusion in conditions.exclusions)
-        return depth + min(listed, _FIRST_EXCLUDED) + _SPARE_ROWS
+        return depth + self._excluded_rows + _SPARE_ROWS * conditions._replace(exclusions=()).bind(k)
 
-    def _round(self, search: Search, ids: np.ndarray, k: int, depth: int) -> tuple[list[Matches], np.ndarray]:
-        """The hits of the queries for which their `depth` nearest rows suffice, and the other queries."""
-        queries, device, parts, short = self._queries, self._backend.device, [], []
+    def _round(
+        self, search: Search, ids: np.ndarray, k: int, depth: int
+    ) -> tuple[list[Matches], np.ndarray, int]:
+        """The hits of the queries for which `depth` rows suffice; the others; and their median count."""
+        queries, device, parts, short, found_so_far = self._queries, self._backend.device, [], [], []
         fitting = Budget.on(device).work_bytes // (depth * _BYTES_PER_FETCHED)
         step = max(1, min(fitting, queries_to_gather(queries, 0)))
         for start in tracked(range(0, max(1, len(ids)), step), "search", "batch"):
             batch = ids[start : start + step]
             asked = queries[start : start + step] if len(ids) == len(queries) else queries.take(batch)
+            with self._backend.activate():
+                numbers, hidden = move_array(batch, device), self._hidden
+                hint = {} if hidden is None else {"hidden": hidden._replace(queries=hidden.queries[numbers])}
             found, eligible, unusable = search.run(
-                asked, depth, self._radius, codes_at(self._query_groups, batch)
+                asked, depth, self._radius, codes_at(self._query_groups, batch), **hint
             )
             if search is self._search:
                 self.eligible, self.unusable = eligible, unusable
             with self._backend.activate():
-                near, numbers = flattened(found), move_array(batch, device)
+                near = flattened(found)
                 hits = self._sieve.hits(near._replace(queries=numbers[near.queries]), k)
-                if len(batch) and found.positions.shape[1] == depth < eligible:
-                    xp, is_short = namespace(numbers), found.positions[:, -1] >= 0
-                    if len(hits.queries):
-                        places = xp.searchsorted(numbers, hits.queries)
-                        is_short[places[hits.ranks == k - 1]] = False
-                        (final,) = (~is_short[places]).nonzero()
-                        hits = Matches(*(column[final] for column in hits))
+                is_full = len(hits.queries) == k * len(batch)
+                if not is_full and found.positions.shape[1] == depth < eligible:
+                    xp = namespace(numbers)
+                    places = xp.searchsorted(numbers, hits.queries) if len(hits.queries) else numbers[:0]
+                    counts = xp.bincount(places, minlength=len(batch)) if len(places) else 0 * numbers
+                    is_short = (found.positions[:, -1] >= 0) & (counts < k)
+                    (final,) = (~is_short[places]).nonzero()
+                    hits = Matches(*(column[final] for column in hits))
                     short.append(batch[to_host(is_short)])
+                    found_so_far.append(to_host(counts[is_short]))
             parts.append(hits)
-        return parts, np.concatenate([ids[:0], *short])
+        ids = np.concatenate([ids[:0], *short])
+        return parts, ids, int(np.median(np.concatenate(found_so_far))) if len(ids) else 0
 
     def _among(self, allowed: np.ndarray, ids: np.ndarray, k: int, are_alike: bool) -> list[Matches]:
         if isinstance(self._rows, Dense | Sparse) and not self._rows.keeps_copies:
@@ -195,6 +234,15 @@ def _in_order(parts: Sequence[Matches], *fields: str) -> Matches:
         # Adding 0 makes -0.0 into 0.0, which a radix sort may tell apart.
         order = order[argsort(getattr(hits, field)[order] + 0)]
     return Matches(*(column[order] for column in hits))
+
+
+def _widest_keys(barred: Barred, sizes: Array) -> Hidden:
+    """`sizes` counts the rows of each pair's key. A query that excludes nothing gets a key of no row."""
+    keys, offsets, pairs, levels = barred
+    xp = namespace(pairs)
+    widest = argsort(pairs // levels * (sizes.max() + 1) + sizes)[offsets[1:] - 1]
+    own = xp.where(offsets[1:] > offsets[:-1], pairs[widest] % levels, levels)
+    return Hidden(xp.asarray(keys, np.int32), own.astype(np.int32))
 
 
 def _barred_rows(

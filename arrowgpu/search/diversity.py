@@ -6,17 +6,19 @@ import numpy as np
 
 from arrowgpu.backends import placement
 from arrowgpu.backends.budget import Budget, spans_within
-from arrowgpu.backends.protocol import Matches
+from arrowgpu.backends.protocol import Matches, Neighbours
+from arrowgpu.backends.selection import backend_for
 from arrowgpu.metrics import Metric
 from arrowgpu.ops.gathering import gather
 from arrowgpu.ops.rowwise import distance
 from arrowgpu.search.choice import template_of
-from arrowgpu.search.conditions import offsets_of
-from arrowgpu.vectors.arrays import Array, device_of, namespace, on_device_of, to_host
+from arrowgpu.vectors.arrays import Array, device_of, namespace, to_host
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.packed_bits import unsigned
 from arrowgpu.vectors.sparse import Sparse
+from arrowgpu.vectors.sparse_csr import INT32_MAX
 
-_BYTES_PER_CANDIDATE = 128
+_BYTES_PER_CANDIDATE, _BYTES_PER_PICKED_VALUE = 128, 16
 # The candidates and a pick beside each; sparse rows also take the union of their entries.
 _DENSE_COPIES, _SPARSE_COPIES = 3, 24
 _LARGEST = np.finfo(np.float64).max
@@ -25,16 +27,27 @@ _LARGEST = np.finfo(np.float64).max
 def diversified(rows: Any, candidates: Matches, k: int, weight: float, metric: Metric) -> Matches:
     """Up to k of each query's candidates in the order picked, on their device. Ties go to the nearer."""
     device = device_of(candidates.positions)
-    with on_device_of(candidates.positions):
+    with backend_for(device).activate():
         xp = namespace(candidates.positions)
         starts = to_host(xp.flatnonzero(candidates.ranks == 0)) if len(candidates.ranks) else np.empty(0)
         if not len(starts):
             return candidates
         counts = np.diff(starts, append=len(candidates.ranks))
-        costs = offsets_of(np.full(len(counts), int(counts.max()) * _bytes_per_candidate(rows)))
+        in_place = _read_in_place(rows, device)
+        cost = int(counts.max()) * (_BYTES_PER_CANDIDATE + (_copied_bytes(rows) if in_place is None else 0))
+        if isinstance(sample := template_of(rows), Dense):
+            cost += _BYTES_PER_PICKED_VALUE * sample.width
         picks = [
-            _picks(rows, candidates, starts[span], counts[span], k, weight, metric)
-            for span in spans_within(costs, Budget.on(device).work_bytes)
+            _picks(
+                rows if in_place is None else in_place,
+                candidates,
+                starts[span],
+                counts[span],
+                k,
+                weight,
+                metric,
+            )
+            for span in spans_within(cost * np.arange(len(counts) + 1), Budget.on(device).work_bytes)
         ]
         picked, ranks = map(xp.concatenate, zip(*picks, strict=True))
         queries, _, positions, distances = candidates
@@ -46,25 +59,45 @@ def _picks(
 ) -> tuple[Array, Array]:
     """For some queries, each pick's place among the candidates, and its rank."""
     xp, device = namespace(candidates.positions), device_of(candidates.positions)
-    width, each = int(counts.max()), xp.arange(len(counts))
+    width = int(counts.max())
     starts, counts = (placement.move_array(column, device)[:, None] for column in (starts, counts))
     # A query with fewer candidates repeats its last, in places that are never open.
     places, is_open = starts + xp.minimum(xp.arange(width), counts - 1), xp.arange(width) < counts
-    vectors = _rows_at(rows, candidates.positions[places.ravel()])
-    to_query, to_picks = candidates.distances[places], xp.full(places.shape, np.inf)
-    order = xp.zeros((len(each), min(k, width)), np.int64)
-    for rank in range(1, order.shape[1]):
+    near, k = Neighbours(candidates.distances[places], candidates.positions[places]), min(k, width)
+    if _read_in_place(rows, device) is None:
+        rows = _rows_at(rows, near.positions.ravel())
+        near = near._replace(positions=xp.arange(places.size).reshape(places.shape))
+    if isinstance(rows, Dense) and device != "cpu":
+        from arrowgpu.backends.cuda.topk.diversity import diverse_picks
+
+        order = diverse_picks(unsigned(rows, metric), near, is_open, k, weight, metric)
+    else:
+        order = _order_of(rows, near.distances, is_open, k, weight, metric)
+    asked_by, ranks = (xp.arange(k) < counts).nonzero()
+    return places[asked_by, order[asked_by, ranks]], ranks
+
+
+def _order_of(vectors: Any, to_query: Array, is_open: Array, k: int, weight: float, metric: Metric) -> Array:
+    """Each query's picks, as places among its candidates, whose `vectors` lie end to end."""
+    xp, device, shape = namespace(to_query), device_of(to_query), to_query.shape
+    each, to_picks, order = xp.arange(shape[0]), xp.full(shape, np.inf), xp.zeros((shape[0], k), np.int64)
+    for rank in range(1, k):
         last = order[:, rank - 1]
         is_open[each, last] = False
-        beside = xp.broadcast_to((each * width + last)[:, None], places.shape).ravel()
+        beside = xp.broadcast_to((each * shape[1] + last)[:, None], shape).ravel()
         to_last = distance(vectors, gather(vectors, beside), metric).values
-        to_picks = xp.minimum(to_picks, placement.move_array(to_last, device).reshape(places.shape))
+        to_picks = xp.minimum(to_picks, placement.move_array(to_last, device).reshape(shape))
         with np.errstate(invalid="ignore", over="ignore"):
             # Finite, so that an open place always wins.
             scores = xp.fmin((1 - weight) * to_query - weight * to_picks, _LARGEST)
         order[:, rank] = xp.where(is_open, scores, np.inf).argmin(axis=1)
-    asked_by, ranks = (xp.arange(order.shape[1]) < counts).nonzero()
-    return places[asked_by, order[asked_by, ranks]], ranks
+    return order
+
+
+def _read_in_place(rows: Any, device: str) -> Dense | None:
+    """The column, if a GPU's kernel can read the candidates from it."""
+    is_readable = device != "cpu" and isinstance(rows, Dense) and len(rows) <= INT32_MAX
+    return placement.already_on(rows, device) if is_readable else None
 
 
 def _rows_at(rows: Any, positions: Array) -> Any:
@@ -79,10 +112,11 @@ def _rows_at(rows: Any, positions: Array) -> Any:
     return placement.move(rows.take(distinct), device).take(places)
 
 
-def _bytes_per_candidate(rows: Any) -> int:
+def _copied_bytes(rows: Any) -> int:
+    """For each candidate."""
     sample = template_of(rows)
     if isinstance(sample, Dense):
-        return _BYTES_PER_CANDIDATE + _DENSE_COPIES * sample.width * sample.dtype.itemsize
+        return _DENSE_COPIES * sample.width * sample.dtype.itemsize
     if sample is not rows:
         sample = rows.take(np.arange(0, len(rows), max(1, len(rows) // 256)))
-    return _BYTES_PER_CANDIDATE + _SPARSE_COPIES * sample.nbytes // max(1, len(sample))
+    return _SPARSE_COPIES * sample.nbytes // max(1, len(sample))

@@ -13,7 +13,7 @@ from arrowgpu.backends import placement
 from arrowgpu.backends.block_sizes import MOST_BLOCK_ROWS, Demand
 from arrowgpu.backends.blocks import Blocks
 from arrowgpu.backends.budget import Budget, within_memory
-from arrowgpu.backends.protocol import Allowance, Backend, Neighbours, Question
+from arrowgpu.backends.protocol import Allowance, Backend, Hidden, Neighbours, Question
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import OutOfMemoryError
 from arrowgpu.metrics import Metric
@@ -34,6 +34,7 @@ class _Asked(NamedTuple):
     queries: Dense
     groups: np.ndarray | None
     question: Question
+    hidden: Hidden | None
 
 
 class ExactSearch:
@@ -51,12 +52,22 @@ class ExactSearch:
         self._near = _ready_on(self.backend.device, rows)
 
     def run(
-        self, queries: Dense, k: int, radius: float = np.inf, query_groups: np.ndarray | None = None
+        self,
+        queries: Dense,
+        k: int,
+        radius: float = np.inf,
+        query_groups: np.ndarray | None = None,
+        hidden: Hidden | None = None,
     ) -> Outcome:
-        """Each query's neighbours, on the back end's device. Without groups, min(k, eligible rows) wide."""
+        """Each query's neighbours, on the back end's device. Without groups, min(k, eligible rows) wide.
+
+        `hidden` rows may be passed over, and may not.
+        """
         if queries.in_chunks:
             queries = queries.copy()
-        asked = _Asked(unsigned(queries, self._metric), query_groups, Question(k, self._metric, radius))
+        asked = _Asked(
+            unsigned(queries, self._metric), query_groups, Question(k, self._metric, radius), hidden
+        )
         if self._near is not None:
             try:
                 with self.backend.activate():
@@ -101,7 +112,9 @@ class ExactSearch:
         steady = self._staying_on_the_host(asked, budget)
         if steady is None:
             return self._in_blocks(asked, budget)
-        queries, _, question = asked
+        # What follows renumbers the rows or the queries.
+        asked = asked._replace(hidden=None)
+        queries, _, question, _ = asked
         answer = self.backend.knn_resident(steady, queries.matrix, question, self._allowed, budget)
         if answer is None:
             return self._in_near_cells(steady, asked, budget) or self._in_blocks(asked, budget)
@@ -141,7 +154,7 @@ class ExactSearch:
         def in_block(block: Dense, allowance: Allowance) -> Outcome:
             return ExactSearch(block, self._metric, None)._in_one(block, None, asked, allowance)
 
-        queries, _, question = asked
+        queries, _, question, _ = asked
         answer = NearCells(self.backend, rows, self._allowed, queries, question, budget, in_block).search()
         return None if answer is None else finished(self._counted(*answer), queries, budget.device)
 
@@ -173,13 +186,15 @@ class ExactSearch:
             allowed, groups = (None if whole is None else whole[part] for whole in (allowed, groups))
         allowed = None if allowed is None else placement.move_array(allowed, backend.device)
         eligible = backend.eligible(rows, allowed)
-        queries, query_groups, question = asked
+        queries, query_groups, question, hidden = asked
+        if hidden is not None and part is not None:
+            hidden = hidden._replace(rows=hidden.rows[part])
         if question.k > eligible.size:
             question = question._replace(k=eligible.size)
         if not question.k or not len(queries):
             found = no_hits(len(queries), question.k, backend.device)
         elif groups is None or query_groups is None:
-            found = backend.knn(rows, queries.matrix, question, eligible, allowance)
+            found = backend.knn(rows, queries.matrix, question, eligible, allowance, hidden)
         else:
             found = knn_by_group(backend, rows, groups, queries, query_groups, question, eligible, allowance)
         unusable, matchable = backend.unusable(rows, question.metric), eligible.size

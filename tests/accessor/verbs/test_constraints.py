@@ -16,6 +16,7 @@ from arrowgpu.search import constrained
 from arrowgpu.search.exact import ExactSearch
 from tests.constrained_reference import Case, going_outwards, marginally_relevant
 from tests.reference import distances_to, greedy_pairs, host, normal
+from tests.routes import CUDA_ROUTES, force
 
 OF_SEARCH = "k", "where", "min_distance", "max_distance", "distinct", "seen", "label"
 SEEDS = range(40)
@@ -26,7 +27,12 @@ def plan(request, monkeypatch):
     """Small frames would seldom be searched under filters or by groups."""
     if request.param != "as planned":
         free = dict.fromkeys(["cpu", "cuda"], 10**9)
-        for name, value in {"_HITS_PER_SEARCH": 0, "_ROWS_PER_HIT": free, "_GROWTH": 2}.items():
+        for name, value in {
+            "_HITS_PER_SEARCH": 0,
+            "_ROWS_PER_HIT": free,
+            "_GROWTH": 2,
+            "_WIDE_KEY_ROWS": 2,
+        }.items():
             monkeypatch.setattr(constrained, name, value)
 
 
@@ -187,6 +193,37 @@ def test_diversity_of_real_valued_rows_under_a_memory_limit(metric, kind):
         assert found.index[found._query == query].tolist() == expected
 
 
+@pytest.mark.gpu
+@pytest.mark.parametrize("route", CUDA_ROUTES)
+@pytest.mark.parametrize(("width", "metric"), [(3, "euclidean"), (40, "cosine"), (200, "dot")])
+@pytest.mark.parametrize("limit", [None, 16 << 20])
+def test_every_gpu_route_leaves_out_wide_keys(route, width, metric, limit, monkeypatch):
+    force(route, monkeypatch)
+    keys = np.arange(20_000) % 9
+    rows = 4 * normal(9, width, 2)[keys] + normal(len(keys), width)
+    rows[::7] = rows[0]
+    frame, allowed = pd.DataFrame({"key": keys, "v": ag.tensor(rows)}), np.arange(len(keys)) % 5 > 0
+    excluded = [[[own], [], [own, 3], [99], list(range(9))][at % 5] for at, own in enumerate(keys[:300])]
+    with ag.option_context(memory_limit=limit):
+        found = frame.gpuvec.search(rows[:300], metric=metric, where=allowed, exclude={"key": excluded})
+    for query in range(0, 300, 13):
+        eligible = allowed & ~np.isin(keys, excluded[query])
+        expected = going_outwards(distances_to(rows, rows[query], metric), eligible, 10)
+        assert found.index[found._query == query].tolist() == expected
+
+
+@pytest.mark.usefixtures("backend")
+@pytest.mark.parametrize(("dtype", "width"), [("float16", 72), ("float64", 33), ("int8", 48)])
+def test_diversity_among_many_candidates(dtype, width):
+    rows = (20 * normal(2000, width)).astype(dtype)
+    found = pd.DataFrame({"v": ag.tensor(rows)}).gpuvec.search(rows[:3], 6, diversity=0.7, candidates=300)
+    for query in range(3):
+        distances = distances_to(rows, rows[query], "euclidean")
+        near = going_outwards(distances, distances >= 0, 300)
+        expected = marginally_relevant(rows, distances, near, 6, 0.7, "euclidean")
+        assert found.index[found._query == query].tolist() == expected
+
+
 @pytest.mark.usefixtures("backend")
 class TestHardCases:
     """Nine rows in ten have key 0, and lie nearer to every query than the others do."""
@@ -205,9 +242,9 @@ class TestHardCases:
         """The hits that each search was asked for."""
         asked, run = [], ExactSearch.run
 
-        def counted(self, queries, k, *others):
+        def counted(self, queries, k, *others, **hint):
             asked.append(len(queries) * k)
-            return run(self, queries, k, *others)
+            return run(self, queries, k, *others, **hint)
 
         monkeypatch.setattr(ExactSearch, "run", counted)
         return asked
@@ -218,11 +255,11 @@ class TestHardCases:
             assert found.index[found._query == query].tolist() == expected
         assert len(found) == 10 * len(queries)
 
-    def test_an_excluded_key_is_filtered_out(self, sides, fetched):
+    def test_an_excluded_key_is_filtered_out(self, sides, fetched, backend):
         frame, rows, queries = sides
         found = frame.gpuvec.search(queries, exclude={"key": [[0, 10**6 + at] for at in range(300)]})
         self.check(found, rows, queries, frame.key.to_numpy() > 0)
-        assert len(fetched) == 2 and sum(fetched) < 50 * len(queries)
+        assert len(fetched) == {"cpu": 2, "cuda": 1}[backend] and sum(fetched) < 50 * len(queries)
 
     def test_a_large_group_is_searched_apart(self, sides, fetched):
         frame, rows, queries = sides

@@ -7,13 +7,18 @@ from arrowgpu.backends.cpu.knn.pairing import Pairing
 from arrowgpu.backends.cpu.knn.scan import scan
 from arrowgpu.backends.cpu.topk.eligible import live_rows
 from arrowgpu.backends.cpu.topk.results import no_hits
-from arrowgpu.backends.protocol import Allowance, Eligible, Neighbours, Question
+from arrowgpu.backends.protocol import Allowance, Eligible, Hidden, Neighbours, Question
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 
 
 def knn(
-    rows: Dense, queries: Array, question: Question, eligible: Eligible, allowance: Allowance
+    rows: Dense,
+    queries: Array,
+    question: Question,
+    eligible: Eligible,
+    allowance: Allowance,
+    hidden: Hidden | None = None,
 ) -> Neighbours:
     found, live = no_hits(len(queries), question.k), live_rows(rows, question.metric)
     visited = np.flatnonzero(live if eligible.allowed is None else live & eligible.allowed)

@@ -24,7 +24,7 @@ from arrowgpu.backends.cuda.scan import quantize, split
 from arrowgpu.backends.cuda.topk.batch import ALL_PROVEN, NO_QUERIES, Batch, BatchSearch, Leftovers
 from arrowgpu.backends.cuda.topk.eligible import device_rows, unusable
 from arrowgpu.backends.cuda.topk.results import LazyResults, Results, unwritten
-from arrowgpu.backends.protocol import Allowance, Eligible, Neighbours, Question
+from arrowgpu.backends.protocol import Allowance, Eligible, Hidden, Neighbours, Question
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import Progress
 from arrowgpu.vectors.arrays import Array
@@ -56,18 +56,34 @@ Answer = Callable[[Batch, Results], np.ndarray]
 
 
 def knn(
-    rows: Dense, queries: Array, question: Question, eligible: Eligible, allowance: Allowance
+    rows: Dense,
+    queries: Array,
+    question: Question,
+    eligible: Eligible,
+    allowance: Allowance,
+    hidden: Hidden | None = None,
 ) -> Neighbours:
     job = KnnJob(rows, question, eligible, allowance)
     if eligible.allowed is not None and job.is_sooner_gathered(len(queries)):
-        return _among_gathered(rows, queries, question, eligible, allowance)
+        return _among_gathered(rows, queries, question, eligible, allowance, hidden)
     found = LazyResults(len(queries), question.k)
-    job.answer(Batch(queries), found)
+    if hidden is None:
+        job.answer(Batch(queries), found)
+    else:
+        batch = Batch(queries).on(rows.device)
+        hiding = KnnJob(rows, question, eligible, allowance, hidden.rows)
+        unanswered = hiding.answer(batch._replace(own=hidden.queries), found)
+        job.redo(batch, found, unanswered, job.directly)
     return found.allocated()
 
 
 def _among_gathered(
-    rows: Dense, queries: Array, question: Question, eligible: Eligible, allowance: Allowance
+    rows: Dense,
+    queries: Array,
+    question: Question,
+    eligible: Eligible,
+    allowance: Allowance,
+    hidden: Hidden | None,
 ) -> Neighbours:
     """Searches the few rows that pass a filter as a column of their own."""
     assert eligible.positions is not None
@@ -76,7 +92,8 @@ def _among_gathered(
         positions = sort(eligible.positions.astype(np.int64))
     few = Dense(gathered(rows, positions, rows.device))
     allowance = Allowance(allowance.work_bytes // 2, keep_copies=False)
-    found = knn(few, queries, question, Eligible(len(few), None, None), allowance)
+    hidden = hidden and hidden._replace(rows=hidden.rows[positions])
+    found = knn(few, queries, question, Eligible(len(few), None, None), allowance, hidden)
     return Neighbours(found.distances, cupy.where(found.positions < 0, -1, positions.take(found.positions)))
 
 
@@ -135,7 +152,7 @@ class KnnJob:
             self._most_queries = max(self._most_queries, left)
             self._search = search = self._search or self._chosen(self._most_queries)
             if search is None:
-                return left, self._directly
+                return left, self.directly
             # A few queries show whether a new copy will do, sooner than many would.
             most = _BLOCK_QUERIES if self._is_untried else self._batch_size(left, search, batch)
             self._is_untried = False
@@ -207,10 +224,10 @@ class KnnJob:
             self._refit()
             # With none deferred, some queries are asked again, so that this call finds the copy for the next.
             again = left.deferred if len(left.deferred) else np.arange(min(count, _BLOCK_QUERIES))
-            unanswered = self._redo(batch, found, again, self.answer)
+            unanswered = self.redo(batch, found, again, self.answer)
         else:
-            unanswered = self._redo(batch, found, left.deferred, self._directly)
-        return np.append(unanswered, self._redo(batch, found, left.out_of_range, self._unscalable))
+            unanswered = self.redo(batch, found, left.deferred, self.directly)
+        return np.append(unanswered, self.redo(batch, found, left.out_of_range, self._unscalable))
 
     def _tried_again(self, batch: Batch, found: Results, left: Leftovers, room: int) -> Leftovers:
         search, device = self._pruned(room), self._rows.device
@@ -229,7 +246,7 @@ class KnnJob:
         out_of_range = np.concatenate([left.out_of_range, *out_of_range])
         return Leftovers(np.concatenate(deferred), out_of_range, strain, left.pairs, limits)
 
-    def _redo(self, batch: Batch, found: Results, ids: np.ndarray, answer: Answer) -> np.ndarray:
+    def redo(self, batch: Batch, found: Results, ids: np.ndarray, answer: Answer) -> np.ndarray:
         if not len(ids):
             return ids
         if len(ids) == len(batch.queries):
@@ -239,7 +256,7 @@ class KnnJob:
         found.distances[which], found.positions[which] = hits
         return ids[unanswered]
 
-    def _directly(self, batch: Batch, found: Results, eligible: Eligible | None = None) -> np.ndarray:
+    def directly(self, batch: Batch, found: Results, eligible: Eligible | None = None) -> np.ndarray:
         if self._components is not None:
             return np.arange(len(batch.queries))
         rows, work_bytes = self._rows, self._allowance.work_bytes
@@ -267,9 +284,9 @@ class KnnJob:
                 few = Eligible(
                     len(first), upload(first.astype(np.int32), rows.device), upload(passing, rows.device)
                 )
-                self._redo(batch, found, np.flatnonzero(is_zero), partial(self._directly, eligible=few))
-                return self._redo(batch, found, np.flatnonzero(~is_zero), self._directly)
-        return self._directly(batch, found)
+                self.redo(batch, found, np.flatnonzero(is_zero), partial(self.directly, eligible=few))
+                return self.redo(batch, found, np.flatnonzero(~is_zero), self.directly)
+        return self.directly(batch, found)
 
     def _chosen(self, queries: int) -> BatchSearch | None:
         """None for a direct search."""
