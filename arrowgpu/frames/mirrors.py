@@ -42,6 +42,10 @@ def original_of(rows: Dense) -> Dense:
     return part if original is not rows and same_form and not within_row and _same_nulls(part, rows) else rows
 
 
+def is_mirrored(rows: Dense) -> bool:
+    return _find(rows) is not None
+
+
 def forget(rows: Dense) -> None:
     """Stop keeping copies of the column in which `rows` lie, before it is lent to someone who may write."""
     found = _find(rows)

@@ -16,6 +16,9 @@ from arrowgpu.frames.adapter import Adapter, Shape
 from arrowgpu.frames.pandas_masks import objects_mask
 from arrowgpu.vectors.kinds import Vectors
 
+# Smaller chunks are joined sooner than they are read one by one.
+_SMALLEST_CHUNK_BYTES = 256 << 10
+
 
 class PolarsAdapter(Adapter):
     library = "polars"
@@ -41,7 +44,7 @@ class PolarsAdapter(Adapter):
         column = self.column(at) if first is None else self.column(at).head(first)
         if column.dtype == pl.Object:
             return object_columns.read(column.to_numpy(), fallback_shape)
-        return arrow_columns.read(from_polars(column), None, fallback_shape)
+        return arrow_columns.read(_in_chunks(column), None, fallback_shape)
 
     def numbers(self, at: int) -> np.ndarray | None:
         column = self.column(at)
@@ -107,6 +110,14 @@ class PolarsAdapter(Adapter):
 
     def _arrow_type(self, at: int) -> pa.DataType:
         return self.column(at).clear().to_arrow().type
+
+
+def _in_chunks(column: pl.Series) -> pa.Array | pa.ChunkedArray:
+    """Polars would join the chunks first: a copy of the column, at every call."""
+    chunks = column.n_chunks()
+    if chunks == 1 or column.estimated_size() < chunks * _SMALLEST_CHUNK_BYTES:
+        return from_polars(column)
+    return pa.chunked_array(map(from_polars, column.get_chunks()))
 
 
 def _to_mask(flags: pl.Series) -> np.ndarray:

@@ -1,8 +1,10 @@
 """The signatures and docstrings of `.gpuvec`, as mixins."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+from arrowgpu.accessor.verbs.to_device import on_quickest_device
 from arrowgpu.errors import about
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import vectors_in
@@ -26,7 +28,10 @@ class Verbs:
         """What `compute` makes of this series and its rows, as a series; or `out`, which it has filled."""
         series = adapt(self._data)
         with about(series.describe(0)):
-            result = compute(series, vectors_in(series, 0))
+            rows = vectors_in(series, 0)
+            work = partial(compute, series, rows)
             if out is not None:
+                work()
                 return out
+            result = on_quickest_device(series, [rows], work, reads_every_row=aligned)
             return wrap_like(self._data, series_like(series, result, series.names()[0], aligned=aligned))

@@ -3,7 +3,9 @@ import pandas as pd
 import pytest
 
 import arrowgpu as ag
+from arrowgpu.accessor.verbs import to_device
 from arrowgpu.backends.cuda.runtime import availability
+from arrowgpu.frames.libraries import adapt
 from tests.reference import assert_exact, nearest, normal
 
 ROWS = normal(3000, 16)
@@ -96,3 +98,65 @@ def test_a_device_column_never_visits_the_host(transfers):
     hits = frame.gpuvec.search(QUERIES, k=500)
     assert (len(hits), hits.embedding.gpuvec.device) == (1000, "cuda:0")
     assert sum(transfers["download"]) < hits.embedding.array.nbytes
+
+
+def unit(rows):
+    return rows / np.linalg.norm(rows.astype(np.float64), axis=1, keepdims=True)
+
+
+@pytest.mark.gpu
+def test_a_mirrored_column_is_computed_on_from_its_copy(arrow_library, transfers):
+    frame = ag.gpuvec(arrow_library.numbered(ROWS, nulls=(5,))).to_gpu()
+    result = ag.gpuvec(frame["embedding"]).normalize()
+    assert (sum(transfers["upload"]), sum(transfers["download"])) == (ROWS.nbytes, ROWS.nbytes)
+    wanted = np.where(np.arange(3000)[:, None] == 5, -1, unit(ROWS))
+    np.testing.assert_allclose(ag.gpuvec(result).to_numpy(na_value=-1), wanted, rtol=1e-6)
+    pooled = ag.gpuvec(frame["embedding"]).gather([[0, 1]], reduce="sum")
+    np.testing.assert_allclose(ag.gpuvec(pooled).to_numpy()[0], ROWS[0] + ROWS[1], rtol=1e-6)
+    assert sum(transfers["upload"]) < 1.01 * ROWS.nbytes
+
+
+@pytest.mark.gpu
+def test_only_a_large_column_travels_for_a_verb(arrow_library, transfers, monkeypatch):
+    halves = [arrow_library.numbered(half) for half in np.split(ROWS, 2)]
+    verbs = ag.gpuvec(arrow_library.concat(halves)["embedding"])
+    verbs.normalize()
+    monkeypatch.setattr(to_device, "_WORTH_A_TRIP_BYTES", ROWS.nbytes)
+    verbs.gather([1, 2])
+    pd.Series(ag.tensor(ROWS)).gpuvec.normalize()
+    with ag.option_context(device="cpu"):
+        verbs.normalize()
+    assert transfers == {"upload": [], "download": []}
+    result = verbs.normalize()
+    assert (sum(transfers["upload"]), sum(transfers["download"])) == (ROWS.nbytes, ROWS.nbytes)
+    np.testing.assert_allclose(ag.gpuvec(result).to_numpy(), unit(ROWS), rtol=1e-6)
+
+
+@pytest.mark.gpu
+def test_work_that_the_gpu_has_no_room_for_is_done_on_the_host(arrow_library):
+    rows = np.tile(ROWS, (8, 1))
+    column = ag.gpuvec(arrow_library.series(rows)).to_gpu()
+    with ag.option_context(memory_limit=1 << 20):
+        result = ag.gpuvec(column).scatter([0], 7)
+    rows[0] = 7
+    np.testing.assert_array_equal(ag.gpuvec(result).to_numpy(), rows)
+
+
+@pytest.mark.filterwarnings("ignore:arrowgpu is working on the CPU")
+def test_a_large_column_needs_no_gpu(arrow_library, monkeypatch):
+    monkeypatch.setattr(to_device, "_WORTH_A_TRIP_BYTES", 1)
+    column = arrow_library.series(ROWS)
+    with ag.option_context(device="auto"):
+        for given in (column, ag.gpuvec(column).to_sparse()):
+            result = ag.gpuvec(given).normalize()
+            np.testing.assert_allclose(ag.gpuvec(result).to_numpy(), unit(ROWS), rtol=1e-6)
+
+
+def test_polars_chunks_are_read_where_they_lie():
+    pl = pytest.importorskip("polars")
+    rows = np.tile(ROWS, (4, 1))
+    column = pl.concat([pl.Series("v", half) for half in np.split(rows, 2)], rechunk=False)
+    assert adapt(column).vectors(0).in_chunks
+    np.testing.assert_allclose(column.gpuvec.normalize().gpuvec.to_numpy(), unit(rows), rtol=1e-6)
+    assert_exact(*column.gpuvec.kneighbors(QUERIES), rows, QUERIES, 10)
+    assert column.n_chunks() == 2
