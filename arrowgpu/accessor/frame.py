@@ -7,7 +7,7 @@ from arrowgpu.accessor.index import Index
 from arrowgpu.accessor.methods.index import IndexVerbs
 from arrowgpu.accessor.methods.matching import MatchingVerbs
 from arrowgpu.accessor.methods.models import ModelVerbs
-from arrowgpu.accessor.verbs import aggregate, evaluate, search, to_device
+from arrowgpu.accessor.verbs import aggregate, evaluate, rolling, search, to_device
 from arrowgpu.frames.cudf.proxies import wrap_like
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.results import series_like
@@ -202,7 +202,13 @@ class FrameAccessor(MatchingVerbs, ModelVerbs, IndexVerbs):
         return out if out is not None else wrap_like(self._data, series_like(frame, result, None))
 
     def aggregate(
-        self, by: Any, how: str = "mean", *, on: Hashable | None = None, dropna: bool = True
+        self,
+        by: Any,
+        how: str = "mean",
+        *,
+        on: Hashable | None = None,
+        dropna: bool = True,
+        weights: Any = None,
     ) -> Any:
         """A frame of the keys, sorted, and one vector for each group. Null vectors are left out.
 
@@ -216,6 +222,9 @@ class FrameAccessor(MatchingVerbs, ModelVerbs, IndexVerbs):
             The name of the vector column. It may be left out where there is only one.
         dropna : bool
             Whether rows with a null or NaN key are left out. If not, they come last.
+        weights : optional
+            For "sum" and "mean": the name of a column of numbers, or a number for each row. Rows whose weight
+            is null or NaN are left out, and a mean is null where the weights add up to 0.
 
         Examples
         --------
@@ -225,8 +234,56 @@ class FrameAccessor(MatchingVerbs, ModelVerbs, IndexVerbs):
           topic  vector
         0     a  [0, 0]
         1     b  [2, 4]
+        >>> df.gpuvec.aggregate("topic", weights=[3, 1, 1]).vector.tolist()
+        [[0, 0], [1.5, 3]]
         """
-        return wrap_like(self._data, aggregate.aggregate(adapt(self._data), by, how, on, dropna))
+        return wrap_like(self._data, aggregate.aggregate(adapt(self._data), by, how, on, dropna, weights))
+
+    def rolling_mean(
+        self,
+        window: Any = None,
+        *,
+        on: Hashable | None = None,
+        by: Any = None,
+        order_by: Any = None,
+        halflife: Any = None,
+        closed: str = "right",
+    ) -> Any:
+        """For each row, the mean of its group's latest vectors, as a series aligned with the frame.
+
+        Each dimension is what pandas' ``rolling(window, min_periods=1)``, ``expanding()`` or
+        ``ewm(halflife=...)`` gives. A null row, or a value that is NaN or infinite, keeps its place in a
+        window and adds nothing. A window with no vector gives null.
+
+        Parameters
+        ----------
+        window : int or duration, optional
+            A number of rows, or a duration of `order_by` such as "7D" or a timedelta. By default all so far.
+        on : optional
+            The name of the vector column, which must be dense. It may be left out where there is only one.
+        by : optional
+            The name, or a list of names, of keys. A window holds only rows of one group. Null equals null.
+        order_by : optional
+            The name, or a list of names, of the columns that put the rows in order. They may hold no null.
+            Ties, and by default all rows, stay in the frame's order.
+        halflife : number or duration, optional
+            In place of `window`: all rows so far, with weights that halve over this many rows or this long.
+        closed : {"right", "left"}
+            "left" leaves the row itself out, and with a duration every row of its time.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, pandas as pd
+        >>> df = pd.DataFrame({"user": [7, 7, 5, 7], "vector": ag.tensor([[0, 2], [2, 4], [9, 9], [6, 0]])})
+        >>> df.gpuvec.rolling_mean(2, by="user").tolist()
+        [[0, 2], [1, 3], [9, 9], [4, 2]]
+        >>> df.gpuvec.rolling_mean(by="user", closed="left").tolist()
+        [<NA>, [0, 2], <NA>, [1, 3]]
+        """
+        means = rolling.rolling_mean(
+            adapt(self._data), window, on=on, by=by, order_by=order_by, halflife=halflife, closed=closed
+        )
+        return wrap_like(self._data, means)
 
     def to_gpu(self, *, on: Any = None) -> Any:
         """The frame with its vector columns, or those named in `on`, on the GPU. Plain ones become typed.

@@ -267,9 +267,17 @@ class DaskFrameAccessor(DaskVerbs):
         return rowwise.evaluated(self._data, expression, values, out)
 
     def aggregate(
-        self, by: Any, how: str = "mean", *, on: Hashable | None = None, dropna: bool = True
+        self,
+        by: Any,
+        how: str = "mean",
+        *,
+        on: Hashable | None = None,
+        dropna: bool = True,
+        weights: Any = None,
     ) -> Any:
         """The keys, sorted, and one vector for each group, as a lazy frame of one partition.
+
+        `weights` is a column's name, or a Dask series with the frame's partitions.
 
         Examples
         --------
@@ -280,7 +288,7 @@ class DaskFrameAccessor(DaskVerbs):
         0      5  [0, 0]
         1      7  [2, 4]
         """
-        return aggregation.aggregate(self._data, by, how, on, dropna)
+        return aggregation.aggregate(self._data, by, how, on, dropna, weights)
 
     def to_gpu(self, *, on: Any = None) -> Any:
         """The frame with each partition's vectors on its worker's GPU. Persist it to keep them there.

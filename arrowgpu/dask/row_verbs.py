@@ -2,8 +2,11 @@
 
 from typing import Any
 
+from dask import is_dask_collection
+
 from arrowgpu.dask.rowwise import series_verb
 from arrowgpu.dask.verbs import DaskVerbs
+from arrowgpu.errors import InvalidTypeError
 
 
 class DaskRowVerbs(DaskVerbs):
@@ -130,6 +133,32 @@ class DaskRowVerbs(DaskVerbs):
         tensor[float32, 2]
         """
         return series_verb(self._data, "astype", value_type)
+
+    def __getitem__(self, key: Any) -> Any:
+        """Index within each cell.
+
+        >>> import arrowgpu as ag, dask.dataframe as dd, pandas as pd
+        >>> ds = dd.from_pandas(pd.Series(ag.tensor([[3, 4], [0, 2]])), npartitions=2)
+        >>> ds.gpuvec[:1].compute().tolist()
+        [[3], [0]]
+        """
+        if any(map(is_dask_collection, key if isinstance(key, tuple) else [key])):
+            raise InvalidTypeError(
+                "every partition needs all of the index, so it must be local; compute it first"
+            )
+        return series_verb(self._data, "__getitem__", key)
+
+    __iter__ = None
+
+    def pack_bits(self) -> Any:
+        """uint8 rows of the bits ``value > 0``.
+
+        >>> import arrowgpu as ag, dask.dataframe as dd, pandas as pd
+        >>> ds = dd.from_pandas(pd.Series(ag.tensor([[3, 4], [0, 2]])), npartitions=2)
+        >>> ds.gpuvec.pack_bits().compute().tolist()
+        [[192], [64]]
+        """
+        return series_verb(self._data, "pack_bits")
 
     def to_dense(self) -> Any:
         """A tensor column of the same rows.

@@ -14,9 +14,13 @@ _LOCALLY = "compute the rows, or a sample of them, and call it on the result"
 _WAYS_OUT = {
     "build_index": "persist the frame, whose partitions then keep their quantized copies for exact search",
     "device": "ask each partition: map_partitions(lambda part: part.gpuvec.device)",
-    "gather": "select rows by label, with .loc",
+    "gather": "select rows by label, with .loc; to pool lists, explode them, merge on the ids and aggregate",
     "knn_feature": "join_nearest with the training frame, and group the result by its index",
     "pairwise": "kneighbors gives the nearest rows without the whole matrix",
+    "rolling_mean": (
+        "bring each group into one partition, and call it there with order_by: "
+        "shuffle(by).map_partitions(lambda part: part.assign(mean=part.gpuvec.rolling_mean(...)))"
+    ),
     "silhouette": "compute the rows, or a sample such as .sample(frac=0.1), and call it on the result",
     **dict.fromkeys(("dbscan", "hdbscan", "plot", "scatter", "to_cupy", "to_numpy", "to_scipy"), _LOCALLY),
 }

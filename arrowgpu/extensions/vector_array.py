@@ -15,7 +15,7 @@ from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.extensions import indexers
 from arrowgpu.extensions.arithmetic import Arithmetic
 from arrowgpu.extensions.readers.dense_objects import is_null
-from arrowgpu.ops import grouped
+from arrowgpu.ops import grouped, windows
 from arrowgpu.vectors.kinds import are_same_rows
 
 _ROWS_FETCHED_TOGETHER = 1024
@@ -379,9 +379,16 @@ class VectorArray(Arithmetic, ExtensionArray):
             grouped.reduce_down(self._vectors, how, codes, count, skip_nulls=skip_nulls, **rules)
         )
 
+    def _accumulate(self, name: str, *, skipna: bool = True, **options: Any) -> Any:
+        if name != "cumsum":
+            return super()._accumulate(name, skipna=skipna, **options)
+        return type(self)(windows.cumulative_sum(self._vectors, None, skipna))
+
     def _groupby_op(self, *, how: str, min_count: int, ngroups: int, ids: np.ndarray, **options: Any) -> Any:
         if how in grouped.REDUCTIONS:
             return self._reduced_down(how, ids, ngroups, {**options, "min_count": min_count})
+        if how == "cumsum":
+            return type(self)(windows.cumulative_sum(self._vectors, ids, options.get("skipna", True)))
         if how not in ("first", "last"):
             return super()._groupby_op(how=how, min_count=min_count, ngroups=ngroups, ids=ids, **options)
         members = np.flatnonzero((ids >= 0) & ~(self.isna() & options.get("skipna", True)))

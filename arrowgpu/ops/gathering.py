@@ -13,32 +13,29 @@ from arrowgpu.ops import grouped, outputs, promotion
 from arrowgpu.ops.evaluation import fill
 from arrowgpu.ops.operands import at_work, in_type, present_on, valid_in_all
 from arrowgpu.ops.rowwise import converted
+from arrowgpu.vectors import sparse_csr
 from arrowgpu.vectors.arrays import Array, device_of, namespace, to_host
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
 from arrowgpu.vectors.row_moves import new_rows_on
 from arrowgpu.vectors.sparse import Sparse
 
-_POOLINGS = ("sum", "mean", "max", "min")
 _SCATTER_OPS = ("set", "add", "min", "max")
 # Up to here, checking positions on the host costs less than a launch and the wait for its answer.
 _CHECKED_ON_HOST = 1 << 14
 
 
-def gather(rows: Vectors, positions: Array, reduce: Any = None, out: Array | None = None) -> Any:
-    """The rows at `positions`, where -1 gives null. With `reduce`, each row of them is pooled into one."""
-    if reduce is not None:
-        grouped.checked_reduction(reduce, "reduce", _POOLINGS)
-    if positions.ndim != (1 if reduce is None else 2):
+def gather(rows: Vectors, positions: Array, out: Array | None = None) -> Any:
+    """The rows at `positions`, where -1 gives null."""
+    if positions.ndim != 1:
         raise InvalidValueError(
-            f"expected rows with one axis, or with two and reduce=, and found shape {positions.shape} "
-            f"with reduce={reduce!r}"
+            f"expected rows with one axis, or with two and reduce=, and found shape {positions.shape}"
         )
     home, rows = rows.device, at_work(rows, out)
     backend, count = backend_for(rows.device), len(rows)
     with backend.activate():
         wide = _as_int64(positions)
-        if reduce is None and out is None and _is_one_array(rows) and count and len(wide):
+        if out is None and _is_one_array(rows) and count and len(wide):
             # Nothing of the caller's is written, so rows can move before their positions are checked.
             taken = backend.new_array((len(wide), *rows.cell_shape), rows.dtype)
             uploaded = backend.gather_rows(rows.values, _on_host_or(rows.device, wide), taken)
@@ -46,9 +43,7 @@ def gather(rows: Vectors, positions: Array, reduce: Any = None, out: Array | Non
             return placement.move(_with_nulls(taken, rows, wide, has_gaps), home)
         wide, has_gaps = _checked(backend, positions, wide, count, lowest_allowed=-1)
         result: Any
-        if reduce is not None:
-            result = _pooled(rows, wide, has_gaps, reduce)
-        elif isinstance(rows, Sparse):
+        if isinstance(rows, Sparse):
             result = rows.take(wide)
         elif out is not None and not has_gaps and _can_fill(rows, out):
             outputs.check_out(out, (len(wide), *rows.cell_shape), rows.dtype, None)
@@ -107,6 +102,13 @@ def scatter(rows: Vectors, positions: Array, values: Vectors, op: Any) -> Vector
         return placement.move(_combine(backend, rows, positions, values, "sum" if op == "add" else op), home)
 
 
+def checked_in_lists(backend: Backend, positions: Array, offsets: Array, count: int) -> tuple[Array, bool]:
+    """Lists of positions, end to end, as int64 on the back end's device; and whether any is -1."""
+    wide = _as_int64(placement.move_array(positions, backend.device))
+    wide, has_gaps = _checked(backend, positions, wide, count, lowest_allowed=-1, offsets=offsets)
+    return placement.move_array(wide, backend.device), has_gaps
+
+
 def _is_one_array(rows: Vectors) -> bool:
     return isinstance(rows, Dense) and not rows.in_chunks
 
@@ -128,7 +130,12 @@ def _on_host_or(device: str, positions: Array) -> Array:
 
 
 def _checked(
-    backend: Backend, positions: Array, wide: Array, count: int, lowest_allowed: int
+    backend: Backend,
+    positions: Array,
+    wide: Array,
+    count: int,
+    lowest_allowed: int,
+    offsets: Array | None = None,
 ) -> tuple[Array, bool]:
     """`wide`, the `positions` in int64, on the host or the back end's device; and whether any is -1."""
     if isinstance(wide, np.ndarray) and wide.size <= _CHECKED_ON_HOST:
@@ -138,12 +145,16 @@ def _checked(
         lowest, highest = backend.position_bounds(wide)
     if highest >= count or lowest < (0 if positions.dtype.kind == "u" else lowest_allowed):
         given = to_host(positions)
-        faults = np.argwhere((given < lowest_allowed) | (given >= count))
+        faults = np.flatnonzero((given < lowest_allowed) | (given >= count))
         if len(faults):
+            place = [int(faults[0])]
+            if offsets is not None:
+                in_list = sparse_csr.row_of_entry(offsets, place[0])
+                place = [in_list, place[0] - int(offsets[in_list])]
             legal = f"0 to {count - 1}" if count else "none, as it has no rows"
             null = ", and -1 gives a null" if lowest_allowed else ""
             raise OutOfRangeError(
-                f"rows{faults[0].tolist()} is {given[tuple(faults[0])]}, which is out of range: the column's "
+                f"rows{place} is {given[faults[0]]}, which is out of range: the column's "
                 f"positions are {legal}{null}. Nothing was written"
             )
     return wide, lowest < 0
@@ -159,19 +170,6 @@ def _found(rows: Vectors, positions: np.ndarray) -> np.ndarray:
     """Which positions name a row that is not null."""
     valid = rows.valid
     return positions >= 0 if valid is None or not len(rows) else (positions >= 0) & valid[positions]
-
-
-def _pooled(rows: Vectors, bags: Array, has_gaps: bool, how: str) -> Vectors:
-    if has_gaps or rows.has_nulls:
-        bags = to_host(bags)
-        found = _found(rows, bags)
-        offsets = np.append(0, np.cumsum(found.sum(axis=1)))
-        groups = Groups.of_offsets(
-            *(placement.move_array(array, rows.device) for array in (offsets, bags[found]))
-        )
-    else:
-        groups = Groups(len(bags), bags.shape[1], placement.move_array(bags.reshape(-1), rows.device), None)
-    return grouped.reduce_groups(rows, groups, how, groups.sizes > 0)
 
 
 def _set(backend: Backend, rows: Dense, positions: Array, values: Dense) -> Dense:

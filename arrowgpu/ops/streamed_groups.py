@@ -42,7 +42,7 @@ class Fetched:
 
 
 def totals_on_gpu(backend: Backend, rows: Fetched, groups: Groups, reduction: Reduction) -> np.ndarray:
-    """Each group's sum, minimum or maximum in the total type. `groups` and any centres are on the host.
+    """Each group's sum, minimum or maximum in the total type. `groups`, centres and weights are on the host.
 
     A GPU cuts long groups into pieces and then reduces the pieces' totals. These are the same pieces.
     """
@@ -57,7 +57,7 @@ def totals_on_gpu(backend: Backend, rows: Fetched, groups: Groups, reduction: Re
         starts = offsets[of_piece] + (np.arange(len(of_piece)) - firsts[of_piece]) * longest
         totals = _Level(backend, rows, order, np.append(starts, offsets[-1]), of_piece, reduction).totals()
         rows, order, offsets = Fetched(Dense(totals), totals.dtype), None, firsts
-        reduction = reduction._replace(centres=None)
+        reduction = reduction._replace(centres=None, weights=None)
     return _Level(backend, rows, order, offsets, owners, reduction).totals()
 
 
@@ -79,7 +79,9 @@ class _Level:
 
     def _fill(self, out: np.ndarray, budget: Budget) -> None:
         rows, device, centres = self.source.rows, budget.device, self.reduction.centres
-        member_bytes, run_bytes = 2 * rows.width * rows.dtype.itemsize, 32 * (out.shape[1] + 2)
+        weights = self.reduction.weights
+        member_bytes = 2 * rows.width * rows.dtype.itemsize + (0 if weights is None else 8)
+        run_bytes = 32 * (out.shape[1] + 2)
         bytes_before = (self.offsets - self.offsets[0]) * member_bytes + np.arange(len(out) + 1) * run_bytes
         spans = spans_within(bytes_before, Demand([rows], budget).room_for_blocks())
         edges = [*(span.start for span in spans), len(out)]
@@ -94,8 +96,12 @@ class _Level:
                     len(target), int(np.diff(offsets).max()), None, placement.move_array(offsets, device)
                 )
                 own = None if centres is None else placement.move_array(centres[self.owners[span]], device)
+                members = slice(self.offsets[span.start], self.offsets[span.stop])
+                factors = None if weights is None else placement.move_array(weights[members], device)
                 matrix = block.matrix.view(self.source.dtype)
-                self.backend.reduce_groups(matrix, runs, self.reduction._replace(centres=own), target)
+                self.backend.reduce_groups(
+                    matrix, runs, self.reduction._replace(centres=own, weights=factors), target
+                )
 
     def _members(self, edges: list[int], device: str) -> Generator[Dense]:
         rows = self.source.rows

@@ -5,11 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from arrowgpu.accessor.arguments.lists import holds_lists, read_lists
 from arrowgpu.accessor.arguments.operands import read_array, read_rows, read_sparse
 from arrowgpu.accessor.methods import Verbs
-from arrowgpu.errors import about
+from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.extensions.operands import as_out
-from arrowgpu.ops import elements, gathering
+from arrowgpu.frames.adapter import Adapter
+from arrowgpu.ops import elements, gathering, pooling
+from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.kinds import Vectors, densified, sparsified
 from arrowgpu.vectors.sparse import Sparse
 
@@ -17,8 +20,8 @@ from arrowgpu.vectors.sparse import Sparse
 class GatherVerbs(Verbs):
     __slots__ = ()
 
-    def gather(self, rows: Any, *, reduce: str | None = None, out: Any = None) -> Any:
-        """The rows at these positions, numbered afresh.
+    def gather(self, rows: Any, *, reduce: str | None = None, weights: Any = None, out: Any = None) -> Any:
+        """The rows at these positions, or one pooled row for each list of them, numbered afresh.
 
         Parameters
         ----------
@@ -26,8 +29,12 @@ class GatherVerbs(Verbs):
             Positions: a list, or an array or series of any library. -1 gives a null row; any other position
             outside the column is an error.
         reduce : {"sum", "mean", "max", "min"}, optional
-            With `rows` of two axes, pools the positions along its last axis into one row. -1 and null rows
-            are left out, and the result is null if nothing remains.
+            Pools each list of positions into one row. `rows` is then a list of lists of any lengths, a list
+            column of any library, or a matrix. -1, null positions and null rows are left out, and the result
+            is null if nothing remains.
+        weights : optional
+            For "sum" and "mean": lists as long as those of `rows`. A position whose weight is null or NaN is
+            left out, and a mean is null where the weights add up to 0.
         out : array, optional
             A contiguous array to fill and return in place of a series. Null rows become NaN.
 
@@ -39,16 +46,22 @@ class GatherVerbs(Verbs):
         0    [3, 4]
         1      <NA>
         dtype: tensor[float32, 2]
-        >>> s.gpuvec.gather([[0, 1], [1, -1]], reduce="mean")
+        >>> s.gpuvec.gather([[0, 1], [1], []], reduce="mean")
         0    [2, 3]
         1    [3, 4]
+        2      <NA>
         dtype: tensor[float32, 2]
+        >>> s.gpuvec.gather([[0, 1], [1]], reduce="sum", weights=[[10, 1], [2]]).tolist()
+        [[13, 24], [6, 8]]
         """
-        return self._series_of(
-            lambda _, column: gathering.gather(column, read_array(rows, "rows"), reduce, as_out(out)),
-            out,
-            aligned=False,
-        )
+
+        def gathered(_: Adapter, column: Vectors) -> Any:
+            if reduce is None:
+                return gathering.gather(column, _single_positions(rows, weights), as_out(out))
+            factors = None if weights is None else read_lists(weights, "weights")
+            return pooling.pool(column, read_lists(rows, "rows"), reduce, factors, as_out(out))
+
+        return self._series_of(gathered, out, aligned=False)
 
     def scatter(self, rows: Any, values: Any, op: str = "set") -> Any:
         """A copy of the column with rows written at these positions. It keeps its value type.
@@ -111,6 +124,19 @@ class GatherVerbs(Verbs):
                 rows, read_sparse(series, sparse, rows, "sparse"), op
             )
         )
+
+
+def _single_positions(rows: Any, weights: Any) -> Array:
+    if weights is not None:
+        raise InvalidValueError("weights apply to lists that are pooled; add reduce='sum' or 'mean'")
+    try:
+        return read_array(rows, "rows")
+    except (InvalidTypeError, InvalidValueError):
+        if not holds_lists(rows):
+            raise
+    raise InvalidValueError(
+        "rows: expected single positions and found lists of them; add reduce= to pool each"
+    )
 
 
 def _rows_for(column: Vectors, values: Any) -> Vectors:

@@ -7,13 +7,15 @@ import numpy as np
 
 from arrowgpu.accessor.arguments.operands import read_array, read_other, read_rows
 from arrowgpu.accessor.methods import Verbs
+from arrowgpu.backends.placement import move_array
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
+from arrowgpu.extensions.interchange.foreign_arrays import is_array
 from arrowgpu.extensions.operands import as_out
 from arrowgpu.extensions.tensor_type import as_cell_shape, shape_text, value_type_from
 from arrowgpu.frames.columns import vectors_in
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.metrics import as_metric
-from arrowgpu.ops import products, rowwise
+from arrowgpu.ops import cells, products, rowwise
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
@@ -198,8 +200,48 @@ class RowVerbs(Verbs):
         """
         return self._series_of(lambda _, rows: rowwise.converted(rows, value_type_from(value_type)))
 
+    def __getitem__(self, key: Any) -> Any:
+        """Index within each cell, as NumPy would index one: with slices, whole numbers and lists of them.
+
+        The result is a copy. An index that chooses a single value gives a series of numbers.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, pandas as pd
+        >>> s = pd.Series(ag.tensor([[1, 2, 3], [4, 5, 6]]))
+        >>> s.gpuvec[:2].tolist(), s.gpuvec[[2, 0]].tolist(), s.gpuvec[-1].tolist()
+        ([[1, 2], [4, 5]], [[3, 1], [6, 4]], [3, 6])
+        """
+        return self._series_of(lambda _, rows: cells.indexed(rows, _index_of(key)))
+
+    # Or Python would iterate by asking for one dimension after another.
+    __iter__ = None
+
+    def pack_bits(self) -> Any:
+        """uint8 rows of the bits ``value > 0``, as `np.packbits` packs a cell's last axis.
+
+        They are what the metrics "bit_hamming" and "bit_jaccard" compare.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, pandas as pd
+        >>> pd.Series(ag.tensor([[0.5, -1, 0, 0, 0, 0, 0, 2, 3]])).gpuvec.pack_bits()
+        0    [129, 128]
+        dtype: tensor[uint8, 2]
+        """
+        return self._series_of(lambda _, rows: cells.pack_bits(rows))
+
     def _reduced(self, how: str, out: Any) -> Any:
         return self._series_of(lambda _, rows: rowwise.reduce_rows(rows, how, as_out(out)), out)
+
+
+def _index_of(key: Any) -> tuple[Any, ...]:
+    """With any library's arrays as NumPy's."""
+    parts = key if isinstance(key, tuple) else (key,)
+    return tuple(
+        move_array(read_array(part, "the index"), "cpu") if is_array(part) and np.ndim(part) else part
+        for part in parts
+    )
 
 
 def _reshaped(rows: Vectors, shape: Any) -> Vectors:

@@ -10,7 +10,7 @@ _UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "mean": np.add, "min": np.minimum
 
 
 def reduce_groups(matrix: np.ndarray, groups: Groups, reduction: Reduction, out: np.ndarray) -> None:
-    how, total_type, centres, initial, _ = reduction
+    how, total_type, centres, initial, _, weights = reduction
     combine = _UFUNCS[how]
     offsets = np.arange(groups.count + 1) * groups.longest if groups.offsets is None else groups.offsets
     present = np.flatnonzero(groups.sizes)
@@ -26,6 +26,8 @@ def reduce_groups(matrix: np.ndarray, groups: Groups, reduction: Reduction, out:
         terms = matrix[members].astype(total_type)
         if centres is not None:
             terms = np.square(terms - np.repeat(centres[owners], np.diff(cuts, append=len(terms)), axis=0))
+        if weights is not None:
+            terms *= weights[start:stop, None]
         # Down a single run, `reduce` is several times as fast.
         totals = combine.reduce(terms, keepdims=True) if len(cuts) == 1 else combine.reduceat(terms, cuts)
         if unfinished is not None:

@@ -1,7 +1,7 @@
 // Reduces groups of rows to one row each, in a fixed order and with no atomics. Long groups are cut into
-// pieces, whose totals a later launch reduces in turn. A warp takes a tile, 32 packs wide, of a piece's rows;
-// where rows are narrower, its spare lanes take further rows. If pieces are BRIEF, a warp takes several tiles
-// and more warps are resident. Bound by reading the rows.
+// pieces, whose totals a later launch reduces in turn; a group of one piece is finished. A warp takes a tile,
+// 32 packs wide, of a piece's rows; where rows are narrower, its spare lanes take further rows. If pieces are
+// BRIEF, a warp takes several tiles and more warps are resident. Bound by reading the rows.
 #include "ops/reducers.cuh"
 
 using Value = VALUE;
@@ -17,13 +17,16 @@ struct GroupArgs {
   const long long* offsets;  // of the groups in `order`; null if each has `length` members
   const long long* owners;  // each piece's group; null if each group has `pieces_each`
   const long long* first_pieces;
+  const long long* first_totals;  // each group's place in `totals`; null if each piece has its own
   const long long* schedule;  // the order in which to take the pieces; null for their own
   const long long* sizes;  // the groups' members in the first launch; null if each had `size`
   const double* centres;  // for each group; if given, the terms are squared deviations from them
-  Total* totals;  // for each piece; null in the last launch
+  const double* weights;  // for each member; only where WEIGHTED
+  Total* totals;  // for each piece of a group that has several; null in the last launch
   Result* results;
   long long width;
-  long long pieces;
+  long long groups;
+  long long pieces;  // at most; any beyond the last belong to no group
   long long pieces_each;
   long long length;
   long long size;
@@ -40,12 +43,14 @@ struct Lane {
   int down;
   REDUCER<Total>* totals;
   const Total* centre;
+  const double* weights;
 
   // Adds COUNT members from `at` on, and returns the next. With no test among them, their loads overlap.
   template <int COUNT>
   __device__ long long add(long long at) const {
     const Value* members[COUNT];
     Pack<Value, PACK> loaded[COUNT];
+    double weight[COUNT];
     if (order) {
 #pragma unroll
       for (int i = 0; i < COUNT; ++i) members[i] = rows[(order + at)[i * down]];
@@ -56,11 +61,14 @@ struct Lane {
 #pragma unroll
     for (int i = 0; i < COUNT; ++i) loaded[i] = load_pack<Pack<Value, PACK>>(members[i]);
 #pragma unroll
+    for (int i = 0; i < COUNT; ++i) weight[i] = WEIGHTED ? (weights + at)[i * down] : 1;
+#pragma unroll
     for (int i = 0; i < COUNT; ++i) {
 #pragma unroll
       for (int v = 0; v < PACK; ++v) {
         const Total term = convert<Total>(loaded[i].values[v]);
-        totals[v].add(CENTRED ? ufunc::square(ufunc::subtract(term, centre[v])) : term);
+        if constexpr (WEIGHTED) totals[v].value = fma((double)term, weight[i], (double)totals[v].value);
+        else totals[v].add(CENTRED ? ufunc::square(ufunc::subtract(term, centre[v])) : term);
       }
     }
     return at + COUNT * down;
@@ -68,8 +76,9 @@ struct Lane {
 };
 
 // For a whole warp: the pack at each lane's `column`, down the `members` of a piece from `start` on.
+// It goes to `totals`, or if that is null to the group's result.
 __device__ inline void reduce_tile(
-    const GroupArgs& a, long long group, long long piece, long long start, int members, long long column) {
+    const GroupArgs& a, long long group, Total* totals, long long start, int members, long long column) {
   const int down = 32 >> a.across_bits, first_member = lane_id() >> a.across_bits;
   const bool inside = column < a.width;
 
@@ -82,9 +91,9 @@ __device__ inline void reduce_tile(
   }
   Pack<Result, PACK> results;
   const bool writes = inside && first_member == 0;
-  if (writes && !a.totals && a.initial.first) results = load_pack<Pack<Result, PACK>>(a.initial[group] + column);
+  if (writes && !totals && a.initial.first) results = load_pack<Pack<Result, PACK>>(a.initial[group] + column);
   if (inside) {
-    const Lane lane = {{a.rows.first + column, a.rows.stride}, a.order, down, mine, centre};
+    const Lane lane = {{a.rows.first + column, a.rows.stride}, a.order, down, mine, centre, a.weights};
     long long at = start + first_member;
     int left = (members - first_member + down - 1) >> (5 - a.across_bits);
     for (; left >= IN_FLIGHT; left -= IN_FLIGHT) at = lane.add<IN_FLIGHT>(at);
@@ -96,9 +105,9 @@ __device__ inline void reduce_tile(
   for (int v = 0; v < PACK; ++v) merge_lanes(mine[v], 1 << a.across_bits, 32);
   if (!writes) return;
 
-  if (a.totals) {
+  if (totals) {
 #pragma unroll
-    for (int v = 0; v < PACK; ++v) a.totals[piece * a.width + column + v] = mine[v].result();
+    for (int v = 0; v < PACK; ++v) totals[column + v] = mine[v].result();
     return;
   }
   if (members || !a.initial.first) {
@@ -118,14 +127,18 @@ extern "C" __global__ void __launch_bounds__(THREADS, BRIEF ? 8 : 4) reduce_grou
   if (turn >= a.pieces) return;
   const long long piece = a.schedule ? a.schedule[turn] : turn;
   const long long group = a.owners ? a.owners[piece] : a.pieces_each == 1 ? piece : piece / a.pieces_each;
+  if (group >= a.groups) return;
   const long long group_start = a.offsets ? a.offsets[group] : group * a.length;
   const long long group_end = a.offsets ? a.offsets[group + 1] : group_start + a.length;
   const long long first_piece = a.owners ? a.first_pieces[group] : group * a.pieces_each;
   const long long start = group_start + (piece - first_piece) * a.piece_rows;
   const int members = min(group_end - start, (long long)a.piece_rows);
+  Total* totals = nullptr;
+  if (group_end - group_start > a.piece_rows)
+    totals = a.totals + (a.first_totals ? a.first_totals[group] + piece - first_piece : piece) * a.width;
   const int in_tile = (lane_id() & ((1 << a.across_bits) - 1)) * PACK;
   for (long long tile = global_warp() - turn * a.warps_each; tile * 32 * PACK < a.width; tile += a.warps_each) {
-    reduce_tile(a, group, piece, start, members, tile * 32 * PACK + in_tile);
+    reduce_tile(a, group, totals, start, members, tile * 32 * PACK + in_tile);
     if (!BRIEF) break;
   }
 }

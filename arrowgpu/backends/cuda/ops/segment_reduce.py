@@ -1,5 +1,6 @@
 """Reducing groups of rows, in as many launches as the longest group needs."""
 
+from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
 
@@ -26,19 +27,22 @@ _INT64 = np.dtype(np.int64)
 
 
 class _Level(NamedTuple):
-    """One launch's pieces. The fields are those of ops/reduce_groups.cu."""
+    """One launch's pieces. The fields are those of ops/reduce_groups.cu, but `totals` is a count."""
 
+    totals: int
     pieces: int
     pieces_each: int
     length: int
-    offsets: cupy.ndarray | None
+    offsets: cupy.ndarray | None = None
+    sizes: cupy.ndarray | None = None
     owners: cupy.ndarray | None = None
     first_pieces: cupy.ndarray | None = None
+    first_totals: cupy.ndarray | None = None
     schedule: cupy.ndarray | None = None
 
 
 def reduce_groups(matrix: cupy.ndarray, groups: Groups, reduction: Reduction, out: cupy.ndarray) -> None:
-    how, total_type, centres, initial, ordered_as = reduction
+    how, total_type, centres, initial, ordered_as, weights = reduction
     width = matrix.shape[1]
     pack = _pack_of(width, matrix.dtype if ordered_as is None else ordered_as)
     for array in (matrix, out, initial):
@@ -46,36 +50,36 @@ def reduce_groups(matrix: cupy.ndarray, groups: Groups, reduction: Reduction, ou
             pack = 1
     across = _lanes_across(width, pack)
     piece_rows = _ROWS_A_LANE * 32 // across
-    if piece_rows not in groups.plans:
-        groups.plans[piece_rows] = _plan(groups, piece_rows, by_position=across < 32)
-    levels, sizes = groups.plans[piece_rows]
-    order = groups.order
-    for level in levels:
-        totals = None if level is levels[-1] else scratch((level.pieces, width), total_type)
+    order, levels = groups.order, []
+    # A new plan is made level by level, while the launch before runs.
+    for level in groups.plans.get(piece_rows) or _plan(groups, piece_rows, by_position=across < 32):
+        levels.append(level)
+        totals = scratch((level.totals, width), total_type) if level.totals else None
         index_type = _INT64 if order is None else order.dtype
         members = len(matrix if order is None else order)
         brief = members * across < _BRIEF_BELOW * 32 * level.pieces
         warps_each = blocks_for(width, 32 * pack * (_BRIEF_TILES if brief else 1))
         types = matrix.dtype, total_type, out.dtype, index_type
-        kernel(reduction_source(types, how, pack, centres is not None, brief))(
+        kernel(reduction_source(types, how, pack, centres is not None, brief, weights is not None))(
             blocks_for(level.pieces * warps_each, _WARPS),
             32 * _WARPS,
             rows=matrix,
             initial=initial,
             order=order,
-            sizes=sizes,
             centres=centres,
-            totals=totals,
+            weights=weights,
             results=out,
             width=width,
+            groups=groups.count,
             size=groups.longest,
             piece_rows=piece_rows,
             warps_each=warps_each,
             across_bits=across.bit_length() - 1,
             divide=how == "mean",
-            **level._asdict(),
+            **level._asdict() | {"totals": totals},
         )
-        matrix, order, centres = totals, None, None
+        matrix, order, centres, weights = totals, None, None, None
+    groups.plans[piece_rows] = levels
 
 
 def rows_in_a_piece(width: int, dtype: np.dtype) -> int:
@@ -92,7 +96,9 @@ def _lanes_across(width: int, pack: int) -> int:
 
 
 @cache
-def reduction_source(types: tuple[np.dtype, ...], how: str, pack: int, centred: bool, brief: bool) -> Variant:
+def reduction_source(
+    types: tuple[np.dtype, ...], how: str, pack: int, centred: bool, brief: bool, weighted: bool = False
+) -> Variant:
     value, total, result, index = types
     return variant(
         "ops/reduce_groups.cu",
@@ -104,28 +110,42 @@ def reduction_source(types: tuple[np.dtype, ...], how: str, pack: int, centred: 
         PACK=pack,
         CENTRED=int(centred),
         BRIEF=int(brief),
+        WEIGHTED=int(weighted),
     )
 
 
-def _plan(groups: Groups, piece_rows: int, by_position: bool) -> tuple[list[_Level], cupy.ndarray | None]:
-    """The launches, and the size of each group."""
-    levels: list[_Level] = []
+def _plan(groups: Groups, piece_rows: int, by_position: bool) -> Iterator[_Level]:
     longest, offsets = groups.longest, groups.offsets
-    sizes = members = None if offsets is None else offsets[1:] - offsets[:-1]
-    while longest > piece_rows:
-        most_pieces = blocks_for(longest, piece_rows)
-        if members is None:
-            levels.append(_Level(groups.count * most_pieces, most_pieces, longest, None))
-        else:
-            members = (members + (piece_rows - 1)) // piece_rows
-            firsts = sparse_csr.offsets_from(members)
-            pieces = int(firsts[-1])
-            owners, schedule = sparse_csr.entry_rows(firsts, pieces), None
-            if by_position and not levels and groups.order is not None and offsets is not None:
-                # Narrow rows share memory sectors, so pieces that lie together should run together.
-                starts = offsets[owners] + (cupy.arange(pieces) - firsts[owners]) * piece_rows
-                schedule = argsort(groups.order[starts])
-            levels.append(_Level(pieces, 0, 0, offsets, owners, firsts, schedule))
-            offsets = firsts
-        longest = most_pieces
-    return [*levels, _Level(groups.count, 1, longest, offsets)], sizes
+    if offsets is None:
+        while longest > piece_rows:
+            each = blocks_for(longest, piece_rows)
+            yield _Level(groups.count * each, groups.count * each, each, longest)
+            longest = each
+        yield _Level(0, groups.count, 1, longest)
+        return
+    sizes = offsets[1:] - offsets[:-1]
+    if longest <= piece_rows:
+        yield _Level(0, groups.count, 1, longest, offsets, sizes)
+        return
+
+    # An empty group has a piece too, which writes its result.
+    each = cupy.maximum((sizes + (piece_rows - 1)) // piece_rows, 1)
+    firsts, passed_on = sparse_csr.offsets_from(each), each * (each > 1)
+    first_totals = sparse_csr.offsets_from(passed_on)
+    pieces, totals = int(firsts[-1]), int(first_totals[-1])
+    owners, schedule = sparse_csr.entry_rows(firsts, pieces), None
+    if by_position and groups.order is not None:
+        # Narrow rows share memory sectors, so pieces that lie together should run together.
+        starts = offsets[owners] + (cupy.arange(pieces) - firsts[owners]) * piece_rows
+        schedule = argsort(groups.order[cupy.minimum(starts, len(groups.order) - 1)])
+    yield _Level(totals, pieces, 0, 0, offsets, sizes, owners, firsts, first_totals, schedule)
+
+    # Counting the later pieces would wait for the first launch, so they are bounded.
+    while (longest := blocks_for(longest, piece_rows)) > 1:
+        offsets, each = first_totals, (passed_on + (piece_rows - 1)) // piece_rows
+        firsts, passed_on = sparse_csr.offsets_from(each), each * (each > 1)
+        first_totals = sparse_csr.offsets_from(passed_on)
+        pieces = min(groups.count, totals // 2) + totals // piece_rows
+        totals = 2 * totals // piece_rows if longest > piece_rows else 0
+        owners = sparse_csr.entry_rows(firsts, pieces)
+        yield _Level(totals, pieces, 0, 0, offsets, sizes, owners, firsts, first_totals)

@@ -37,6 +37,24 @@ def test_groups(width):
     assert_column(dense(values, GPU).groupby(keys).sum(), expected, "float32")
 
 
+@pytest.mark.parametrize("width", [3, 132])
+def test_weighted_lists(width):
+    values, lists = random_values((9, width)), [np.arange(length) % 9 for length in (0, 5, 4201, 70)]
+    expected = np.stack([own @ exact(values)[own] for own in lists])
+    found = dense(values, GPU).gpuvec.gather(lists, reduce="sum", weights=lists)
+    assert_column(found, expected, "float32", [0])
+
+
+@pytest.mark.parametrize("width", [3, 132])
+@pytest.mark.parametrize("extent", [{"window": 3}, {"window": 530}, {"halflife": 50}], ids=str)
+def test_windows(width, extent):
+    values = random_values((701, width))
+    wide = pd.DataFrame(exact(values))
+    expected = (wide.ewm(**extent) if "halflife" in extent else wide.rolling(**extent, min_periods=1)).mean()
+    found = dense(values, GPU).to_frame().gpuvec.rolling_mean(**extent)
+    assert_column(found, expected.to_numpy(), "float32", scale=1)
+
+
 @pytest.mark.parametrize("count", [5, 301])
 def test_rows(count):
     values, order = random_values((count, 20)), np.arange(count)[::-1]

@@ -1,0 +1,3 @@
+from tests.libraries import library
+
+__all__ = ["library"]
