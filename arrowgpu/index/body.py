@@ -107,6 +107,17 @@ class Body:
         structure = self.structure.extended(rows, len(self.rows))
         return type(self)(structure, rows, self.metric, self.device, self.place)
 
+    def over(self, column: Vectors, kept: np.ndarray) -> Self:
+        """For a `column` that begins with its rows at the ascending positions `kept`, and may go on."""
+        with working_on(self.device):
+            rows: Any = originals.frozen(column, self.rows.device)
+            rows = originals.with_nulls_at(rows, originals.find_unusable(rows, self.metric, self.device))
+            if len(kept) == len(self.rows):
+                structure = self.structure.extended(rows, len(kept))
+            else:
+                structure = self.structure.thinned(rows, kept)
+        return type(self)(structure, rows, self.metric, self.device, self.place)
+
     @cached_property
     def present(self) -> int:
         return originals.count_present(self.rows)

@@ -79,6 +79,9 @@ class Cagra:
         graph = None if edges is None else graphs.CagraGraph(edges, points)
         return type(self)(self._metric, self._device, self._degree, edges, graph)
 
+    def thinned(self, rows: Dense, kept: np.ndarray) -> Self:
+        return type(self)(self._metric, self._device, self._degree, None).extended(rows, 0)
+
     def for_tuning(self, positions: np.ndarray, rows: Dense) -> Self:
         """The same graph at its least thorough, with no edge that leads to the rows at `positions`."""
         if self.graph is None:

@@ -29,6 +29,9 @@ class Flat:
     def extended(self, rows: Any, start: int) -> Self:
         return self
 
+    def thinned(self, rows: Any, kept: Any) -> Self:
+        return self
+
     def search(self, originals: Any, task: SearchTask) -> Answer:
         raise AssertionError("every k is past largest_k")
 

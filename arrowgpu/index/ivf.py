@@ -110,13 +110,25 @@ class Ivf:
         )
 
     def extended(self, rows: Dense, start: int) -> Self:
+        return self._labelled(rows, self._layout.labels, self._trained_on)
+
+    def thinned(self, rows: Dense, kept: np.ndarray) -> Self:
+        is_listed = self._layout.labels >= 0
+        # It was trained on its first rows. Once most of those are gone, its centres may no longer suit.
+        was_trained_on = is_listed & (np.cumsum(is_listed) <= self._trained_on)
+        return self._labelled(rows, self._layout.labels[kept], int(np.count_nonzero(was_trained_on[kept])))
+
+    def _labelled(self, rows: Dense, labels: np.ndarray, trained_on: int) -> Self:
+        """The first of `rows` have `labels`."""
         layout = self._layout
-        if count_present(rows) > _RETRAINED_AT_GROWTH * self._trained_on:
+        if count_present(rows) > _RETRAINED_AT_GROWTH * trained_on:
             return self._trained(rows, layout.frame.metric, self._device, self._recipe)
         _check_size(rows)
-        more = ivf_training.labels_for(rows[start:], layout.frame, layout.centres, backend_for(self._device))
-        layout = Layout(layout.frame, layout.bits, layout.centres, np.concatenate([layout.labels, more]))
-        return type(self)(layout, rows, self._device, self._recipe, self._trained_on)
+        if len(later := rows[len(labels) :]):
+            more = ivf_training.labels_for(later, layout.frame, layout.centres, backend_for(self._device))
+            labels = np.concatenate([labels, more])
+        layout = Layout(layout.frame, layout.bits, layout.centres, labels)
+        return type(self)(layout, rows, self._device, self._recipe, trained_on)
 
     def search(self, originals: Dense, task: SearchTask) -> Answer:
         assert self._quantized is not None, "largest_k is 0"

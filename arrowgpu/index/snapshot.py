@@ -86,20 +86,39 @@ class Snapshot:
             unusable = originals.find_unusable(rows, body.metric, body.device)
             rows = originals.with_nulls_at(rows, unusable)
             recent = [*self.recent, rows]
-            enough = max(_FEWEST_ABSORBED, len(body.rows) * kinds.absorbed_share(body.structure))
-            if count - len(body.rows) >= enough:
+            if count - len(body.rows) >= self.worth_absorbing:
                 body, recent = body.extended(originals.joined(recent)), []
             while len(recent) > 1 and 2 * len(recent[-1]) > len(recent[-2]):
                 recent[-2:] = [originals.joined(recent[-2:])]
         warn_of_unusable(unusable, body.metric, "the added vectors")
-        effort = self.effort
-        if effort is not None:
-            # Where a structure has been divided anew, the same share of it is searched.
-            effort = -(-effort * body.structure.most_effort // self.body.structure.most_effort)
-        live_count = self.live_count + originals.count_present(rows)
+        effort, live_count = self._effort_in(body), self.live_count + originals.count_present(rows)
         return type(self)(
             body, self.home, count, live_count, tuple(recent), self.removed, effort, self.postponed
         )
+
+    @property
+    def worth_absorbing(self) -> float:
+        """How many added rows repay extending the structure."""
+        return max(_FEWEST_ABSORBED, len(self.body.rows) * kinds.absorbed_share(self.body.structure))
+
+    def over(self, column: Vectors, kept: np.ndarray) -> Self:
+        """The index of a `column` that begins with the rows at the ascending positions `kept`.
+
+        It shares the column's memory where it can. Rows are numbered anew, and none is removed.
+        """
+        if self.postponed is not None:
+            body = self.body
+            return self.build(
+                body.structure.kind, column, body.metric, body.place, self.postponed, "the index"
+            )
+        body = self.body.over(column, kept[: np.searchsorted(kept, len(self.body.rows))])
+        return type(self)(body, self.home, len(column), body.present, effort=self._effort_in(body))
+
+    def _effort_in(self, body: Body) -> int | None:
+        """Where a structure has been divided anew, the same share of it is searched."""
+        if self.effort is None:
+            return None
+        return -(-self.effort * body.structure.most_effort // self.body.structure.most_effort)
 
     def _built_at_last(self, rows: Vectors, asked: dict[str, Any]) -> Self:
         body = self.body

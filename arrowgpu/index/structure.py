@@ -2,6 +2,8 @@
 
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
+import numpy as np
+
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.index.stored import Stored
 from arrowgpu.metrics import Metric
@@ -65,6 +67,9 @@ class Structure(Protocol):
 
         It may cost as much as copying the whole, since small adds are gathered first.
         """
+
+    def thinned(self, rows: Dense, kept: np.ndarray) -> Self:
+        """As `extended`, where `rows` begin with only those of its own at the ascending positions `kept`."""
 
     def search(self, originals: Dense, task: SearchTask) -> Answer:
         """`originals` are the rows that it covers: on its device, in host memory, or in a mapped file."""

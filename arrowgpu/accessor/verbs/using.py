@@ -19,6 +19,7 @@ from arrowgpu.frames.adapter import Adapter, as_array
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.index import originals
 from arrowgpu.index.lookup import Lookup, checked_effort
+from arrowgpu.index.segmented import SegmentedLookup
 from arrowgpu.index.snapshot import Snapshot
 from arrowgpu.metrics import Metric, as_metric
 from arrowgpu.vectors.dense import Dense
@@ -37,6 +38,8 @@ def metric_without_index(metric: Any, effort: Any) -> Metric:
 
 
 def checked_lookup(frame: Adapter, index: Any, metric: Any, effort: Any) -> Lookup:
+    if isinstance(index, SegmentedLookup):
+        return index
     if not isinstance(index, Index):
         raise InvalidTypeError(f"using must be an Index, from build_index or load_index, not {index!r:.60}")
     snapshot = index._snapshot
@@ -56,6 +59,8 @@ def checked_lookup(frame: Adapter, index: Any, metric: Any, effort: Any) -> Look
 
 def checked_hits(frame: Adapter, at: int, name: str, lookup: Lookup, find: Callable[[], Matches]) -> Matches:
     """The hits that `find` gets from the index, if the frame's column has the rows that they stand for."""
+    if isinstance(lookup, SegmentedLookup):
+        return find()
     snapshot = lookup.snapshot
     with about(name):
         column = _watched(frame, at)

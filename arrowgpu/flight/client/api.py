@@ -7,7 +7,10 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from arrowgpu.errors import InvalidValueError
+from arrowgpu.accessor.arguments.conditions import excluded_columns
+from arrowgpu.accessor.arguments.queries import Queries
+from arrowgpu.accessor.verbs.hybrid import check_counts
+from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.flight.client import outgoing
 from arrowgpu.flight.client.connection import Connection
 from arrowgpu.flight.protocol import commands, filters, limits, messages
@@ -56,7 +59,9 @@ class Client:
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def put(self, name: str, frame: Any, mode: str = "replace") -> int:
+    def put(
+        self, name: str, frame: Any, mode: str = "replace", *, key: str | Sequence[str] | None = None
+    ) -> int:
         """Send a table, and give the rows that it has afterwards. A put that fails changes nothing.
 
         Parameters
@@ -64,16 +69,21 @@ class Client:
         name : str
         frame
             A frame of any supported library, or an iterable of them, which is sent as it is read.
-        mode : {"replace", "append"}
-            Either makes the table if need be. Indexes follow an append, and are dropped by a replace.
+        mode : {"replace", "append", "upsert"}
+            Each makes the table if need be. An upsert removes the rows whose keys it brings, and appends its
+            own. Indexes follow an append or an upsert, and are dropped by a replace.
+        key : str or list of str, optional
+            For an upsert, the columns that identify a row. A null key is refused, as is one that comes twice.
 
         Examples
         --------
         >>> import arrowgpu as ag, pyarrow as pa
         >>> client = ag.connect(address)
-        >>> client.put("points", pa.table({"vector": [[0.0, 0.0]]}))
+        >>> client.put("points", pa.table({"id": [7], "vector": [[0.0, 0.0]]}))
         1
-        >>> client.put("points", pa.table({"vector": [[3.0, 4.0]]}), mode="append")
+        >>> client.put("points", pa.table({"id": [8], "vector": [[3.0, 4.0]]}), mode="append")
+        2
+        >>> client.put("points", pa.table({"id": [7], "vector": [[1.0, 1.0]]}), mode="upsert", key="id")
         2
         """
         units, sizes = outgoing.units_of(frame), {}
@@ -85,11 +95,24 @@ class Client:
         if outgoing.is_frame(frame):
             # They let the server set room aside, or refuse, before any row is sent.
             sizes = {"rows": sum(map(len, first)), "nbytes": sum(map(messages.own_bytes, first))}
-        command = commands.encode("put", table=name, mode=mode, **sizes)
+        command = commands.encode("put", table=name, mode=mode, key=_listed(key), **sizes)
         return self._connection.put(command, first, units)["rows"]
 
-    def get(self, name: str, *, columns: str | Sequence[str] | None = None) -> pa.Table:
-        """A table's rows, in the order in which they were put.
+    def delete(self, name: str, where: Any) -> int:
+        """Remove the rows that pass `where`, which takes triples as in `search`, and give their number.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, pyarrow as pa
+        >>> client = ag.connect(address)
+        >>> _ = client.put("points", pa.table({"id": [7, 8], "vector": [[0.0, 0.0], [3.0, 4.0]]}))
+        >>> client.delete("points", [("id", "in", [7, 9])])
+        1
+        """
+        return self._connection.act("delete", table=name, where=filters.to_json(where))["removed"]
+
+    def get(self, name: str, *, columns: str | Sequence[str] | None = None, where: Any = None) -> pa.Table:
+        """A table's rows, or those that pass `where`, in the order in which they were last written.
 
         Examples
         --------
@@ -99,9 +122,8 @@ class Client:
         >>> client.get("points").to_pylist()
         [{'id': 7, 'vector': [3.0, 4.0]}]
         """
-        return self._connection.get(
-            commands.encode("get", table=name, columns=_listed(columns), fragments=True)
-        )
+        fields = {"table": name, "columns": _listed(columns), "where": filters.to_json(where)}
+        return self._connection.get(commands.encode("get", **fields, fragments=True))
 
     def tables(self) -> list[str]:
         """The tables' names, sorted.
@@ -199,11 +221,18 @@ class Client:
         columns: str | Sequence[str] | None = None,
         exact: bool = False,
         effort: int | None = None,
+        exclude: Mapping[str, Any] | None = None,
+        distinct: str | Sequence[str] | None = None,
+        per_group: int = 1,
+        min_distance: float | None = None,
+        diversity: float | None = None,
+        candidates: int | None = None,
     ) -> pa.Table:
         """The rows nearest to a query or a batch of them, as ``df.gpuvec.search`` gives them.
 
         `where` takes ``(column, op, value)`` triples only. If the column has an index under this `metric`,
-        it is used, with its default `effort` or this one, unless `exact` is true.
+        it is used, with its default `effort` or this one, unless `exact` is true. `exclude` takes up to
+        100,000 values of a column for each query.
 
         Examples
         --------
@@ -213,32 +242,69 @@ class Client:
         >>> client.search("points", [[0, 0]], where=[("year", ">", 2020)], columns=["year"]).to_pylist()
         [{'year': 2024, '_query': 0, '_rank': 0, '_distance': 5.0}]
         """
-        fields = {"table": name, "k": k, "on": on, "metric": _stated(metric), "where": filters.to_json(where)}
-        fields |= {
-            "max_distance": max_distance,
-            "columns": _listed(columns),
-            "exact": exact,
-            "effort": effort,
-        }
+        fields = _finding(name, k, where, columns, distinct, per_group, exact)
+        fields |= {"on": on, "metric": _stated(metric), "effort": effort}
+        fields |= {"max_distance": max_distance, "min_distance": min_distance}
+        fields |= {"diversity": diversity, "candidates": candidates}
         command = commands.encode("search", **fields, fragments=True)
-        single: Any = outgoing.flat_values(query)
+        single: Any = outgoing.flat_values(query) if exclude is None else None
         if single is None or len(command) + len(single) >= limits.COMMAND_BYTES:
             queries = outgoing.queries_for(query, self.describe(name)["vectors"], on)
             single = (
                 None
-                if queries.is_batch
+                if queries.is_batch or exclude is not None
                 else outgoing.single(queries.rows, limits.COMMAND_BYTES - len(command))
             )
         if isinstance(single, bytes):
             return self._connection.get(b"%s\0%s" % (command, single))
         if single is not None:
             return self._connection.get(commands.encode("search", **fields, fragments=True, query=single))
-        if not queries.is_batch:
-            command = commands.encode("search", **fields, fragments=True, single=True)
-        (found,) = self._connection.exchange(
-            command, [outgoing.unit_of_queries(queries.rows)], is_stream=False
-        )
-        return pa.Table.from_batches(found)
+        return self._ask("search", fields, {"query": queries}, exclude)
+
+    def hybrid_search(
+        self,
+        name: str,
+        queries: Mapping[str, Any],
+        k: int = 10,
+        *,
+        metrics: Any = None,
+        weights: Any = None,
+        where: Any = None,
+        candidates: int | None = None,
+        columns: str | Sequence[str] | None = None,
+        exact: bool = False,
+        exclude: Mapping[str, Any] | None = None,
+        distinct: str | Sequence[str] | None = None,
+        per_group: int = 1,
+    ) -> pa.Table:
+        """The best rows of several searches, as ``df.gpuvec.hybrid_search`` gives them.
+
+        Each column's index, `exact`, `where` and `exclude` apply as in `search`.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, pyarrow as pa
+        >>> client = ag.connect(address)
+        >>> _ = client.put("posts", pa.table({"id": [7, 8], "text": [[0.0], [1.0]], "image": [[9.0], [0.0]]}))
+        >>> client.hybrid_search("posts", {"text": [0], "image": [0]}, weights={"image": 2})["id"].to_pylist()
+        [8, 7]
+        """
+        if not isinstance(queries, Mapping):
+            raise InvalidTypeError(
+                f"expected a dict with a query for each column to search, and found {queries!r:.60}; "
+                "write {'column': query}, or use search"
+            )
+        if not queries:
+            raise InvalidValueError("expected a query for at least one column and found none")
+        fields, asked = _finding(name, k, where, columns, distinct, per_group, exact), {}
+        vectors = self.describe(name)["vectors"]
+        for on, query in queries.items():
+            with about(f"column {outgoing.column_name(on, 'queries')!r}"):
+                asked[on] = outgoing.queries_for(query, vectors, on)
+        check_counts(queries, [len(own.rows) for own in asked.values()])
+        fields |= {"queries": list(asked), "candidates": candidates}
+        fields |= {"metrics": _for_each(metrics), "weights": _for_each(weights)}
+        return self._ask("hybrid_search", fields, asked, exclude)
 
     def stream_join(
         self,
@@ -256,11 +322,19 @@ class Client:
         suffixes: tuple[str | None, str | None] = ("_left", "_right"),
         exact: bool = False,
         effort: int | None = None,
+        where: Any = None,
+        columns: str | Sequence[str] | None = None,
+        one_to_one: bool = False,
+        exclude: Any = None,
+        distinct: str | Sequence[str] | None = None,
+        per_group: int = 1,
+        min_distance: float | None = None,
     ) -> Iterator[pa.RecordBatch]:
         """Yield each of `batches` joined to its neighbours in a table, as ``join_nearest`` joins them.
 
         `batches` is an iterable of frames of any supported library. One is read and sent each time that a
-        result is asked for, and meets the table as it is then. Indexes apply as in `search`.
+        result is asked for, and meets the table as it is then. Indexes and `where` apply as in `search`.
+        `one_to_one` holds within each batch, and takes no index.
 
         Examples
         --------
@@ -271,15 +345,13 @@ class Client:
         >>> [batch["label"].to_pylist() for batch in client.stream_join("centres", batches)]
         [['low', 'high'], ['high']]
         """
-        columns = {"on": on, "left_on": left_on, "right_on": right_on, "by": _listed(by)}
-        search = {
-            "k": k,
-            "metric": _stated(metric),
-            "max_distance": max_distance,
-            "exact": exact,
-            "effort": effort,
-        }
-        return self._stream("join", batches, table=name, how=how, suffixes=suffixes, **columns, **search)
+        fields = _finding(name, k, where, columns, distinct, per_group, exact)
+        fields |= {"on": on, "left_on": left_on, "right_on": right_on, "by": _listed(by)}
+        fields |= {"metric": _stated(metric), "effort": effort, "how": how, "suffixes": suffixes}
+        fields |= {"max_distance": max_distance, "min_distance": min_distance}
+        fields["one_to_one"] = None if one_to_one is False else one_to_one
+        fields["exclude"] = excluded_columns(exclude) or None
+        return self._stream("join", batches, **fields)
 
     def stream_eval(
         self, batches: Any, expression: str, into: str, values: Mapping[str, Any] | None = None
@@ -329,6 +401,13 @@ class Client:
     def __repr__(self) -> str:
         return f"<arrowgpu client of {self._connection.address}>"
 
+    def _ask(self, name: str, fields: dict[str, Any], asked: Mapping[str, Queries], exclude: Any) -> pa.Table:
+        unit, excluded = outgoing.unit_of_queries(asked, exclude)
+        single = None if any(own.is_batch for own in asked.values()) else True
+        command = commands.encode(name, **fields, exclude=excluded, single=single, fragments=True)
+        (found,) = self._connection.exchange(command, [unit], is_stream=False)
+        return pa.Table.from_batches(found)
+
     def _stream(self, name: str, batches: Any, **fields: Any) -> Iterator[pa.RecordBatch]:
         command = commands.encode(name, **fields, fragments=True)
         # A mistake in the arguments shows here, and not at the first batch.
@@ -340,6 +419,25 @@ def _joined(answers: Generator[Unit, None, None]) -> Iterator[pa.RecordBatch]:
     with closing(answers):
         for pieces in answers:
             yield messages.as_one(pieces)
+
+
+def _finding(
+    name: str, k: Any, where: Any, columns: Any, distinct: Any, per_group: Any, exact: Any
+) -> dict[str, Any]:
+    """The fields of every kind of search. Defaults are left out, for servers that lack those fields."""
+    return {
+        "table": name,
+        "k": k,
+        "where": filters.to_json(where),
+        "columns": _listed(columns),
+        "distinct": _listed(distinct),
+        "per_group": None if type(per_group) is int and per_group == 1 else per_group,
+        "exact": exact,
+    }
+
+
+def _for_each(setting: Any) -> Any:
+    return dict(setting) if isinstance(setting, Mapping) else _listed(setting)
 
 
 def _stated(metric: Any) -> Any:

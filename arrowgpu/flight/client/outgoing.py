@@ -1,14 +1,17 @@
 """A user's frames and queries as the batches and tickets that a client sends."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 
+from arrowgpu.accessor.arguments.conditions import ValueLists, excluded_values
 from arrowgpu.accessor.arguments.queries import Queries, read_queries, read_sparse_queries
-from arrowgpu.errors import InvalidTypeError, InvalidValueError
-from arrowgpu.flight.protocol import messages
+from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
+from arrowgpu.flight.protocol import limits, messages
 from arrowgpu.flight.protocol.arrow_types import without_views
 from arrowgpu.flight.protocol.messages import Unit
 from arrowgpu.frames import arrow_columns
@@ -86,11 +89,32 @@ def queries_for(query: Any, vectors: dict[str, Any], on: Any) -> Queries:
     return Queries(moved(rows, "cpu"), is_batch)
 
 
-def unit_of_queries(rows: Vectors) -> Unit:
-    if isinstance(rows, Dense):
-        # They are sent before the call returns, so the caller's own memory will do.
-        rows = Dense(rows.values, rows.valid)
-    return [pa.record_batch([arrow_columns.write(rows)], ["query"])]
+def unit_of_queries(queries: Mapping[str, Queries], exclude: Any) -> tuple[Unit, dict[str, str] | None]:
+    """A batch of queries beside the values that each excludes, and the command's field that names those."""
+    # They are sent before the call returns, so the caller's own memory will do.
+    columns = {
+        name: arrow_columns.write(Dense(rows.values, rows.valid) if isinstance(rows, Dense) else rows)
+        for name, (rows, _) in queries.items()
+    }
+    count, is_batch = len(next(iter(columns.values()))), any(own.is_batch for own in queries.values())
+    spare, names = (name for at in itertools.count() if (name := f"exclude {at}") not in queries), {}
+    for name, lists in excluded_values(exclude, count, is_batch).items():
+        names[column_name(name, "exclude")] = own = next(spare)
+        with about(f"exclude: column {name!r}"):
+            columns[own] = _as_lists(lists)
+    return [pa.record_batch(columns)], names or None
+
+
+def column_name(name: Any, argument: str) -> str:
+    if not isinstance(name, str):
+        raise InvalidTypeError(f"{argument}: a served table's columns are named by text, not by {name!r:.60}")
+    return name
+
+
+def _as_lists(lists: ValueLists) -> pa.Array:
+    limits.check_excluded(int(np.diff(lists.offsets).max(initial=0)))
+    values = pd.Series(lists.values, dtype=lists.values.dtype, copy=False).to_frame("values")
+    return pa.LargeListArray.from_arrays(lists.offsets, messages.as_one(unit_of(values)).column(0))
 
 
 def single(rows: Vectors, room: int) -> bytes | dict[str, Any] | None:

@@ -10,6 +10,7 @@ from arrowgpu.errors import InvalidTypeError
 
 _OFFSET_BYTES = 8
 _DEEPEST = 32
+_BYTE_STRINGS = pa.string(), pa.large_string(), pa.binary(), pa.large_binary()
 # A slice of views still carries all the text of its column, so it would fit no message.
 _STAND_INS = {"string_view": pa.large_string(), "binary_view": pa.large_binary()}
 _REFUSED = (
@@ -55,6 +56,12 @@ def without_views(table: pa.Table) -> pa.Table:
     return table
 
 
+def varies_in_size(kind: pa.DataType) -> bool:
+    """Whether the type has offsets of its own."""
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_map(kind)
+    return is_list or kind in _BYTE_STRINGS
+
+
 def widest_row(array: pa.Array) -> int:
     """No row of `array` takes more bytes than this, its dictionaries aside."""
     kind = array.type
@@ -71,7 +78,7 @@ def widest_row(array: pa.Array) -> int:
         return 1 + kind.list_size * widest_row(array.values)
     if pa.types.is_nested(kind):
         return _OFFSET_BYTES + int(np.diff(array.offsets.to_numpy()).max()) * widest_row(array.values)
-    if kind in (pa.string(), pa.large_string(), pa.binary(), pa.large_binary()):
+    if kind in _BYTE_STRINGS:
         return _OFFSET_BYTES + (pc.max(pc.binary_length(array)).as_py() or 0)
     return -(-kind.bit_width // 8)
 

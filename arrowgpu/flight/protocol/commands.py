@@ -22,12 +22,16 @@ NO_QUERY: Any = object()
 INDEX_OPTIONS = "n_lists", "bits", "graph_degree", "random_state"
 
 _CACHED_BYTES = 4096
-_MATCHING = "table", "k", "metric", "max_distance", "exact", "effort", "fragments"
+_FINDING = "table", "k", "where", "columns", "exclude", "distinct", "per_group", "exact", "fragments"
+_MATCHING = *_FINDING, "metric", "max_distance", "min_distance", "effort"
+_CONSTRAINTS = "exclude", "distinct", "per_group", "min_distance", "diversity", "candidates"
 _FIELDS = {
-    "put": ("table", "mode", "rows", "nbytes"),
-    "get": ("table", "columns", "fragments"),
-    "search": (*_MATCHING, "on", "columns", "where", "query", "single"),
-    "join": (*_MATCHING, "on", "left_on", "right_on", "by", "how", "suffixes"),
+    "put": ("table", "mode", "key", "rows", "nbytes"),
+    "delete": ("table", "where"),
+    "get": ("table", "columns", "where", "fragments"),
+    "search": (*_MATCHING, "on", "query", "single", "diversity", "candidates"),
+    "hybrid_search": (*_FINDING, "queries", "single", "metrics", "weights", "candidates"),
+    "join": (*_MATCHING, "on", "left_on", "right_on", "by", "how", "suffixes", "one_to_one"),
     "eval": ("expression", "into", "values", "fragments"),
     "tables": (),
     "describe": ("table",),
@@ -36,7 +40,7 @@ _FIELDS = {
     "drop_index": ("table", "on"),
     "health": (),
 }
-_REQUIRED = "table", "expression", "into"
+_REQUIRED = "table", "expression", "into", "queries"
 
 
 @dataclass(slots=True, eq=False)
@@ -46,6 +50,7 @@ class Command:
     name: str
     table: str = ""
     mode: str = "replace"
+    key: tuple[str, ...] = ()
     rows: int = 0
     nbytes: int = 0
     fragments: bool = False
@@ -54,6 +59,17 @@ class Command:
     max_distance: float | None = None
     columns: tuple[str, ...] | None = None
     where: Any = None
+    exclude: dict[str, str] = field(default_factory=dict)
+    """For each of the table's columns, the batch's that holds the values."""
+    distinct: tuple[str, ...] | None = None
+    per_group: int = 1
+    min_distance: float | None = None
+    diversity: float | None = None
+    candidates: int | None = None
+    one_to_one: bool = False
+    queries: tuple[str, ...] = ()
+    metrics: Any = None
+    weights: Any = None
     exact: bool = False
     effort: int | None = None
     query: Any = NO_QUERY
@@ -80,7 +96,7 @@ class Command:
     filter_key: str | None = None
     """The same text for the same `where`."""
     scan_key: Hashable = None
-    """Equal for searches that one scan can answer."""
+    """Equal for searches that one scan can answer. None for one with constraints, which shares no scan."""
 
 
 def encode(command: str, **fields: Any) -> bytes:
@@ -148,6 +164,7 @@ def _parse(text: bytes) -> Command:
     for key in _REQUIRED:
         if key in legal and not getattr(command, key):
             raise InvalidValueError(f"{name} needs the field {key!r}, and it must not be empty")
+    _check_change(command)
     command.states_metric = given.get("metric") is not None
     command.filter_key = None if command.where is None else json.dumps(given["where"])
     command.constraints = wanted = read_constraints(
@@ -156,8 +173,24 @@ def _parse(text: bytes) -> Command:
     )
     # A scan for the largest k answers the smaller ones too.
     scanned = command.table, command.on, command.metric, command.filter_key, wanted._replace(k=None)
-    command.scan_key = *scanned, wanted.k is None, command.exact, command.effort
+    if all(given.get(key) is None for key in _CONSTRAINTS):
+        command.scan_key = *scanned, wanted.k is None, command.exact, command.effort
     return command
+
+
+def _check_change(command: Command) -> None:
+    if command.name == "delete" and command.where is None:
+        raise InvalidValueError(
+            "delete needs a filter, such as where=[('id', 'in', ids)]; to remove the whole table, use drop"
+        )
+    if command.mode == "upsert" and not command.key:
+        raise InvalidValueError(
+            "mode='upsert' needs the column or columns that identify a row, as in key='id'"
+        )
+    if command.key and command.mode != "upsert":
+        raise InvalidValueError(
+            f"key applies to mode='upsert', not to {command.mode!r}; state that mode, or leave key out"
+        )
 
 
 _remembered = lru_cache(maxsize=256)(_parse)
@@ -196,9 +229,26 @@ def _number(key: str, value: Any) -> Any:
 
 
 def _mode(key: str, value: Any) -> str:
-    if value not in ("replace", "append"):
-        raise InvalidValueError(f"mode must be 'replace' or 'append', not {value!r:.60}")
+    if value not in ("replace", "append", "upsert"):
+        raise InvalidValueError(f"mode must be 'replace', 'append' or 'upsert', not {value!r:.60}")
     return value
+
+
+def _excluded(key: str, value: Any) -> dict[str, str]:
+    if not isinstance(value, dict):
+        raise _wrong(key, "an object that maps the table's columns to the batch's", value)
+    return {_text(key, name): _text(f"{key}[{name!r:.40}]", own) for name, own in value.items()}
+
+
+def _for_each(read: Callable[[str, Any], Any]) -> Callable[[str, Any], Any]:
+    """A reader of one setting for all the searched columns, a list of them, or an object by name."""
+
+    def read_each(key: str, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {_text(key, name): read(key, item) for name, item in value.items()}
+        return [read(key, item) for item in value] if isinstance(value, list) else read(key, value)
+
+    return read_each
 
 
 def _suffixes(key: str, value: Any) -> Any:
@@ -216,14 +266,19 @@ def _values(key: str, value: Any) -> dict[str, Any]:
 _READERS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(("on", "left_on", "right_on", "how", "expression", "into", "kind", "originals"), _text),
     **dict.fromkeys(("rows", "nbytes", "effort", *INDEX_OPTIONS), _count),
-    **dict.fromkeys(("fragments", "exact", "single"), _flag),
-    **dict.fromkeys(("columns", "by"), _names),
+    **dict.fromkeys(("fragments", "exact", "single", "one_to_one"), _flag),
+    **dict.fromkeys(("columns", "by", "key", "distinct", "queries"), _names),
+    **dict.fromkeys(("k", "per_group", "candidates"), lambda key, value: checked_k(_number(key, value), key)),
+    **dict.fromkeys(
+        ("max_distance", "min_distance"), lambda key, value: checked_radius(_number(key, value), key)
+    ),
+    **dict.fromkeys(("recall", "diversity"), _number),
     "table": lambda _, value: table_name(value),
     "mode": _mode,
-    "k": lambda key, value: checked_k(_number(key, value)),
     "metric": lambda key, value: as_metric(_text(key, value)),
-    "max_distance": lambda key, value: checked_radius(_number(key, value)),
-    "recall": _number,
+    "metrics": _for_each(_text),
+    "weights": _for_each(_number),
+    "exclude": _excluded,
     "where": lambda _, value: filters.from_json(value),
     "query": read_query,
     "suffixes": _suffixes,

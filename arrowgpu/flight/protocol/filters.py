@@ -13,6 +13,7 @@ import pandas as pd
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.filters.literals import iso_duration
 from arrowgpu.filters.triples import Alternatives, read_triples
+from arrowgpu.flight.protocol import limits
 
 
 def _timestamp_text(value: datetime.datetime) -> str:
@@ -70,6 +71,7 @@ def _triples(where: Any) -> Alternatives:
             "where: a server filters by (column, op, value) triples, such as [('year', '>', 2020)], and "
             f"found a {type(where).__name__} that is none; put a mask in the table, and filter on its column"
         )
+    limits.check_terms(sum(map(len, triples)))
     return triples
 
 

@@ -6,6 +6,8 @@ from arrowgpu.flight.protocol.errors import LimitError
 from arrowgpu.vectors.host_memory import physical_memory
 
 COMMAND_BYTES = 1 << 20
+FILTER_TERMS = 4096
+EXCLUDED_VALUES = 100_000
 COLUMNS = 4096
 TABLES = 10_000
 # A row of null columns takes no bytes in Arrow, and still needs a position.
@@ -46,9 +48,27 @@ class Limits:
                 f"{self.result_bytes:,}; ask for fewer hits or columns, or raise its --max-result-bytes"
             )
 
-    def check_k(self, k: int | None) -> None:
+    def check_k(self, k: int | None, argument: str = "k") -> None:
         if k is not None and k > self.k:
-            raise LimitError(f"k is {k:,} and this server's limit is {self.k:,}; lower it, or raise --max-k")
+            raise LimitError(
+                f"{argument} is {k:,} and this server's limit is {self.k:,}; lower it, or raise --max-k"
+            )
+
+
+def check_terms(count: int) -> None:
+    if count > FILTER_TERMS:
+        raise LimitError(
+            f"where has {count:,} triples and the limit is {FILTER_TERMS:,}; one triple can test many "
+            "values, as ('id', 'in', ids) does"
+        )
+
+
+def check_excluded(count: int) -> None:
+    if count > EXCLUDED_VALUES:
+        raise LimitError(
+            f"exclude lists {count:,} values of a column for one query, and the limit is "
+            f"{EXCLUDED_VALUES:,}; mark those rows in a column, and filter on it with where="
+        )
 
 
 def check_command(nbytes: int) -> None:

@@ -22,11 +22,22 @@ DESCRIPTIONS = {
     "health": "The server's version, device, memory, limits and counters",
     "tables": "The tables' names",
     "describe": "A table's size, vector columns and indexes",
+    "delete": "Remove the rows of a table that pass a filter",
     "drop": "Remove a table",
     "build_index": "Index a vector column",
     "drop_index": "Remove a column's index",
 }
-_COUNTERS = "puts", "gets", "searches", "joins", "evals", "errors", "internal_errors", "refused_tokens"
+_COUNTERS = (
+    "puts",
+    "deletes",
+    "gets",
+    "searches",
+    "joins",
+    "evals",
+    "errors",
+    "internal_errors",
+    "refused_tokens",
+)
 
 
 class Counters:
@@ -75,9 +86,14 @@ class Actions:
             "uptime_seconds": round(time.monotonic() - self._started, 3),
             "open_streams": self._counters.open_streams,
             "tables": len(tables),
-            "rows": sum(map(len, tables)),
+            "rows": sum(table.live_rows for table in tables),
             "memory": {"table_bytes": sum(table.nbytes for table in tables), **memory.in_use(catalog.device)},
-            "limits": {**asdict(catalog.limits), "command_bytes": limits.COMMAND_BYTES},
+            "limits": {
+                **asdict(catalog.limits),
+                "command_bytes": limits.COMMAND_BYTES,
+                "filter_terms": limits.FILTER_TERMS,
+                "excluded_values": limits.EXCLUDED_VALUES,
+            },
             "counters": {**counters, "single_queries": batcher.queries, "single_query_scans": batcher.scans},
         }
 
@@ -86,10 +102,10 @@ class Actions:
 
     def _describe(self, command: Command) -> dict[str, Any]:
         table, vectors = self._catalog[command.table], {}
-        for at, column in enumerate(table.columns):
-            if column.vectors is not None:
-                rows, index = column.vectors.rows, table.indexes.get(at)
-                vectors[column.field.name] = {
+        for at, name in enumerate(table.names()):
+            if (rows := table.form(at)) is not None:
+                index = table.indexes.get(at)
+                vectors[name] = {
                     "kind": "tensor" if isinstance(rows, Dense) else "sparse",
                     "dtype": rows.dtype.name,
                     "shape": list(rows.cell_shape),
@@ -97,7 +113,12 @@ class Actions:
                     if index is None
                     else {"kind": index.kind, "metric": index.metric, "effort": index.effort},
                 }
-        return {"rows": len(table), "nbytes": table.nbytes, "vectors": vectors}
+        return {"rows": table.live_rows, "nbytes": table.nbytes, "vectors": vectors}
+
+    def _delete(self, command: Command) -> dict[str, Any]:
+        removed = self._catalog.delete(command.table, command.where)
+        self._counters.count("deletes")
+        return {"removed": removed}
 
     def _drop(self, command: Command) -> dict[str, Any]:
         self._catalog.drop(command.table)

@@ -1,6 +1,6 @@
 """Batch searches, joins, expressions and indexes on served tables, through the accessor's own functions."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any, TypeVar
@@ -10,40 +10,46 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from arrowgpu.accessor.arguments.conditions import excluded_values
 from arrowgpu.accessor.index import Index
 from arrowgpu.accessor.series import SeriesAccessor
+from arrowgpu.accessor.verbs import hybrid
 from arrowgpu.accessor.verbs.compared_rows import own_rows
 from arrowgpu.accessor.verbs.evaluate import evaluate_on
-from arrowgpu.accessor.verbs.join import columns_of, join_nearest
-from arrowgpu.backends.protocol import Matches
+from arrowgpu.accessor.verbs.join import FILTERS, columns_of, join_nearest
+from arrowgpu.accessor.verbs.result_columns import SCORE
 from arrowgpu.errors import InvalidValueError, about
 from arrowgpu.flight.protocol.commands import INDEX_OPTIONS, Command
 from arrowgpu.flight.protocol.messages import own_bytes
 from arrowgpu.flight.server.search import (
+    HIT_BYTES,
     RESULT_LIMIT,
+    ColumnSearch,
     check_densified,
     check_hits,
     columns_for,
-    find_hits,
+    excluded_in,
     index_for,
-    rows_and_queries,
+    listed,
 )
-from arrowgpu.flight.tables.table import Bounded, Table
+from arrowgpu.flight.tables.bounded import Bounded
+from arrowgpu.flight.tables.table import Table
 from arrowgpu.frames import arrow_columns
 from arrowgpu.frames.adapter import as_array
-from arrowgpu.frames.columns import vector_column
+from arrowgpu.frames.columns import column_named, vector_column
 from arrowgpu.frames.results import series_like
-from arrowgpu.index.lookup import Lookup, checked_effort
-from arrowgpu.index.originals import count_present
+from arrowgpu.index.lookup import checked_effort
+from arrowgpu.index.originals import count_present, nulls_like
+from arrowgpu.metrics import as_metric
 from arrowgpu.search import radius
-from arrowgpu.search.shared_terms import warn_of_unshared
+from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import Vectors
 
 T = TypeVar("T")
 
 # Each may take a search's working memory on the device.
 _THREADS = 8
-_NO_HITS = Matches(*(np.empty(0, dtype) for dtype in ("i8", "i8", "i8", "f8")))
 
 
 class Workers:
@@ -68,11 +74,12 @@ def search(table: Table, command: Command, pieces: Iterable[pa.RecordBatch], wor
 
     A batch is searched piece by piece, while its later pieces are still arriving.
     """
-    search, asked, begun = _BatchSearch(table, command), 0, []
+    search = ColumnSearch(table, command, table.allowed(command.where, command.filter_key))
+    batch, asked, begun = _BatchSearch(search), 0, []
     try:
         for piece in pieces:
-            check_hits(table, asked + len(piece), command.constraints.k, search.columns.kept)
-            begun.append(workers.begin(search.run, piece, asked))
+            search.check_size(asked + len(piece), batch.columns.kept)
+            begun.append(workers.begin(batch.run, piece, asked))
             asked += len(piece)
         return pa.concat_tables([future.result() for future in begun])
     finally:
@@ -81,55 +88,109 @@ def search(table: Table, command: Command, pieces: Iterable[pa.RecordBatch], wor
 
 
 class _BatchSearch:
-    def __init__(self, table: Table, command: Command) -> None:
-        self._table, self._command, self._at = table, command, vector_column(table, command.on)
-        self.columns = columns_for(table, command, is_batch=not command.single)
+    def __init__(self, search: ColumnSearch) -> None:
+        self._search = search
+        self.columns = columns_for(search.table, search.command, is_batch=not search.command.single)
         self._sizes: list[int] = []
 
     def run(self, piece: pa.RecordBatch, first: int) -> pa.Table:
         """Search a piece whose first query has the number `first`."""
-        table, at, found = self._table, self._at, _NO_HITS
+        search, table, command = self._search, self._search.table, self._search.command
         table.limits.check_result(sum(self._sizes))
         batch = Bounded(pa.Table.from_batches([piece]), table.limits)
+        excluded = excluded_values(excluded_in(batch, command), len(batch), is_batch=True)
+        if excluded:
+            batch = Bounded(batch.data.drop_columns(list(set(command.exclude.values()))), table.limits)
         with about(f"counting from query {first:,}" if first else "query"):
-            asking = vector_column(batch)
-            check_densified(table, at, batch, asking)
-            queries = own_rows(batch, asking)
+            queries = _queries_in(batch, vector_column(batch), table, search.at)
         if count_present(queries):
-            rows, asked = rows_and_queries(table, at, as_array(queries))
-            found = find_hits(table, at, self._command, rows, asked.rows, self._command.constraints.k)
-            if not self._command.states_metric:
-                warn_of_unshared(rows, asked.rows, found, table.describe(at))
+            rows, (queries, _) = search.with_queries(as_array(queries))
+        else:
+            # They may not say how wide they are. The constraints are still checked.
+            queries = Dense.nulls(len(queries), (1,), np.dtype(np.uint8))
+            rows = queries[:0]
+        found = search.constrained_hits(rows, queries, excluded)
         taken = self.columns.take(table, found._replace(queries=found.queries + first))
         self._sizes.append(sum(map(own_bytes, taken.to_batches())))
         table.limits.check_result(sum(self._sizes))
         return taken
 
 
-def join(table: Table, command: Command, batch: Bounded) -> pa.Table:
-    by = None if command.by is None else list(command.by)
+def hybrid_search(table: Table, command: Command, batch: Bounded, allowed: Array | None) -> pa.Table:
+    """The batch has a column of queries for each of the searched columns, by the same name."""
+    if command.single and len(batch) != 1:
+        raise InvalidValueError(
+            f"single stands for one query, and the batch has {len(batch):,}; leave it out"
+        )
+    settings = {name: getattr(command, name) for name in ("metrics", "weights", "candidates")}
+    k = command.constraints.k
+    fusion = hybrid.read_fusion(table, dict.fromkeys(command.queries), k, **settings)
+    check_hits(table, len(batch), k, columns_for(table, command, not command.single, SCORE).kept)
+    table.limits.check_k(command.candidates, "candidates")
+    table.limits.check_result(len(batch) * len(fusion.searched) * min(fusion.depth, len(table)) * HIT_BYTES)
+    queries, using = {}, {}
+    for at, metric in zip(fusion.searched, map(as_metric, fusion.metrics), strict=True):
+        name = table.data.schema.names[at]
+        with about("the batch"):
+            asked = _queries_in(batch, column_named(batch, name, "queries"), table, at)
+        if not count_present(asked) and (form := table.form(at)) is not None:
+            asked = nulls_like(form, len(asked))
+        queries[name] = as_array(asked)[0] if command.single else as_array(asked)
+        using[name] = table.lookup(at, metric, index_for(table, at, command, metric), None)
+    return hybrid.hybrid_search(
+        table,
+        queries,
+        k,
+        where=allowed,
+        columns=listed(command.columns),
+        using=using,
+        exclude=excluded_in(batch, command) if not command.single else _first_of(excluded_in(batch, command)),
+        distinct=listed(command.distinct),
+        per_group=command.per_group,
+        **settings,
+    )
+
+
+def join(table: Table, command: Command, batch: Bounded, allowed: Array | None) -> pa.Table:
+    by, how = listed(command.by), command.how
     at = columns_of(table, "right", command.on, command.right_on, by)[0]
     asking = columns_of(batch, "left", command.on, command.left_on, by)[0]
-    check_hits(table, len(batch), command.constraints.k, range(len(table.columns)))
+    # Which of the table's columns a choice names is for the join to say. Its result is measured too.
+    kept = range(len(table.names())) if command.columns is None and how not in FILTERS else ()
+    check_hits(table, len(batch), command.constraints.k, kept)
     check_densified(table, at, batch, asking)
-    index = index_for(table, at, command)
+    excluded_in(batch, command)
+    using = None
+    if not command.one_to_one:
+        using = table.lookup(
+            at, command.metric, index_for(table, at, command), checked_effort(command.effort)
+        )
+    passed_on = "on", "left_on", "right_on", "how", "suffixes", "effort", "one_to_one", "exclude", "per_group"
     with radius.limited_to(table.limits.result_bytes, RESULT_LIMIT):
         joined = join_nearest(
             batch,
             table,
-            **{name: getattr(command, name) for name in ("on", "left_on", "right_on", "how")},
-            **command.constraints._asdict(),
+            **{name: getattr(command, name) for name in passed_on},
+            k=command.k,
+            max_distance=command.max_distance,
+            min_distance=command.min_distance,
             by=by,
             metric=command.metric if command.states_metric else None,
             exclusive=False,
-            suffixes=command.suffixes,
-            using=None if index is None else Lookup(index._snapshot, checked_effort(command.effort)),
-            effort=command.effort,
+            using=using,
+            where=allowed,
+            columns=listed(command.columns),
+            distinct=listed(command.distinct),
         )
     table.limits.check_result(joined.nbytes)
+    columns = joined.columns
+    if how not in FILTERS and table.live_rows < len(table):
+        at = joined.schema.names.index("index_right")
+        numbers = table.row_numbers(columns[at].fill_null(0).to_numpy())
+        columns[at] = pa.array(numbers, mask=columns[at].is_null().to_numpy())
     # Otherwise the schema would depend on whether this batch had an unmatched row.
-    fields = [field.with_nullable(field.nullable or command.how == "left") for field in joined.schema]
-    return pa.Table.from_arrays(joined.columns, schema=pa.schema(fields, joined.schema.metadata))
+    fields = [field.with_nullable(field.nullable or how == "left") for field in joined.schema]
+    return pa.Table.from_arrays(columns, schema=pa.schema(fields, joined.schema.metadata))
 
 
 def evaluate(command: Command, batch: Bounded) -> pa.Table:
@@ -152,7 +213,7 @@ def evaluate(command: Command, batch: Bounded) -> pa.Table:
 
 
 def build_index(command: Command, table: Table, at: int) -> Index:
-    if table.columns[at].vectors is None:
+    if table.form(at) is None:
         table.read(at)
         raise InvalidValueError(
             f"{table.describe(at)} holds {table.type_name(at)!s:.80}; convert it with ag.tensor first"
@@ -161,6 +222,15 @@ def build_index(command: Command, table: Table, at: int) -> Index:
     column = pd.Series(as_array(table.vectors(at)), name=table.names()[at], copy=False)
     index = SeriesAccessor(column).build_index(command.kind, **options)
     return index if command.recall is None else index.tune(command.recall)
+
+
+def _queries_in(batch: Bounded, asking: int, table: Table, at: int) -> Vectors:
+    check_densified(table, at, batch, asking)
+    return own_rows(batch, asking)
+
+
+def _first_of(columns: dict[Hashable, pa.ChunkedArray]) -> dict[Hashable, Any]:
+    return {name: column[0] for name, column in columns.items()}
 
 
 def _first_whole_row(data: pa.Table) -> pa.Table:

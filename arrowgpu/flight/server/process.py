@@ -97,7 +97,7 @@ def _put_files(files: dict[str, str], catalog: Catalog) -> None:
             continue
         table = without_views(to_arrow(read(path)))
         with about(path):
-            catalog.put(name, messages.batches_of(table), appending=False, expected_rows=len(table))
+            catalog.put(name, messages.batches_of(table), expected_rows=len(table))
 
 
 def _token(path: str) -> str:

@@ -20,17 +20,19 @@ from arrowgpu.flight.protocol.limits import Limits
 from arrowgpu.flight.protocol.warnings import warnings_as_json
 from arrowgpu.flight.server import exchanges, incoming_streams
 from arrowgpu.flight.server.actions import DESCRIPTIONS, Actions, Counters
-from arrowgpu.flight.server.coalescing import Batcher
+from arrowgpu.flight.server.coalescing import Batcher, search_alone
+from arrowgpu.flight.server.search import ColumnSearch
+from arrowgpu.flight.tables.bounded import Bounded
 from arrowgpu.flight.tables.catalog import Catalog
 from arrowgpu.flight.tables.store import Store
-from arrowgpu.flight.tables.table import Bounded, Table
+from arrowgpu.flight.tables.table import Table
 from arrowgpu.frames.columns import selected_columns
 from arrowgpu.frames.range_labels import with_named_range
 from arrowgpu.io.paths import FileError
 from arrowgpu.ops.parsing import parse
 
 _NO_ROWS = np.empty(0, np.int64)
-_COUNTED_AS = {"search": "searches", "join": "joins", "eval": "evals"}
+_COUNTED_AS = {"search": "searches", "hybrid_search": "searches", "join": "joins", "eval": "evals"}
 
 
 def _call(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -99,18 +101,17 @@ class Server(flight.FlightServerBase):
             raise InvalidValueError(
                 'a search\'s ticket needs one query: the field "query", or a zero byte and float64 values'
             )
-        return self._search_one(command, values if is_binary else None)
+        answer = self._search_alone if command.scan_key is None else self._search_one
+        return answer(command, values if is_binary else None)
 
     @_call
     def do_put(self, context: Any, descriptor: flight.FlightDescriptor, reader: Any, writer: Any) -> None:
         command = _command_in(descriptor, ("put",))
-        name, appending = command.table, command.mode == "append"
-        check_size = self._catalog.size_check(name, appending)
+        check_size = self._catalog.size_check(command.table, command.mode == "append")
         check_size(command.nbytes)
         with self._counters.streaming(), self._options(), collecting_warnings() as warnings:
-            rows = self._catalog.put(
-                name, incoming_streams.until_committed(reader, check_size), appending, command.rows
-            )
+            batches = incoming_streams.until_committed(reader, check_size)
+            rows = self._catalog.put(command.table, batches, command.mode, command.rows, command.key)
         self._counters.count("puts")
         writer.write(json.dumps({"rows": rows, **warnings_as_json(warnings)}).encode())
 
@@ -160,12 +161,25 @@ class Server(flight.FlightServerBase):
 
     def _get(self, command: Command) -> flight.FlightDataStream:
         table = self._catalog[command.table]
-        data = table.data
-        if command.columns is not None:
-            kept = selected_columns(table, command.columns, "columns")
-            data = data.select(kept).replace_schema_metadata(table.take(_NO_ROWS, kept, {}).schema.metadata)
+        kept = None if command.columns is None else selected_columns(table, command.columns, "columns")
+        with self._options():
+            data = table.selected(kept, command.where)
+        if kept is not None:
+            data = data.replace_schema_metadata(table.take(_NO_ROWS, kept, {}).schema.metadata)
         self._counters.count("gets")
         return messages.table_stream(data, command.fragments)
+
+    def _search_alone(self, command: Command, values: bytes | None) -> flight.FlightDataStream:
+        if command.exclude:
+            raise InvalidValueError(
+                "exclude names columns of a batch, and a ticket has none; use do_exchange"
+            )
+        table = self._catalog[command.table]
+        with self._options():
+            search = ColumnSearch(table, command, table.allowed(command.where, command.filter_key))
+            answer = self._workers.begin(search_alone, search, values).result()
+        self._counters.count("searches")
+        return answer
 
     def _check_before_any_batch(self, command: Command) -> None:
         if command.query is not NO_QUERY:
@@ -181,7 +195,11 @@ class Server(flight.FlightServerBase):
         batch = Bounded(with_named_range(pa.Table.from_batches(list(pieces))), self._catalog.limits)
         if command.name == "eval":
             return self._workers.begin(exchanges.evaluate, command, batch).result()
-        return self._workers.begin(exchanges.join, self._catalog[command.table], command, batch).result()
+        table = self._catalog[command.table]
+        answer = exchanges.join if command.name == "join" else exchanges.hybrid_search
+        # The filter is not for the workers, which other calls wait for.
+        allowed = table.allowed(command.where, command.filter_key)
+        return self._workers.begin(answer, table, command, batch, allowed).result()
 
     def _options(self) -> AbstractContextManager[None]:
         return options.option_context(device=self._device, progress=False)
@@ -223,4 +241,4 @@ def _table_in(descriptor: flight.FlightDescriptor) -> str:
 def _info(name: str, table: Table) -> flight.FlightInfo:
     descriptor = flight.FlightDescriptor.for_path(name)
     endpoint = flight.FlightEndpoint(commands.encode("get", table=name), [])
-    return flight.FlightInfo(table.data.schema, descriptor, [endpoint], len(table), table.nbytes)
+    return flight.FlightInfo(table.data.schema, descriptor, [endpoint], table.live_rows, table.nbytes)

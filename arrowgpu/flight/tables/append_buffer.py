@@ -20,6 +20,7 @@ from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_csr import Csr, index_type
 
 _GROWTH = 1.5
+_GATHERED_BYTES = 64 << 20
 
 
 @dataclass(frozen=True)
@@ -81,6 +82,19 @@ class AppendBuffer:
         valid = self._valid.extended(np.ones(len(rows), bool) if rows.valid is None else rows.valid)
         arrays = (self._arrays[0].extended(rows.values),) if isinstance(rows, Dense) else self._with(rows)
         return type(self)(arrays, valid, self._has_nulls or rows.has_nulls, self._dim)
+
+    def taken(self, positions: np.ndarray, capacity: int) -> Self:
+        """These rows in new memory. Few are gathered at a time, so that there is no third copy."""
+        rows = self.rows
+        if not isinstance(rows, Dense):
+            return self.like(rows, rows.device).extended(rows.take(positions))
+        taken, step = (
+            self.like(rows, rows.device, capacity),
+            max(1, _GATHERED_BYTES // max(1, rows[:1].nbytes)),
+        )
+        for start in range(0, len(positions), step):
+            taken = taken.extended(rows.take(positions[start : start + step]))
+        return taken
 
     def _with(self, rows: Sparse) -> tuple[_Buffer, ...]:
         (offsets, indices, values), added = self._arrays, rows.csr

@@ -13,7 +13,7 @@ from arrowgpu.flight.protocol.limits import Limits
 from arrowgpu.flight.protocol.warnings import unwarned
 from arrowgpu.flight.tables import validation
 from arrowgpu.flight.tables.columns import ColumnBuilder
-from arrowgpu.flight.tables.table import Table
+from arrowgpu.flight.tables.segment import Segment
 from arrowgpu.frames import range_labels
 from arrowgpu.frames.categories import with_wide_codes
 
@@ -25,7 +25,7 @@ _UNNAMED_RANGE = (
 
 
 class Arrived(NamedTuple):
-    table: Table
+    rows: Segment
     batches: list[pa.RecordBatch]
 
 
@@ -37,8 +37,20 @@ def gather(
     check_size: Callable[[int], None],
     expected_rows: int = 0,
 ) -> Arrived:
-    """`batches`, of which there is one at least, as a table of `schema`, or else of the first one's."""
-    remaining = _labelled(batches, schema, check_size)
+    """`batches`, of which there is one at least, as a segment of `schema`, or else of the first one's."""
+    return gather_as_they_are(
+        labelled(batches, schema, check_size), schema, device, limits, check_size, expected_rows
+    )
+
+
+def gather_as_they_are(
+    remaining: Iterator[pa.RecordBatch],
+    schema: pa.Schema | None,
+    device: str,
+    limits: Limits,
+    check_size: Callable[[int], None],
+    expected_rows: int,
+) -> Arrived:
     first = next(remaining)
     arrival = _Arrival(
         unwarned(first.schema) if schema is None else schema, device, limits, check_size, expected_rows
@@ -55,7 +67,7 @@ def gather(
     return arrival.finish()
 
 
-def _labelled(
+def labelled(
     batches: Iterable[pa.RecordBatch], schema: pa.Schema | None, check_size: Callable[[int], None]
 ) -> Iterator[pa.RecordBatch]:
     """`batches` with a column for labels noted as a range, if it is named or the table has such a column.
@@ -113,7 +125,9 @@ class _Arrival:
         for name, builder in zip(self._schema.names, self._builders, strict=True):
             with about(f"column {name!r}"):
                 columns.append(builder.finish())
-        return Arrived(Table(self._schema, columns, self._nbytes, self._limits, self._device), self._batches)
+        return Arrived(
+            Segment(self._schema, columns, self._nbytes, self._limits, self._device), self._batches
+        )
 
     def _retype(self, schema: pa.Schema) -> None:
         earlier = self._batches

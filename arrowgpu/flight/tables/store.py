@@ -5,17 +5,18 @@ import json
 import re
 import secrets
 import shutil
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
 import pyarrow as pa
 
 from arrowgpu.accessor.index import Index, load_index
 from arrowgpu.errors import InvalidValueError
-from arrowgpu.flight.protocol.messages import batches_of
 from arrowgpu.flight.tables import table_folder
 from arrowgpu.flight.tables.table_folder import Manifest, sync
 from arrowgpu.io.paths import FileError, about_file, replacing
@@ -24,12 +25,15 @@ _FORMAT = "arrowgpu server data"
 _TABLE = re.compile(r"[0-9a-f]{16}")
 # A table's folder has this suffix before its first put is whole, and after it is dropped.
 _ABSENT = ".absent"
+_MOST_GROWTH = 1.5
 
 
 class StoredTable(NamedTuple):
     name: str
     batches: Iterator[pa.RecordBatch]
+    """With the removed rows."""
     rows: int
+    removed: np.ndarray
 
 
 class Store:
@@ -39,6 +43,7 @@ class Store:
         self._tables = folder / "tables"
         self._kept: dict[str, tuple[Path, Manifest]] = {}
         self._schemas: dict[str, pa.Schema] = {}
+        self._overheads: dict[str, int] = {}
         self._in_doubt = False
         with about_file(folder):
             made = [path for path in (folder.absolute(), *folder.absolute().parents) if not path.exists()]
@@ -55,12 +60,27 @@ class Store:
 
     def tables(self) -> Iterator[StoredTable]:
         for name, (folder, manifest) in self._kept.items():
-            yield StoredTable(
-                name, self._noting(name, table_folder.read_rows(folder, manifest)), manifest.rows
-            )
+            batches = self._noting(name, table_folder.read_rows(folder, manifest))
+            yield StoredTable(name, batches, manifest.rows, table_folder.read_removed(folder, manifest))
+
+    def rows(self, name: str) -> int:
+        """Those in the table's file, removed or not."""
+        return self._kept[name][1].rows
+
+    def has_removed(self, name: str) -> bool:
+        return self._kept[name][1].removed is not None
+
+    def is_wasteful(self, name: str, live_bytes: int) -> bool:
+        """Whether removed rows take enough room to repay writing the table anew."""
+        fresh = live_bytes + self._overheads.get(name, 0)
+        return self.has_removed(name) and sum(self._kept[name][1].logs.values()) > fresh * _MOST_GROWTH
+
+    def takes(self, name: str, *schemas: pa.Schema) -> bool:
+        """Whether rows of these schemas can be appended. A file has one."""
+        return all(map(self._schemas[name].equals, schemas))
 
     def indexes(self, name: str) -> Iterator[tuple[str, Index, int]]:
-        """Each indexed column, its index as it was built, and how many rows the table had then."""
+        """Each indexed column, its index as it was saved, and how many rows the file had then."""
         folder, manifest = self._kept[name]
         for column, saved in manifest.indexes.items():
             yield column, load_index(folder / saved["file"]), saved["rows"]
@@ -73,31 +93,35 @@ class Store:
         for folder, manifest in self._kept.values():
             table_folder.tidy(folder, manifest)
 
-    def replace(self, name: str, batches: Sequence[pa.RecordBatch], whole: pa.Table) -> None:
-        """`whole` is the table that `batches` make, whose codes may be wider than theirs."""
-        if not batches[0].schema.equals(whole.schema):
-            batches = batches_of(whole)
+    def replace(
+        self, name: str, batches: Sequence[pa.RecordBatch], nbytes: int, indexes: Mapping[str, Index]
+    ) -> None:
+        """`nbytes` is the size of the batches in memory. Only a table that is here can have `indexes`."""
         if name not in self._kept:
             self._create(name, batches)
         else:
             with self._changing(name) as (folder, _):
-                self._commit(folder, table_folder.append_rows(folder, Manifest.new(name), batches))
-        self._schemas[name] = whole.schema
+                manifest = table_folder.append_rows(folder, Manifest.new(name), batches)
+                saved = {column: _saved(folder, manifest, index) for column, index in indexes.items()}
+                self._commit(folder, replace(manifest, indexes=saved))
+        self._schemas[name] = batches[0].schema
+        self._overheads[name] = max(0, self._kept[name][1].bytes - nbytes)
 
-    def append(self, name: str, batches: Sequence[pa.RecordBatch], whole: pa.Table) -> None:
-        """`whole` ends with `batches`. A file has one schema, so a change to that writes the table anew."""
+    def change(self, name: str, removed: np.ndarray, added: Sequence[pa.RecordBatch]) -> None:
+        """Remove the rows at these places in the table's file and append those `added`, both or neither."""
         with self._changing(name) as (folder, manifest):
-            if not all(map(whole.schema.equals, (self._schemas[name], batches[0].schema))):
-                manifest, batches = replace(Manifest.new(name), indexes=manifest.indexes), batches_of(whole)
-            self._commit(folder, table_folder.append_rows(folder, manifest, batches))
-        self._schemas[name] = whole.schema
+            if len(removed):
+                manifest = table_folder.append_removed(folder, manifest, removed)
+            if added:
+                manifest = table_folder.append_rows(folder, manifest, added)
+            self._commit(folder, manifest)
 
     def set_index(self, name: str, column: str, index: Index | None) -> None:
+        """`index` has every row of the table's file."""
         with self._changing(name) as (folder, manifest):
             indexes = {other: saved for other, saved in manifest.indexes.items() if other != column}
             if index is not None:
-                indexes[column] = {"file": table_folder.new_index_file(), "rows": manifest.rows}
-                index.save(folder / indexes[column]["file"])
+                indexes[column] = _saved(folder, manifest, index)
             self._commit(folder, replace(manifest, indexes=indexes))
 
     def drop(self, name: str) -> None:
@@ -106,6 +130,7 @@ class Store:
         absent = folder.rename(folder.with_suffix(_ABSENT))
         self._settle(self._tables)
         del self._kept[name], self._schemas[name]
+        self._overheads.pop(name, None)
         shutil.rmtree(absent, ignore_errors=True)
 
     def _noting(self, name: str, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -121,7 +146,8 @@ class Store:
                 fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 raise FileError("another server is using this folder; stop it, or name another") from None
-        _check_or_mark(folder / "arrowgpu.json")
+        self._marker = folder / "arrowgpu.json"
+        self._version, self._upgrading = _version_in(self._marker), threading.Lock()
         with about_file(folder):
             self._tables.mkdir(exist_ok=True)
             for path in (folder, *(path.parent for path in made)):
@@ -137,7 +163,7 @@ class Store:
             self._kept[manifest.name] = path, manifest
 
     def _create(self, name: str, batches: Sequence[pa.RecordBatch]) -> None:
-        self._refuse_if_in_doubt()
+        self._prepare()
         folder = self._tables / secrets.token_hex(8)
         draft = folder.with_suffix(_ABSENT)
         draft.mkdir()
@@ -153,7 +179,7 @@ class Store:
 
     @contextmanager
     def _changing(self, name: str) -> Iterator[tuple[Path, Manifest]]:
-        self._refuse_if_in_doubt()
+        self._prepare()
         try:
             yield self._kept[name]
         finally:
@@ -173,6 +199,15 @@ class Store:
             self._in_doubt = True
             raise
 
+    def _prepare(self) -> None:
+        """An older folder is marked only now, so that until a change its own release can still open it."""
+        self._refuse_if_in_doubt()
+        with self._upgrading:
+            if self._version < table_folder.VERSION:
+                _mark(self._marker)
+                sync(self._marker.parent)
+                self._version = table_folder.VERSION
+
     def _refuse_if_in_doubt(self) -> None:
         if self._in_doubt:
             raise OSError(
@@ -180,11 +215,21 @@ class Store:
             )
 
 
-def _check_or_mark(marker: Path) -> None:
+def _saved(folder: Path, manifest: Manifest, index: Index) -> dict[str, Any]:
+    name = table_folder.new_index_file()
+    index.save(folder / name)
+    return {"file": name, "rows": manifest.rows}
+
+
+def _mark(marker: Path) -> None:
+    with replacing(marker) as file:
+        file.write(json.dumps({"format": _FORMAT, "version": table_folder.VERSION}).encode() + b"\n")
+
+
+def _version_in(marker: Path) -> int:
     with about_file(marker):
         if not marker.exists():
-            with replacing(marker) as file:
-                file.write(json.dumps({"format": _FORMAT, "version": table_folder.VERSION}).encode() + b"\n")
+            _mark(marker)
         try:
             stated = json.loads(marker.read_bytes())
             version = stated["version"] if stated["format"] == _FORMAT else None
@@ -195,3 +240,4 @@ def _check_or_mark(marker: Path) -> None:
                 "it does not describe a server's data; restore it, or name another folder"
             )
         table_folder.check_version(version)
+    return version

@@ -1,9 +1,9 @@
-"""A served table at one moment, and a client's batch, as frames that the accessor's functions take."""
+"""A served table at one moment: segments end to end, in the order in which their rows were written."""
 
-from collections.abc import Hashable, Mapping, Sequence
-from copy import copy
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,151 +12,207 @@ from arrowgpu.accessor.arguments.where import allowed_rows
 from arrowgpu.accessor.index import Index
 from arrowgpu.backends.placement import move_array
 from arrowgpu.errors import about
+from arrowgpu.filters.triples import columns_tested
 from arrowgpu.flight.protocol import arrow_types
 from arrowgpu.flight.protocol.limits import Limits
-from arrowgpu.flight.protocol.messages import own_bytes
-from arrowgpu.flight.tables import validation
-from arrowgpu.flight.tables.columns import ServedColumn
-from arrowgpu.frames.adapter import Shape, as_array
-from arrowgpu.frames.arrow_adapter import ArrowAdapter
-from arrowgpu.vectors.arrays import Array
+from arrowgpu.flight.tables.bounded import Bounded, Memo
+from arrowgpu.flight.tables.columns import agreed
+from arrowgpu.flight.tables.segment import Segment
+from arrowgpu.frames import arrow_columns, range_labels
+from arrowgpu.frames.adapter import Shape
+from arrowgpu.index import originals
+from arrowgpu.index.segmented import Part, SegmentedLookup
+from arrowgpu.metrics import Metric
+from arrowgpu.search.arguments import warn_of_unusable
+from arrowgpu.vectors.arrays import Array, namespace
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
 
-_REMEMBERED = 16
-_ADDED_BYTES = 8
-
-
-class Bounded(ArrowAdapter):
-    """An Arrow table that refuses to give more rows or vectors than the limits allow."""
-
-    def __init__(self, data: pa.Table, limits: Limits) -> None:
-        super().__init__(data, is_series=False)
-        self.limits, self._names = limits, data.schema.names
-        self._schemas: dict[Hashable, pa.Schema] = {}
-
-    def names(self) -> Sequence[Hashable]:
-        return self._names
-
-    def vectors(self, at: int, first: int | None = None, fallback_shape: Shape | None = None) -> Vectors:
-        column = self.column(at) if first is None else self.column(at).slice(0, first)
-        return validation.read_vectors(column, self.data.schema.field(at), self.limits, fallback_shape)
-
-    def widest_row(self, at: int) -> int:
-        return max(map(arrow_types.widest_row, self.column(at).chunks), default=0)
-
-    def take(self, positions: np.ndarray, columns: Sequence[int], added: Mapping[str, np.ndarray]) -> Any:
-        row_bytes = sum(map(self.widest_row, columns)) + _ADDED_BYTES * len(added)
-        if row_bytes * len(positions) > self.limits.result_bytes:
-            self._measure(positions, columns, _ADDED_BYTES * len(added) * len(positions))
-        key = *columns, *added
-        schema = self._schemas.get(key)
-        if schema is None:
-            nothing = {name: values[:0] for name, values in added.items()}
-            schema = _remember(self._schemas, key, super().take(positions[:0], columns, nothing).schema)
-        arrays = [self.taken(at, positions) for at in columns] + list(map(pa.array, added.values()))
-        return pa.Table.from_arrays(arrays, schema=schema)
-
-    def _measure(self, positions: np.ndarray, columns: Sequence[int], total: int) -> None:
-        """Rows may be far smaller than the widest. Take them a few at a time, to see."""
-        for at in columns:
-            step = max(1, self.limits.result_bytes // 16 // max(self.widest_row(at), 1))
-            for start in range(0, len(positions), step):
-                total += own_bytes(self.taken(at, positions[start : start + step]))
-                self.limits.check_result(total)
-        self.limits.check_result(total)
-
 
 class Table(Bounded):
-    """Never changed: a put makes a new one, so a search sees the table before it or after it."""
+    """Never changed: a change makes a new one, so a search sees the table before it or after it.
+
+    As a frame it has the removed rows too, which are null among its `vectors`.
+    Its indexes cover the first segment, and the others are searched exactly.
+    """
 
     def __init__(
-        self,
-        schema: pa.Schema,
-        columns: Sequence[ServedColumn],
-        nbytes: int,
-        limits: Limits,
-        device: str,
-        indexes: Mapping[int, Index] | None = None,
+        self, segments: Sequence[Segment], limits: Limits, indexes: Mapping[int, Index] | None = None
     ) -> None:
-        # A column widens its codes when its categories outgrow them.
-        schema = pa.schema([column.field for column in columns], schema.metadata)
-        super().__init__(pa.Table.from_arrays([column.array for column in columns], schema=schema), limits)
-        self.columns, self.nbytes, self.work_device, self.indexes = columns, nbytes, device, indexes or {}
-        self._masks: dict[Hashable, Array] = {}
+        super().__init__(pa.concat_tables(segment.data for segment in segments), limits)
+        self.segments, self.indexes, self.work_device = segments, indexes or {}, segments[0].work_device
+        self.live_rows = sum(segment.live_rows for segment in segments)
+        self.nbytes = sum(segment.live_bytes for segment in segments)
+        self._starts = list(accumulate(map(len, segments[:-1]), initial=0))
+        self._masks = Memo()
+
+    @property
+    def is_compact(self) -> bool:
+        return len(self.segments) == 1 and self.segments[0].marks is None
+
+    def form(self, at: int) -> Vectors | None:
+        """Rows of the column's kind, shape and value type. None unless it is held as vectors."""
+        held = self.segments[0].columns[at].vectors
+        return None if held is None else held.rows
 
     def vector_columns(self) -> list[int]:
         return self._vector_columns
 
     def vectors(self, at: int, first: int | None = None, fallback_shape: Shape | None = None) -> Vectors:
-        held = self.columns[at].vectors
-        if held is None:
-            return super().vectors(at, first, fallback_shape)
-        return held.rows if first is None else held.rows[:first]
+        """Of several segments, this is a copy."""
+        if self.form(at) is None:
+            rows = super().vectors(at, first, fallback_shape)
+        else:
+            segments = self.segments if first is None else self.segments[:1]
+            rows = originals.joined([segment.vectors(at, first) for segment in segments])
+        if first is not None or self.live_rows == len(self):
+            return rows
+        return originals.with_nulls_at(rows, np.flatnonzero(~self._are_live(np.arange(len(self)))))
 
     def widest_row(self, at: int) -> int:
-        return self.columns[at].widest_row
-
-    def taken(self, at: int, positions: np.ndarray) -> pa.Array | pa.ChunkedArray:
-        column = self.columns[at]
-        if len(column.chunks) == 1:
-            return column.chunks[0].take(positions)
-        return column.take_from_rows(positions) if column.is_in_rows else super().taken(at, positions)
+        return max(segment.columns[at].widest_row for segment in self.segments)
 
     def mean_row(self, columns: Sequence[int]) -> float:
-        return sum(sum(self.columns[at].sizes) for at in columns) / max(len(self), 1)
+        total = sum(sum(segment.columns[at].sizes) for segment in self.segments for at in columns)
+        return total / max(len(self), 1)
+
+    def taken(self, at: int, positions: np.ndarray) -> pa.Array:
+        if len(self.segments) == 1 or positions.max(initial=-1) < len(self.segments[0]):
+            return self.segments[0].taken(at, positions)
+        order = np.argsort(positions)
+        parts = [segment.taken(at, own) for segment, own in self._split(positions[order]) if len(own)]
+        places = np.empty_like(order)
+        places[order] = np.arange(len(order))
+        return pa.concat_arrays(parts).take(places)
 
     def allowed(self, where: Any, key: str | None) -> Array | None:
-        """The rows that pass `where`, on the device. `key` is the same for the same filter."""
+        """The rows that pass `where`, removed or not, on the device. `key` stands for the filter."""
         if where is None:
             return None
-        mask = self._masks.get(key)
-        if mask is None:
-            mask = _remember(self._masks, key, move_array(allowed_rows(self, where), self.work_device))
-        return mask
 
-    def with_indexes(self, indexes: Mapping[int, Index]) -> Self:
-        table = copy(self)
-        table.indexes = indexes
-        return table
+        def passing() -> Array:
+            if any(name in self._ordered_columns for name in columns_tested(where)):
+                # One segment's categories may not tell the order.
+                return move_array(allowed_rows(self, where), self.work_device)
+            return self._joined([segment.passing(where, key) for segment in self.segments])
 
-    def followed_by(self, later: "Table") -> "Table":
-        """Both have the same schema, but for the width of their codes."""
-        columns, indexes = [], {}
-        for at, (own, added) in enumerate(zip(self.columns, later.columns, strict=True)):
-            held = own.vectors or added.vectors
+        return self._masks.get(key, passing)
+
+    def lookup(
+        self, at: int, metric: Metric, index: Index | None, effort: int | None
+    ) -> SegmentedLookup | None:
+        """The live rows, to search in the column's place. None where `vectors` will do."""
+        if self.form(at) is None or (index is None and self.is_compact):
+            return None
+        parts = [Part(segment.vectors(at), segment.live_mask(self.work_device)) for segment in self.segments]
+        if index is None:
+            return SegmentedLookup.exact(parts, metric, self._row_numbers_of_live)
+        return SegmentedLookup(index._snapshot, effort, parts, is_indexed=True)
+
+    def row_numbers(self, positions: np.ndarray) -> np.ndarray:
+        """Where `get` has the live rows at these positions."""
+        numbers, removed = positions.copy(), 0
+        for segment, start in zip(self.segments, self._starts, strict=True):
+            (own,) = np.nonzero((positions >= start) & (positions < start + len(segment)))
+            numbers[own] -= removed
+            if segment.marks is not None:
+                numbers[own] -= segment.marks.removed_before(positions[own] - start)
+                removed += segment.marks.removed
+        return numbers
+
+    def selected(self, columns: Sequence[int] | None = None, where: Any = None) -> pa.Table:
+        """The live rows that pass `where`."""
+        columns = range(len(self.names())) if columns is None else columns
+        passing = None if where is None else allowed_rows(self, where)
+        return pa.concat_tables(
+            segment.selected(columns, None if passing is None else passing[start : start + len(segment)])
+            for segment, start in zip(self.segments, self._starts, strict=True)
+        )
+
+    def matching(self, where: Any) -> np.ndarray:
+        """The ascending positions of the live rows that pass `where`."""
+        passing = np.flatnonzero(allowed_rows(self, where))
+        return passing[self._are_live(passing)]
+
+    def with_keys_of(self, other: Segment, key: tuple[int, ...]) -> np.ndarray:
+        """The ascending positions of the live rows whose key is one of `other`'s."""
+        found = zip(self.segments, self._starts, strict=True)
+        return np.concatenate([segment.with_keys_of(other, key) + start for segment, start in found])
+
+    def places_in_file(self, positions: np.ndarray) -> np.ndarray:
+        return np.concatenate([segment.numbers_of(own) for segment, own in self._split(positions)])
+
+    def without(self, positions: np.ndarray) -> "Table":
+        """`positions` are live, and ascend."""
+        if not len(positions):
+            return self
+        segments = [segment.without(own) for segment, own in self._split(positions)]
+        schema = self.data.schema
+        noted = range_labels.noted_range(schema)
+        if noted is not None and (noted.name is not None or noted.labels != range(len(noted.labels))):
+            # Once as many rows had been added, the labels would seem to be theirs.
+            metadata = arrow_columns.without_range_index(schema, ())
+            segments = [segment.with_metadata(metadata) for segment in segments]
+        return Table(segments, self.limits, self.indexes)
+
+    def with_indexes(self, indexes: Mapping[int, Index]) -> "Table":
+        return Table(self.segments, self.limits, indexes)
+
+    def followed_by(self, later: Segment, *, is_accepted: bool = False) -> "Table":
+        """Both have the same schema, but for the width of their codes. Rows accepted before may be ragged."""
+        segments, columns = [*self.segments, later], []
+        for at, added in enumerate(later.columns):
+            held = self.segments[0].columns[at].vectors or added.vectors
             if held is not None and isinstance(rows := held.rows, Dense):
                 # Null lists take no room in Arrow, and a whole row each here.
-                self.limits.check_table((len(self) + len(later)) * rows.width * rows.dtype.itemsize)
+                self.limits.check_table((self.live_rows + len(later)) * rows.width * rows.dtype.itemsize)
             with about(self.describe(at)):
-                columns.append(own.followed_by(added, self.work_device, self._may_be_ragged(at)))
-        table = Table(self.data.schema, columns, self.nbytes + later.nbytes, self.limits, self.work_device)
+                parts = [segment.columns[at] for segment in segments]
+                columns.append(agreed(parts, self.work_device, is_accepted or self._may_be_ragged(at)))
+        segments = [
+            segment.with_columns(own)
+            for segment, own in zip(segments, zip(*columns, strict=True), strict=True)
+        ]
         for at, index in self.indexes.items():
-            indexes[at] = table.caught_up(index, at, len(self))
-        return table.with_indexes(indexes)
+            # Searches of an index do not warn of them.
+            metric = index._snapshot.body.metric
+            unusable = originals.find_unusable(segments[-1].vectors(at), metric, self.work_device)
+            warn_of_unusable(unusable, metric, "the added vectors")
+        return Table(segments, self.limits, self.indexes)
 
-    def caught_up(self, index: Index, at: int, covered: int) -> Index:
-        """A copy of `index`, which has the first `covered` rows of a column, with the rest added."""
-        index = copy(index)
-        if covered < len(self):
-            # A copy, or the index would keep alive a buffer that the table has outgrown.
-            index.add(as_array(self.vectors(at)[covered:].copy()))
-        return index
+    def _split(self, positions: np.ndarray) -> Iterator[tuple[Segment, np.ndarray]]:
+        """Each segment, with its share of ascending `positions` as its own."""
+        shares = np.split(positions, np.searchsorted(positions, self._starts[1:]))
+        for segment, own, start in zip(self.segments, shares, self._starts, strict=True):
+            yield segment, own - start
+
+    def _are_live(self, positions: np.ndarray) -> np.ndarray:
+        return np.concatenate([segment.are_live(own) for segment, own in self._split(positions)])
+
+    def _row_numbers_of_live(self, positions: np.ndarray) -> np.ndarray:
+        return self.row_numbers(positions[self._are_live(positions)])
+
+    def _joined(self, masks: list[Array]) -> Array:
+        if len(masks) == 1:
+            return masks[0]
+        with originals.working_on(self.work_device):
+            return namespace(masks[0]).concatenate(masks)
+
+    @cached_property
+    def _ordered_columns(self) -> list[str]:
+        return [
+            field.name
+            for field in self.data.schema
+            if any(getattr(kind, "ordered", False) for kind in arrow_types.within(field.type))
+        ]
 
     @cached_property
     def _vector_columns(self) -> list[int]:
-        held = [at for at, column in enumerate(self.columns) if column.vectors is not None]
+        held = [at for at in range(len(self.names())) if self.form(at) is not None]
         return held or super().vector_columns()
 
     def _may_be_ragged(self, at: int) -> bool:
         """Plain lists of integers beside other vectors, such as tags, may be equally long by chance."""
         if self.is_typed(at) or at in self.indexes or self._vector_columns == [at]:
             return False
-        return any(map(pa.types.is_integer, arrow_types.within(self.columns[at].field.type)))
-
-
-def _remember(remembered: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
-    if len(remembered) >= _REMEMBERED:
-        remembered.clear()
-    remembered[key] = value
-    return value
+        return any(map(pa.types.is_integer, arrow_types.within(self.data.schema.field(at).type)))

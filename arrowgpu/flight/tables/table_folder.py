@@ -9,22 +9,24 @@ import re
 import secrets
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import IO, Any, Self
 
+import numpy as np
 import pyarrow as pa
 
 from arrowgpu.errors import InvalidValueError
 from arrowgpu.io.paths import about_file, replacing
 
-VERSION = 1
+VERSION = 2
 
 _MANIFEST = "manifest"
-_OUR_FILE = re.compile(r"(rows|index)-[0-9a-f]{16}\.arrows?")
+_OUR_FILE = re.compile(r"(rows|index)-[0-9a-f]{16}\.arrows?|removed-[0-9a-f]{16}\.int64")
 _OUR_DRAFT = re.compile(r"\.(manifest|index-[0-9a-f]{16}\.arrow)\.[0-9a-f]{16}\.tmp")
 _READ_BYTES = 8 << 20
+_PLACE = np.dtype("<i8")
 _WRITE_OPTIONS = pa.ipc.IpcWriteOptions(allow_64bit=True, metadata_version=pa.ipc.MetadataVersion.V5)
 
 
@@ -38,14 +40,23 @@ class Manifest:
     rows: int = 0
     indexes: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For each indexed column, the index's `file` and how many `rows` that holds."""
+    removed: dict[str, Any] | None = None
+    """The `file` that lists the removed rows, its valid `bytes` and their `crc32`. Version 1 has none."""
 
     @classmethod
     def new(cls, name: str) -> Self:
         return cls(name, f"rows-{secrets.token_hex(8)}.arrows")
 
     @property
+    def logs(self) -> dict[str, int]:
+        """The files that grow, and their valid bytes."""
+        return {self.file: self.bytes} | (
+            {self.removed["file"]: self.removed["bytes"]} if self.removed else {}
+        )
+
+    @property
     def files(self) -> set[str]:
-        return {self.file, *(index["file"] for index in self.indexes.values())}
+        return {*self.logs, *(index["file"] for index in self.indexes.values())}
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -76,14 +87,8 @@ def write_manifest(folder: Path, manifest: Manifest) -> None:
 
 def read_rows(folder: Path, manifest: Manifest) -> Iterator[pa.RecordBatch]:
     """One batch at least."""
-    path, checksum, rows = folder / manifest.file, 0, 0
-    with about_file(path), path.open("rb") as file:
-        while block := file.read(min(_READ_BYTES, manifest.bytes - file.tell())):
-            checksum = zlib.crc32(block, checksum)
-        if file.tell() < manifest.bytes:
-            raise damaged(f"it holds {file.tell():,} bytes of {manifest.bytes:,}")
-        if checksum != manifest.crc32:
-            raise damaged("its checksum is wrong")
+    path, rows = folder / manifest.file, 0
+    _check_log(path, manifest.bytes, manifest.crc32)
     with pa.OSFile(str(path)) as source:
         while source.tell() < manifest.bytes:
             for batch in pa.ipc.open_stream(source):
@@ -94,19 +99,37 @@ def read_rows(folder: Path, manifest: Manifest) -> Iterator[pa.RecordBatch]:
             raise damaged(f"it holds {rows:,} rows and its manifest states {manifest.rows:,}")
 
 
+def read_removed(folder: Path, manifest: Manifest) -> np.ndarray:
+    """The ascending places, in the file of rows, of those that are removed."""
+    if manifest.removed is None:
+        return np.empty(0, np.int64)
+    path, nbytes = folder / manifest.removed["file"], manifest.removed["bytes"]
+    _check_log(path, nbytes, manifest.removed["crc32"])
+    with about_file(path):
+        places = np.sort(np.fromfile(path, _PLACE, nbytes // _PLACE.itemsize)).astype(np.int64, copy=False)
+        if (np.diff(places, prepend=-1, append=manifest.rows) <= 0).any():
+            raise damaged(f"it does not list distinct rows of the table's {manifest.rows:,}")
+    return places
+
+
 def append_rows(folder: Path, manifest: Manifest, batches: Sequence[pa.RecordBatch]) -> Manifest:
     """The manifest that would make these rows part of the table. They are on the disk on return."""
-    with (folder / manifest.file).open("r+b" if manifest.bytes else "xb") as file:
-        file.truncate(manifest.bytes)
-        file.seek(manifest.bytes)
-        summed = _Summed(file, manifest.crc32)
-        with pa.ipc.new_stream(summed, batches[0].schema, options=_WRITE_OPTIONS) as writer:
-            for batch in batches:
-                writer.write_batch(batch)
-        file.flush()
-        os.fsync(file.fileno())
-        rows = manifest.rows + sum(map(len, batches))
-        return replace(manifest, bytes=file.tell(), crc32=summed.checksum, rows=rows)
+    with (
+        _appending(folder / manifest.file, manifest.bytes, manifest.crc32) as file,
+        pa.ipc.new_stream(file, batches[0].schema, options=_WRITE_OPTIONS) as writer,
+    ):
+        for batch in batches:
+            writer.write_batch(batch)
+    rows = manifest.rows + sum(map(len, batches))
+    return replace(manifest, bytes=file.nbytes, crc32=file.checksum, rows=rows)
+
+
+def append_removed(folder: Path, manifest: Manifest, places: np.ndarray) -> Manifest:
+    """Likewise, for the removal of the rows at these places in the file of rows."""
+    log = manifest.removed or {"file": f"removed-{secrets.token_hex(8)}.int64", "bytes": 0, "crc32": 0}
+    with _appending(folder / log["file"], log["bytes"], log["crc32"]) as file:
+        file.write(places.astype(_PLACE).tobytes())
+    return replace(manifest, removed={**log, "bytes": file.nbytes, "crc32": file.checksum})
 
 
 def new_index_file() -> str:
@@ -120,8 +143,9 @@ def tidy(folder: Path, manifest: Manifest) -> None:
             is_ours = _OUR_FILE.fullmatch(path.name) or _OUR_DRAFT.fullmatch(path.name)
             if is_ours and path.name not in manifest.files:
                 path.unlink()
-        if (folder / manifest.file).stat().st_size > manifest.bytes:
-            os.truncate(folder / manifest.file, manifest.bytes)
+        for name, nbytes in manifest.logs.items():
+            if (folder / name).stat().st_size > nbytes:
+                os.truncate(folder / name, nbytes)
 
 
 def sync(folder: Path) -> None:
@@ -148,13 +172,36 @@ def damaged(fault: str) -> InvalidValueError:
 
 
 class _Summed:
-    """A file that keeps the checksum of what is written to it."""
+    """A file that keeps the size and checksum of what is written to it."""
 
     closed = False
 
-    def __init__(self, file: IO[bytes], checksum: int) -> None:
-        self._file, self.checksum = file, checksum
+    def __init__(self, file: IO[bytes], nbytes: int, checksum: int) -> None:
+        self._file, self.nbytes, self.checksum = file, nbytes, checksum
 
     def write(self, data: Any) -> int:
         self.checksum = zlib.crc32(data, self.checksum)
-        return self._file.write(data)
+        self.nbytes += (written := self._file.write(data))
+        return written
+
+
+@contextmanager
+def _appending(path: Path, nbytes: int, checksum: int) -> Iterator[_Summed]:
+    """What is written follows the file's valid bytes, and is on the disk at the end."""
+    with path.open("r+b" if nbytes else "xb") as file:
+        file.truncate(nbytes)
+        file.seek(nbytes)
+        yield _Summed(file, nbytes, checksum)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def _check_log(path: Path, nbytes: int, expected: int) -> None:
+    checksum = 0
+    with about_file(path), path.open("rb") as file:
+        while block := file.read(min(_READ_BYTES, nbytes - file.tell())):
+            checksum = zlib.crc32(block, checksum)
+        if file.tell() < nbytes:
+            raise damaged(f"it holds {file.tell():,} bytes of {nbytes:,}")
+        if checksum != expected:
+            raise damaged("its checksum is wrong")

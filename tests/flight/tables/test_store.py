@@ -14,6 +14,7 @@ import pytest
 
 import arrowgpu as ag
 from arrowgpu.flight.server.service import Server
+from arrowgpu.flight.tables.table_folder import VERSION
 from tests.flight.samples import assert_hits, table_of, wait_until
 from tests.reference import normal
 
@@ -154,7 +155,7 @@ def flipped(content):
 
 
 def later_manifest(content):
-    text = json.dumps(json.loads(content.splitlines()[0]) | {"version": 2}).encode()
+    text = json.dumps(json.loads(content.splitlines()[0]) | {"version": VERSION + 1}).encode()
     return b"%s\n%08x\n" % (text, zlib.crc32(text))
 
 
@@ -169,7 +170,11 @@ def later_manifest(content):
         ("manifest", None, "No such file"),
         ("manifest", later_manifest, "later arrowgpu"),
         ("index-*", lambda content: content[:-9], "index-"),
-        ("arrowgpu.json", lambda content: content.replace(b"1", b"2"), "later arrowgpu"),
+        (
+            "arrowgpu.json",
+            lambda content: content.replace(b"%d" % VERSION, b"%d" % (VERSION + 1)),
+            "later arrowgpu",
+        ),
         ("arrowgpu.json", lambda content: b"[]", "does not describe"),
     ],
 )
