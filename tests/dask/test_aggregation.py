@@ -94,3 +94,46 @@ def test_dasks_own_sum_and_mean_of_a_whole_column():
     np.testing.assert_allclose(
         np.asarray(data.mean().compute()), present.mean(axis=0, dtype=float), atol=1e-6
     )
+
+
+@pytest.mark.parametrize("how", ["sum", "mean"])
+@pytest.mark.parametrize("make", [ag.tensor, ag.sparse, lambda rows: ag.tensor((rows * 30).astype(np.int8))])
+def test_weights_are_a_name_or_a_dask_series(how, make):
+    # The weights of group 0 add up to 0 within a partition, and those of group 5 in all.
+    weights = np.concatenate([[1, 0, 2, 1, 1, np.nan, -2], np.arange(53) / 7])
+    frame = pd.DataFrame({"key": KEYS, "w": weights, "vector": make(ROWS)})
+    frame.loc[[0, 30], "vector"] = None
+    data, expected = spread(frame, [7, 7, 20]), frame.gpuvec.aggregate("key", how, weights="w")
+    for given in ("w", data["w"] * 1):
+        assert_same(checked(data.gpuvec.aggregate("key", how, weights=given)), expected, 1e-6)
+
+
+def test_faulty_weights_are_found_before_anything_is_computed():
+    data = never_computed(Pandas().numbered(ROWS))
+    for options, message in [
+        ({"weights": np.ones(60)}, "a column's name or a Dask series"),
+        ({"weights": "w"}, "no column 'w'"),
+        ({"weights": "id", "how": "max"}, "weights need how="),
+    ]:
+        with pytest.raises(ag.ArrowGpuError, match=message):
+            data.gpuvec.aggregate("id", **options)
+
+
+def test_the_way_out_for_a_rolling_mean():
+    frame = pd.DataFrame({"key": KEYS, "time": np.arange(60)[::-1], "vector": ag.tensor(ROWS)})
+    data, options = spread(frame), {"window": 3, "by": "key", "order_by": "time"}
+    with pytest.raises(ag.ArrowGpuError, match=r"shuffle\(by\).map_partitions"):
+        data.gpuvec.rolling_mean(**options)
+    found = data.shuffle("key").map_partitions(
+        lambda part: part.assign(mean=part.gpuvec.rolling_mean(**options))
+    )
+    assert_same(
+        found.compute().sort_index()["mean"], frame.gpuvec.rolling_mean(**options).rename("mean"), 1e-6
+    )
+
+
+def test_dasks_own_cumsum():
+    frame = Pandas().frame({"key": KEYS, "vector": ROWS.astype(float)}, nulls=[8, 30])
+    data = spread(frame, [9, 9, 30])
+    assert_same(data["vector"].cumsum().compute(), frame["vector"].cumsum(), 1e-12)
+    assert_same(data.cumsum().compute(), frame.cumsum(), 1e-12)

@@ -17,7 +17,16 @@ VERBS = [
     ("distance", ROWS[0], "cosine"),
     ("astype", "float64"),
 ]
-SHAPING = [("row_argmax",), ("dot", ROWS[0]), ("matmul", normal(6, 2)), ("reshape", (2, -1)), ("to_sparse",)]
+SHAPING = [
+    ("__getitem__", slice(2)),
+    ("__getitem__", 3),
+    ("pack_bits",),
+    ("row_argmax",),
+    ("dot", ROWS[0]),
+    ("matmul", normal(6, 2)),
+    ("reshape", (2, -1)),
+    ("to_sparse",),
+]
 
 
 def both(series, verb, *arguments):

@@ -67,4 +67,10 @@ def _expect_failures(request):
 
 
 class TestTensorArray(OperationsOnVectors, base.ExtensionTests):
-    pass
+    def _supports_accumulation(self, ser, op_name):
+        return op_name == "cumsum"
+
+    def check_accumulate(self, ser, op_name, skipna):
+        found = ser.cumsum(skipna=skipna)
+        assert found.dtype == ser.dtype
+        np.testing.assert_array_equal(found.gpuvec.to_numpy(), ser.gpuvec.to_numpy().cumsum(axis=0))

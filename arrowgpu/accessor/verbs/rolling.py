@@ -61,7 +61,7 @@ def _rows(given: Any, argument: str) -> Fraction | None:
     expected = (
         f"{argument} must be a positive {'whole ' * is_window}number of rows, or a duration such as '7D'"
     )
-    if isinstance(given, bool) or not isinstance(given, Integral if is_window else Real):
+    if isinstance(given, bool) or not issubclass(type(given), Integral if is_window else Real):
         raise InvalidTypeError(f"{expected}, not {given!r:.60}")
     if not given > 0 or (not is_window and not 0 < nearest_float(given) < np.inf):
         raise InvalidValueError(f"{expected}, not {given!r:.60}")

@@ -1,11 +1,14 @@
 """Reducing groups of rows, a block of their members at a time."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from arrowgpu.backends.groups import Groups
 from arrowgpu.backends.protocol import Reduction
 
 _VALUES_AT_ONCE = 1 << 16
+_WIDE = 128
 _UFUNCS: dict[str, np.ufunc] = {"sum": np.add, "mean": np.add, "min": np.minimum, "max": np.maximum}
 
 
@@ -28,14 +31,23 @@ def reduce_groups(matrix: np.ndarray, groups: Groups, reduction: Reduction, out:
             terms = np.square(terms - np.repeat(centres[owners], np.diff(cuts, append=len(terms)), axis=0))
         if weights is not None:
             terms *= weights[start:stop, None]
-        # Down a single run, `reduce` is several times as fast.
-        totals = combine.reduce(terms, keepdims=True) if len(cuts) == 1 else combine.reduceat(terms, cuts)
+        totals = _of_runs(combine, terms, cuts)
         if unfinished is not None:
             totals[0] = combine(unfinished, totals[0])
         unfinished = totals[-1] if ends[touched][-1] > stop else None
         if initial is not None:
             totals = combine(totals, initial[owners].astype(total_type))
         out[owners] = totals / groups.sizes[owners, None] if how == "mean" else totals
+
+
+def _of_runs(combine: np.ufunc, terms: np.ndarray, cuts: np.ndarray) -> np.ndarray:
+    """`reduceat` goes down one dimension at a time, so where rows are wide a call for each run is faster."""
+    if len(cuts) > 1 and terms.shape[1] < _WIDE:
+        return combine.reduceat(terms, cuts)
+    totals = np.empty((len(cuts), terms.shape[1]), terms.dtype)
+    for total, (start, stop) in zip(totals, pairwise([*cuts.tolist(), len(terms)]), strict=True):
+        combine.reduce(terms[start:stop], dtype=terms.dtype, out=total)
+    return totals
 
 
 def _of_no_rows(how: str, dtype: np.dtype) -> float:
