@@ -1,4 +1,4 @@
-"""Searches of a column by its own rows, in batches whose hits take bounded memory."""
+"""Searches of a column by its own rows or by new ones, in batches whose hits take bounded memory."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -10,16 +10,18 @@ from arrowgpu import options
 from arrowgpu.backends.budget import Budget, within_memory
 from arrowgpu.backends.density import MOST_ROWS, SelfHits
 from arrowgpu.backends.placement import move, move_array, resident, work_device
-from arrowgpu.backends.protocol import Neighbours, Question
+from arrowgpu.backends.protocol import Backend, Neighbours, Question
 from arrowgpu.backends.selection import backend_for
 from arrowgpu.errors import InvalidValueError
 from arrowgpu.metrics import Metric
+from arrowgpu.progress import Progress
 from arrowgpu.search.arguments import comparable_queries
 from arrowgpu.search.choice import Search, search_of
 from arrowgpu.search.pairs import Side, close_pairs
 from arrowgpu.vectors import sparse_csr
 from arrowgpu.vectors.arrays import Array, namespace, to_host
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.kinds import densified, sparsified
 from arrowgpu.vectors.packed_bits import unsigned
 from arrowgpu.vectors.sparse import Sparse
 
@@ -29,7 +31,7 @@ T = TypeVar("T")
 _OWN_SHARE, _OWN_BYTES = 0.4, 1 << 31
 # Without a limit, a large column's lists may take this part of a GPU's free memory.
 _SPARE_SHARE = 0.25
-_MOST_QUERIES = 1 << 18
+_MOST_QUERIES, _MOST_NEW_QUERIES = 1 << 18, 1 << 16
 # With the temporaries of merging and reducing them.
 _BYTES_PER_HIT = 96
 _FEWEST_KEPT = 4
@@ -206,6 +208,46 @@ class SelfSearch:
             both.sort(kind="stable")
             best = both[:, :k]
         return Neighbours(best.real.copy(), best.imag.astype(np.int64))
+
+
+def nearest_to(
+    rows: Any,
+    queries: Dense | Sparse,
+    metric: Metric,
+    k: int,
+    label: str,
+    use: Callable[[Backend, slice, Array, Array], None],
+    bytes_per_query: int = 0,
+) -> None:
+    """Search a model's rows for new ones, as its fit searched them. No row of either column is missing.
+
+    `use` gets the back end, each batch of the queries, and their k distances and positions. It may get a
+    batch again, if memory runs out.
+    """
+    needs_term, is_dense = isinstance(rows, Sparse) and metric is Metric.COSINE, isinstance(rows, Dense)
+    searched = (
+        rows.derived("shared term", rows.device, lambda: with_a_shared_term(rows)) if needs_term else rows
+    )
+    search = search_of(searched, metric)
+    bytes_per_query += k * _BYTES_PER_HIT + (
+        8 * rows.width if is_dense else queries.nbytes // max(1, len(queries))
+    )
+
+    def attempt(budget: Budget) -> None:
+        step = max(1, min(_MOST_NEW_QUERIES, budget.work_bytes // (2 * bytes_per_query)))
+        with Progress(label, len(queries)) as task:
+            for start in range(0, len(queries), step):
+                part = slice(start, start + step)
+                asked = densified(queries[part]) if is_dense else sparsified(queries[part])
+                asked = comparable_queries(rows, asked, metric)
+                use(
+                    search.backend,
+                    part,
+                    *search.run(with_a_shared_term(asked) if needs_term else asked, k).found,
+                )
+                task.advance(len(asked))
+
+    within_memory(search.backend, attempt)
 
 
 def first_hits(results: SelfHits, count: int, with_distances: bool = True) -> SelfHits:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.base import ClusterMixin
 
-from arrowgpu.backends.placement import move, move_array
+from arrowgpu.backends.placement import move_array
 from arrowgpu.cluster import prediction, representatives
 from arrowgpu.cluster.hdbscan import Members, Selection, clusters_of, cut
 from arrowgpu.cluster.spanning_tree import Tree, spanning_tree
@@ -148,7 +148,7 @@ class HDBSCAN(ClusterMixin, VectorEstimator):
             centres["centroids_"] = representatives.centroids(rows, labels, probabilities)
         if self.store_centers in ("medoid", "both") and isinstance(rows, Dense):
             centres["medoids_"] = representatives.medoids(rows, labels, probabilities, fit.metric)
-        kept, edges = _kept(rows, samples), tree.as_table(samples.live)
+        kept, edges = samples.kept(rows), tree.as_table(samples.live)
 
         # A plain dict, so that a pickle names no more of our modules.
         self._rows, self._fit, self.minimum_spanning_tree_ = kept, fit._asdict(), edges
@@ -263,13 +263,3 @@ class HDBSCAN(ClusterMixin, VectorEstimator):
             flag("allow_single_cluster", self.allow_single_cluster),
             inf if largest is None else whole_number("max_cluster_size", largest),
         )
-
-
-def _kept(present: Any, samples: Samples) -> Vectors:
-    """The rows, where no write can reach them. Borrowed ones are copied to the host, to spare the GPU."""
-    if samples.live is not None:
-        # A copy already.
-        return present
-    if samples.borrowed:
-        return present.copy() if present.device == "cpu" else move(present, "cpu")
-    return Dense(present.snapshot()) if isinstance(present, Dense) else present.copy()

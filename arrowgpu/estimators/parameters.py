@@ -15,6 +15,8 @@ T = TypeVar("T")
 
 # scikit-learn's other names for our metrics.
 _SYNONYMS = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan"}
+LENGTHS = [metric for metric in Metric if metric not in ("dot", "maxsim")]
+"""The metrics that are never negative."""
 _MINKOWSKI = {1: Metric.MANHATTAN, 2: Metric.EUCLIDEAN, inf: Metric.CHEBYSHEV}
 
 
@@ -59,13 +61,19 @@ def metric_among(value: Any, metrics: Collection[Metric] = tuple(Metric)) -> Met
     return one_of("metric", _SYNONYMS.get(value, value) if isinstance(value, str) else value, metrics)
 
 
-def metric_with(value: Any, settings: Any, p: Any, metrics: Collection[Metric] = tuple(Metric)) -> Metric:
+def metric_with(
+    value: Any,
+    settings: Any,
+    p: Any,
+    metrics: Collection[Metric] = tuple(Metric),
+    name: str = "metric_params",
+) -> Metric:
     """From scikit-learn's `metric`, `metric_params` and `p`. As there, only "minkowski" reads `p`."""
     is_minkowski = isinstance(value, str) and value == "minkowski"
     settings = {} if settings is None else settings
     if not isinstance(settings, Mapping) or settings.keys() - ({"p"} if is_minkowski else set()):
         raise InvalidParameterError(
-            f"metric_params must be None, or hold only 'p' under metric='minkowski', not {settings!r:.60}; "
+            f"{name} must be None, or hold only 'p' under metric='minkowski', not {settings!r:.60}; "
             "to weight the dimensions, scale the rows first"
         )
     if not is_minkowski:

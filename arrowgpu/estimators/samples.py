@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from arrowgpu.backends.placement import move_array
+from arrowgpu.backends.placement import move, move_array
 from arrowgpu.errors import InvalidValueError
 from arrowgpu.metrics import Metric
 from arrowgpu.search.arguments import warn_of_unusable
 from arrowgpu.search.missing import unusable_rows
 from arrowgpu.vectors.arrays import Array, device_of, namespace, on_device_of
+from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
 
 
@@ -66,6 +67,15 @@ class Samples:
         """The rows that are not missing: the column itself if none is, else a copy. `spread` undoes it."""
         live = self.find_missing(metric)
         return self.rows if live is None else self.rows.take(np.flatnonzero(live))
+
+    def kept(self, present: Any) -> Vectors:
+        """`present` rows, where no write can reach them. Borrowed ones go to the host, to spare the GPU."""
+        if self.live is not None:
+            # A copy already.
+            return present
+        if self.borrowed:
+            return present.copy() if present.device == "cpu" else move(present, "cpu")
+        return Dense(present.snapshot()) if isinstance(present, Dense) else present.copy()
 
     def spread(self, values: Array, fill: Any) -> Array:
         """`values`, one for each present row, with `fill` for each missing one. On the same device."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from arrowgpu.accessor.arguments.operands import series_beside
 from arrowgpu.accessor.methods import Verbs
+from arrowgpu.accessor.verbs.row_values import row_values
 from arrowgpu.accessor.verbs.silhouette import silhouette
 from arrowgpu.errors import InvalidTypeError, about
 from arrowgpu.estimators.inputs import samples_in
@@ -124,6 +125,37 @@ class ModelVerbs(Verbs):
         model, frame = estimator("PCA", parameters, n_components=n_components), adapt(self._data)
         samples = samples_in(frame, vector_column(frame, on))
         return self._aligned(frame, samples, model.fit(samples)._coordinates(samples))
+
+    def umap(
+        self, n_components: int = 2, *, on: Hashable | None = None, y: Any = None, **parameters: Any
+    ) -> Any:
+        """The rows on a UMAP map, which keeps neighbours together, as a float32 tensor column.
+
+        It lives where the rows do, and a missing row gives null. The same call gives the same bits.
+
+        Parameters
+        ----------
+        n_components : int
+            2 for `plot`, or 5 to 10 for `hdbscan`.
+        on : optional
+            The name of a frame's vector column. It may be left out where there is only one.
+        y : optional
+            The name of a column, or a category for each row, to draw unlike rows apart. -1 is none.
+        **parameters
+            Those of `ag.UMAP`, which also places new rows.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, pandas as pd
+        >>> places = pd.Series(ag.tensor([[0, 0, 1], [0, 1, 1], None, [9, 9, 0]])).gpuvec.umap(n_neighbors=3)
+        >>> places.dtype, places.isna().tolist()
+        (tensor[float32, 2], [False, False, True, False])
+        """
+        model, frame = estimator("UMAP", parameters, n_components=n_components), adapt(self._data)
+        samples = samples_in(frame, vector_column(frame, on))
+        if y is not None:
+            y = row_values(frame, y, "y", "kmeans and hdbscan give such labels")[0]
+        return self._aligned(frame, samples, model._places(samples, y))
 
     def plot(
         self,

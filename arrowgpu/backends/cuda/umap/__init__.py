@@ -1,0 +1,1 @@
+"""UMAP on a GPU."""

@@ -1,0 +1,1 @@
+"""Maps of a column in few dimensions: UMAP's graph, its start and its layout."""
