@@ -20,6 +20,7 @@ class Metric(StrEnum):
     CHEBYSHEV = "chebyshev"
     BIT_HAMMING = "bit_hamming"
     BIT_JACCARD = "bit_jaccard"
+    MAXSIM = "maxsim"
 
     def __init__(self, name: str) -> None:
         self.is_product = name in ("euclidean", "sqeuclidean", "cosine", "dot")
@@ -40,6 +41,17 @@ def is_unstated(metric: Any) -> bool:
 
 
 def as_metric(name: Any) -> Metric:
+    """For a verb that compares single vectors."""
+    metric = as_search_metric(name)
+    if metric is Metric.MAXSIM:
+        raise InvalidValueError(
+            "maxsim only ranks rows for a query, in search, kneighbors, join_nearest, hybrid_search and a "
+            "flat index; here use another metric, on one vector a row, such as its tokens' mean"
+        )
+    return metric
+
+
+def as_search_metric(name: Any) -> Metric:
     try:
         return Metric(name)
     except ValueError:

@@ -2,7 +2,8 @@
 
 glosses-1m is 1,000,000 rows and 10,000 queries of 384 float32: lines of GCIDE, FOLDOC and WordNet, as
 Debian packages them, embedded by sentence-transformers/all-MiniLM-L6-v2. Fashion-MNIST is Zalando
-Research's. `fetch` needs the network and apt; `glosses` then needs only a GPU, so the folder can be carried
+Research's. The ColBERT documents are the same lines, nine to a document, by colbert-ir/colbertv2.0.
+`fetch` needs the network and apt; `glosses` then needs only a GPU, so the folder can be carried
 to a machine that has no network.
 """
 
@@ -13,11 +14,16 @@ import shutil
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 ROWS, QUERIES = 1_000_000, 10_000
 _MODEL = "sentence-transformers/all-MiniLM-L6-v2"
+_COLBERT = "colbert-ir/colbertv2.0"
+_DOCUMENTS, _LINES_PER_DOCUMENT, _COLBERT_QUERIES, _QUERY_TOKENS = 100_000, 9, 256, 32
+# In the vocabulary that both models share.
+_QUERY_MARK, _DOCUMENT_MARK, _START, _END, _MASK = 1, 2, 101, 102, 103
 _PACKAGES = "dict-gcide", "dict-foldoc", "wordnet-base", "dataset-fashion-mnist"
 _IMAGES = "train-images-idx3-ubyte.gz", "t10k-images-idx3-ubyte.gz"
 _TOKENS_PER_LINE = 24
@@ -25,14 +31,17 @@ _SCALE = ":scale"
 
 
 def fetch(folder: Path) -> None:
-    """Put the lines, their tokens, the model and the images into `folder`, unless they are there."""
-    if all(
-        (folder / name).exists() for name in ("tokens.npz", "lines.xz", "model.npz", "config.json", *_IMAGES)
+    """Put the lines, their tokens, the models and the images into `folder`, unless they are there."""
+    for model, config, weights in (
+        (_MODEL, "config.json", "model.npz"),
+        (_COLBERT, "colbert.json", "colbert.npz"),
     ):
+        if not (folder / weights).exists():
+            _fetch_model(model, folder / config, folder / weights)
+    if all((folder / name).exists() for name in ("tokens.npz", "lines.xz", *_IMAGES)):
         return
     from huggingface_hub import hf_hub_download
 
-    folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         subprocess.run(["apt-get", "download", "-qq", *_PACKAGES], cwd=scratch, check=True)
         for package in Path(scratch).glob("*.deb"):
@@ -45,10 +54,6 @@ def fetch(folder: Path) -> None:
     # Pairs of lines make up the count.
     pairs = (" ".join(distinct[2 * i : 2 * i + 2]) for i in range(ROWS + QUERIES - len(distinct)))
     tokens = _tokenised([*distinct, *pairs], hf_hub_download(_MODEL, "tokenizer.json"))
-    shutil.copy(hf_hub_download(_MODEL, "config.json"), folder / "config.json")
-    np.savez_compressed(
-        folder / "model.npz", **_rounded_weights(hf_hub_download(_MODEL, "model.safetensors"))
-    )
     np.savez_compressed(folder / "tokens.npz", tokens=tokens)
 
 
@@ -61,6 +66,15 @@ def glosses(folder: Path) -> tuple[np.ndarray, np.ndarray]:
         partial.replace(path)
     vectors = np.load(path)
     return vectors[:ROWS], vectors[ROWS:]
+
+
+def colbert(folder: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The documents' float16 tokens end to end, each document's count, and the queries; embedded on first use."""
+    path = folder / "colbert-tokens.npz"
+    if not path.exists():
+        np.savez(partial := path.with_suffix(".partial.npz"), *_embedded_tokens(folder))
+        partial.replace(path)
+    return tuple(np.load(path).values())
 
 
 def lines(folder: Path) -> list[str]:
@@ -98,6 +112,14 @@ def _tokenised(lines: list[str], tokenizer_file: str) -> np.ndarray:
     return np.concatenate([np.array([line.ids for line in batch], np.uint16) for batch in batches])
 
 
+def _fetch_model(name: str, config: Path, weights: Path) -> None:
+    from huggingface_hub import hf_hub_download
+
+    config.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copy(hf_hub_download(name, "config.json"), config)
+    np.savez_compressed(weights, **_rounded_weights(hf_hub_download(name, "model.safetensors")))
+
+
 def _rounded_weights(weights_file: str) -> dict[str, np.ndarray]:
     """Matrices as int8 with a scale a row, which makes the folder a quarter of the size."""
     from safetensors.numpy import load_file
@@ -109,16 +131,52 @@ def _rounded_weights(weights_file: str) -> dict[str, np.ndarray]:
     return weights
 
 
-def _embedded(folder: Path) -> np.ndarray:
+def _bert(config: Path, weights_file: Path, prefix: str = "") -> tuple[Any, dict[str, Any]]:
+    """The encoder on the GPU, and all the file's weights."""
     import torch
     from transformers import BertConfig, BertModel
 
-    stored = dict(np.load(folder / "model.npz"))
-    model = BertModel(BertConfig.from_json_file(folder / "config.json"))
-    model.load_state_dict(
-        {name: torch.from_numpy(stored[name] * stored.get(name + _SCALE, 1)) for name in model.state_dict()}
-    )
-    model = model.half().cuda().eval()
+    stored, model = dict(np.load(weights_file)), BertModel(BertConfig.from_json_file(config))
+    weights = {
+        name: torch.from_numpy(values * stored.get(name + _SCALE, 1)) for name, values in stored.items()
+    }
+    model.load_state_dict({name: weights[prefix + name] for name in model.state_dict()})
+    return model.half().cuda().eval(), weights
+
+
+def _embedded_tokens(folder: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    import torch
+
+    model, weights = _bert(folder / "colbert.json", folder / "colbert.npz", "bert.")
+    projection = weights["linear.weight"].half().cuda()
+    all_lines = np.load(folder / "tokens.npz")["tokens"][: _DOCUMENTS * _LINES_PER_DOCUMENT]
+    documents = _marked(all_lines.reshape(_DOCUMENTS, -1), _DOCUMENT_MARK)
+    asked = _marked(np.random.default_rng(0).choice(all_lines, _COLBERT_QUERIES), _QUERY_MARK)
+    asked = np.pad(asked, ((0, 0), (0, _QUERY_TOKENS - asked.shape[1])))
+
+    def encoded(ids: Any, filling: int) -> Any:
+        states = model(input_ids=ids.where(ids != 0, filling), attention_mask=ids != 0).last_hidden_state
+        return torch.nn.functional.normalize((states @ projection.T).float(), dim=2).half()
+
+    with torch.inference_mode():
+        batches = (ids[:, ids.any(dim=0)] for ids in torch.from_numpy(documents).cuda().split(1000))
+        tokens = torch.cat([encoded(ids, 0)[ids != 0] for ids in batches]).cpu().numpy()
+        queries = encoded(torch.from_numpy(asked).cuda(), _MASK).cpu().numpy()
+    torch.cuda.empty_cache()
+    return tokens, np.count_nonzero(documents, axis=1), queries
+
+
+def _marked(lines: np.ndarray, mark: int) -> np.ndarray:
+    """Each row's words between ColBERT's marks, followed by zeros."""
+    words = np.where((lines == _START) | (lines == _END), 0, lines).astype(np.int32)
+    ids = np.column_stack([np.full((len(words), 2), (_START, mark)), words, np.full(len(words), _END)])
+    return np.take_along_axis(ids, np.argsort(ids == 0, axis=1, kind="stable"), 1)
+
+
+def _embedded(folder: Path) -> np.ndarray:
+    import torch
+
+    model = _bert(folder / "config.json", folder / "model.npz")[0]
     tokens = np.random.default_rng(0).permutation(np.load(folder / "tokens.npz")["tokens"])
     parts = []
     with torch.inference_mode():

@@ -2,8 +2,9 @@
 
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -149,25 +150,27 @@ def scale(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
     _free_cached_memory()
 
 
+def peak_bytes(search: Callable[[], tuple[Any, Any]]) -> tuple[int, int]:
+    """What a first search keeps on the device, and the most that it uses beside that and its result."""
+    pool, peak = cupy.cuda.MemoryPool(), 0
+
+    def allocate(size: int) -> Any:
+        nonlocal peak
+        memory = pool.malloc(size)
+        peak = max(peak, pool.used_bytes())
+        return memory
+
+    with cupy.cuda.using_allocator(allocate):
+        result = sum(column.nbytes for column in search())
+    return pool.used_bytes(), peak - pool.used_bytes() - result
+
+
 def working_memory(rows: cupy.ndarray, queries: cupy.ndarray) -> None:
-    """The most device memory in use during a search, less the column, its copies and the result."""
     for asked in (queries, None):
-        frame = frame_of(rows)
-        pool = cupy.cuda.MemoryPool()
-        peak = 0
-
-        def allocate(size: int, pool: Any = pool) -> Any:
-            nonlocal peak
-            memory = pool.malloc(size)
-            peak = max(peak, pool.used_bytes())
-            return memory
-
-        with cupy.cuda.using_allocator(allocate):
-            result = sum(column.nbytes for column in frame.gpuvec.kneighbors(asked))
-        copies = pool.used_bytes()
+        copies, working = peak_bytes(partial(frame_of(rows).gpuvec.kneighbors, asked))
         print(
             f"\n{len(rows if asked is None else asked):,} queries: quantized copies {copies / 1e9:.2f} GB, "
-            f"working memory at most {(peak - copies - result) / 1e9:.2f} GB."
+            f"working memory at most {working / 1e9:.2f} GB."
         )
 
 

@@ -11,8 +11,10 @@ from arrowgpu.backends.cuda.runtime import availability
 from arrowgpu.vectors.arrays import Array, device_of
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
+from arrowgpu.vectors.tokens import Tokens
 
 Rows = TypeVar("Rows", Dense, Sparse)
+AnyRows = TypeVar("AnyRows", Dense, Sparse, Tokens)
 
 
 def work_device(data_device: str) -> str:
@@ -59,16 +61,16 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_transfer.cache_clear)
 
 
-def lies_on(rows: Dense | Sparse, device: str) -> bool:
+def lies_on(rows: Dense | Sparse | Tokens, device: str) -> bool:
     """Whether a back end on `device` can read `rows` as they are."""
     return rows.device == device and not (isinstance(rows, Dense) and rows.in_chunks)
 
 
-def move(rows: Rows, device: str) -> Rows:
+def move(rows: AnyRows, device: str) -> AnyRows:
     """`rows` itself if it is on `device` already, else a column of its own there. Chunks are joined."""
     if lies_on(rows, device):
         return rows
-    if isinstance(rows, Sparse):
+    if isinstance(rows, Sparse | Tokens):
         return rows.map_arrays(lambda array: move_array(array, device))
     if rows.device == device:
         return rows.copy()
@@ -79,13 +81,13 @@ def move(rows: Rows, device: str) -> Rows:
     return Dense(values, None if valid is None else valid.copy())
 
 
-def resident(rows: Rows, device: str) -> Rows:
+def resident(rows: AnyRows, device: str) -> AnyRows:
     """`rows` on `device`, for reading only. The copy is made once, and views share it."""
     found = already_on(rows, device)
     return rows.derived(("on", device), device, lambda: move(rows, device)) if found is None else found
 
 
-def already_on(rows: Rows, device: str) -> Rows | None:
+def already_on(rows: AnyRows, device: str) -> AnyRows | None:
     """What `resident` gives, if that takes no copy."""
     if lies_on(rows, device):
         return rows

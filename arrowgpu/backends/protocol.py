@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from arrowgpu.backends.ivf import IvfOperations
     from arrowgpu.backends.kmeans import KMeansOperations
     from arrowgpu.backends.linalg import LinalgOperations
+    from arrowgpu.backends.maxsim import MaxSimOperations
     from arrowgpu.backends.pairs import PairOperations
     from arrowgpu.backends.umap import UmapOperations
     from arrowgpu.backends.windows import WindowOperations
@@ -122,6 +123,7 @@ class Backend(Protocol):
     density: "DensityOperations"
     ivf: "IvfOperations"
     linalg: "LinalgOperations"
+    maxsim: "MaxSimOperations"
     pairs: "PairOperations"
     umap: "UmapOperations"
     windows: "WindowOperations"

@@ -33,7 +33,7 @@ from arrowgpu.frames.cudf.proxies import unwrap, wrap_like
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.pandas_private import arrays_of
 from arrowgpu.frames.partitioned import is_partitioned
-from arrowgpu.metrics import as_metric, is_unstated
+from arrowgpu.metrics import as_search_metric, is_unstated
 from arrowgpu.vectors.arrays import to_host
 
 
@@ -82,7 +82,7 @@ def join_dask(left: Any, right: Any, k: Any, *, where: Any, **options: Any) -> A
         _plan_join,
         matching=join.matching(),
         allowed=None if allowed is None else to_host(allowed).copy(),
-        to_block=TaskFunction(block_of, on=join.left_on, by=join.left_keys),
+        to_block=TaskFunction(block_of, on=join.left_on, by=join.left_keys, metric=join.request.metric),
         assemble=TaskFunction(_assembled, join=join),
     )
     return planned("join", plan, meta, left, join.shards_of(shards), *masks, like_first=True)
@@ -91,7 +91,7 @@ def join_dask(left: Any, right: Any, k: Any, *, where: Any, **options: Any) -> A
 def join_local(left: Any, right: Any, k: Any, **options: Any) -> Any:
     """A frame of the library of the local frame `left`, computed at once."""
     join, masks = _checked(left, right, k=k, **options)
-    block = block_of(left, on=join.left_on, by=join.left_keys)
+    block = block_of(left, on=join.left_on, by=join.left_keys, metric=join.request.metric)
     plan = TaskFunction(_plan_winners, block=block, matching=join.matching(trims=not is_persisted(right)))
     winners = computed("winners", plan, join.shards_of(right), *masks)
     return wrap_like(left, _joined(left, winners, join=join, is_part=False))
@@ -154,7 +154,7 @@ def _checked(
     request = ShardRequest(
         right_on,
         f"{theirs.describe(at)} of the right frame",
-        as_metric(metric),
+        as_search_metric(metric),
         join_constraints(how, **constraints),
         by=tuple(theirs.names()[key] for key in keys),
         triples=triples,

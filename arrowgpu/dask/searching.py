@@ -14,10 +14,10 @@ from arrowgpu.accessor.arguments.conditions import (
 )
 from arrowgpu.accessor.arguments.keys import key_columns
 from arrowgpu.accessor.arguments.where import allowed_rows
-from arrowgpu.accessor.verbs.compared_rows import own_rows
+from arrowgpu.accessor.verbs.compared_rows import own_rows, own_tokens
 from arrowgpu.accessor.verbs.hybrid import Fusion, check_counts, read_fusion
 from arrowgpu.accessor.verbs.result_columns import DISTANCE, SCORE, result_columns
-from arrowgpu.accessor.verbs.search import with_queries
+from arrowgpu.accessor.verbs.search import rows_for, with_queries
 from arrowgpu.accessor.verbs.using import metric_without_index
 from arrowgpu.backends.protocol import Matches, Neighbours
 from arrowgpu.dask import metadata
@@ -35,7 +35,8 @@ from arrowgpu.frames.columns import column_named
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.partitioned import is_partitioned
 from arrowgpu.frames.scalars import scalars_of
-from arrowgpu.metrics import DEFAULT_METRIC, as_metric, is_unstated
+from arrowgpu.frames.tokens import as_lists
+from arrowgpu.metrics import DEFAULT_METRIC, Metric, as_search_metric, is_unstated
 from arrowgpu.search.arguments import checked_k, comparable_queries
 from arrowgpu.search.constraints import DEFAULT_K, Constraints, read_constraints
 from arrowgpu.search.fusion import fuse
@@ -137,8 +138,8 @@ def kneighbors(
     shards = holding(data, [request.on, *filtered])
     if queries is None:
         sample = adapt(metadata.sample_of(data, [request.on]))
-        rows = own_rows(sample, position_of(sample, request.on))
         with about(request.name):
+            rows = rows_for(sample, position_of(sample, request.on), request.metric)
             comparable_queries(rows, rows, request.metric)
         request, asking, is_batch = request._replace(exclusive=True), shards, True
     else:
@@ -150,7 +151,9 @@ def kneighbors(
     plan = TaskFunction(
         _plan_neighbours,
         matching=Matching(request),
-        to_block=TaskFunction(block_of, on=request.on, by=()) if queries is None else None,
+        to_block=TaskFunction(block_of, on=request.on, by=(), metric=request.metric)
+        if queries is None
+        else None,
         assemble=TaskFunction(_neighbours, request=request),
     )
     return computed("kneighbors", plan, shards, asking, *masks)
@@ -188,10 +191,16 @@ def exact_metric(metric: Any, using: Any, effort: Any) -> str:
     return DEFAULT_METRIC if metric is None else checked
 
 
-def block_of(data: Any, *, on: Hashable, by: Sequence[Hashable]) -> pd.DataFrame:
+def block_of(
+    data: Any, *, on: Hashable, by: Sequence[Hashable], metric: Metric | None = None
+) -> pd.DataFrame:
     """The vectors and keys of any library's frame or series: all that the shards need of it."""
     frame = adapt(data)
-    vectors = as_array(own_rows(frame, position_of(frame, on)))
+    at = position_of(frame, on)
+    if metric is Metric.MAXSIM:
+        vectors = pd.arrays.ArrowExtensionArray(as_lists(own_tokens(frame, at, frame.describe(at))))
+    else:
+        vectors = as_array(own_rows(frame, at))
     places = [column_named(frame, key, "by") for key in by]
     keys = [as_array(frame.vectors(at)) if frame.is_typed(at) else scalars_of(frame, at) for at in places]
     columns = [pd.Series(column, dtype=column.dtype, copy=False) for column in (vectors, *keys)]
@@ -203,7 +212,9 @@ def _request(
 ) -> tuple[ShardRequest, list[Any], list[Hashable]]:
     """The request, the Dask mask if there is one, and the columns that its triples test."""
     name, meta = metadata.vector_name(data, on), adapt(data._meta)
-    request = ShardRequest(name, meta.describe(position_of(meta, name)), as_metric(metric), constraints)
+    request = ShardRequest(
+        name, meta.describe(position_of(meta, name)), as_search_metric(metric), constraints
+    )
     request = request._replace(states_metric=not is_unstated(metric))
     triples, masks, filtered = filter_on(data, where)
     return request._replace(triples=triples), masks, filtered
@@ -230,9 +241,12 @@ def _queries(data: Any, request: ShardRequest, query: Any) -> tuple[pd.DataFrame
         )
     sample = adapt(metadata.sample_of(data, [request.on]))
     with about(request.name):
-        rows, queries = with_queries(sample, position_of(sample, request.on), query)
+        rows, queries = with_queries(sample, position_of(sample, request.on), query, request.metric)
         comparable_queries(rows, queries.rows, request.metric)
-    on_host = as_array(queries.rows).to_device("cpu").copy()
+    if request.metric is Metric.MAXSIM:
+        on_host = pd.arrays.ArrowExtensionArray(as_lists(queries.rows))
+    else:
+        on_host = as_array(queries.rows).to_device("cpu").copy()
     return pd.DataFrame({"query": on_host}, copy=False), queries.is_batch
 
 

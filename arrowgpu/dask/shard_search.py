@@ -134,8 +134,9 @@ def scan(shard: Any, block: Any, mask: Any, place: Place | None = None, *, reque
         keys = [range(1, 1 + len(request.by)), [column_named(frame, key, "by") for key in request.by]]
         query_codes, row_codes = key_codes([asking, frame], keys, "by")
         groups = row_codes, query_codes
-    if block.iloc[:, 0].count():
-        rows, queries = rows_and_queries((frame, at, f"{name} in one partition"), (asking, 0, "the query"))
+    if block.iloc[:, 0].count() or request.metric is Metric.MAXSIM:
+        searched = frame, at, f"{name} in one partition"
+        rows, queries = rows_and_queries(searched, (asking, 0, "the query"), request.metric)
     else:
         # The rows are still counted.
         rows = own_rows(frame, at)
@@ -145,6 +146,9 @@ def scan(shard: Any, block: Any, mask: Any, place: Place | None = None, *, reque
         queries = comparable_queries(rows, queries, request.metric)
         found, eligible, unusable = _found(rows, queries, request, allowed, groups, conditions)
     present = len(rows) if rows.valid is None else int(rows.valid.sum())
+    if request.exclusive and request.metric is Metric.MAXSIM:
+        # A row of padding alone is missing too.
+        present = search_of(rows, request.metric).run(rows[:0], 1).eligible + len(unusable)
     is_watched = isinstance(queries, Sparse) and not request.states_metric
     unshared = share_no_term(rows, queries, *found[:2]) if is_watched else None
     own_keys = _keys_at(frame, found[1], request.conditions.distinct)

@@ -10,6 +10,7 @@ from arrowgpu.errors import InvalidTypeError, InvalidValueError, warn
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.packed_bits import as_packed_bits
+from arrowgpu.vectors.tokens import Tokens
 from arrowgpu.vectors.value_types import nearest_float
 
 
@@ -31,13 +32,20 @@ def checked_radius(distance: Any, argument: str = "max_distance") -> float:
 
 
 def comparable_queries(rows: Any, queries: Any, metric: Metric) -> Any:
-    """The queries as the back ends take them, if they can be compared with these dense or sparse rows."""
+    """The queries as the back ends take them, if they can be compared with these rows."""
     for vectors, role in ((rows, "the rows"), (queries, "the query")):
         if vectors.dtype.kind == "c":
             raise InvalidTypeError(
                 f"distances need real values, and {role} hold {vectors.dtype}; "
                 "store the real and imaginary parts as separate values"
             )
+    if isinstance(rows, Tokens):
+        if rows.width != queries.width and rows.width and queries.width:
+            raise InvalidValueError(
+                f"expected query tokens of {rows.width} values, as in the rows, and found {queries.width}; "
+                "give a matrix of tokens by values, from the model that made the rows"
+            )
+        return queries if rows.width == queries.width else Tokens.nulls(len(queries), rows.width, rows.dtype)
     if not isinstance(rows, Dense):
         if not metric.is_product:
             raise InvalidValueError(f"{metric} needs dense vectors; convert them with .gpuvec.to_dense()")

@@ -1,17 +1,21 @@
 """The exact search that suits a column."""
 
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
 from arrowgpu.backends.protocol import Backend
 from arrowgpu.metrics import Metric
 from arrowgpu.search.exact import ExactSearch
+from arrowgpu.search.maxsim import MaxSimSearch
 from arrowgpu.search.outcome import Outcome
 from arrowgpu.search.sparse import SparseSearch
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
+from arrowgpu.vectors.tokens import Tokens
+
+Rows: TypeAlias = Dense | Sparse | Tokens
 
 
 class Search(Protocol):
@@ -20,7 +24,7 @@ class Search(Protocol):
     def run(
         self, queries: Any, k: int, radius: float = np.inf, query_groups: np.ndarray | None = None
     ) -> Outcome:
-        """Each query's neighbours within `radius`. The queries are dense or sparse as the rows are."""
+        """Each query's neighbours within `radius`. The queries are of the rows' kind."""
 
 
 class Indexed(Protocol):
@@ -31,23 +35,23 @@ class Indexed(Protocol):
         """Where results belong."""
 
     @property
-    def template(self) -> Dense | Sparse:
+    def template(self) -> Rows:
         """Rows of its type, against which to check queries."""
 
     def __len__(self) -> int: ...
 
-    def take(self, positions: np.ndarray) -> Dense | Sparse:
+    def take(self, positions: np.ndarray) -> Rows:
         """The rows at ascending `positions`, null where they cannot match."""
 
     def search(self, allowed: Array | None, groups: np.ndarray | None) -> Search: ...
 
 
-def template_of(rows: Dense | Sparse | Indexed) -> Dense | Sparse:
-    return rows if isinstance(rows, Dense | Sparse) else rows.template
+def template_of(rows: Rows | Indexed) -> Rows:
+    return rows if isinstance(rows, Rows) else rows.template
 
 
 def search_of(
-    rows: Dense | Sparse | Indexed,
+    rows: Rows | Indexed,
     metric: Metric,
     allowed: Array | None = None,
     groups: np.ndarray | None = None,
@@ -56,4 +60,6 @@ def search_of(
         return ExactSearch(rows, metric, allowed, groups)
     if isinstance(rows, Sparse):
         return SparseSearch(rows, metric, allowed, groups)
+    if isinstance(rows, Tokens):
+        return MaxSimSearch(rows, allowed, groups)
     return rows.search(allowed, groups)

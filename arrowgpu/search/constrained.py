@@ -21,16 +21,14 @@ from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Hidden, Matches
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import tracked
-from arrowgpu.search.choice import Search, search_of
+from arrowgpu.search.choice import Rows, Search, search_of
 from arrowgpu.search.conditions import Barred, Conditions, Exclusion, Sieve, offsets_of
 from arrowgpu.search.exact import ExactSearch
 from arrowgpu.search.grouped import codes_at
 from arrowgpu.search.outcome import flattened
 from arrowgpu.search.rounds import queries_to_gather
 from arrowgpu.vectors.arrays import Array, namespace, to_host
-from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sorting import argsort
-from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_csr import INT32_MAX
 
 _GROWTH = 8
@@ -180,7 +178,7 @@ class ConstrainedSearch:
         return parts, ids, int(np.median(np.concatenate(found_so_far))) if len(ids) else 0
 
     def _among(self, allowed: np.ndarray, ids: np.ndarray, k: int, are_alike: bool) -> list[Matches]:
-        if isinstance(self._rows, Dense | Sparse) and not self._rows.keeps_copies:
+        if isinstance(self._rows, Rows) and not self._rows.keeps_copies:
             # A storage of its own keeps its copies from one filter to the next.
             self._rows = self._rows.apart()
         search = search_of(self._rows, self._metric, allowed, self._row_groups)

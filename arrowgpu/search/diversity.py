@@ -11,12 +11,13 @@ from arrowgpu.backends.selection import backend_for
 from arrowgpu.metrics import Metric
 from arrowgpu.ops.gathering import gather
 from arrowgpu.ops.rowwise import distance
-from arrowgpu.search.choice import template_of
+from arrowgpu.search.choice import Rows, template_of
+from arrowgpu.search.maxsim import surveyed
 from arrowgpu.vectors.arrays import Array, device_of, namespace, to_host
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.packed_bits import unsigned
-from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_csr import INT32_MAX
+from arrowgpu.vectors.tokens import Tokens
 
 _BYTES_PER_CANDIDATE, _BYTES_PER_PICKED_VALUE = 128, 16
 # The candidates and a pick beside each; sparse rows also take the union of their entries.
@@ -84,14 +85,25 @@ def _order_of(vectors: Any, to_query: Array, is_open: Array, k: int, weight: flo
     for rank in range(1, k):
         last = order[:, rank - 1]
         is_open[each, last] = False
-        beside = xp.broadcast_to((each * shape[1] + last)[:, None], shape).ravel()
-        to_last = distance(vectors, gather(vectors, beside), metric).values
+        to_last = _from_picks(vectors, each * shape[1] + last, shape, metric)
         to_picks = xp.minimum(to_picks, placement.move_array(to_last, device).reshape(shape))
         with np.errstate(invalid="ignore", over="ignore"):
             # Finite, so that an open place always wins.
             scores = xp.fmin((1 - weight) * to_query - weight * to_picks, _LARGEST)
         order[:, rank] = xp.where(is_open, scores, np.inf).argmin(axis=1)
     return order
+
+
+def _from_picks(vectors: Any, picks: Array, shape: tuple[int, ...], metric: Metric) -> Array:
+    """The distance from each query's pick, as a query, to each of its candidates."""
+    xp = namespace(picks)
+    if not isinstance(vectors, Tokens):
+        return distance(
+            vectors, gather(vectors, xp.broadcast_to(picks[:, None], shape).ravel()), metric
+        ).values
+    backend = backend_for(vectors.device)
+    asked = surveyed(vectors.take(to_host(picks)), backend)
+    return backend.maxsim.distances(surveyed(vectors, backend), asked, xp.arange(len(vectors)).reshape(shape))
 
 
 def _read_in_place(rows: Any, device: str) -> Dense | None:
@@ -103,7 +115,7 @@ def _read_in_place(rows: Any, device: str) -> Dense | None:
 def _rows_at(rows: Any, positions: Array) -> Any:
     """On the device of `positions`."""
     device = device_of(positions)
-    if isinstance(rows, Dense | Sparse):
+    if isinstance(rows, Rows):
         near: Any = placement.already_on(rows, device) if isinstance(rows, Dense) else None
         taken: Any = rows.take(to_host(positions)) if near is None else gather(near, positions)
         return placement.move(taken, device)
@@ -119,4 +131,5 @@ def _copied_bytes(rows: Any) -> int:
         return _DENSE_COPIES * sample.width * sample.dtype.itemsize
     if sample is not rows:
         sample = rows.take(np.arange(0, len(rows), max(1, len(rows) // 256)))
-    return _SPARSE_COPIES * sample.nbytes // max(1, len(sample))
+    copies = _DENSE_COPIES if isinstance(sample, Tokens) else _SPARSE_COPIES
+    return copies * sample.nbytes // max(1, len(sample))

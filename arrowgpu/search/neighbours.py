@@ -6,19 +6,19 @@ from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.metrics import Metric
 from arrowgpu.search.arguments import checked_k, comparable_queries, warn_of_unusable
-from arrowgpu.search.choice import Indexed, search_of, template_of
+from arrowgpu.search.choice import Indexed, Rows, search_of, template_of
 from arrowgpu.search.conditions import Conditions, Exclusion
 from arrowgpu.search.constrained import ConstrainedSearch
+from arrowgpu.search.maxsim import packed
 from arrowgpu.search.outcome import side_by_side
 from arrowgpu.search.rounds import run_in_rounds
 from arrowgpu.vectors.arrays import Array, namespace, on_device_of
-from arrowgpu.vectors.dense import Dense
-from arrowgpu.vectors.sparse import Sparse
+from arrowgpu.vectors.tokens import Tokens
 
 
 def kneighbors(
-    rows: Dense | Sparse | Indexed,
-    queries: Dense | Sparse | None,
+    rows: Rows | Indexed,
+    queries: Rows | None,
     k: int,
     metric: Metric,
     *,
@@ -33,7 +33,8 @@ def kneighbors(
     k = checked_k(k)
     asked = queries
     if asked is None:
-        asked = rows if isinstance(rows, Dense | Sparse) else rows.take(np.arange(len(rows)))
+        asked = rows if isinstance(rows, Rows) else rows.take(np.arange(len(rows)))
+        asked = packed(asked) if isinstance(asked, Tokens) else asked
     asked = comparable_queries(template_of(rows), asked, metric)
     if exclusion is not None:
         conditions = Conditions((exclusion,))
@@ -62,7 +63,7 @@ def width_under(exclusion: Exclusion, k: int, eligible: int, longest: int) -> in
     return max(longest, min(k, eligible - shortest_list))
 
 
-def _most_but_self(rows: Dense | Sparse, eligible: int, unusable: np.ndarray) -> int:
+def _most_but_self(rows: Rows, eligible: int, unusable: np.ndarray) -> int:
     """A usable row that the filter excludes can match every eligible row; any other, one fewer."""
     present = len(rows) if rows.valid is None else int(rows.valid.sum())
     return eligible if eligible < present - len(unusable) else eligible - 1

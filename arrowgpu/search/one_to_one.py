@@ -63,8 +63,8 @@ def find_pairs(
     # One match a row is within any group's share.
     conditions = conditions._replace(distinct=None)
     turned = [each for exclusion in conditions.exclusions if (each := exclusion.turned()) is not None]
-    # Lists of excluded keys can only be followed from the left.
-    may_turn = len(turned) == len(conditions.exclusions)
+    # Lists of excluded keys can only be followed from the left, and MaxSim is not symmetric.
+    may_turn = len(turned) == len(conditions.exclusions) and metric is not Metric.MAXSIM
     left = _Side(queries, None, query_groups, conditions)
     right = _Side(rows, allowed, row_groups, conditions._replace(exclusions=tuple(turned)))
     unusable = search_of(right.rows, metric).run(left.rows[:0], 1).unusable
@@ -161,7 +161,8 @@ class _Side:
             batch = askers[start : start + step]
             queries, groups = self.rows.take(batch), codes_at(self.groups, batch)
             conditions = self._conditions.of_queries(batch)
-            for members, sizes in _sets_by_size(first_copies(queries), _kinds_of(groups, conditions)):
+            copies = np.arange(len(batch)) if rule.metric is Metric.MAXSIM else first_copies(queries)
+            for members, sizes in _sets_by_size(copies, _kinds_of(groups, conditions)):
                 firsts, sets = np.cumsum(sizes) - sizes, np.repeat(np.arange(len(sizes)), sizes)
                 shared[start + members] = made + sets
                 behind[start + members] = np.arange(len(members)) - firsts[sets]

@@ -8,8 +8,7 @@ from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Matches, Neighbours
 from arrowgpu.vectors.arrays import device_of, namespace, on_device_of
-from arrowgpu.vectors.dense import Dense
-from arrowgpu.vectors.sparse import Sparse
+from arrowgpu.vectors.window import Window
 
 HIT_BYTES = 16
 RESULTS_SHARE = 1 / 12
@@ -64,7 +63,7 @@ def with_block(so_far: Outcome | None, block: Outcome, start: int, k: int) -> Ou
     )
 
 
-def finished(outcome: Outcome | None, queries: Dense | Sparse, device: str) -> Outcome:
+def finished(outcome: Outcome | None, queries: Window, device: str) -> Outcome:
     """The outcome of all blocks, if there were any, with no hits for the queries that are null."""
     if outcome is None:
         return Outcome(no_hits(len(queries), 0, device), 0, np.empty(0, np.int64))

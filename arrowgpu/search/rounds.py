@@ -8,13 +8,12 @@ from arrowgpu.backends import placement
 from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.progress import Progress
-from arrowgpu.search.choice import Search
+from arrowgpu.search.choice import Rows, Search
 from arrowgpu.search.grouped import codes_at
 from arrowgpu.search.outcome import HIT_BYTES, RESULTS_SHARE, Outcome
 from arrowgpu.vectors.arrays import on_device_of
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import copy_into, new_rows_on
-from arrowgpu.vectors.sparse import Sparse
 
 _ROUND_BYTES = 1 << 30
 # Fewer hits than this fit their share of the smallest memory limit.
@@ -47,7 +46,7 @@ def run_in_rounds(
     return outcome
 
 
-def queries_to_gather(rows: Dense | Sparse, k: int, parts: int = 4) -> int:
+def queries_to_gather(rows: Rows, k: int, parts: int = 4) -> int:
     """How many of `rows`, copied and with k hits each, fit one of so many `parts` of working memory."""
     each = rows.nbytes // max(1, len(rows)) + k * HIT_BYTES
     return max(1, Budget.on(rows.device).work_bytes // (parts * max(1, each)))

@@ -1,7 +1,10 @@
 import pytest
 
 import arrowgpu as ag
+from tests.libraries import library
 from tests.routes import CUDA_ROUTES, force
+
+__all__ = ["library"]
 
 
 @pytest.fixture(params=["cpu", *(pytest.param(name, marks=pytest.mark.gpu) for name in CUDA_ROUTES)])

@@ -7,21 +7,24 @@ import numpy as np
 import pyarrow as pa
 
 from arrowgpu.accessor.arguments.operands import read_array
-from arrowgpu.accessor.arguments.queries import Queries, read_queries, read_sparse_queries
+from arrowgpu.accessor.arguments.queries import Queries, read_queries, read_sparse_queries, read_token_queries
 from arrowgpu.accessor.arguments.where import allowed_rows
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, UnknownColumnError, about
 from arrowgpu.extensions.tensor_type import shape_text
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.index import originals
 from arrowgpu.index.snapshot import Snapshot
+from arrowgpu.metrics import Metric
 from arrowgpu.vectors.arrays import Array, to_host
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
 
 
 def index_queries(snapshot: Snapshot, query: Any) -> Queries:
-    """Dense or sparse as the index's rows are."""
+    """Of the kind that the index's rows are."""
     rows = snapshot.body.rows
+    if snapshot.body.metric is Metric.MAXSIM:
+        return read_token_queries(query)
     if not isinstance(rows, Dense):
         return read_sparse_queries(query, rows.dim)
     return read_queries(query, rows.cell_shape if snapshot.postponed is None else None)

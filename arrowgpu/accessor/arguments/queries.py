@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Mapping
+from contextlib import suppress
 from math import prod
 from numbers import Number
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
+from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, about
 from arrowgpu.extensions.interchange.foreign_arrays import is_array, view_of
 from arrowgpu.extensions.readers.dense import as_dense
 from arrowgpu.extensions.readers.sparse import as_sparse
@@ -22,19 +23,22 @@ from arrowgpu.frames.adapter import Adapter, Shape
 from arrowgpu.frames.columns import vector_columns
 from arrowgpu.frames.cudf.proxies import unwrap
 from arrowgpu.frames.libraries import try_adapt
+from arrowgpu.frames.tokens import of_cells, of_objects, tokens_in
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
-from arrowgpu.vectors.kinds import Vectors, densified
+from arrowgpu.vectors.kinds import densified
 from arrowgpu.vectors.row_moves import address_of
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_scipy import is_sparse_matrix
-from arrowgpu.vectors.value_types import nearest_float
+from arrowgpu.vectors.tokens import Tokens
+from arrowgpu.vectors.value_types import REAL_TYPES, nearest_float
 
 _USUAL_TYPES = (np.dtype(np.float32), np.dtype(np.float64), np.dtype(np.uint8))
 
 
 class Queries(NamedTuple):
-    rows: Vectors
+    rows: Any
+    """Dense, sparse, or tokens."""
     is_batch: bool
 
 
@@ -56,6 +60,53 @@ def read_sparse_queries(query: Any, dim: int) -> Queries:
     with about("query"):
         rows, is_batch = _read_sparse(unwrap(query), dim)
         return Queries(Sparse.from_dense(rows) if isinstance(rows, Dense) else rows, is_batch)
+
+
+def read_token_queries(query: Any) -> Queries:
+    """For MaxSim: one matrix, or a batch of matrices of any lengths."""
+    with about("query"):
+        return _read_tokens(unwrap(query))
+
+
+def _read_tokens(query: Any) -> Queries:
+    if _is_usual_array(query) or (
+        is_array(query) and try_adapt(query) is None and not isinstance(query, VectorArray | np.generic)
+    ):
+        values = query if _is_usual_array(query) else view_of(query)[0]
+        if values.dtype == object and values.ndim:
+            return _read_tokens(values.tolist())
+        if values.ndim == 2 and values.size and values.dtype in REAL_TYPES and _is_laid_out(values):
+            return Queries(Tokens(values, np.array([0, len(values)]), borrowed=True), is_batch=False)
+        if values.ndim == 3 and values.size:
+            return Queries(of_cells(as_dense(values)), is_batch=True)
+        return Queries(of_objects(list(values) if values.ndim == 3 else [values]), is_batch=values.ndim == 3)
+    if isinstance(query, VectorArray):
+        return Queries(of_cells(query._vectors), is_batch=True)
+    if isinstance(query, list | tuple):
+        is_batch = _axes_of(query) not in (1, 2)
+        return Queries(of_objects(list(query) if is_batch else [query]), is_batch)
+    if (frame := try_adapt(query)) is None:
+        return Queries(of_objects([query]), is_batch=False)
+    at = _query_column(frame)
+    if frame.is_series and not frame.is_typed(at) and len(frame):
+        # Polars gives a row as a Series of its tokens.
+        with suppress(ArrowGpuError):
+            if len((first := frame.vectors(at, first=1)).cell_shape) == 1 and not first.has_nulls:
+                return Queries(of_objects([densified(frame.vectors(at)).values]), is_batch=False)
+    return Queries(tokens_in(frame, at), is_batch=True)
+
+
+def _axes_of(value: Any) -> int | None:
+    """Of nested lists and arrays. None if there is no number in them to tell."""
+    if isinstance(value, pa.ExtensionScalar):
+        return len(getattr(value.type, "shape", (1,)))
+    value = value.as_py() if isinstance(value, pa.Scalar) else value
+    if is_array(value) and getattr(value, "dtype", None) != np.dtype(object) and try_adapt(value) is None:
+        return int(view_of(value)[0].ndim)
+    if isinstance(value, str | bytes | Mapping) or not hasattr(value, "__len__"):
+        return None if is_null(value) else 0
+    inner = (_axes_of(item) for item in value if not is_null(item))
+    return next((axes + 1 for axes in inner if axes is not None), None)
 
 
 def _read_sparse(query: Any, dim: int) -> Queries:

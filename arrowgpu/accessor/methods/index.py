@@ -6,12 +6,13 @@ from typing import Any
 
 from arrowgpu.accessor.index import Index
 from arrowgpu.accessor.methods import Verbs
+from arrowgpu.accessor.verbs.search import rows_for
 from arrowgpu.errors import about
-from arrowgpu.frames.columns import vector_column, vectors_in
+from arrowgpu.frames.columns import vector_column
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.index.body import checked_place
 from arrowgpu.index.snapshot import Snapshot
-from arrowgpu.metrics import DEFAULT_METRIC, as_metric, is_unstated
+from arrowgpu.metrics import DEFAULT_METRIC, as_search_metric, is_unstated
 
 
 class IndexVerbs(Verbs):
@@ -35,7 +36,8 @@ class IndexVerbs(Verbs):
         ----------
         kind : {"ivf", "flat", "cagra"}
             "ivf" probes the inverted lists nearest a query. "flat" is exact, and takes sparse vectors and
-            every metric. "cagra" walks a graph, and needs a GPU and cuVS.
+            every metric; under "maxsim" it keeps each row's tokens with no padding.
+            "cagra" walks a graph, and needs a GPU and cuVS.
         on : optional
             The name of a frame's vector column. It may be left out where there is only one.
         metric : str
@@ -66,8 +68,8 @@ class IndexVerbs(Verbs):
         # A seed is harmless where nothing is drawn.
         if random_state is not None and kind == "ivf":
             asked["random_state"] = random_state
-        at, ranked_by, place = vector_column(frame, on), as_metric(metric), checked_place(originals)
+        at, ranked_by, place = vector_column(frame, on), as_search_metric(metric), checked_place(originals)
         name = frame.describe(at)
         with about(name):
-            built = Snapshot.build(kind, vectors_in(frame, at), ranked_by, place, asked, name)
+            built = Snapshot.build(kind, rows_for(frame, at, ranked_by), ranked_by, place, asked, name)
         return Index(replace(built, states_metric=not is_unstated(metric)))

@@ -11,8 +11,11 @@ from arrowgpu.frames.adapter import Adapter, as_array
 from arrowgpu.frames.columns import vectors_in
 from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.range_labels import with_named_range
+from arrowgpu.frames.tokens import tokens_in
+from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
+from arrowgpu.vectors.tokens import Tokens
 
 DescribedColumn: TypeAlias = tuple[Adapter, int, str]
 """A frame, the position of its vector column, and what messages call that."""
@@ -26,14 +29,24 @@ def second_frame(data: Any, argument: str) -> Adapter:
     return adapt(with_named_range(data)) if frame.library == "pyarrow" and frame is not data else frame
 
 
+def own_tokens(frame: Adapter, at: int, name: str) -> Tokens:
+    with about(name):
+        return tokens_in(frame, at)
+
+
 def own_rows(frame: Adapter, at: int) -> Vectors:
     """The rows of a column that is to be compared with itself."""
     rows = _read(frame, at, frame.describe(at))
     return _nulls(frame) if rows is None else rows
 
 
-def rows_and_queries(searched: DescribedColumn, asking: DescribedColumn) -> tuple[Vectors, Vectors]:
+def rows_and_queries(
+    searched: DescribedColumn, asking: DescribedColumn, metric: Metric | None = None
+) -> tuple[Any, Any]:
     """The rows of both columns, in forms that can be compared."""
+    if metric is Metric.MAXSIM:
+        tokens = own_tokens(*searched)
+        return tokens, tokens if searched[:2] == asking[:2] else own_tokens(*asking)
     rows = _read(*searched)
     queries = rows if searched[:2] == asking[:2] else _read(*asking)
     # A column with no values may not say how wide its rows are, and matches nothing whatever they are.
@@ -48,8 +61,8 @@ def rows_and_queries(searched: DescribedColumn, asking: DescribedColumn) -> tupl
     if type(rows) is type(queries):
         return rows, queries
     with about(searched[2]):
-        rows, asked = with_queries(searched[0], searched[1], as_array(queries))
-    return rows, asked.rows
+        same, asked = with_queries(searched[0], searched[1], as_array(queries))
+    return same, asked.rows
 
 
 def _read(frame: Adapter, at: int, name: str) -> Vectors | None:

@@ -17,13 +17,13 @@ from arrowgpu.errors import InvalidTypeError, InvalidValueError, UnknownColumnEr
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import column_named
 from arrowgpu.index.lookup import Lookup
-from arrowgpu.metrics import DEFAULT_METRIC, Metric, as_metric, is_unstated
+from arrowgpu.metrics import DEFAULT_METRIC, Metric, as_search_metric, is_unstated
 from arrowgpu.search.arguments import checked_k
+from arrowgpu.search.choice import Rows
 from arrowgpu.search.conditions import Conditions
 from arrowgpu.search.fusion import fuse
 from arrowgpu.search.matches import find_matches
 from arrowgpu.search.shared_terms import warn_of_unshared
-from arrowgpu.vectors.kinds import Vectors
 from arrowgpu.vectors.value_types import nearest_float
 
 _FEWEST_CANDIDATES = 100
@@ -55,13 +55,13 @@ def hybrid_search(
 ) -> Any:
     fusion = read_fusion(frame, queries, k, **settings)
     indexes, allowed = _indexes_for(queries, using), allowed_rows(frame, where)
-    asked: list[tuple[Vectors | Lookup, Queries]] = []
+    asked: list[tuple[Rows | Lookup, Queries]] = []
     for at, query, metric, index in zip(
         fusion.searched, queries.values(), fusion.metrics, indexes, strict=True
     ):
         with about(frame.describe(at)):
             if index is None:
-                asked.append(with_queries(frame, at, query))
+                asked.append(with_queries(frame, at, query, as_search_metric(metric)))
             else:
                 lookup = checked_lookup(frame, index, None if is_unstated(metric) else metric, None)
                 asked.append((lookup, index_queries(lookup.snapshot, query)))
@@ -96,7 +96,7 @@ def read_fusion(
     k = checked_k(k)
     metrics = _for_each(queries, metrics, "metrics", DEFAULT_METRIC)
     for metric in metrics:
-        as_metric(metric)
+        as_search_metric(metric)
     weights = list(map(_checked_weight, _for_each(queries, weights, "weights", 1.0), queries))
     depth = max(k, _FEWEST_CANDIDATES) if candidates is None else checked_k(candidates, "candidates")
     return Fusion(searched, metrics, weights, k, depth)
@@ -122,15 +122,15 @@ def _indexes_for(queries: Mapping[Hashable, Any], using: Any) -> list[Any]:
 def _ranking(
     frame: Adapter,
     at: int,
-    rows: Vectors | Lookup,
-    queries: Vectors,
+    rows: Rows | Lookup,
+    queries: Rows,
     given: Any,
     depth: int,
     allowed: Any,
     conditions: Conditions,
 ) -> Matches:
     name = frame.describe(at)
-    metric = rows.snapshot.body.metric if isinstance(rows, Lookup) else as_metric(given)
+    metric = rows.snapshot.body.metric if isinstance(rows, Lookup) else as_search_metric(given)
 
     def find() -> Matches:
         with about(name):

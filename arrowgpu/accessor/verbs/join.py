@@ -10,7 +10,13 @@ from arrowgpu.accessor.arguments.conditions import excluded_columns, excluding_c
 from arrowgpu.accessor.arguments.index import index_queries
 from arrowgpu.accessor.arguments.keys import key_codes, key_columns
 from arrowgpu.accessor.arguments.where import allowed_rows
-from arrowgpu.accessor.verbs.compared_rows import DescribedColumn, own_rows, rows_and_queries, second_frame
+from arrowgpu.accessor.verbs.compared_rows import (
+    DescribedColumn,
+    own_rows,
+    own_tokens,
+    rows_and_queries,
+    second_frame,
+)
 from arrowgpu.accessor.verbs.result_columns import DISTANCE
 from arrowgpu.accessor.verbs.using import checked_hits, checked_lookup, metric_without_index
 from arrowgpu.backends.protocol import Matches
@@ -82,7 +88,7 @@ def join_nearest(
     queries: Vectors | None = None
     if using is None:
         ranked_by = metric_without_index(metric, effort)
-        rows, queries = rows_and_queries((right, right_at, name), asking)
+        rows, queries = rows_and_queries((right, right_at, name), asking, ranked_by)
     else:
         with about(name):
             rows = using if isinstance(using, Lookup) else checked_lookup(right, using, metric, effort)
@@ -173,8 +179,10 @@ def check_on(on: Any, left_on: Any, right_on: Any) -> None:
         raise InvalidValueError("give on= for a name that both frames share, or left_on= and right_on=")
 
 
-def _queries_for(snapshot: Snapshot, asking: DescribedColumn) -> Vectors:
+def _queries_for(snapshot: Snapshot, asking: DescribedColumn) -> Any:
     frame, at, name = asking
+    if snapshot.body.metric is Metric.MAXSIM:
+        return own_tokens(*asking)
     rows = own_rows(frame, at)
     if not originals.count_present(rows):
         return originals.nulls_like(snapshot.body.rows, len(rows))

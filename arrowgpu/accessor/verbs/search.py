@@ -9,7 +9,7 @@ from arrowgpu.accessor.arguments.conditions import (
     read_conditions,
 )
 from arrowgpu.accessor.arguments.index import index_queries
-from arrowgpu.accessor.arguments.queries import Queries, read_queries, read_sparse_queries
+from arrowgpu.accessor.arguments.queries import Queries, read_queries, read_sparse_queries, read_token_queries
 from arrowgpu.accessor.arguments.where import allowed_rows
 from arrowgpu.accessor.verbs.result_columns import result_columns
 from arrowgpu.accessor.verbs.using import checked_hits, checked_lookup, metric_without_index
@@ -17,15 +17,17 @@ from arrowgpu.backends.protocol import Matches, Neighbours
 from arrowgpu.errors import about
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import UNKNOWN_SHAPE, vector_column, vectors_in
+from arrowgpu.frames.tokens import tokens_in
 from arrowgpu.index.lookup import Lookup
-from arrowgpu.metrics import Metric, as_metric, is_unstated
+from arrowgpu.metrics import Metric, as_search_metric, is_unstated
 from arrowgpu.search import neighbours
+from arrowgpu.search.choice import Rows
 from arrowgpu.search.constraints import DEFAULT_K, read_constraints, read_diversity
 from arrowgpu.search.matches import find_matches
 from arrowgpu.search.shared_terms import warn_of_unshared
 from arrowgpu.vectors.arrays import namespace, on_device_of
 from arrowgpu.vectors.dense import Dense
-from arrowgpu.vectors.kinds import Vectors
+from arrowgpu.vectors.tokens import Tokens
 
 
 def search(
@@ -50,10 +52,10 @@ def search(
     allowed, name = allowed_rows(frame, where), frame.describe(at)
     is_default = metric is None
     with about(name):
-        rows: Vectors | Lookup
+        rows: Rows | Lookup
         if using is None:
             metric = metric_without_index(metric, effort)
-            rows, queries = with_queries(frame, at, query)
+            rows, queries = with_queries(frame, at, query, metric)
         else:
             rows = checked_lookup(frame, using, metric, effort)
             metric, queries = rows.snapshot.body.metric, index_queries(rows.snapshot, query)
@@ -89,13 +91,13 @@ def search(
 def kneighbors(
     frame: Adapter, queries: Any, k: Any, *, on: Any, metric: Any, where: Any, exclude: Any = None
 ) -> Neighbours:
-    at, ranked_by = vector_column(frame, on), as_metric(metric)
+    at, ranked_by = vector_column(frame, on), as_search_metric(metric)
     allowed, name = allowed_rows(frame, where), frame.describe(at)
     with about(name):
         if queries is None:
-            rows, asking, is_batch = vectors_in(frame, at), None, True
+            rows, asking, is_batch = rows_for(frame, at, ranked_by), None, True
         else:
-            rows, (asking, is_batch) = with_queries(frame, at, queries)
+            rows, (asking, is_batch) = with_queries(frame, at, queries, ranked_by)
         exclusion = excluding_positions(exclude, len(rows if asking is None else asking), is_batch, len(rows))
         found = neighbours.kneighbors(
             rows, asking, k, ranked_by, allowed=allowed, exclusion=exclusion, name=name
@@ -105,9 +107,15 @@ def kneighbors(
     return found
 
 
-def with_queries(frame: Adapter, at: int, query: Any) -> tuple[Vectors, Queries]:
-    """A column's rows, and the queries made dense or sparse as the rows are."""
-    rows = vectors_in(frame, at)
+def rows_for(frame: Adapter, at: int, metric: Metric | None) -> Rows:
+    return tokens_in(frame, at) if metric is Metric.MAXSIM else vectors_in(frame, at)
+
+
+def with_queries(frame: Adapter, at: int, query: Any, metric: Metric | None = None) -> tuple[Rows, Queries]:
+    """A column's rows as `metric` reads them, and the queries as rows of the same kind."""
+    rows = rows_for(frame, at, metric)
+    if isinstance(rows, Tokens):
+        return rows, read_token_queries(query)
     if not isinstance(rows, Dense):
         return rows, read_sparse_queries(query, rows.dim)
     has_values = len(rows) and (rows.valid is None or rows.valid.any())

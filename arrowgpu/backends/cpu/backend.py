@@ -6,13 +6,13 @@ from contextlib import contextmanager
 import numpy as np
 
 from arrowgpu.backends.budget import Budget
-from arrowgpu.backends.cpu import density, linalg, pairs
+from arrowgpu.backends.cpu import density, linalg, maxsim, pairs, umap
 from arrowgpu.backends.cpu.ivf import operations as ivf
 from arrowgpu.backends.cpu.kmeans import operations as kmeans
 from arrowgpu.backends.cpu.knn import layout
 from arrowgpu.backends.cpu.knn.in_groups import knn_in_groups
 from arrowgpu.backends.cpu.knn.search import knn
-from arrowgpu.backends.cpu.ops import evaluation, gather, products, segment_reduce
+from arrowgpu.backends.cpu.ops import evaluation, gather, products, segment_reduce, windows
 from arrowgpu.backends.cpu.sparse.search import postings, sparse_knn
 from arrowgpu.backends.cpu.topk.eligible import eligible, unusable
 from arrowgpu.backends.cpu.topk.repeats import first_copies
@@ -21,9 +21,12 @@ from arrowgpu.backends.density import DensityOperations
 from arrowgpu.backends.ivf import IvfOperations
 from arrowgpu.backends.kmeans import KMeansOperations
 from arrowgpu.backends.linalg import LinalgOperations
+from arrowgpu.backends.maxsim import MaxSimOperations
 from arrowgpu.backends.pairs import PairOperations
 from arrowgpu.backends.placement import move
 from arrowgpu.backends.protocol import Eligible, Question
+from arrowgpu.backends.umap import UmapOperations
+from arrowgpu.backends.windows import WindowOperations
 from arrowgpu.errors import OutOfMemoryError
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.arrays import Array, aligned_empty
@@ -36,7 +39,10 @@ class CpuBackend:
     density: DensityOperations = density
     ivf: IvfOperations = ivf
     linalg: LinalgOperations = linalg
+    maxsim: MaxSimOperations = maxsim
     pairs: PairOperations = pairs
+    umap: UmapOperations = umap
+    windows: WindowOperations = windows
     eligible = staticmethod(eligible)
     knn = staticmethod(knn)
     knn_in_groups = staticmethod(knn_in_groups)

@@ -10,7 +10,8 @@ from arrowgpu.backends.cuda.knn.outline import outline
 from arrowgpu.backends.cuda.knn.resident import has_resident_copy, knn_resident
 from arrowgpu.backends.cuda.knn.search import knn, knn_share, scans_as_rows_arrive
 from arrowgpu.backends.cuda.linalg import operations as linalg
-from arrowgpu.backends.cuda.ops import evaluation, products, segment_reduce
+from arrowgpu.backends.cuda.maxsim import operations as maxsim
+from arrowgpu.backends.cuda.ops import evaluation, products, segment_reduce, windows
 from arrowgpu.backends.cuda.ops.gather_elements import gather_elements, scatter_elements
 from arrowgpu.backends.cuda.ops.gather_rows import gather_rows, last_writers, position_bounds
 from arrowgpu.backends.cuda.pairs import operations as pairs
@@ -22,11 +23,15 @@ from arrowgpu.backends.cuda.sparse.search import postings, sparse_knn
 from arrowgpu.backends.cuda.topk.eligible import eligible, unusable
 from arrowgpu.backends.cuda.topk.repeats import first_copies
 from arrowgpu.backends.cuda.topk.results import place_hits
+from arrowgpu.backends.cuda.umap import operations as umap
 from arrowgpu.backends.density import DensityOperations
 from arrowgpu.backends.ivf import IvfOperations
 from arrowgpu.backends.kmeans import KMeansOperations
 from arrowgpu.backends.linalg import LinalgOperations
+from arrowgpu.backends.maxsim import MaxSimOperations
 from arrowgpu.backends.pairs import PairOperations
+from arrowgpu.backends.umap import UmapOperations
+from arrowgpu.backends.windows import WindowOperations
 from arrowgpu.vectors.dense import Dense
 
 # A quantized copy's bias and position for each row, and the measures and sort keys that building it takes.
@@ -38,7 +43,10 @@ class CudaBackend:
     density: DensityOperations = density
     ivf: IvfOperations = ivf
     linalg: LinalgOperations = linalg
+    maxsim: MaxSimOperations = maxsim
     pairs: PairOperations = pairs
+    umap: UmapOperations = umap
+    windows: WindowOperations = windows
     eligible = staticmethod(eligible)
     knn = staticmethod(knn)
     has_resident_copy = staticmethod(has_resident_copy)

@@ -41,7 +41,7 @@ ALL_C_TYPES = C_TYPES | {
 _POINTEES: dict[str, Any] = {name: dtype for dtype, name in ALL_C_TYPES.items()} | {
     # Arrays of these structs are held as arrays of their fields.
     **dict.fromkeys(["TileBounds", "QueryBounds", "Seed"], np.dtype("float32")),
-    **dict.fromkeys(["ScoreMap", "SplitFacts"], np.dtype("float64")),
+    **dict.fromkeys(["ScoreMap", "SplitFacts", "RowFacts", "QueryFacts"], np.dtype("float64")),
     "Candidate": np.dtype("uint64"),
 }
 FEW_POSITIONS = 128

@@ -35,10 +35,10 @@ __device__ inline void add_shared_tile(double (&totals)[MY_ROWS][MY_QUERIES], co
 }
 
 // Adds to `totals`, and under cosine fills `squared_lengths`, rows first; a barrier must come before those are
-// read. `row_at` and `query_at` give the address of each of the tile's rows.
+// read. `row_at` and `query_at` give the address of each of the tile's rows. A thread that `adds` nothing only loads.
 template <class RowAt, class QueryAt>
 __device__ inline void add_tile(double (&totals)[MY_ROWS][MY_QUERIES], SharedTile& shared_tile, double* squared_lengths,
-                                RowAt row_at, QueryAt query_at, long long width, int metric) {
+                                RowAt row_at, QueryAt query_at, long long width, int metric, bool adds = true) {
   double squared = 0;
   const int depth = threadIdx.x % DEPTH, first_tile_row = threadIdx.x / DEPTH;
   constexpr int ROWS_AT_ONCE = THREADS / DEPTH;
@@ -70,6 +70,7 @@ __device__ inline void add_tile(double (&totals)[MY_ROWS][MY_QUERIES], SharedTil
 
     if (metric == COSINE && threadIdx.x < TILE_ROWS + TILE_QUERIES)
       for (int d = 0; d < DEPTH; ++d) squared = fma(shared_tile[d][threadIdx.x], shared_tile[d][threadIdx.x], squared);
+    if (!adds) continue;
     // Cosine's lengths were added just above, once a row rather than once a pair.
     with_terms(metric == COSINE ? DOT : metric, [&](auto terms) {
       if constexpr (decltype(terms)::value != COSINE) add_shared_tile<decltype(terms)::value>(totals, shared_tile);

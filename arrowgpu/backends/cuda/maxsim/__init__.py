@@ -1,0 +1,1 @@
+"""Exact MaxSim on a GPU (docs/internals/maxsim.md)."""
