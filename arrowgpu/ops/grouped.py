@@ -67,14 +67,15 @@ def reduce_down(
     def attempt(budget: Budget) -> Any:
         streams = isinstance(rows, Dense) and not _fits(rows, budget)
         near = rows if streams else at_work(rows)
-        groups = _grouping("cpu" if streams else near.device, len(rows), codes, count, valid)
+        place = "cpu" if streams else near.device
+        groups = _grouping(place, len(rows), codes, count, valid)
         answered = groups.sizes >= fewest
         if valid is not None and not skip_nulls:
             spoiled = np.zeros(1, np.int64) if codes is None else codes[~valid]
             answered[spoiled[spoiled >= 0]] = False
-        factors = weights
-        if weights is not None and groups.order is not None:
-            factors = placement.move_array(weights, device_of(groups.order))[groups.order]
+        factors = None if weights is None else placement.move_array(weights, place)
+        if factors is not None and groups.order is not None:
+            factors = factors[groups.order]
         return reduce_groups(near, groups, how, answered, ddof, backend, factors)
 
     return placement.move(within_memory(backend, attempt), rows.device)

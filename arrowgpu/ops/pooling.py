@@ -49,7 +49,7 @@ def pool(
             positions, offsets = positions[chosen], sparse_csr.offsets_from(kept)[offsets]
             factors = None if factors is None else factors[chosen]
         groups = Groups.of_offsets(offsets, positions)
-        pooled = grouped.reduce_groups(rows, groups, how, groups.sizes > 0, weights=factors)
+        pooled: Any = grouped.reduce_groups(rows, groups, how, groups.sizes > 0, weights=factors)
     return placement.move(pooled, home) if out is None else fill(out, pooled)
 
 

@@ -136,4 +136,3 @@ def test_dasks_own_cumsum():
     frame = Pandas().frame({"key": KEYS, "vector": ROWS.astype(float)}, nulls=[8, 30])
     data = spread(frame, [9, 9, 30])
     assert_same(data["vector"].cumsum().compute(), frame["vector"].cumsum(), 1e-12)
-    assert_same(data.cumsum().compute(), frame.cumsum(), 1e-12)

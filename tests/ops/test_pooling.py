@@ -188,6 +188,13 @@ def test_drawn_weighted_aggregates(device, make, seed, width, how):
     )
 
 
+@both_kinds
+@pytest.mark.parametrize("keys", [[], [np.nan, np.nan], [1, 1]], ids=str)
+def test_nothing_to_weigh(device, make, keys):
+    frame = pd.DataFrame({"key": np.array(keys), "w": np.nan, "v": make(ROWS[: len(keys)], device)})
+    assert frame.gpuvec.aggregate("key", weights="w").v.isna().tolist() == [True] * (1 in keys)
+
+
 def test_weighted_aggregates_in_every_library(library, backend):
     frame = library.frame({"key": list("ababc"), "w": [3, 1, 1, -1, None], "v": ROWS[[0, 0, 2, 1, 1]]})
     for how, expected in (("mean", [[2, 3.5], None, None]), ("sum", [[8, 14], [-2, -2], [0, 0]])):

@@ -5,7 +5,7 @@ Those whole blocks are a window over the blocks' totals, which is the same probl
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,13 +23,13 @@ class _Spans(NamedTuple):
     fades: np.ndarray | None
     """The product of each span's fades."""
 
-    def at(self, key: object) -> "_Spans":
-        return _Spans(self.totals[key], None if self.fades is None else self.fades[key])  # type: ignore[index]
+    def at(self, key: Any) -> "_Spans":
+        return _Spans(self.totals[key], None if self.fades is None else self.fades[key])
 
-    def put(self, key: object, other: "_Spans") -> None:
-        self.totals[key] = other.totals  # type: ignore[index]
+    def put(self, key: Any, other: "_Spans") -> None:
+        self.totals[key] = other.totals
         if self.fades is not None:
-            self.fades[key] = other.fades  # type: ignore[index]
+            self.fades[key] = other.fades
 
     def append(self, later: "_Spans") -> None:
         totals, fades = self

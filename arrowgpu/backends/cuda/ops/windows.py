@@ -84,9 +84,10 @@ def total_windows(
 
 def _with_nodes(source: Variant, tree: dict[str, Any], total_type: np.dtype, longest: int) -> dict[str, Any]:
     """The arguments with the levels built whose nodes can lie within a window."""
-    leaves, counts = len(tree["members"]) // _LEAF, []
     if longest <= _LONGEST_WITHOUT_TREE:
         return tree | {"nodes": None, "node_weights": None, "leaves": 0}
+    leaves = len(tree["members"]) // _LEAF
+    counts: list[int] = []
     while _LEAF * _FAN ** len(counts) <= longest:
         counts.append(leaves // _FAN ** len(counts))
     tree = tree | {
