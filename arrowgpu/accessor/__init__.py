@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from arrowgpu.accessor.expression import ExpressionAccessor, is_expression
 from arrowgpu.accessor.frame import FrameAccessor
 from arrowgpu.accessor.registration import register
 from arrowgpu.accessor.series import SeriesAccessor
@@ -22,10 +23,21 @@ def gpuvec(data: Any) -> Any:
     """
     if is_partitioned(data):
         return data.gpuvec
+    if is_expression(data):
+        return ExpressionAccessor(data)
     frame = adapt(data)
     if frame.is_series:
         return SeriesAccessor(data)
     return FrameAccessor(with_named_range(data) if frame.library == "pyarrow" else data)
 
 
-register("gpuvec", FrameAccessor, SeriesAccessor)
+# Each verb of a LazyFrame says to collect it first.
+register(
+    "gpuvec",
+    {
+        "DataFrame": FrameAccessor,
+        "Series": SeriesAccessor,
+        "LazyFrame": FrameAccessor,
+        "Expr": ExpressionAccessor,
+    },
+)

@@ -3,7 +3,7 @@
 import logging
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
@@ -14,9 +14,11 @@ from typing import Any
 _MODULES = ("pandas", "polars", "cudf", "_slow_lib_pandas", "cudf.pandas._wrappers.pandas")
 
 
-def register(name: str, for_frames: type, for_series: type) -> None:
+def register(name: str, accessors: Mapping[str, type]) -> None:
+    """`accessors` has one for each of the libraries' classes, by its name."""
+
     def attach(module: ModuleType) -> None:
-        for class_name, accessor in (("DataFrame", for_frames), ("Series", for_series)):
+        for class_name, accessor in accessors.items():
             if hasattr(module, class_name):
                 setattr(getattr(module, class_name), name, _Attribute(accessor))
 

@@ -80,20 +80,23 @@ class ArrowAdapter(Adapter):
         return _take(self.column(at), positions)
 
     def without(self, columns: Collection[int]) -> Any:
-        return self._with({at: (pa.array(np.zeros(len(self), np.int8)), "int8") for at in columns})
+        return self.with_arrays({at: (pa.array(np.zeros(len(self), np.int8)), "int8") for at in columns})
 
     def replace(self, columns: Mapping[int, Vectors]) -> Any:
-        return self._with(
+        return self.with_arrays(
             {at: (arrow_columns.write(rows), as_array(rows).dtype.name) for at, rows in columns.items()}
         )
 
-    def _with(self, columns: Mapping[int, tuple[pa.Array, str]]) -> Any:
+    def with_arrays(self, columns: Mapping[int, tuple[pa.Array, str]]) -> Any:
         """Each new column comes with the name of its pandas dtype."""
         data = self.data
         if not columns:
             return data
         if self.is_series:
-            return columns[0][0] if isinstance(data, pa.Array) else pa.chunked_array([columns[0][0]])
+            array = columns[0][0]
+            return (
+                array if isinstance(data, pa.Array) else pa.chunked_array(getattr(array, "chunks", [array]))
+            )
         names = data.schema.names
         for at, (array, _) in columns.items():
             data = data.set_column(at, names[at], array)

@@ -29,12 +29,18 @@ def is_typed(arrow_type: pa.DataType) -> bool:
     return getattr(arrow_type, "extension_name", None) in _TYPED
 
 
+def is_sparse_struct(arrow_type: pa.DataType) -> bool:
+    """Our sparse vectors, as libraries without extension types hold them."""
+    is_struct = pa.types.is_struct(arrow_type)
+    return is_struct and arrow_type.names == ["dim", "entries"] and is_sparse_layout(arrow_type)
+
+
 def holds_vectors(arrow_type: pa.DataType) -> bool:
     """Whether a column of this type is taken for vectors without being named."""
     if is_typed(arrow_type) or is_spark_vector(arrow_type):
         return True
     if pa.types.is_struct(arrow_type):
-        return arrow_type.names == ["dim", "entries"] and is_sparse_layout(arrow_type)
+        return is_sparse_struct(arrow_type)
     leaf, depth = storage_type_of(arrow_type), 0
     while is_list(leaf):
         leaf, depth = storage_type_of(leaf.value_type), depth + 1

@@ -33,8 +33,15 @@ class Assembler(ABC):
         """As `frame`, with the columns then put in `order`."""
         return self.frame([names[at] for at in order], [columns[at] for at in order])
 
+    def detached(self, column: Any) -> Any:
+        """One of `columns` for another frame, whose writes must not reach this one."""
+        return column
+
     @abstractmethod
     def columns(self) -> list[Any]: ...
+
+    @abstractmethod
+    def column_of(self, series: Any) -> Any: ...
 
     @abstractmethod
     def numbers(self, values: np.ndarray) -> Any:
@@ -84,6 +91,12 @@ class PandasAssembler(Assembler):
     def columns(self) -> list[Any]:
         return pandas_private.arrays_of(self.data)
 
+    def detached(self, column: Any) -> Any:
+        return column.copy()
+
+    def column_of(self, series: Any) -> Any:
+        return pandas_private.array_of(series)
+
     def numbers(self, values: np.ndarray) -> Any:
         return values
 
@@ -130,8 +143,10 @@ class ArrowAssembler(Assembler):
         return list(zip(self.data.schema, self.data.columns, strict=True))
 
     def numbers(self, values: np.ndarray) -> Any:
-        array = pa.array(values)
-        return pa.field("", array.type), array
+        return self.column_of(pa.array(values))
+
+    def column_of(self, series: Any) -> Any:
+        return pa.field("", series.type), series
 
     def spread(self, column: Any, slots: np.ndarray) -> Any:
         field, values = column
@@ -173,6 +188,9 @@ class PolarsAssembler(Assembler):
 
     def columns(self) -> list[Any]:
         return self.data.get_columns()
+
+    def column_of(self, series: Any) -> Any:
+        return series
 
     def numbers(self, values: np.ndarray) -> Any:
         return self._polars.Series(values)

@@ -8,6 +8,7 @@ from typing import Any
 from arrowgpu.errors import InvalidTypeError, unsupported_release
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.cudf.proxies import unwrap
+from arrowgpu.frames.partitioned import is_partitioned
 
 # (library, class) -> (adapter's module, adapter, whether the class is a series)
 _ADAPTERS = {
@@ -37,6 +38,8 @@ def adapt(data: Any) -> Adapter:
     if adapter is None:
         kind = type(data)
         way_out = "; call .collect() first" if hasattr(kind, "collect") else ""
+        if _is_lazy_frame(kind):
+            way_out += ", or stay lazy with a verb of one row, such as pl.col(name).gpuvec.normalize()"
         if hasattr(kind, "__dask_graph__"):
             way_out = "; call .compute() first"
         elif hasattr(kind, "__dlpack__") or isinstance(data, list):
@@ -46,6 +49,15 @@ def adapt(data: Any) -> Adapter:
             f"and found {kind.__module__.partition('.')[0]}.{kind.__name__}{way_out}"
         )
     return adapter
+
+
+def is_deferred(data: Any) -> bool:
+    """Whether `data` is a frame or a series whose rows are yet to be computed."""
+    return is_partitioned(data) or _is_lazy_frame(type(data))
+
+
+def _is_lazy_frame(kind: type) -> bool:
+    return hasattr(kind, "collect_schema") and hasattr(kind, "collect")
 
 
 @lru_cache(maxsize=256)

@@ -20,7 +20,7 @@ _CELLS_SAMPLED = 16
 
 def holds_vectors(cells: np.ndarray) -> bool:
     """Whether the column is taken for vectors without being named. Its first telling cell decides."""
-    for cell in _first_cells(cells):
+    for cell in first_cells(cells):
         if isinstance(cell, dict):
             return cell.keys() in (SPARK_FIELDS, {"dim", "entries"})
         if isinstance(cell, list | tuple) and not cell:
@@ -30,18 +30,18 @@ def holds_vectors(cells: np.ndarray) -> bool:
 
 
 def is_blank(cells: np.ndarray) -> bool:
-    return not _first_cells(cells)
+    return not first_cells(cells)
 
 
 def read(cells: np.ndarray, fallback_shape: Shape | None) -> Vectors:
-    first = _first_cells(cells)
+    first = first_cells(cells)
     if first and is_sparse_row(first[0]) and not _is_all_dense_spark(cells, first[0]):
         with about("read as by ag.sparse"):
             return as_sparse(cells)
     return as_dense(cells, fallback_shape=fallback_shape)
 
 
-def _first_cells(cells: np.ndarray) -> list[Any]:
+def first_cells(cells: np.ndarray) -> list[Any]:
     """A few cells that are not null. The whole column is scanned only if it starts with nulls."""
     found = [cell for cell in cells[:_CELLS_SAMPLED] if not is_null(cell)]
     if found or len(cells) <= _CELLS_SAMPLED:

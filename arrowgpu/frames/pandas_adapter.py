@@ -36,6 +36,9 @@ class PandasAdapter(Adapter):
         self._arrays = pandas_private.arrays_of(data)
         self._names = (data.name,) if is_series else _names_in(data.columns)
 
+    def array(self, at: int) -> Any:
+        return self._arrays[at]
+
     def labels(self) -> pd.Index:
         return self.data.index
 
@@ -114,12 +117,12 @@ class PandasAdapter(Adapter):
         return hits
 
     def without(self, columns: Collection[int]) -> Any:
-        return self._with({at: np.zeros(len(self), np.int8) for at in columns})
+        return self.with_arrays({at: np.zeros(len(self), np.int8) for at in columns})
 
     def replace(self, columns: Mapping[int, Vectors]) -> Any:
-        return self._with({at: as_array(rows) for at, rows in columns.items()})
+        return self.with_arrays({at: as_array(rows) for at, rows in columns.items()})
 
-    def _with(self, columns: Mapping[int, Any]) -> Any:
+    def with_arrays(self, columns: Mapping[int, Any]) -> Any:
         data = self.data
         if self.is_series and 0 in columns:
             made = data._constructor(columns[0], index=data.index, name=data.name, copy=False)

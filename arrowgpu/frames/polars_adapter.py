@@ -83,10 +83,10 @@ class PolarsAdapter(Adapter):
         return pl.DataFrame(taken + [pl.Series(name, values) for name, values in added.items()])
 
     def without(self, columns: Collection[int]) -> Any:
-        return self._with({at: np.zeros(len(self), np.int8) for at in columns})
+        return self.with_arrays({at: np.zeros(len(self), np.int8) for at in columns})
 
     def replace(self, columns: Mapping[int, Vectors]) -> Any:
-        return self._with({at: arrow_columns.write(rows) for at, rows in columns.items()})
+        return self.with_arrays({at: arrow_columns.write(rows) for at, rows in columns.items()})
 
     def objects(self, at: int) -> np.ndarray | None:
         """The cells of a column that Arrow cannot take. Polars would give its objects' addresses."""
@@ -95,7 +95,7 @@ class PolarsAdapter(Adapter):
             return None
         return np.fromiter(column.to_list(), object, len(column))
 
-    def _with(self, columns: Mapping[int, Any]) -> Any:
+    def with_arrays(self, columns: Mapping[int, Any]) -> Any:
         names = self.names()
         made = [to_polars(names[at], array) for at, array in columns.items()]
         if self.is_series:

@@ -67,7 +67,7 @@ def to_polars(name: Any, column: Any) -> Any:
     if isinstance(getattr(column, "type", None), pa.BaseExtensionType) and not has_extension_types():
         if isinstance(column, pa.ChunkedArray):
             column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-        column = _plain(column)
+        column = without_extension(column)
     return import_module("polars").Series(name, column)
 
 
@@ -82,7 +82,7 @@ def has_extension_types() -> bool:
     return hasattr(tried.dtype, "ext_name")
 
 
-def _plain(column: pa.ExtensionArray) -> pa.Array:
+def without_extension(column: pa.ExtensionArray) -> pa.Array:
     """A tensor as fixed-size lists, nested once an axis, and a sparse vector as `struct<dim, entries>`."""
     if isinstance(column.type, SparseVectorType):
         sparse = _of_polars_numbers(sparse_from_arrow(column))

@@ -119,6 +119,13 @@ class CudfAdapter(Adapter):
             [made[at] if at in made else private.unlinked(old) for at, old in enumerate(self._columns)]
         )
 
+    def to_plain(self) -> Any:
+        """Dense vectors are plain lists already."""
+        columns = enumerate(self._columns)
+        return self._with(
+            [self._plain(at) if self.is_typed(at) else private.unlinked(old) for at, old in columns]
+        )
+
     def to_arrow(self) -> Any:
         return private.to_arrow(self.data)
 
@@ -149,6 +156,16 @@ class CudfAdapter(Adapter):
                 return private.from_buffers_untyped(dense.write(TensorArray(rows).to_cupy(copy=False), None))
             csr = rows.lend()
             return private.from_buffers(sparse.write(csr, rows.dim, rows.valid), sparse.dtype_for(csr))
+
+    def _plain(self, at: int) -> ColumnBase:
+        column = self._columns[at]
+        entry = column.dtype.fields["entries"].element_type.fields
+        if column.null_count == len(self):
+            return private.column_empty(len(self), sparse.plain_dtype(entry["index"], entry["value"]))
+        with about(self.describe(at)), allocating_on(self.device):
+            rows = sparse.read(self._slice(at)).copy()
+            dtype = sparse.plain_dtype(rows.csr.indices.dtype, rows.dtype)
+            return private.from_buffers(sparse.write_plain(rows.csr, rows.valid), dtype)
 
     def _take_vectors(self, at: int, positions: cupy.ndarray) -> Any:
         # libcudf gathers lists value by value, through a map as large as the result.

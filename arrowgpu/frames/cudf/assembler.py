@@ -28,6 +28,12 @@ class CudfAssembler(Assembler):
     def columns(self) -> list[Any]:
         return list(private.columns_of(self.data))
 
+    def detached(self, column: Any) -> Any:
+        return private.unlinked(column)
+
+    def column_of(self, series: Any) -> Any:
+        return private.column_of(series)
+
     def numbers(self, values: np.ndarray) -> Any:
         return private.column_of(CudfAdapter(self.data, is_series=False).series_of(Dense(values), None, None))
 

@@ -28,6 +28,10 @@ def dtype_for(csr: Csr) -> Any:
     return cudf.StructDtype({"dim": np.dtype(np.int64), "entries": cudf.ListDtype(entry)})
 
 
+def plain_dtype(index_type: Any, value_type: Any) -> Any:
+    return cudf.StructDtype({"indices": cudf.ListDtype(index_type), "values": cudf.ListDtype(value_type)})
+
+
 def read(structs: ColumnSlice) -> Sparse:
     """The rows, in place if their indices are in order."""
     dims, lists = structs.field(0), structs.field(1)
@@ -52,10 +56,17 @@ def read(structs: ColumnSlice) -> Sparse:
 
 def write(csr: Csr, dim: int, valid: np.ndarray | None) -> plc.Column:
     entries = buffers.struct_column(*map(buffers.flat_column, (csr.indices, csr.values)))
-    fields = (
-        buffers.flat_column(cupy.full(len(csr.offsets) - 1, dim, np.int64)),
-        buffers.list_column(csr.offsets, entries),
-    )
+    dims = buffers.flat_column(cupy.full(len(csr.offsets) - 1, dim, np.int64))
+    return _structs([dims, buffers.list_column(csr.offsets, entries)], valid)
+
+
+def write_plain(csr: Csr, valid: np.ndarray | None) -> plc.Column:
+    """As `struct<indices, values>`, both lists."""
+    parts = map(buffers.flat_column, (csr.indices, csr.values))
+    return _structs([buffers.list_column(csr.offsets.copy(), part) for part in parts], valid)
+
+
+def _structs(fields: list[plc.Column], valid: np.ndarray | None) -> plc.Column:
     # libcudf expects the fields of a null struct to be null themselves.
     structs = buffers.struct_column(*(buffers.with_nulls(field, valid) for field in fields))
     return buffers.with_nulls(structs, valid)
