@@ -14,6 +14,8 @@ from arrowgpu.backends.cuda.kdtree import tree
 from arrowgpu.backends.cuda.kmeans import operations as kmeans
 from arrowgpu.backends.cuda.knn.pruned import visit_scan
 from arrowgpu.backends.cuda.linalg import operations as linalg
+from arrowgpu.backends.cuda.maxsim import operations as maxsim
+from arrowgpu.backends.cuda.ops import windows
 from arrowgpu.backends.cuda.ops.codegen import generate
 from arrowgpu.backends.cuda.ops.gather_elements import elements_source
 from arrowgpu.backends.cuda.ops.segment_reduce import reduction_source
@@ -25,6 +27,7 @@ from arrowgpu.backends.cuda.runtime.launch import C_TYPES, Variant, compiled, va
 from arrowgpu.backends.cuda.scan import split
 from arrowgpu.backends.cuda.scan.plan import scan_source
 from arrowgpu.backends.cuda.topk.metrics import for_metric
+from arrowgpu.backends.cuda.umap import operations as umap
 from arrowgpu.backends.program import Program, Step, carrier
 from arrowgpu.metrics import Metric
 
@@ -43,6 +46,7 @@ _WITHOUT_MACROS = (
     "scan/restrict_live.cu",
     "knn/plan_visits.cu",
 )
+_FOR_EVERY_METRIC = "knn/brute_force.cu", "knn/small_groups.cu", "ops/pairwise.cu", "knn/widen_queries.cu"
 _FOR_POSTINGS = "sparse/scan_postings.cu", "sparse/sparse_entries.cu"
 _INT32, _INT64, _FLOAT64 = map(np.dtype, ["int32", "int64", "float64"])
 # A thread a row, lanes of a warp, several warps, and rows too wide to hold.
@@ -58,9 +62,10 @@ _UFUNCS = {
 
 def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
     value_types = list(value_types)
-    for family in (kmeans, density, ivf, linalg, pairs):
+    for family in (kmeans, density, ivf, linalg, maxsim, pairs, umap, windows):
         yield from family.variants(card, value_types)
     yield from tree.variants(value_types)
+    yield variant("topk/pick_diverse.cu", np.dtype("float32"))
     if card.has_slow_float64:
         yield from split.variants(card, value_types)
     yield from (visit_scan(path, half) for path, half in product(card.paths[:-1], (False, True)))
@@ -77,15 +82,11 @@ def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
             scan_source(path, half, epilogue, file) for file in ("knn/scan.cu", "knn/scan_in_groups.cu")
         )
     families = [("float32", Metric.MANHATTAN), ("uint8", Metric.BIT_HAMMING), ("uint64", Metric.BIT_HAMMING)]
-    for file, (name, metric) in product(
-        ("knn/brute_force.cu", "knn/small_groups.cu", "ops/pairwise.cu", "knn/widen_queries.cu"), families
-    ):
+    for file, (name, metric) in product((*_FOR_EVERY_METRIC, "topk/pick_diverse.cu"), families):
         yield for_metric(file, np.dtype(name), metric)
     for value_type in value_types:
         for file in (
-            "knn/brute_force.cu",
-            "knn/small_groups.cu",
-            "ops/pairwise.cu",
+            *_FOR_EVERY_METRIC,
             "knn/rerank.cu",
             "knn/rerank_fetched.cu",
             "knn/rerank_visits.cu",
@@ -94,7 +95,6 @@ def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
             "topk/repeats.cu",
             "topk/survey.cu",
             "cagra/graph_search.cu",
-            "knn/widen_queries.cu",
         ):
             yield variant(file, value_type)
         for file, half_flag in product(("knn/quantize_queries.cu", "scan/quantize_rows.cu"), (0, 1)):
@@ -104,6 +104,7 @@ def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
         yield reduction_source((value_type, _FLOAT64, _FLOAT64, _INT32), "sum", 2, True, False)
         yield reduction_source((value_type, carrier(value_type), value_type, _INT64), "max", 1, False, True)
         yield generated(_every_step(value_type, (3, 1)))
+    yield reduction_source((np.dtype("float32"), _FLOAT64, _FLOAT64, _INT64), "sum", 4, False, False, True)
     yield elements_source(np.dtype("complex64"), _INT64, 128, 16)
     yield from (variant(file, np.dtype("float32"), INDEX=_INT64) for file in _FOR_POSTINGS)
     yield generated(_every_step(np.dtype("complex64"), (3, 1)))
