@@ -69,7 +69,7 @@ def glosses(folder: Path) -> tuple[np.ndarray, np.ndarray]:
 
 
 def colbert(folder: Path) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The documents' float16 tokens end to end, each document's count, and the queries; embedded on first use."""
+    """The documents' float16 tokens end to end, their counts, and the queries; embedded on first use."""
     path = folder / "colbert-tokens.npz"
     if not path.exists():
         np.savez(partial := path.with_suffix(".partial.npz"), *_embedded_tokens(folder))

@@ -180,3 +180,11 @@ data = dd.from_pandas(pd.DataFrame({{"v": [[0, 1], [4, 5]]}}), npartitions=2)
 print(data.gpuvec.search([4, 5]).compute().index.tolist(), ag.gpuvec(data.v).row_sum().compute().tolist())
 """
     assert run_python(program, ARROWGPU_DEVICE="cpu") == "[1, 0] [1, 9]"
+
+
+def test_a_group_cumsum_is_refused_for_vectors_alone():
+    frame = pd.DataFrame({"key": [0, 1, 0], "number": [1, 2, 3], "vector": ag.tensor([[1], [2], [3]])})
+    grouped = dd.from_pandas(frame, npartitions=2).groupby("key")
+    with pytest.raises(TypeError, match="shuffle"):
+        grouped["vector"].cumsum()
+    assert grouped["number"].cumsum().compute().tolist() == [1, 2, 4]

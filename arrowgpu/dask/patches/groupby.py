@@ -31,6 +31,7 @@ def register() -> None:
         if list(signature(theirs).parameters)[1:] != list(signature(ours).parameters)[1:]:
             raise TypeError(f"{ours.__name__} takes other arguments")
     methods = {name: _by_aggregate(name, getattr(GroupBy, name)) for name in ("mean", "var", "std")}
+    methods["cumsum"] = _refusing_cumsum(GroupBy.cumsum)
     steps._finalize_mean, steps._compute_sum_of_squares = _finalize_mean, _compute_sum_of_squares
     for name, method in methods.items():
         setattr(GroupBy, name, method)
@@ -50,6 +51,21 @@ def _by_aggregate(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         return self.aggregate(name, **tuning)
 
     return reduce
+
+
+def _refusing_cumsum(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Dask starts a group's total at the number 0, which is no vector."""
+
+    @wraps(method)
+    def cumsum(self: Any, *arguments: Any, **options: Any) -> Any:
+        if not options.get("numeric_only") and _has_vectors(getattr(self, "_meta", None)):
+            raise InvalidTypeError(
+                "Dask's groupby cannot take the cumsum of a vector column; bring each group into one "
+                "partition with shuffle(by), and sort it and call pandas' groupby cumsum in map_partitions"
+            )
+        return method(self, *arguments, **options)
+
+    return cumsum
 
 
 def _has_vectors(grouped: Any) -> bool:
