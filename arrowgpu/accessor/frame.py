@@ -4,6 +4,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 from arrowgpu.accessor.index import Index
+from arrowgpu.accessor.methods.expand import ExpandVerb
 from arrowgpu.accessor.methods.index import IndexVerbs
 from arrowgpu.accessor.methods.matching import MatchingVerbs
 from arrowgpu.accessor.methods.models import ModelVerbs
@@ -15,7 +16,7 @@ from arrowgpu.metrics import DEFAULT_METRIC
 from arrowgpu.vectors.arrays import Array
 
 
-class FrameAccessor(MatchingVerbs, ModelVerbs, IndexVerbs):
+class FrameAccessor(MatchingVerbs, ModelVerbs, IndexVerbs, ExpandVerb):
     """``df.gpuvec``: vector operations on a frame of pandas, Polars, cuDF or pyarrow."""
 
     __slots__ = ()

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from arrowgpu.dask import aggregation, duplicates, joining, moving, rowwise, searching
+from arrowgpu.dask import aggregation, duplicates, expanding, joining, moving, rowwise, searching
 from arrowgpu.dask.row_verbs import DaskRowVerbs
 from arrowgpu.dask.verbs import DaskVerbs
 from arrowgpu.metrics import DEFAULT_METRIC
@@ -289,6 +289,18 @@ class DaskFrameAccessor(DaskVerbs):
         1      7  [2, 4]
         """
         return aggregation.aggregate(self._data, by, how, on, dropna, weights)
+
+    def expand(self, *, on: Any = None) -> Any:
+        """The lazy frame with a column of numbers for each dimension. Whole numbers become nullable.
+
+        Examples
+        --------
+        >>> import arrowgpu as ag, dask.dataframe as dd, pandas as pd
+        >>> dd.from_pandas(pd.DataFrame({"v": ag.tensor([[0.5, 1.0]])})).gpuvec.expand().compute()
+           v_0  v_1
+        0  0.5  1.0
+        """
+        return expanding.expand(self._data, on)
 
     def to_gpu(self, *, on: Any = None) -> Any:
         """The frame with each partition's vectors on its worker's GPU. Persist it to keep them there.

@@ -12,7 +12,7 @@ from arrowgpu.metrics import Metric
 from arrowgpu.ops import promotion
 from arrowgpu.ops.evaluation import evaluate
 from arrowgpu.ops.functions import Tree, cast
-from arrowgpu.ops.operands import Cell, rows_of
+from arrowgpu.ops.operands import Cell, rows_of, streaming_device
 from arrowgpu.ops.promotion import FLOAT64
 from arrowgpu.vectors.arrays import Array, on_device_of
 from arrowgpu.vectors.dense import Dense
@@ -94,8 +94,9 @@ def converted(rows: Vectors, dtype: np.dtype) -> Vectors:
     if source == dtype:
         return rows.copy()
     is_safe = np.can_cast(carrier(source), dtype) and carrier(dtype) == dtype
+    stays_on_host = rows.device == "cpu" and streaming_device(rows.device) == "cpu"
     to_real_floats = source.kind != "c" and carrier(dtype).kind == "f"
-    if isinstance(rows, Sparse) or rows.device == "cpu" or not (is_safe or to_real_floats):
+    if isinstance(rows, Sparse) or stays_on_host or not (is_safe or to_real_floats):
         return rows.astype(dtype)
     result = evaluate(0, [rows], len(rows), dtype=dtype)
     if not is_safe and len(rows):

@@ -1,5 +1,6 @@
 """A groupby for vector columns that works alike in every library."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ from pandas.api.types import infer_dtype
 
 from arrowgpu.accessor.arguments.keys import ranked
 from arrowgpu.accessor.verbs.row_values import row_values
+from arrowgpu.accessor.verbs.to_device import on_quickest_device
 from arrowgpu.backends import placement
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.frames.adapter import Adapter
@@ -28,7 +30,9 @@ def aggregate(frame: Adapter, by: Any, how: Any, on: Any, dropna: bool, weights:
         weights = read_weights(frame, weights)
     codes, members = groups_of(frame, keys, dropna)
     with about(frame.describe(at)):
-        reduced = reduce_down(vectors_in(frame, at), how, codes, len(members), weights=weights)
+        rows = vectors_in(frame, at)
+        work = partial(reduce_down, rows, how, codes, len(members), weights=weights)
+        reduced = on_quickest_device(frame, [rows], work)
         key_columns = frame.take(placement.move_array(members, frame.device), keys, {})
         return with_column(key_columns, frame.names()[at], reduced)
 

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Mapping
 from difflib import get_close_matches
+from functools import partial
 from typing import Any
 
 from arrowgpu.accessor.arguments.operands import column_in, series_beside
+from arrowgpu.accessor.verbs.to_device import on_quickest_device
 from arrowgpu.errors import InvalidTypeError, UnknownColumnError, about
 from arrowgpu.extensions.operands import as_operand, as_out, column_of
 from arrowgpu.frames.adapter import Adapter
@@ -54,7 +56,8 @@ def evaluate_on(frame: Adapter, expression: Any, values: Any, out: Any) -> Any:
         for at, leaf in enumerate(leaves)
     ]
     with about(f"in {expression!r:.80}"):
-        return evaluate(tree, operands, count, as_out(out))
+        work = partial(evaluate, tree, operands, count, as_out(out))
+        return on_quickest_device(frame, every_column, work) if out is None else work()
 
 
 def _operand(name: Any, value: Any, count: int, rank: int) -> Operand:

@@ -3,6 +3,7 @@
 import warnings
 from datetime import timedelta
 from fractions import Fraction
+from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
@@ -11,6 +12,7 @@ import pyarrow as pa
 from pandas.api.types import infer_dtype
 
 from arrowgpu.accessor.arguments.keys import key_codes, key_columns, worth_of
+from arrowgpu.accessor.verbs.to_device import on_quickest_device
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import vector_column, vectors_in
@@ -50,7 +52,8 @@ def rolling_mean(
     if halflife is not None:
         extent = extent._replace(length=None, halflife=nearest_float(length))
     with about(frame.describe(at)):
-        means = windows.rolling_mean(vectors_in(frame, at), groups, keys, extent)
+        rows = vectors_in(frame, at)
+        means = on_quickest_device(frame, [rows], partial(windows.rolling_mean, rows, groups, keys, extent))
         return series_like(frame, means, frame.names()[at])
 
 
