@@ -1,4 +1,4 @@
-"""Upserts on a server in another process: against the table's size, and against a table that never changed."""
+"""Upserts on a server in another process: against the table's size, and against a fresh table."""
 
 import statistics
 import subprocess

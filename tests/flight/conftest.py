@@ -9,10 +9,18 @@ from pyarrow import flight
 
 import arrowgpu as ag
 from arrowgpu.flight.server.service import Server
+from arrowgpu.flight.tables import merging
 from tests.libraries import library
 from tests.processes import environment
 
 __all__ = ["library"]
+
+SEGMENTED = """
+import runpy
+from arrowgpu.flight.tables import merging
+merging.SMALL_BYTES.update(cpu=0, cuda=0)
+runpy.run_module("arrowgpu", run_name="__main__")
+"""
 
 
 @pytest.fixture
@@ -38,6 +46,12 @@ def server(serve, request):
 
 
 @pytest.fixture
+def segmented(monkeypatch):
+    """Small tables keep several segments, as large ones do."""
+    monkeypatch.setattr(merging, "SMALL_BYTES", {"cpu": 0, "cuda": 0})
+
+
+@pytest.fixture
 def client(server):
     with ag.connect(server.address) as client:
         yield client
@@ -57,9 +71,10 @@ def spawn():
     """Runs `arrowgpu serve`, and gives the process and the address that it printed."""
     with ExitStack() as stack:
 
-        def start(*arguments, device="cpu"):
+        def start(*arguments, device="cpu", segmented=False):
+            program = ("-c", SEGMENTED) if segmented else ("-m", "arrowgpu")
             process = subprocess.Popen(
-                [sys.executable, "-m", "arrowgpu", "serve", "--port", "0", *map(str, arguments)],
+                [sys.executable, *program, "serve", "--port", "0", *map(str, arguments)],
                 env=environment(ARROWGPU_DEVICE=device),
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,

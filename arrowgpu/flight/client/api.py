@@ -301,7 +301,7 @@ class Client:
         for on, query in queries.items():
             with about(f"column {outgoing.column_name(on, 'queries')!r}"):
                 asked[on] = outgoing.queries_for(query, vectors, on)
-        check_counts(queries, [len(own.rows) for own in asked.values()])
+        check_counts(dict.fromkeys(queries), [len(own.rows) for own in asked.values()])
         fields |= {"queries": list(asked), "candidates": candidates}
         fields |= {"metrics": _for_each(metrics), "weights": _for_each(weights)}
         return self._ask("hybrid_search", fields, asked, exclude)

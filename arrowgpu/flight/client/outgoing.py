@@ -98,9 +98,9 @@ def unit_of_queries(queries: Mapping[str, Queries], exclude: Any) -> tuple[Unit,
     }
     count, is_batch = len(next(iter(columns.values()))), any(own.is_batch for own in queries.values())
     spare, names = (name for at in itertools.count() if (name := f"exclude {at}") not in queries), {}
-    for name, lists in excluded_values(exclude, count, is_batch).items():
-        names[column_name(name, "exclude")] = own = next(spare)
-        with about(f"exclude: column {name!r}"):
+    for column, lists in excluded_values(exclude, count, is_batch).items():
+        names[column_name(column, "exclude")] = own = next(spare)
+        with about(f"exclude: column {column!r}"):
             columns[own] = _as_lists(lists)
     return [pa.record_batch(columns)], names or None
 

@@ -73,8 +73,9 @@ class ColumnSearch:
         with about(self.name):
             if k is not None:
                 return find_matches(rows, queries, metric=command.metric, **more)
+            more["numbered"] = True
             with radius.limited_to(self.table.limits.result_bytes, RESULT_LIMIT):
-                return find_matches(rows, queries, metric=command.metric, **more | {"numbered": True})
+                return find_matches(rows, queries, metric=command.metric, **more)
 
     def constrained_hits(
         self, rows: Vectors | Lookup, queries: Vectors, excluded: Mapping[Hashable, ValueLists]

@@ -29,7 +29,7 @@ class Memo:
 
     def get(self, key: Hashable, make: Callable[[], T]) -> T:
         with self._finding:
-            making, made = self._entries[key] = self._entries.pop(key, None) or (threading.Lock(), [])
+            making, made = self._entries[key] = self._entries.pop(key, (threading.Lock(), []))
             if len(self._entries) > self._most:
                 del self._entries[next(iter(self._entries))]
         with making:

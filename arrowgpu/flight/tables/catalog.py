@@ -95,7 +95,7 @@ class Catalog:
         with self._turn(name):
             removed = self[name].matching(where)
             if len(removed):
-                self._change(name, self[name].without(removed), removed, [])
+                self._change(name, self[name].less(removed), removed, [])
             self._give_back(self._reclaim(name))
         return len(removed)
 
@@ -148,7 +148,7 @@ class Catalog:
         if not len(rows):
             return
         removed = table.with_keys_of(rows, key_at) if key_at else _NO_ROWS
-        table = table.without(removed)
+        table = table.less(removed)
         self.size_check(name, appending=False)(table.nbytes + rows.nbytes)
         if have_same_types(rows.data.schema, table.data.schema):
             rows = rows.numbered_from(0 if self._store is None else self._store.rows(name))

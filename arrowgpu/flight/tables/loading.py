@@ -28,6 +28,7 @@ def loaded(
     """The rows that the indexes cover are its first segment, so that they need no building."""
     saved = {column: (index._snapshot, rows) for column, index, rows in indexes}
     covered = max((rows for _, rows in saved.values()), default=stored.rows)
+    check_read: Callable[[int], None]
     if len(stored.removed):
         # They do not count against the limits.
         reading = replace(limits, table_bytes=maxsize, total_bytes=maxsize)
@@ -52,7 +53,7 @@ def loaded(
             part, first.data.schema, device, reading, check_read, stored.rows - covered
         )
         table = table.followed_by(later.rows.numbered_from(covered), is_accepted=True)
-    table = Table(table.segments, limits, caught_up).without(stored.removed)
+    table = Table(table.segments, limits, caught_up).less(stored.removed)
     check_size(table.nbytes)
     return table
 

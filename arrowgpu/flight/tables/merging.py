@@ -42,7 +42,8 @@ def merged(table: Table, start: int, *, thoroughly: bool = False) -> Table:
             whole = whole.followed_by(segment.purged())
     indexes = table.indexes
     if indexes and not start and whole is not first:
-        kept = np.flatnonzero(first.live_mask("cpu")) if is_purged else np.arange(len(first))
+        kept = np.arange(len(first))
+        kept = kept[first.are_live(kept)] if is_purged else kept
         indexes = {at: Index(index._snapshot.over(whole.vectors(at), kept)) for at, index in indexes.items()}
     return Table([*table.segments[:start], whole], table.limits, indexes)
 

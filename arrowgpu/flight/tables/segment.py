@@ -130,7 +130,7 @@ class Segment(Bounded):
         ours, theirs = ours[are_live], theirs[are_live]
         return np.sort(ours[keys.are_equal(self, other, key, (ours, theirs))])
 
-    def without(self, positions: np.ndarray) -> Self:
+    def less(self, positions: np.ndarray) -> Self:
         """`positions` are live and distinct. What is known of the rows is shared."""
         if not len(positions):
             return self

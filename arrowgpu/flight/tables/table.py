@@ -24,7 +24,7 @@ from arrowgpu.index import originals
 from arrowgpu.index.segmented import Part, SegmentedLookup
 from arrowgpu.metrics import Metric
 from arrowgpu.search.arguments import warn_of_unusable
-from arrowgpu.vectors.arrays import Array, namespace
+from arrowgpu.vectors.arrays import Array, namespace, to_host
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
 
@@ -131,7 +131,7 @@ class Table(Bounded):
 
     def matching(self, where: Any) -> np.ndarray:
         """The ascending positions of the live rows that pass `where`."""
-        passing = np.flatnonzero(allowed_rows(self, where))
+        passing = np.flatnonzero(to_host(allowed_rows(self, where)))
         return passing[self._are_live(passing)]
 
     def with_keys_of(self, other: Segment, key: tuple[int, ...]) -> np.ndarray:
@@ -142,11 +142,11 @@ class Table(Bounded):
     def places_in_file(self, positions: np.ndarray) -> np.ndarray:
         return np.concatenate([segment.numbers_of(own) for segment, own in self._split(positions)])
 
-    def without(self, positions: np.ndarray) -> "Table":
+    def less(self, positions: np.ndarray) -> "Table":
         """`positions` are live, and ascend."""
         if not len(positions):
             return self
-        segments = [segment.without(own) for segment, own in self._split(positions)]
+        segments = [segment.less(own) for segment, own in self._split(positions)]
         schema = self.data.schema
         noted = range_labels.noted_range(schema)
         if noted is not None and (noted.name is not None or noted.labels != range(len(noted.labels))):

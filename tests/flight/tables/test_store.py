@@ -14,6 +14,9 @@ import pytest
 
 import arrowgpu as ag
 from arrowgpu.flight.server.service import Server
+from arrowgpu.flight.tables import catalog
+from arrowgpu.flight.tables.append_buffer import AppendBuffer
+from arrowgpu.flight.tables.store import Store
 from arrowgpu.flight.tables.table_folder import VERSION
 from tests.flight.samples import assert_hits, table_of, wait_until
 from tests.reference import normal
@@ -94,6 +97,8 @@ CHANGES = {
     "create": lambda client: client.put("u", table_of(ROWS[:3])),
     "replace": lambda client: client.put("t", table_of(ROWS[:3])),
     "append": lambda client: client.put("t", table_of(ROWS[:3]), mode="append"),
+    "upsert": lambda client: client.put("t", table_of(ROWS[:3], 18), mode="upsert", key="id"),
+    "delete": lambda client: client.delete("t", [("id", "==", 4)]),
     "index": lambda client: client.build_index("t", "flat"),
     "drop": lambda client: client.drop("t"),
 }
@@ -115,7 +120,7 @@ def test_a_crash_at_any_step_leaves_the_table_before_or_after(tmp_path, monkeypa
         fsync(descriptor)
 
     with serving(tmp_path / "data") as client:
-        client.put("t", table_of(ROWS[:20]))
+        client.put("t", table_of(ROWS[:200]))
         before, clean = state(client), contents(tmp_path / "data")
         with monkeypatch.context() as patch:
             patch.setattr(os, "fsync", copying)
@@ -129,7 +134,7 @@ def test_a_crash_at_any_step_leaves_the_table_before_or_after(tmp_path, monkeypa
     assert found == after != before
 
 
-@pytest.mark.parametrize("change", ["create", "replace", "append", "index"])
+@pytest.mark.parametrize("change", ["create", "replace", "append", "upsert", "delete", "index"])
 def test_a_full_disk_changes_nothing_and_names_no_path(tmp_path, monkeypatch, change):
     def full(descriptor):
         raise OSError(errno.ENOSPC, "No space left on device", str(tmp_path))
@@ -165,6 +170,9 @@ def later_manifest(content):
         ("rows-*", flipped, "checksum"),
         ("rows-*", lambda content: content[:-1], "it holds .* bytes of"),
         ("rows-*", None, "No such file"),
+        ("removed-*", flipped, "checksum"),
+        ("removed-*", lambda content: content[:-1], "it holds .* bytes of"),
+        ("removed-*", None, "No such file"),
         ("manifest", flipped, "checksum"),
         ("manifest", lambda content: b"", "checksum"),
         ("manifest", None, "No such file"),
@@ -182,6 +190,7 @@ def test_what_cannot_be_read_is_named_and_left_alone(tmp_path, pattern, damage, 
     with serving(tmp_path) as client:
         client.put("t", table_of(ROWS))
         client.build_index("t", "flat")
+        client.delete("t", [("id", "<", 3)])
     path = only(tmp_path, pattern)
     (only(tmp_path, "manifest").parent / "rows-0123456789abcdef.arrows").write_text("may be needed")
     path.unlink() if damage is None else path.write_bytes(damage(path.read_bytes()))
@@ -225,6 +234,95 @@ def test_the_first_version_of_the_format_still_opens(backend, tmp_path):
         pd.testing.assert_frame_equal(ag.to_pandas(client.get("golden/table")), golden_frame())
         assert client.describe("golden/table")["vectors"]["dense"]["index"]["kind"] == "flat"
         assert client.search("golden/table", [0, 1, 2, 3], 2, on="dense")["id"].to_pylist() == [0, 5]
+
+
+@pytest.mark.parametrize("change", ["upsert", "delete"])
+def test_a_folder_of_the_first_version_moves_to_the_second_with_its_first_change(backend, tmp_path, change):
+    folder, frame = shutil.copytree(GOLDEN, tmp_path / "data"), golden_frame()
+    with serving(folder) as client:
+        client.get("golden/table")
+    assert contents(folder) == contents(GOLDEN) | {Path("lock"): b""}
+    with serving(folder) as client:
+        if change == "upsert":
+            assert client.put("golden/table", frame[:1], "upsert", key="id") == 6
+        else:
+            assert client.delete("golden/table", [("id", "==", 0)]) == 1
+    for path in (folder / "arrowgpu.json", only(folder, "manifest")):
+        assert json.loads(path.read_bytes().splitlines()[0])["version"] == 2
+    expected = frame.iloc[[1, 2, 3, 4, 5, 0] if change == "upsert" else slice(1, None)]
+    with serving(folder) as client:
+        found = ag.to_pandas(client.get("golden/table"))
+        pd.testing.assert_frame_equal(found, expected.reset_index(drop=True))
+        assert client.describe("golden/table")["vectors"]["dense"]["index"]["kind"] == "flat"
+        hits = client.search("golden/table", [0, 1, 2, 3], 2, on="dense", max_distance=0)
+        assert hits["id"].to_pylist() == ([5, 0] if change == "upsert" else [5])
+
+
+def test_the_second_version_of_the_format_still_opens(backend, tmp_path):
+    """Its table was put as ten times these rows, with ids from 0, and indexed.
+
+    Then id 0 was upserted, and ids 1 and 2 were deleted. Never write it again.
+    """
+    frame = pd.concat([golden_frame()] * 10, ignore_index=True).assign(id=np.arange(60))
+    with serving(shutil.copytree(GOLDEN.with_name("version2"), tmp_path / "data")) as client:
+        expected = frame.iloc[[*range(3, 60), 0]].reset_index(drop=True)
+        pd.testing.assert_frame_equal(ag.to_pandas(client.get("golden/table")), expected)
+        assert client.describe("golden/table")["vectors"]["dense"]["index"]["kind"] == "ivf"
+        hits = client.search("golden/table", [0, 1, 2, 3], on="dense", max_distance=0)
+        assert hits["id"].to_pylist() == [at for at in range(3, 60) if at % 6 in (0, 5)] + [0]
+
+
+def test_a_crash_at_any_step_of_reclaiming_room_loses_nothing(tmp_path, monkeypatch):
+    """The folder is copied at each fsync and each removal of a file."""
+    copies, data = [], tmp_path / "data"
+
+    def copying(function):
+        def copy_first(*arguments, **options):
+            copies.append(shutil.copytree(data, tmp_path / str(len(copies))))
+            function(*arguments, **options)
+
+        return copy_first
+
+    with serving(data) as client:
+        client.put("t", table_of(ROWS))
+        client.build_index("t", n_lists=4)
+        before, old_file = state(client), only(data, "rows-*")
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "fsync", copying(os.fsync))
+            patch.setattr(Path, "unlink", copying(Path.unlink))
+            client.put("t", table_of(ROWS[::-1][:500]), "upsert", key="id")
+        after = state(client)
+    assert not old_file.exists() and not list(data.rglob("removed-*"))
+    outcomes = []
+    for folder in copies:
+        with serving(folder) as client:
+            outcomes.append([before, after].index(state(client)))
+            assert client.search("t", ROWS[100], 1)["id"].to_pylist() == [499 if outcomes[-1] else 100]
+        assert len(contents(folder / "tables")) == 3
+    assert outcomes == sorted(outcomes) and sum(outcomes) > 6
+
+
+@pytest.mark.parametrize("failing", ["memory", "disk"])
+def test_a_change_stands_when_there_is_no_room_to_compact(tmp_path, monkeypatch, caplog, failing):
+    def refuse(*arguments):
+        raise MemoryError if failing == "memory" else OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(catalog, "_RETRY_SECONDS", 0)
+    with serving(tmp_path) as client:
+        client.put("t", table_of(ROWS))
+        with monkeypatch.context() as patch:
+            patch.setattr(*((AppendBuffer, "taken") if failing == "memory" else (Store, "replace")), refuse)
+            assert client.delete("t", [("id", ">=", 200)]) == 400
+            assert client.put("t", table_of(ROWS[150:250], 150), "upsert", key="id") == 250
+            assert client.delete("t", [("id", ">=", 240)]) == 10
+            assert_hits(client.search("t", ROWS[::50]), ROWS[:240], ROWS[::50], 10)
+            copy = shutil.copytree(tmp_path / "tables", tmp_path / "copy" / "tables").parent
+        assert "could not be compacted" in caplog.text and only(tmp_path / "tables", "removed-*")
+        client.delete("t", [("id", "==", 239)])
+        assert not list((tmp_path / "tables").rglob("removed-*"))
+    for folder, rows in ((copy, 240), (tmp_path, 239)):
+        with serving(folder) as client:
+            assert client.get("t").equals(table_of(ROWS[:rows]))
 
 
 def test_acknowledged_puts_survive_kill_9_and_an_interrupted_one_is_gone(spawn, tmp_path):
