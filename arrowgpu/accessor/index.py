@@ -11,7 +11,7 @@ import numpy as np
 from arrowgpu.accessor.arguments.conditions import excluding_positions
 from arrowgpu.accessor.arguments.index import added_rows, allowed_positions, index_queries, read_positions
 from arrowgpu.errors import InvalidTypeError, about
-from arrowgpu.frames.adapter import as_array
+from arrowgpu.frames.tokens import type_name
 from arrowgpu.index import saved_form, tuning
 from arrowgpu.index.body import checked_place
 from arrowgpu.index.lookup import Lookup, checked_effort
@@ -178,7 +178,7 @@ class Index:
         """
         target = local_path(path)
         with about_file(target):
-            array_file.write_file(target, _FORMAT, self._contents())
+            array_file.write_file(target, self._format(), self._contents())
 
     @property
     def kind(self) -> str:
@@ -227,7 +227,7 @@ class Index:
     def __repr__(self) -> str:
         snapshot = self._snapshot
         settings = "".join(f"{name}={value}, " for name, value in snapshot.body.structure.settings.items())
-        rows = f"{snapshot.live_count:,} live rows of {as_array(snapshot.template).dtype.name}"
+        rows = f"{snapshot.live_count:,} live rows of {type_name(snapshot.template)}"
         return f"<Index {self.kind}, {self.metric}, {settings}{rows}>"
 
     def __copy__(self) -> Self:
@@ -237,7 +237,10 @@ class Index:
         return self.__copy__()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _from_bytes, (array_file.to_bytes(_FORMAT, self._contents()),)
+        return _from_bytes, (array_file.to_bytes(self._format(), self._contents()),)
+
+    def _format(self) -> array_file.Format:
+        return _FORMAT._replace(version=saved_form.version_of(self._snapshot))
 
     def _contents(self) -> array_file.Contents:
         stored = saved_form.taken_apart(self._snapshot)

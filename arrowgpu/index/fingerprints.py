@@ -9,12 +9,16 @@ from arrowgpu.vectors.arrays import namespace, on_device_of, to_host
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
 from arrowgpu.vectors.sparse import Sparse
+from arrowgpu.vectors.tokens import Tokens
 
 _HASHED_TOGETHER = 1 << 22
 
 
-def fingerprints(rows: Vectors) -> np.ndarray:
+def fingerprints(rows: Vectors | Tokens) -> np.ndarray:
     """On the host. Rows of equal bits have equal ones, and those of null rows mean nothing."""
+    if isinstance(rows, Tokens):
+        terms = _mixed(fingerprints(Dense(rows.matrix))) if len(rows.matrix) else np.empty(0, np.uint64)
+        return _summed(terms, rows.offsets)
     step = max(1, _HASHED_TOGETHER // rows.width) if isinstance(rows, Dense) else _HASHED_TOGETHER >> 6
     blocks = (rows[start : start + step] for start in range(0, len(rows), step))
     parts = [_of_dense(block) if isinstance(block, Dense) else _of_sparse(block) for block in blocks]
@@ -36,6 +40,10 @@ def _of_dense(rows: Dense) -> np.ndarray:
 def _of_sparse(rows: Sparse) -> np.ndarray:
     offsets, indices, values = placement.move(rows, "cpu").csr
     terms = _mixed(_mixed(indices.astype(np.uint64)) ^ values.astype(np.float64).view(np.uint64))
+    return _summed(terms, offsets)
+
+
+def _summed(terms: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     return np.diff(np.concatenate([np.zeros(1, np.uint64), np.cumsum(terms)])[offsets])
 
 

@@ -9,18 +9,24 @@ from arrowgpu.backends.placement import work_device
 from arrowgpu.index import kinds, originals
 from arrowgpu.index.body import PLACES, Body
 from arrowgpu.index.originals import working_on
-from arrowgpu.index.snapshot import SHAPELESS, Snapshot
+from arrowgpu.index.snapshot import Snapshot
 from arrowgpu.index.stored import Stored, damaged
 from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_csr import Csr, index_type
+from arrowgpu.vectors.tokens import Tokens
 from arrowgpu.vectors.value_types import REAL_TYPES
 
-VERSION = 1
+VERSION = 2
 _INT64_MAX = 2**63 - 1
 _MOST_CELL_VALUES = 2**31 - 1
+
+
+def version_of(snapshot: Snapshot) -> int:
+    """The oldest that can hold it, so that older releases open what they can search."""
+    return VERSION if snapshot.body.metric is Metric.MAXSIM else 1
 
 
 def taken_apart(snapshot: Snapshot) -> Stored:
@@ -52,12 +58,14 @@ def put_together(stored: Stored, place: str | None) -> Snapshot:
     rows, tail = _rows_together(stored.part("rows")), _rows_together(stored.part("recent"))
     if (type(rows), rows.cell_shape, rows.dtype) != (type(tail), tail.cell_shape, tail.dtype):
         raise damaged("the recent rows differ in type from the rest")
+    if isinstance(rows, Tokens) != (metric is Metric.MAXSIM):
+        raise damaged("its rows are not of the layout that its metric reads")
     kinds.check_suits(kind, rows, metric)
     count, present = len(rows) + len(tail), originals.count_present(rows) + originals.count_present(tail)
     postponed = stored.parameters.get("postponed")
     if postponed is None:
         kinds.check_value_type(rows, metric)
-    elif not isinstance(postponed, dict) or present or rows.cell_shape != SHAPELESS:
+    elif not isinstance(postponed, dict) or present or not originals.is_shapeless(rows):
         raise damaged("its building was postponed for want of rows, and it has some")
     removed = stored.bounded("removed", np.int64, (None,), 0, count - 1)
     effort = None if stored.parameters.get("effort") is None else stored.integer("effort", 1, _INT64_MAX)
@@ -69,10 +77,12 @@ def put_together(stored: Stored, place: str | None) -> Snapshot:
     return Snapshot(body, "cpu", count, present, recent, None, effort, postponed).without(removed)
 
 
-def _rows_apart(rows: Vectors) -> Stored:
+def _rows_apart(rows: Vectors | Tokens) -> Stored:
     nulls = np.empty(0, np.int64) if rows.valid is None else np.flatnonzero(~rows.valid)
     if isinstance(rows, Dense):
         return Stored({"layout": "dense"}, {"values": rows.values, "nulls": nulls})
+    if isinstance(rows, Tokens):
+        return Stored({"layout": "tokens"}, {"values": rows.matrix, "offsets": rows.offsets})
     offsets, indices, values = rows.csr
     arrays = {
         "offsets": offsets.astype(np.int64, copy=False),
@@ -82,12 +92,18 @@ def _rows_apart(rows: Vectors) -> Stored:
     return Stored({"layout": "sparse", "dim": rows.dim}, {**arrays, "nulls": nulls})
 
 
-def _rows_together(stored: Stored) -> Vectors:
+def _rows_together(stored: Stored) -> Any:
     values = stored.arrays.get("values")
     if values is None or values.dtype not in REAL_TYPES:
         raise damaged("its rows are missing, or hold no real numbers")
-    if stored.choice("layout", ("dense", "sparse")) == "sparse":
+    layout = stored.choice("layout", ("dense", "sparse", "tokens"))
+    if layout == "sparse":
         return _sparse_together(stored, values.dtype)
+    if layout == "tokens":
+        if values.ndim != 2 or (len(values) and not values.size):
+            raise damaged(f"its tokens have the shape {values.shape}")
+        count = max(0, len(stored.array("offsets", np.int64, (None,))) - 1)
+        return Tokens.of_lengths(values, np.diff(stored.offsets("offsets", count, len(values))))
     if values.ndim < 2 or not 0 < prod(values.shape[1:]) <= _MOST_CELL_VALUES:
         raise damaged(f"its rows have the shape {values.shape}")
     return Dense(values, _valid(stored, len(values)))

@@ -14,16 +14,15 @@ from arrowgpu.index.fingerprints import fingerprints
 from arrowgpu.index.originals import working_on
 from arrowgpu.metrics import Metric
 from arrowgpu.search.arguments import warn_of_unusable
+from arrowgpu.search.maxsim import packed
 from arrowgpu.vectors.arrays import Array
-from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
+from arrowgpu.vectors.tokens import Tokens
 
 # Added rows are searched exactly until they are this many, and a share of the rest. So each row is
 # copied a bounded number of times on average, however small the adds.
 _FEWEST_ABSORBED = 1024
 _NONE = np.empty(0, np.int64)
-SHAPELESS = (1,)
-"""The cell shape that stands in for that of a plain column with no values."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +50,7 @@ class Snapshot:
     def build(
         cls,
         kind_name: Any,
-        column: Vectors,
+        column: Any,
         metric: Metric,
         place: str | None,
         asked: dict[str, Any],
@@ -60,11 +59,7 @@ class Snapshot:
         kind = kinds.kind_named(kind_name)
         kinds.check_options(kind, asked)
         kinds.check_suits(kind, column, metric)
-        is_shapeless = (
-            isinstance(column, Dense)
-            and column.cell_shape == SHAPELESS
-            and not originals.count_present(column)
-        )
+        is_shapeless = originals.is_shapeless(column)
         if not is_shapeless or column.dtype.kind == "c":
             kinds.check_value_type(column, metric)
         body, unusable = Body.build(kind, column, metric, work_device(column.device), place, asked)
@@ -202,8 +197,9 @@ class Snapshot:
         """As `stale_among`, for all of a column, which remembers the answer until it is written to."""
         return column.derived(self.contents, "cpu", lambda: self.stale_among(column, np.arange(self.count)))
 
-    def stale_among(self, rows: Vectors, positions: np.ndarray) -> np.ndarray:
+    def stale_among(self, rows: Any, positions: np.ndarray) -> np.ndarray:
         """Those of `positions`, removed or not, at which the index does not hold `rows`."""
+        rows = packed(rows) if isinstance(rows, Tokens) else rows
         held, given = self._held[positions], originals.present(rows)
         stale = held != given
         if (held & given).any():

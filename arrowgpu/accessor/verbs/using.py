@@ -15,13 +15,14 @@ from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Matches
 from arrowgpu.errors import ArrowGpuError, InvalidTypeError, InvalidValueError, about
 from arrowgpu.frames import mirrors
-from arrowgpu.frames.adapter import Adapter, as_array
+from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.libraries import adapt
+from arrowgpu.frames.tokens import tokens_in, type_name
 from arrowgpu.index import originals
 from arrowgpu.index.lookup import Lookup, checked_effort
 from arrowgpu.index.segmented import SegmentedLookup
 from arrowgpu.index.snapshot import Snapshot
-from arrowgpu.metrics import Metric, as_metric
+from arrowgpu.metrics import Metric, as_search_metric
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
 
@@ -34,7 +35,7 @@ _NO_HITS = np.empty(0, np.int64)
 def metric_without_index(metric: Any, effort: Any) -> Metric:
     if effort is not None:
         raise InvalidValueError("effort applies to an index, and this search is exact; pass one with using=")
-    return Metric.EUCLIDEAN if metric is None else as_metric(metric)
+    return Metric.EUCLIDEAN if metric is None else as_search_metric(metric)
 
 
 def checked_lookup(frame: Adapter, index: Any, metric: Any, effort: Any) -> Lookup:
@@ -44,7 +45,7 @@ def checked_lookup(frame: Adapter, index: Any, metric: Any, effort: Any) -> Look
         raise InvalidTypeError(f"using must be an Index, from build_index or load_index, not {index!r:.60}")
     snapshot = index._snapshot
     own = snapshot.body.metric
-    if metric is not None and as_metric(metric) is not own:
+    if metric is not None and as_search_metric(metric) is not own:
         raise InvalidValueError(
             f"the index ranks by {own.value!r} and the search asks for {str(metric)!r}; "
             "leave metric out, or build an index with that one"
@@ -63,8 +64,9 @@ def checked_hits(frame: Adapter, at: int, name: str, lookup: Lookup, find: Calla
         return find()
     snapshot = lookup.snapshot
     with about(name):
-        column = _watched(frame, at)
+        column: Any = _watched(frame, at)
         if column is not None:
+            column = tokens_in(frame, at) if snapshot.body.metric is Metric.MAXSIM else column
             _check_type(column, snapshot)
             _refuse(snapshot.stale_in(column), snapshot)
     if column is not None:
@@ -103,10 +105,15 @@ def _check_some(frame: Adapter, at: int, name: str, snapshot: Snapshot, hits: np
 
 def _check_at(frame: Adapter, at: int, snapshot: Snapshot, positions: np.ndarray) -> None:
     shape = snapshot.body.rows.cell_shape
-    rows = adapt(frame.take(move_array(positions, frame.device), [at], {})).vectors(0, fallback_shape=shape)
+
+    def read(source: Adapter, at: int) -> Any:
+        is_tokens = snapshot.body.metric is Metric.MAXSIM
+        return tokens_in(source, at) if is_tokens else source.vectors(at, fallback_shape=shape)
+
+    rows = read(adapt(frame.take(move_array(positions, frame.device), [at], {})), 0)
     if rows.dtype != snapshot.body.rows.dtype and not frame.is_typed(at):
         # The type of Python numbers depends on them all.
-        rows = frame.vectors(at, fallback_shape=shape).take(positions)
+        rows = read(frame, at).take(positions)
     _check_type(rows, snapshot)
     _refuse(snapshot.stale_among(rows, positions), snapshot)
 
@@ -124,7 +131,7 @@ def _check_type(rows: Vectors, snapshot: Snapshot) -> None:
     is_alike = (type(rows), rows.cell_shape, rows.dtype) == (type(own), own.cell_shape, own.dtype)
     if not is_alike and snapshot.postponed is None and originals.count_present(rows):
         raise InvalidTypeError(
-            f"the index holds {as_array(own).dtype.name} and the column {as_array(rows).dtype.name}; "
+            f"the index holds {type_name(own)} and the column {type_name(rows)}; "
             "name the column that it was built on with on=, or build it again"
         )
 
