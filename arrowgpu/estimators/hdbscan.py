@@ -14,6 +14,7 @@ from arrowgpu.cluster.spanning_tree import Tree, spanning_tree
 from arrowgpu.errors import InvalidTypeError
 from arrowgpu.estimators.base import NotFittedError, VectorEstimator
 from arrowgpu.estimators.parameters import (
+    LENGTHS,
     check_algorithm,
     flag,
     metric_with,
@@ -23,13 +24,9 @@ from arrowgpu.estimators.parameters import (
 )
 from arrowgpu.estimators.samples import Samples
 from arrowgpu.frames.partitioned import partitioned
-from arrowgpu.metrics import Metric
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
-
-# A level of density is one over a distance, which must therefore not be negative.
-_METRICS = [metric for metric in Metric if metric is not Metric.DOT]
 
 
 class _Found(NamedTuple):
@@ -60,7 +57,7 @@ class HDBSCAN(ClusterMixin, VectorEstimator):
     max_cluster_size : int, optional
         The most rows in a cluster that "eom" may select.
     metric : str
-        Any metric of `search` but "dot"; also "l1", "l2", "cityblock" and "minkowski".
+        Any metric of `search` but "dot" and "maxsim"; also "l1", "l2", "cityblock" and "minkowski".
     metric_params : dict, optional
         It may hold only the "p" of "minkowski": 1, 2 (the default) or inf.
     alpha : float
@@ -216,7 +213,7 @@ class HDBSCAN(ClusterMixin, VectorEstimator):
         min_cluster_size = whole_number("min_cluster_size", self.min_cluster_size, 2)
         named = "min_cluster_size" if self.min_samples is None else "min_samples"
         min_samples = whole_number(named, getattr(self, named))
-        metric = metric_with(self.metric, self.metric_params, None, _METRICS)
+        metric = metric_with(self.metric, self.metric_params, None, LENGTHS)
         alpha, selection = real_number("alpha", self.alpha, above=True), self._selection()
         stored = one_of("store_centers", self.store_centers, (None, "centroid", "medoid", "both"))
         flag("prediction_data", self.prediction_data)

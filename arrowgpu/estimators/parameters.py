@@ -15,8 +15,9 @@ T = TypeVar("T")
 
 # scikit-learn's other names for our metrics.
 _SYNONYMS = {"l2": "euclidean", "l1": "manhattan", "cityblock": "manhattan"}
-LENGTHS = [metric for metric in Metric if metric not in ("dot", "maxsim")]
-"""The metrics that are never negative."""
+_OF_VECTORS = [metric for metric in Metric if metric is not Metric.MAXSIM]
+LENGTHS = [metric for metric in _OF_VECTORS if metric is not Metric.DOT]
+"""The metrics that are never negative, as densities, bandwidths and ratios of distances need."""
 _MINKOWSKI = {1: Metric.MANHATTAN, 2: Metric.EUCLIDEAN, inf: Metric.CHEBYSHEV}
 
 
@@ -57,7 +58,7 @@ def one_of(name: str, value: Any, choices: Collection[T]) -> T:
     raise InvalidParameterError(f"{name} must be one of {legal}, not {value!r:.60}")
 
 
-def metric_among(value: Any, metrics: Collection[Metric] = tuple(Metric)) -> Metric:
+def metric_among(value: Any, metrics: Collection[Metric] = _OF_VECTORS) -> Metric:
     return one_of("metric", _SYNONYMS.get(value, value) if isinstance(value, str) else value, metrics)
 
 
@@ -65,7 +66,7 @@ def metric_with(
     value: Any,
     settings: Any,
     p: Any,
-    metrics: Collection[Metric] = tuple(Metric),
+    metrics: Collection[Metric] = _OF_VECTORS,
     name: str = "metric_params",
 ) -> Metric:
     """From scikit-learn's `metric`, `metric_params` and `p`. As there, only "minkowski" reads `p`."""

@@ -2,7 +2,7 @@
 
 from copy import copy
 from math import inf
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,7 @@ from arrowgpu.estimators.inputs import read_numbers
 from arrowgpu.estimators.parameters import (
     LENGTHS,
     InvalidParameterError,
+    flag,
     generator_from,
     metric_with,
     one_of,
@@ -27,16 +28,27 @@ from arrowgpu.frames.cudf.proxies import unwrap
 from arrowgpu.frames.libraries import try_adapt
 from arrowgpu.frames.partitioned import partitioned
 from arrowgpu.frames.scalars import scalars_of
-from arrowgpu.manifold.graph import Neighbourhood
+from arrowgpu.manifold.graph import Neighbourhood, first_equals
 from arrowgpu.manifold.layout import Descent, Plan, curve_for, laid_out, placed
 from arrowgpu.metrics import Metric
-from arrowgpu.vectors.arrays import Array, namespace, on_device_of
+from arrowgpu.vectors.arrays import Array, device_of, namespace, on_device_of
 from arrowgpu.vectors.kinds import Vectors
 from arrowgpu.vectors.sparse_csr import Csr
 
 # Rows at these distances have nothing in common.
 _UNRELATED = {Metric.COSINE: 2.0, Metric.BIT_JACCARD: 1.0}
 _MOST_NEGATIVES, _LARGEST = 10_000, 1e30
+
+
+class _Map(NamedTuple):
+    rows: Vectors
+    """Those in the graph: a copy, unless they are all."""
+    fitted: np.ndarray
+    """Whether each row of `X` is one of them."""
+    plan: Plan
+    graph: Csr
+    places: Array
+    """For every row of `X`."""
 
 
 class UMAP(VectorTransformer):
@@ -79,6 +91,9 @@ class UMAP(VectorTransformer):
         From 0 to 1: how far the labels `y` weaken the links between unlike rows. 1 cuts them.
     transform_seed : int
         Seeds `transform`.
+    unique : bool
+        Whether only the first of equal rows is mapped, and gives its place to the others. Otherwise a row
+        with many copies makes an island of its own.
     disconnection_distance : float, optional
         Rows this far apart are never linked. By default 2 under "cosine", and 1 under "bit_jaccard".
     low_memory, n_jobs, verbose, angular_rp_forest, transform_queue_size, force_approximation_algorithm
@@ -129,6 +144,7 @@ class UMAP(VectorTransformer):
         transform_seed: int = 42,
         force_approximation_algorithm: bool = False,
         verbose: bool = False,
+        unique: bool = False,
         disconnection_distance: float | None = None,
     ) -> None:
         self.n_neighbors = n_neighbors
@@ -156,6 +172,7 @@ class UMAP(VectorTransformer):
         self.transform_seed = transform_seed
         self.force_approximation_algorithm = force_approximation_algorithm
         self.verbose = verbose
+        self.unique = unique
         self.disconnection_distance = disconnection_distance
 
     def __sklearn_tags__(self) -> Any:
@@ -215,51 +232,54 @@ class UMAP(VectorTransformer):
     def _new_places(self, X: Any) -> Array:
         samples, seed = self._later_samples(X), whole_number("transform_seed", self.transform_seed, 0) % 2**32
         around, descent = Neighbourhood(**self._around), Descent(**self._descent)
-        anchors = self.embedding_ if self._live is None else self.embedding_[self._live]
+        anchors = self.embedding_ if self._fitted.all() else self.embedding_[self._fitted]
         places = placed(self._rows, anchors, samples.present(around.metric), around, descent, seed)
         return samples.result(samples.spread(places, np.nan))
 
     def _places(self, samples: Samples, y: Any) -> Array:
         """The map alone, without all else that a fit keeps."""
         self._require_rows(len(samples), 1, samples)
-        return samples.result(self._mapped(samples, y)[2])
+        return samples.result(self._mapped(samples, y).places)
 
     def _fit_to(self, samples: Samples, y: Any) -> Array:
-        rows, plan, places, graph = self._mapped(samples, y)
-        embedding, live = move_array(places, "cpu"), samples.live
-        kept, matrix = samples.kept(rows), _as_matrix(graph, live)
+        rows, fitted, plan, graph, places = self._mapped(samples, y)
+        embedding, matrix = move_array(places, "cpu"), _as_matrix(graph, fitted)
+        kept = samples.kept(rows) if fitted.all() else rows
 
-        self._rows, self._live, self.graph_ = kept, None if live is None else live.copy(), matrix
+        self._rows, self._fitted, self.graph_ = kept, fitted, matrix
         self.embedding_ = embedding.copy() if embedding is places else embedding
         # Plain dicts, so that a pickle names no more of our modules.
         self._around, self._descent = plan.around._asdict(), plan.descent._asdict()
         self._fitted_on(rows.width, samples.feature_names)
         return places
 
-    def _mapped(self, samples: Samples, y: Any) -> tuple[Vectors, Plan, Array, Csr]:
-        """The rows that are not missing, the plan, a place for every row, and the graph."""
-        plan = self._plan()
+    def _mapped(self, samples: Samples, y: Any) -> _Map:
+        plan, is_unique = self._plan(), flag("unique", self.unique)
         one_of("target_metric", self.target_metric, ("categorical",))
         label_weight = _share("target_weight", self.target_weight)
         random = generator_from(0 if self.random_state is None else self.random_state)
         codes = None if y is None else _codes_of(y, len(samples))
-        rows = samples.present(plan.around.metric)
+        rows, stand_ins = samples.present(plan.around.metric), None
         self._require_rows(len(rows), 2, samples)
+        fitted = np.ones(len(samples), bool) if samples.live is None else samples.live.copy()
+        if is_unique:
+            rows, stand_ins = _distinct(rows, plan.around.metric, fitted, samples.name)
         if len(rows) < plan.around.size:
             warn(
                 f"{samples.name}: n_neighbors={plan.around.size} is lowered to the {len(rows)} rows there are"
             )
             plan = plan._replace(around=plan.around._replace(size=len(rows)))
         if not isinstance(plan.init, str):
-            plan = plan._replace(init=_given_start(plan.init, samples, plan.width))
-        labels = (
-            None if codes is None else (codes if samples.live is None else codes[samples.live], label_weight)
-        )
+            plan = plan._replace(init=_given_start(plan.init, fitted, plan.width))
         with about(samples.name):
-            places, graph = laid_out(rows, plan, labels, random)
+            places, graph = laid_out(
+                rows, plan, None if codes is None else (codes[fitted], label_weight), random
+            )
         with on_device_of(places):
             is_finite = bool(namespace(places).isfinite(places).all())
             unlinked = int((graph.offsets[1:] == graph.offsets[:-1]).sum())
+            if stand_ins is not None:
+                places = places[move_array(stand_ins, device_of(places))]
         if not is_finite:
             raise _too_large()
         if unlinked:
@@ -267,7 +287,7 @@ class UMAP(VectorTransformer):
                 f"{samples.name}: {unlinked:,} row(s) are linked to no other, and their places mean nothing; "
                 "raise disconnection_distance or set_op_mix_ratio, or lower target_weight"
             )
-        return rows, plan, samples.spread(places, np.nan), graph
+        return _Map(rows, fitted, plan, graph, samples.spread(places, np.nan))
 
     def _plan(self) -> Plan:
         metric = metric_with(self.metric, self.metric_kwds, None, LENGTHS, "metric_kwds")
@@ -333,18 +353,29 @@ def _share(name: str, value: Any) -> float:
     return float(value)
 
 
-def _given_start(init: Any, samples: Samples, width: int) -> np.ndarray:
-    """The places of the rows that are not missing."""
-    with about("init"):
-        places = move_array(read_numbers(init), "cpu").astype(np.float64)
-        if places.shape != (len(samples), width):
+def _distinct(rows: Vectors, metric: Metric, fitted: np.ndarray, name: str) -> tuple[Vectors, np.ndarray]:
+    """The first of each set of equal rows, and which of those stands for each row. It narrows `fitted`."""
+    with about(name):
+        firsts = first_equals(rows, metric)
+        is_first = firsts == np.arange(len(rows))
+        if is_first.sum() < 2:
             raise InvalidValueError(
-                f"expected a place for each row, of shape {(len(samples), width)}, and found {places.shape}"
+                "all the rows are equal, and unique=True needs two that differ; leave it out"
             )
-        is_live = np.ones(len(samples), bool) if samples.live is None else samples.live
-        if len(faulty := np.flatnonzero(is_live & ~np.isfinite(places).all(axis=1))):
+    fitted[np.flatnonzero(fitted)] = is_first
+    return rows if is_first.all() else rows.take(np.flatnonzero(is_first)), (is_first.cumsum() - 1)[firsts]
+
+
+def _given_start(init: Any, fitted: np.ndarray, width: int) -> np.ndarray:
+    with about("init"):
+        places, shape = move_array(read_numbers(init), "cpu").astype(np.float64), (len(fitted), width)
+        if places.shape != shape:
+            raise InvalidValueError(
+                f"expected a place for each row, of shape {shape}, and found {places.shape}"
+            )
+        if len(faulty := np.flatnonzero(fitted & ~np.isfinite(places).all(axis=1))):
             raise InvalidValueError(f"expected finite numbers and found NaN or inf in row {faulty[0]}")
-    return places[is_live]
+    return places[fitted]
 
 
 def _codes_of(y: Any, count: int) -> np.ndarray:
@@ -376,9 +407,9 @@ def _codes_of(y: Any, count: int) -> np.ndarray:
     return np.where(np.append(names == -1, True)[codes], -1, codes).astype(np.int32)
 
 
-def _as_matrix(graph: Csr, live: np.ndarray | None) -> Any:
-    """Of all the rows, the missing ones too."""
+def _as_matrix(graph: Csr, fitted: np.ndarray) -> Any:
+    """Of all the rows. Those that were not fitted have no edges."""
     offsets, indices, weights = (move_array(array, "cpu") for array in graph)
-    if live is not None:
-        offsets, indices = offsets[np.append(0, live.cumsum())], np.flatnonzero(live)[indices]
+    if not fitted.all():
+        offsets, indices = offsets[np.append(0, fitted.cumsum())], np.flatnonzero(fitted)[indices]
     return scipy.sparse.csr_matrix((weights, indices, offsets), (len(offsets) - 1,) * 2)

@@ -6,11 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 from arrowgpu.backends.protocol import Backend
-from arrowgpu.cluster.self_search import SelfSearch
+from arrowgpu.cluster.pointers import tops
+from arrowgpu.cluster.self_search import SelfSearch, nearest_to
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import Progress
 from arrowgpu.vectors import sparse_csr
-from arrowgpu.vectors.arrays import Array, namespace
+from arrowgpu.vectors.arrays import Array, namespace, to_host
+from arrowgpu.vectors.kinds import Vectors
 from arrowgpu.vectors.sorting import argsort
 from arrowgpu.vectors.sparse_csr import Csr
 
@@ -30,6 +32,20 @@ class Neighbourhood(NamedTuple):
 
     def weights(self, backend: Backend, distances: Array) -> Array:
         return backend.umap.memberships(distances, self.connectivity, log2(self.size), self.limit)
+
+
+def first_equals(rows: Vectors, metric: Metric) -> np.ndarray:
+    """For each row, the position of the first that is at no distance from it."""
+    firsts = np.arange(len(rows))
+
+    def note(_: Backend, part: slice, distances: Array, positions: Array) -> None:
+        nearest = to_host(positions)[:, 0]
+        firsts[part] = np.where(
+            to_host(distances)[:, 0] <= 0, np.minimum(firsts[part], nearest), firsts[part]
+        )
+
+    nearest_to(rows, rows, metric, 1, "UMAP: copies", note)
+    return tops(firsts)
 
 
 def neighbour_lists(search: SelfSearch, around: Neighbourhood) -> tuple[Array, Array]:

@@ -166,6 +166,20 @@ def test_awkward_rows_give_finite_places(backend, rows, init):
     assert np.isfinite(model.transform(rows[:3] * 2)).all()
 
 
+@pytest.mark.parametrize("make", [dense, sparse])
+def test_unique_maps_the_first_of_equal_rows(backend, device, make):
+    which = np.concatenate([[0], np.arange(50) // 2, np.arange(25, 100), [7] * 30])
+    model, expected = (
+        quick(unique=True, init="random").fit(make(ROWS[which], device, [0])),
+        quick(init="random").fit(make(ROWS, device)),
+    )
+    assert_array_equal(model.embedding_[1:], expected.embedding_[which[1:]])
+    assert_array_equal(model.transform(NEW), expected.transform(NEW))
+    assert (model.graph_.shape, model.graph_.nnz) == ((156, 156), expected.graph_.nnz)
+    with pytest.raises(ag.ArrowGpuError, match="all the rows are equal"):
+        model.fit(make(ROWS[[1, 1, 1]], device))
+
+
 @pytest.mark.parametrize("count", [2, 3, 4, 14])
 def test_fewer_rows_than_neighbours(backend, count):
     with pytest.warns(ag.VectorWarning, match=f"n_neighbors=15 is lowered to the {count} rows"):

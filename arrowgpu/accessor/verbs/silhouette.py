@@ -8,21 +8,17 @@ from arrowgpu.accessor.verbs.row_values import row_values
 from arrowgpu.cluster.silhouette import silhouettes
 from arrowgpu.errors import InvalidValueError, about
 from arrowgpu.estimators.inputs import samples_in
-from arrowgpu.estimators.parameters import metric_among
+from arrowgpu.estimators.parameters import LENGTHS, metric_among
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import vector_column
 from arrowgpu.frames.cudf.real_pandas import pd
-from arrowgpu.metrics import Metric
 from arrowgpu.search.arguments import comparable_queries
 from arrowgpu.vectors.dense import Dense
-
-# A ratio of distances means nothing if they can be negative.
-_METRICS = [metric for metric in Metric if metric is not Metric.DOT]
 
 
 def silhouette(frame: Adapter, on: Any, labels: Any, metric: Any) -> Dense:
     """A number for each row, on the host."""
-    metric, samples = metric_among(metric, _METRICS), samples_in(frame, vector_column(frame, on))
+    metric, samples = metric_among(metric, LENGTHS), samples_in(frame, vector_column(frame, on))
     with about(samples.name):
         comparable_queries(samples.rows, samples.rows[:0], metric)
     codes = _codes_of(frame, labels)
