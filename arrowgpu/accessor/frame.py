@@ -57,8 +57,8 @@ class FrameAccessor(MatchingVerbs, ModelVerbs, IndexVerbs, ExpandVerb):
         metric : str, optional
             "euclidean", "sqeuclidean", "cosine" (1 - cos) or "dot" (the negated product); for dense vectors
             also "manhattan", "chebyshev", and over packed bits "bit_hamming" (uint8 or int8) or
-            "bit_jaccard" (uint8). Smaller is nearer in all. By default "euclidean", or the metric of the
-            index in `using`.
+            "bit_jaccard" (uint8). Under "maxsim" each row and each query is a matrix of token vectors.
+            Smaller is nearer in all. By default "euclidean", or the metric of the index in `using`.
         where : optional
             The rows that may match: a boolean mask, by position, or ``(column, op, value)`` triples as in
             Parquet filters. It is applied before the search, so `k` hits come back if `k` rows pass.
