@@ -22,7 +22,7 @@ _WAYS_OUT = {
         "shuffle(by).map_partitions(lambda part: part.assign(mean=part.gpuvec.rolling_mean(...)))"
     ),
     "silhouette": "compute the rows, or a sample such as .sample(frac=0.1), and call it on the result",
-    "umap": "fit ag.UMAP on a computed sample, and apply its transform to the rest with map_partitions",
+    "umap": "fit ag.UMAP on a computed sample, and pass the whole series to its transform, which is lazy",
     **dict.fromkeys(("dbscan", "hdbscan", "plot", "scatter", "to_cupy", "to_numpy", "to_scipy"), _LOCALLY),
 }
 
