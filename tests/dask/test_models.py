@@ -58,6 +58,19 @@ def test_hdbscan_predicts_each_partition_with_the_fit_that_it_had():
         assert found.dropna().tolist() == np.delete(values, [0, 50]).tolist()
 
 
+def test_umap_places_each_partition_on_the_map_that_it_had():
+    series = Pandas().series(ROWS, nulls=(0, 50))
+    data = spread(series, CUTS)
+    with pytest.raises(ag.ArrowGpuError, match="not offered on Dask; fit ag.UMAP on a computed sample"):
+        data.gpuvec.umap()
+    model = ag.UMAP(n_epochs=6).fit(data.sample(frac=0.5, random_state=0).compute())
+    expected, lazy = model.transform(series), model.transform(data)
+    model.fit(ROWS[::-1] * 2)
+    found = checked(lazy)
+    assert np.flatnonzero(found.isna()).tolist() == [0, 50]
+    np.testing.assert_array_equal(found.gpuvec.to_numpy(na_value=np.nan), expected)
+
+
 def test_pca_coordinates_are_the_local_ones(indexed_library):
     series = frame_of(indexed_library)["embedding"]
     assert_same(checked(spread(series, CUTS).gpuvec.pca(3)), series.gpuvec.pca(3), 1e-4)
