@@ -35,6 +35,7 @@ test-installs:
 # This leaves the files as they are.
 notebooks: $(VENV)/.installed-notebooks
 	PYTHONDONTWRITEBYTECODE= $(VENV)/bin/jupyter execute --timeout 900 notebooks/*.ipynb
+	PYTHONDONTWRITEBYTECODE= $(VENV)/bin/python -m tests.topics_with_bertopic
 
 # `make test` fails if the committed reference differs from what this writes.
 docs: $(VENV)/.installed-docs
@@ -70,8 +71,10 @@ $(VENV)/.installed-docs: $(VENV)/.installed
 	$(VENV)/bin/python $(INSTALL) -e '.[docs]'
 	touch $@
 
+# BERTopic's own UMAP, HDBSCAN and charts are not needed.
 $(VENV)/.installed-notebooks: $(VENV)/.installed
 	$(VENV)/bin/python $(INSTALL) -e '.[notebooks]'
+	$(VENV)/bin/python $(INSTALL) --no-deps 'bertopic>=0.17.4'
 	touch $@
 
 $(LINT_VENV)/.installed: pyproject.toml

@@ -7,10 +7,10 @@ from arrowgpu.accessor import gpuvec
 from arrowgpu.accessor.registration import when_imported as _when_imported
 from arrowgpu.errors import ArrowGpuError, VectorWarning
 from arrowgpu.extensions.make_sparse import sparse
-from arrowgpu.extensions.make_tensor import tensor
 from arrowgpu.extensions.sparse_type import sparse_type
 from arrowgpu.extensions.tensor_type import tensor_type
 from arrowgpu.frames.convert import to_arrow, to_cudf, to_pandas
+from arrowgpu.frames.make_tensor import tensor
 from arrowgpu.io.reading import read
 from arrowgpu.io.writing import write
 from arrowgpu.options import option_context, set_options
@@ -21,14 +21,17 @@ __version__ = "0.1.0"
 _HOMES = {
     "BM25": "estimators.bm25",
     "DBSCAN": "estimators.dbscan",
+    "Flatten": "estimators.flatten",
     "HDBSCAN": "estimators.hdbscan",
     "Index": "accessor.index",
     "KMeans": "estimators.kmeans",
     "NearestNeighbors": "estimators.neighbours",
     "PCA": "estimators.pca",
     "Ridge": "estimators.ridge",
+    "UMAP": "estimators.umap",
     "connect": "flight.client.api",
     "load_index": "accessor.index",
+    "to_plain": "frames.plain",
 }
 
 __all__ = [
@@ -36,7 +39,9 @@ __all__ = [
     "DBSCAN",
     "HDBSCAN",
     "PCA",
+    "UMAP",
     "ArrowGpuError",
+    "Flatten",
     "Index",
     "KMeans",
     "NearestNeighbors",
@@ -55,6 +60,7 @@ __all__ = [
     "to_arrow",
     "to_cudf",
     "to_pandas",
+    "to_plain",
     "write",
 ]
 

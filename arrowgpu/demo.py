@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits
 
 from arrowgpu.backends.cuda.runtime import availability
 from arrowgpu.backends.placement import work_device
-from arrowgpu.extensions.make_tensor import tensor
+from arrowgpu.frames.make_tensor import tensor
 from arrowgpu.vectors.arrays import to_host
 
 _QUERY_ROW = 3

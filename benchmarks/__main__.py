@@ -19,14 +19,18 @@ PARTS = (
     "scale",
     "matching",
     "constraints",
+    "maxsim",
     "duplicates",
     "resident",
     "sparse",
     "kernels",
+    "features",
     "streaming",
+    "transfers",
     "memory",
     "kmeans",
     "density",
+    "maps",
     "pca",
     "indexes",
     "flight",
@@ -71,15 +75,19 @@ def _on_gpu(report: Report, parts: list[str], folder: Path, charts: Path | None)
         constraints,
         density,
         everyday,
+        features,
         flight,
         gpu_search,
         indexes,
         kernels,
         kmeans,
+        maps,
         matching,
+        maxsim,
         pca,
         sparse_search,
         streaming,
+        transfers,
     )
 
     card = availability.describe("cuda")
@@ -104,6 +112,8 @@ def _on_gpu(report: Report, parts: list[str], folder: Path, charts: Path | None)
         matching.compare(report, rows, queries)
     if "constraints" in parts:
         constraints.compare(report, rows, queries)
+    if "maxsim" in parts:
+        maxsim.compare(report, folder)
     if "duplicates" in parts:
         all_pairs.duplicates(report, rows)
     if "resident" in parts:
@@ -112,8 +122,12 @@ def _on_gpu(report: Report, parts: list[str], folder: Path, charts: Path | None)
         sparse_search.compare(report, folder)
     if "kernels" in parts:
         kernels.compare(rows)
+    if "features" in parts:
+        features.compare(report, rows)
     if "streaming" in parts:
         streaming.compare(report, rows, queries)
+    if "transfers" in parts:
+        transfers.compare(report, rows)
     if "memory" in parts:
         gpu_search.working_memory(rows, queries)
     if "kmeans" in parts:
@@ -135,12 +149,15 @@ def _on_gpu(report: Report, parts: list[str], folder: Path, charts: Path | None)
         cpu_search.compare(report, *on_host, "glosses")
     if "everyday_cpu" in parts:
         everyday_cpu.compare(report, folder)
-    # Last, since importing cuDF changes CuPy's allocator.
+    # Last, since importing cuML or cuDF changes CuPy's allocator.
+    if "maps" in parts:
+        maps.compare(report, rows, folder)
     if "cudf" in parts and installed("cudf"):
         from benchmarks import cudf_search
 
         cudf_search.compare(rows, queries)
         matching.compare_in_cudf(report, rows)
+        features.compare_in_cudf(report, rows)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,7 @@ PAGES = {
     "functions": ("Functions and errors", {"ag": "ag"}),
     "frame": ("Verbs of a frame", {"frame": "df.gpuvec"}),
     "series": ("Verbs of a series", {"series": "s.gpuvec"}),
+    "expression": ("Verbs of a Polars expression", {"expression": "expr.gpuvec"}),
     "dask": ("Verbs on Dask", {"dask_frame": "ddf.gpuvec", "dask_series": "ds.gpuvec"}),
     "index": ("Indexes", {"Index": "ag.Index"}),
     "estimators": ("Estimators", {name: f"ag.{name}" for name in surface.ESTIMATORS}),
@@ -54,7 +55,8 @@ def pages() -> dict[str, str]:
     texts["README.md"] = _page(
         "API reference",
         "`ag` is `arrowgpu`. `df` and `s` are a frame and a vector column of pandas, Polars or cuDF, and\n"
-        "`ddf` and `ds` those of Dask. `client` comes from `ag.connect`; other Flight clients use the\n"
+        "`ddf` and `ds` those of Dask. `expr` is a Polars expression, such as `pl.col(name)`.\n"
+        "`client` comes from `ag.connect`; other Flight clients use the\n"
         "[protocol's commands](../internals/flight-protocol.md#commands).",
         "\n".join(["| Page | Members of |", "|---|---|", *contents]),
         *lists,

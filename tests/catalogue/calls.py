@@ -14,6 +14,8 @@ import arrowgpu as ag
 from tests.catalogue.inputs import BLOBS
 
 NEAR_COPY, WITHIN_A_BLOB = 0.01, 15.0
+# The back ends draw other samples, so their maps agree only at the start.
+_BARELY_MOVED = {"init": "random", "n_epochs": 1, "learning_rate": 1e-7}
 
 
 def _shared_verbs(name, verbs):
@@ -27,6 +29,7 @@ def _shared_verbs(name, verbs):
         f"{name}.plot": lambda x: partial(_points, verbs(x).plot),
         f"{name}.silhouette": lambda x: partial(verbs(x).silhouette, x.scalars["blob"], metric="sqeuclidean"),
         f"{name}.to_cpu": lambda x: verbs(x).to_cpu,
+        f"{name}.umap": lambda x: partial(verbs(x).umap, y=x.scalars["blob"], **_BARELY_MOVED),
         f"{name}.to_gpu": lambda x: verbs(x).to_gpu,
     }
 
@@ -95,11 +98,15 @@ VERBS = {
     "frame.drop_duplicates": lambda x: partial(x.on_frame.drop_duplicates, NEAR_COPY, by="blob"),
     "frame.knn_feature": lambda x: partial(x.on_frame.knn_feature, "y", 3, cv=2),
     "frame.eval": lambda x: partial(x.on_frame.eval, "tanh(v / norm(v)) * w", {"w": 2}),
-    "frame.aggregate": lambda x: partial(x.on_frame.aggregate, "blob"),
+    "frame.expand": lambda x: x.on_frame.expand,
+    "frame.aggregate": lambda x: partial(x.on_frame.aggregate, "blob", weights="y"),
+    "frame.rolling_mean": lambda x: partial(x.on_frame.rolling_mean, 3, by="blob", order_by="y"),
     **_shared_verbs("frame", lambda x: x.on_frame),
     **_shared_verbs("series", lambda x: x.on_series),
     "series.pairwise": lambda x: partial(x.on_series.pairwise, x.few["v"]),
-    "series.gather": lambda x: partial(x.on_series.gather, x.positions),
+    "series.gather": lambda x: partial(
+        x.on_series.gather, [x.positions, [1]], reduce="mean", weights=[x.weights, [2]]
+    ),
     "series.scatter": lambda x: partial(x.on_series.scatter, x.positions, x.series, "add"),
     "series.gather_elements": lambda x: partial(x.on_series.gather_elements, x.pattern),
     "series.scatter_elements": lambda x: partial(x.on_series.scatter_elements, x.pattern, "add"),
@@ -115,6 +122,7 @@ VERBS = {
     "series.matmul": lambda x: partial(x.on_series.matmul, x.matrix),
     "series.reshape": lambda x: partial(x.on_series.reshape, (2, -1)),
     "series.astype": lambda x: partial(x.on_series.astype, "float64"),
+    "series.pack_bits": lambda x: x.on_series.pack_bits,
     "series.to_dense": lambda x: x.on_series.to_dense,
     "series.to_sparse": lambda x: x.on_series.to_sparse,
     "series.to_numpy": lambda x: x.on_series.to_numpy,
@@ -147,6 +155,10 @@ MODELS = {
         _pca().fit(x.series).inverse_transform, x.held(x.rows[:, :2].copy(), x.kind, {})["v"]
     ),
     "PCA.get_feature_names_out": lambda x: _pca().fit(x.series).get_feature_names_out,
+    "UMAP.fit": lambda x: _read(ag.UMAP(**_BARELY_MOVED).fit, "graph_", x.series),
+    "UMAP.fit_transform": lambda x: partial(ag.UMAP(**_BARELY_MOVED).fit_transform, x.series),
+    "UMAP.transform": lambda x: partial(ag.UMAP(**_BARELY_MOVED).fit(x.series).transform, x.series),
+    "UMAP.get_feature_names_out": lambda x: ag.UMAP(**_BARELY_MOVED).fit(x.series).get_feature_names_out,
     "Ridge.fit": lambda x: _read(ag.Ridge(100.0).fit, "coef_", x.series, x.frame["y"]),
     "Ridge.predict": lambda x: partial(_ridge(x).predict, x.series),
     "Ridge.score": lambda x: partial(_ridge(x).score, x.series, x.frame["y"]),
@@ -172,7 +184,26 @@ INDEXES = {
 }
 
 CALLS = VERBS | MODELS | INDEXES
+OTHER_WAYS = {
+    "search by maxsim": lambda x: partial(
+        ag.gpuvec(x.on_series.reshape((2, -1))).kneighbors, x.queries.reshape(7, 2, -1), 3, metric="maxsim"
+    ),
+    "search with diversity": lambda x: partial(
+        x.on_frame.search, x.queries, 3, diversity=0.5, min_distance=1
+    ),
+    "join that excludes": lambda x: partial(x.on_frame.join_nearest, x.frame, exclude="blob"),
+    "join one to one": lambda x: partial(ag.gpuvec(x.few).join_nearest, x.frame, one_to_one=True),
+    "rolling_mean by half-life": lambda x: partial(x.on_frame.rolling_mean, halflife=3, closed="left"),
+    "indexing within cells": lambda x: partial(x.on_series.__getitem__, slice(1, 9, 2)),
+    "Flatten": lambda x: partial(ag.Flatten().fit_transform, x.frame),
+}
+"""Arguments that take other code, for the tests of memory. Their own tests try each library."""
 DISTINCT = [name for name in CALLS if name[:7] != "series." or f"frame.{name[7:]}" not in CALLS]
 """Without the verbs of a series that a frame has too."""
 NEED_A_GPU = {"frame.to_gpu", "series.to_gpu", "series.to_cupy"}
-NEED_DENSE_ROWS = {"series.gather_elements", "series.scatter_elements", "series.reshape"}
+NEED_DENSE_ROWS = {
+    "frame.rolling_mean",
+    "series.gather_elements",
+    "series.scatter_elements",
+    "series.reshape",
+}

@@ -8,14 +8,15 @@ import pandas as pd
 
 import arrowgpu as ag
 from arrowgpu import cli, options
+from arrowgpu.accessor.expression import ExpressionAccessor
 from arrowgpu.dask.accessor import DaskFrameAccessor, DaskSeriesAccessor
 from arrowgpu.flight.client.api import Client
 from arrowgpu.flight.protocol import commands
 from arrowgpu.metrics import Metric
 from arrowgpu.ops import functions
 
-OF_VECTORS = "DBSCAN", "HDBSCAN", "KMeans", "NearestNeighbors", "PCA", "Ridge"
-ESTIMATORS = "BM25", *OF_VECTORS
+OF_VECTORS = "DBSCAN", "HDBSCAN", "KMeans", "NearestNeighbors", "PCA", "Ridge", "UMAP"
+ESTIMATORS = "BM25", "Flatten", *OF_VECTORS
 _PROTOCOLS = (
     "__arrow_c_array__",
     "__arrow_c_device_array__",
@@ -23,6 +24,7 @@ _PROTOCOLS = (
     "__cuda_array_interface__",
     "__dlpack__",
     "__enter__",
+    "__getitem__",
     "__len__",
 )
 
@@ -30,8 +32,9 @@ _PROTOCOLS = (
 def instances():
     """An object of each class that has public attributes, under the name by which users know it."""
     rows = np.random.default_rng(0).normal(size=(20, 3))
-    found = {name: getattr(ag, name)().fit(rows, rows[:, 0]) for name in OF_VECTORS}
+    found = {name: getattr(ag, name)().fit(rows, rows[:, 0].round()) for name in OF_VECTORS}
     found["BM25"] = ag.BM25().fit(["red fox"])
+    found["Flatten"] = ag.Flatten().fit(pd.DataFrame({"v": ag.tensor(rows)}))
     for kind, column in {"tensor": ag.tensor(rows), "sparse": ag.sparse(rows)}.items():
         found |= {f"{kind}_array": column, f"{kind}_dtype": column.dtype, f"{kind}_row": column[0]}
     return found
@@ -41,6 +44,7 @@ def classes():
     return {
         "frame": pd.DataFrame.gpuvec,
         "series": pd.Series.gpuvec,
+        "expression": ExpressionAccessor,
         "dask_frame": DaskFrameAccessor,
         "dask_series": DaskSeriesAccessor,
         "Index": ag.Index,

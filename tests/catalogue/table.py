@@ -10,8 +10,8 @@ PAGE = Path(__file__).parents[2] / "docs" / "dataframes.md"
 
 # They need all the rows in one place.
 _VERBS_NOT_ON_DASK = """
-    build_index dbscan device gather hdbscan knn_feature pairwise plot scatter silhouette
-    to_cupy to_numpy to_scipy
+    build_index dbscan device gather hdbscan knn_feature pairwise plot rolling_mean scatter silhouette
+    to_cupy to_numpy to_scipy umap
 """
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from tests.catalogue.calls import CALLS, DISTINCT, NEED_A_GPU, NEED_DENSE_ROWS, VERBS
+from tests.catalogue.calls import CALLS, DISTINCT, NEED_A_GPU, NEED_DENSE_ROWS, OTHER_WAYS, VERBS
 from tests.catalogue.inputs import Inputs
 
 # Each with its share of the calls. Those that wait for the GPU are slow while others use it.
@@ -33,6 +33,8 @@ class Mix:
             for name in self._names:
                 if kind == "tensor" or (name in VERBS and name not in NEED_DENSE_ROWS):
                     CALLS[name](fresh)()
+            for prepare in OTHER_WAYS.values() if kind == "tensor" else ():
+                prepare(fresh)()
         for at in self._order.choice(len(QUICK), self._repeats, p=list(QUICK.values())):
             self._quick[at]()
         # A column keeps the working memory of its latest search, so each round ends alike.

@@ -11,7 +11,7 @@ import pytest
 import arrowgpu as ag
 from arrowgpu.vectors import cache
 from tests.catalogue.answers import assert_same, assert_unchanged, plain
-from tests.catalogue.calls import CALLS, DISTINCT, NEED_DENSE_ROWS, VERBS
+from tests.catalogue.calls import CALLS, DISTINCT, NEED_DENSE_ROWS, OTHER_WAYS, VERBS
 from tests.catalogue.inputs import Inputs
 
 pytestmark = pytest.mark.gpu
@@ -23,6 +23,7 @@ FOR_SPARSE_TOO = "Index.add", "Index.search", "Ridge.fit", "Ridge.predict", "KMe
 
 
 def cases():
+    yield from ((name, "tensor", "cuda:0") for name in OTHER_WAYS)
     for name in DISTINCT:
         yield name, "tensor", "cuda:0"
         if name in VERBS:
@@ -56,7 +57,7 @@ def test_each_allocation_may_fail(name, kind, device, monkeypatch):
     if device != "cpu" and not os.environ.get("ARROWGPU_CUDA_PATH"):
         monkeypatch.setenv("ARROWGPU_CUDA_PATH", current_card().paths[0])
     inputs = Inputs(kind=kind, device=device, count=400)
-    call = CALLS[name](inputs)
+    call = (CALLS | OTHER_WAYS)[name](inputs)
     expected = plain(call(), inputs)
     cache.evict("cuda:0")
     with refusing(lambda _: False) as made:

@@ -41,7 +41,10 @@ def test_a_cell(name, library):
                     plain(CALLS[name](inputs)(), inputs)
                 continue
             result = CALLS[name](inputs)()
-            assert_same(plain(result, inputs), expected(name))
+            is_left_alone = name == "frame.expand" and kind == "sparse"
+            assert_same(
+                plain(result, inputs), plain(inputs.frame, inputs) if is_left_alone else expected(name)
+            )
             if library != "Dask":
                 assert_unchanged(inputs)
         if name in VERBS and library_of(result):

@@ -11,40 +11,15 @@ from arrowgpu.extensions.readers.dense import as_dense
 from arrowgpu.extensions.readers.sparse import as_sparse
 from arrowgpu.extensions.readers.sparse_objects import is_sparse_row
 from arrowgpu.frames.adapter import Adapter
-from arrowgpu.frames.columns import vectors_in
 from arrowgpu.frames.cudf.proxies import unwrap
-from arrowgpu.frames.cudf.real_pandas import pd
+from arrowgpu.frames.features import column_in
 from arrowgpu.frames.libraries import try_adapt
-from arrowgpu.frames.scalars import scalars_of
 from arrowgpu.ops.operands import Cell
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors, densified
 from arrowgpu.vectors.sparse import Sparse
 from arrowgpu.vectors.sparse_scipy import is_sparse_matrix
-
-
-def column_in(frame: Adapter, at: int) -> Vectors:
-    """A column of vectors, or of numbers or booleans as cells with no axes."""
-    if frame.is_typed(at):
-        return vectors_in(frame, at)
-    values = frame.numbers(at)
-    if values is None:
-        flags = frame.flags(at)
-        if flags is None:
-            return vectors_in(frame, at)
-        return Dense(as_numbers(flags), ~np.asarray(pd.isna(scalars_of(frame, at))), borrowed=True)
-    valid = ~np.ma.getmaskarray(values) if np.ma.is_masked(values) else None
-    if values.dtype.kind == "f" and frame.type_name(at).lower().startswith(("int", "uint")):
-        # Integers that may be null arrive as floats.
-        integers = scalars_of(frame, at)
-        values = integers.to_numpy(integers.dtype.numpy_dtype, na_value=0)
-    numbers = as_numbers(values.data if np.ma.isMaskedArray(values) else values)
-    if numbers is None:
-        raise InvalidTypeError(
-            f"expected numbers of a value type and found {values.dtype}; cast them with astype"
-        )
-    return Dense(numbers, valid, borrowed=True)
 
 
 def series_beside(frame: Adapter, value: Any) -> Adapter | None:
