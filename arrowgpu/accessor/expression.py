@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from copy import deepcopy
 from functools import partial
 from math import prod
@@ -187,7 +188,7 @@ class ExpressionAccessor:
         """
         axes = tuple(shape) if np.iterable(shape) else (shape,)
         known, is_stated = as_cell_shape([1 if axis == -1 else axis for axis in axes]), -1 not in axes
-        typed_like = (lambda rows: _value(rows).reshape((-1, *known))) if is_stated else None
+        typed_like = partial(_cells, known) if is_stated else None
         return self._vectors(
             methodcaller("reshape", axes), typed_like, width=prod(known), states_shape=is_stated
         )
@@ -216,7 +217,7 @@ class ExpressionAccessor:
         """
         key = deepcopy(key)
         width, shape = _reach(key)
-        typed_like = None if shape is None else lambda rows: _value(rows).reshape((-1, *shape))
+        typed_like = None if shape is None else partial(_cells, shape)
         return self._mapped(
             partial(_of_series, itemgetter(key)),
             gives_numbers=shape == (),
@@ -245,7 +246,7 @@ class ExpressionAccessor:
         Examples
         --------
         >>> import arrowgpu as ag, numpy as np, polars as pl
-        >>> df = pl.DataFrame({"s": [{"dim": 2, "entries": [{"index": 1, "value": 9.0}]}]})
+        >>> df = pl.DataFrame({"s": pl.Series([[0.0, 9.0]]).gpuvec.to_sparse()})
         >>> df.select(pl.col("s").gpuvec.to_dense()).to_series().to_list()
         [[0.0, 9.0]]
         """
@@ -269,7 +270,7 @@ class ExpressionAccessor:
         Examples
         --------
         >>> import arrowgpu as ag, numpy as np, polars as pl
-        >>> df = pl.DataFrame({"v": np.array([[3.0, -4.0]]), "s": [{"dim": 2, "entries": [{"index": 1, "value": 9.0}]}]})
+        >>> df = pl.DataFrame({"v": np.array([[3.0, -4.0]]), "s": pl.Series([[0.0, 9.0]]).gpuvec.to_sparse()})
         >>> df.select(pl.col("v").gpuvec.gather_elements("s").gpuvec.to_dense()).to_series().to_list()
         [[0.0, -4.0]]
         """
@@ -281,7 +282,7 @@ class ExpressionAccessor:
         Examples
         --------
         >>> import arrowgpu as ag, numpy as np, polars as pl
-        >>> df = pl.DataFrame({"v": np.array([[3.0, -4.0]]), "s": [{"dim": 2, "entries": [{"index": 1, "value": 9.0}]}]})
+        >>> df = pl.DataFrame({"v": np.array([[3.0, -4.0]]), "s": pl.Series([[0.0, 9.0]]).gpuvec.to_sparse()})
         >>> df.select(pl.col("v").gpuvec.scatter_elements("s")).to_series().to_list()
         [[3.0, 9.0]]
         """
@@ -372,13 +373,13 @@ def _reach(key: Any) -> tuple[int, tuple[int, ...] | None]:
     """A width of rows that `key` can index, and the shape that it gives if that is so for wider ones too."""
     part = key[-1] if isinstance(key, tuple) and key else key
     places = [part.start or 0, part.stop or 0] if isinstance(part, slice) else part
-    try:
+    width = 1
+    with suppress(IndexError, TypeError, ValueError):
         numbers = np.asarray(places)
         width = len(numbers) if numbers.dtype == bool else min(2 * int(np.abs(numbers).max()) + 1, _WIDEST)
-        shapes = {np.broadcast_to(False, size)[key].shape for size in (width, 2 * width)}
-    except (IndexError, TypeError, ValueError):
-        return 1, None
-    return width, shapes.pop() if len(shapes) == 1 else None
+        shape, widest = (np.broadcast_to(False, size)[key].shape for size in (width, _WIDEST))
+        return width, shape if shape == widest else None
+    return width, None
 
 
 # Expressions that are never run, and have the types of results. Polars before 1.33 learns those no other way.
@@ -388,6 +389,11 @@ def _value(rows: Any) -> Any:
     for _ in range(_MOST_AXES):
         rows = rows.explode()
     return rows
+
+
+def _cells(shape: tuple[int, ...], rows: Any) -> Any:
+    # Those releases state the axes of a reshaped column in reverse.
+    return _value(rows).reshape((-1, *reversed(shape)))
 
 
 def _ratio(rows: Any) -> Any:

@@ -121,7 +121,7 @@ def _in_arrow(source: Any) -> Any:
     if source.library == "pyarrow":
         is_batch = isinstance(source.data, pa.RecordBatch)
         return adapt(pa.Table.from_batches([source.data])) if is_batch else source
-    objects = {at: source.read(at) for at in source.vector_columns() if source.type_name(at) == "Object"}
+    objects = _vectors_of(source, [at for at in source.vector_columns() if source.type_name(at) == "Object"])
     source, others = adapt(source.replace(objects)), {}
     with _converting("Arrow"):
         for at in range(len(source.names())):

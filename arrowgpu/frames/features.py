@@ -50,6 +50,8 @@ def side_by_side(columns: Sequence[Vectors], subjects: Sequence[str], dtype: np.
     for rows, subject in zip(columns, subjects, strict=True):
         with about(subject):
             dense = densified(placement.move(rows, device) if rows.device != device else rows)
+            if not dense.cell_shape:
+                dense = Dense(dense.matrix, dense.valid, borrowed=True)
             # NumPy widens as it copies.
             widens = device == "cpu" and dtype != BFLOAT16 and np.can_cast(dense.dtype, dtype)
             parts.append(dense if widens else dense.astype(dtype))

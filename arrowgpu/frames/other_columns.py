@@ -11,10 +11,12 @@ import pyarrow as pa
 
 from arrowgpu.errors import InvalidValueError, about
 from arrowgpu.extensions.arrow.lists import is_list, null_mask
+from arrowgpu.extensions.interchange.foreign_arrays import is_array, view_of
 from arrowgpu.frames import categories, pandas_private
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.cudf.proxies import in_pandas
 from arrowgpu.frames.cudf.real_pandas import pd
+from arrowgpu.vectors.arrays import to_host
 
 
 def from_arrow(data: Any) -> Any:
@@ -103,9 +105,17 @@ def _check_times(present: np.ndarray, kind: str) -> None:
         )
 
 
+def _is_matrix(cell: Any) -> bool:
+    return getattr(cell, "ndim", None) == 2 and is_array(cell)
+
+
 def _typed(objects: np.ndarray) -> Any:
     """Of Python objects, pyarrow takes only signed whole numbers, and times to the microsecond."""
     kind = pd.api.types.infer_dtype(objects)
+    if kind == "mixed" and any(map(_is_matrix, objects)):
+        # pyarrow takes only arrays with one axis.
+        cells = (list(to_host(view_of(cell)[0])) if _is_matrix(cell) else cell for cell in objects)
+        return np.fromiter(cells, object, len(objects))
     if kind not in ("integer", "integer-na", "date", "time", "datetime", "timedelta"):
         return None
     present = objects[pd.notna(objects)]

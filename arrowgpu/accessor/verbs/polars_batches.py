@@ -46,10 +46,13 @@ class RowVerb:
             # Made-up rows have a value in place of this null.
             return pl.map_batches([*inputs, pl.lit(None, pl.Int8)], self._type_or_result, is_elementwise=True)
         told = self.typed_like
+        if told is None and _RELEASE == (1, 32):
+            # 1.31 goes on without a type.
+            raise _too_old("the type that this verb gives")
         told = pl.dtype_of(told(*inputs)) if _is_function(told) else told
         if len(inputs) == 1:
             return inputs[0].map_batches(self._told_result, told, is_elementwise=True)
-        both = pl.struct(inputs[0], inputs[1].name.suffix(" (other)"))
+        both = pl.struct(inputs[0], inputs[1].alias("the other vectors"))
         return both.map_batches(self._told_result_of_fields, told, is_elementwise=True)
 
     def _type_or_result(self, batches: Sequence[pl.Series]) -> pl.Series:
