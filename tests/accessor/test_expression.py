@@ -200,7 +200,7 @@ def test_sparse_rows(kind, backend):
 def test_what_an_older_polars_cannot_be_told_is_refused():
     frame = frame_of("Array").with_columns(s=pl.Series(ROWS).gpuvec.to_sparse())
     for expression in (pl.col("s").gpuvec.norm(), V.gpuvec[:100]):
-        with pytest.raises(Exception, match="install Polars 1.33 or later, or call the verb on a series"):
+        with pytest.raises(Exception, match=r"install Polars 1\.33 or later, or call the verb on a series"):
             frame.select(expression)
     stated = V.gpuvec.pack_bits().cast(pl.Array(pl.UInt8, 2))
     assert_answer(frame.select(stated.gpuvec.row_max())["v"], np.packbits(ROWS > 0, axis=1).max(1))

@@ -5,7 +5,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import arrowgpu as ag
-from tests.libraries import polars_frame, polars_with_extension_types, tensors_of
+from tests.libraries import Polars, polars_frame, polars_with_extension_types, tensors_of
 from tests.reference import normal
 
 CELLS = normal(6, 6).reshape(6, 2, 3)
@@ -35,7 +35,9 @@ def arrow_type(column):
 
 
 def listed(library, column):
-    return [np.asarray(cell).tolist() for cell in library.values(column)]
+    # Polars 1 hands Arrow a slice with nulls wrongly.
+    cells = column.to_list() if isinstance(library, Polars) else library.values(column)
+    return [np.asarray(cell).tolist() for cell in cells]
 
 
 def test_tensors_become_lists_of_their_shape(library):
