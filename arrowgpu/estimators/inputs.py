@@ -78,8 +78,8 @@ def warn_of_other_columns(frame: Adapter, at: int) -> None:
         warn(
             Advice(
                 f"X: only {frame.describe(at)} is used, and {others!r:.300} left out. To use columns of "
-                f"numbers too, fit np.column_stack([ag.gpuvec({own}).to_numpy(), X[{others[0]!r}]]), or "
-                f"scipy.sparse.hstack for sparse vectors; passing {own} silences this"
+                f"numbers too, fit ag.Flatten().fit_transform(X), or put ag.Flatten() before the model in a "
+                f"pipeline; passing {own} silences this"
             )
         )
 
