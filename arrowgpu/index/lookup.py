@@ -14,7 +14,7 @@ from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.index import originals
 from arrowgpu.index.snapshot import Snapshot
 from arrowgpu.index.structure import SearchTask
-from arrowgpu.search.choice import search_of
+from arrowgpu.search.choice import Search, search_of
 from arrowgpu.search.outcome import Outcome, merge
 from arrowgpu.vectors.arrays import Array, device_of, namespace, on_device_of
 from arrowgpu.vectors.dense import Dense
@@ -62,7 +62,7 @@ class Lookup:
     def take(self, positions: np.ndarray) -> Vectors:
         return self.snapshot.take(positions)
 
-    def search(self, allowed: Array | None, groups: np.ndarray | None) -> "IndexSearch":
+    def search(self, allowed: Array | None, groups: np.ndarray | None) -> Search:
         return IndexSearch(self.snapshot, self.effort, allowed, groups)
 
 

@@ -17,7 +17,7 @@ from arrowgpu.index.flat import Flat
 from arrowgpu.index.lookup import Lookup
 from arrowgpu.index.snapshot import Snapshot
 from arrowgpu.metrics import Metric
-from arrowgpu.search.choice import Search, search_of
+from arrowgpu.search.choice import Rows, Search, search_of
 from arrowgpu.search.outcome import Outcome, merge
 from arrowgpu.vectors.arrays import Array, device_of, on_device_of
 from arrowgpu.vectors.dense import Dense
@@ -27,9 +27,9 @@ _NONE = np.empty(0, np.int64)
 
 
 class Part(NamedTuple):
-    rows: Vectors
+    rows: Rows
     live: Array | None
-    """False at removed rows, on the device that holds the rows. None if there are none."""
+    """False at removed rows, on the device that searches them. None if there are none."""
 
 
 @dataclass(slots=True)

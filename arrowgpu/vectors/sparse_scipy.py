@@ -18,8 +18,11 @@ _HALVES = (np.dtype(np.float16), BFLOAT16)
 
 def is_sparse_matrix(data: Any) -> bool:
     # A matrix cannot exist unless its library is loaded, so there is no need to import either.
-    libraries = (sys.modules.get(name) for name in ("scipy.sparse", "cupyx.scipy.sparse"))
-    return any(library is not None and library.issparse(data) for library in libraries)
+    # Another thread may be half way through loading one.
+    tests = (
+        getattr(sys.modules.get(name), "issparse", None) for name in ("scipy.sparse", "cupyx.scipy.sparse")
+    )
+    return any(is_sparse is not None and is_sparse(data) for is_sparse in tests)
 
 
 def read_matrix(matrix: Any) -> tuple[Csr, int]:

@@ -81,6 +81,8 @@ def spawn():
                 text=True,
             )
             stack.enter_context(process)
+            # Shown if the test fails.
+            stack.callback(lambda: process.stderr.closed or print(process.stderr.read()))
             stack.callback(process.kill)
             address = process.stdout.readline().strip()
             assert address, process.stderr.read()

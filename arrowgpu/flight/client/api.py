@@ -3,19 +3,21 @@
 import os
 from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import cache
 from typing import Any, Self
 
 import pyarrow as pa
 
 from arrowgpu.accessor.arguments.conditions import excluded_columns
 from arrowgpu.accessor.arguments.queries import Queries
-from arrowgpu.accessor.verbs.hybrid import check_counts
-from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
+from arrowgpu.accessor.verbs.hybrid import check_counts, read_fusion
+from arrowgpu.errors import InvalidValueError, about
 from arrowgpu.flight.client import outgoing
 from arrowgpu.flight.client.connection import Connection
 from arrowgpu.flight.protocol import commands, filters, limits, messages
 from arrowgpu.flight.protocol.messages import Unit
 from arrowgpu.flight.protocol.values import write_values
+from arrowgpu.frames.libraries import adapt
 from arrowgpu.metrics import DEFAULT_METRIC, is_unstated
 
 
@@ -247,14 +249,13 @@ class Client:
         fields |= {"max_distance": max_distance, "min_distance": min_distance}
         fields |= {"diversity": diversity, "candidates": candidates}
         command = commands.encode("search", **fields, fragments=True)
-        single: Any = outgoing.flat_values(query) if exclude is None else None
+        fits_a_ticket = exclude is None and not outgoing.is_maxsim(metric)
+        single: Any = outgoing.flat_values(query) if fits_a_ticket else None
         if single is None or len(command) + len(single) >= limits.COMMAND_BYTES:
-            queries = outgoing.queries_for(query, self.describe(name)["vectors"], on)
-            single = (
-                None
-                if queries.is_batch or exclude is not None
-                else outgoing.single(queries.rows, limits.COMMAND_BYTES - len(command))
-            )
+            queries = outgoing.queries_for(query, lambda: self.describe(name)["vectors"], on, metric)
+            single = None
+            if fits_a_ticket and not queries.is_batch:
+                single = outgoing.single(queries.rows, limits.COMMAND_BYTES - len(command))
         if isinstance(single, bytes):
             return self._connection.get(b"%s\0%s" % (command, single))
         if single is not None:
@@ -289,21 +290,19 @@ class Client:
         >>> client.hybrid_search("posts", {"text": [0], "image": [0]}, weights={"image": 2})["id"].to_pylist()
         [8, 7]
         """
-        if not isinstance(queries, Mapping):
-            raise InvalidTypeError(
-                f"expected a dict with a query for each column to search, and found {queries!r:.60}; "
-                "write {'column': query}, or use search"
-            )
-        if not queries:
-            raise InvalidValueError("expected a query for at least one column and found none")
+        names = (
+            [outgoing.column_name(on, "queries") for on in queries] if isinstance(queries, Mapping) else []
+        )
+        header = adapt(pa.table({on: [] for on in names}))
+        fusion = read_fusion(header, queries, k, metrics=metrics, weights=weights, candidates=candidates)
         fields, asked = _finding(name, k, where, columns, distinct, per_group, exact), {}
-        vectors = self.describe(name)["vectors"]
-        for on, query in queries.items():
-            with about(f"column {outgoing.column_name(on, 'queries')!r}"):
-                asked[on] = outgoing.queries_for(query, vectors, on)
+        vectors = cache(lambda: self.describe(name)["vectors"])
+        for on, metric in zip(names, fusion.metrics, strict=True):
+            with about(f"column {on!r}"):
+                asked[on] = outgoing.queries_for(queries[on], vectors, on, metric)
         check_counts(dict.fromkeys(queries), [len(own.rows) for own in asked.values()])
-        fields |= {"queries": list(asked), "candidates": candidates}
-        fields |= {"metrics": _for_each(metrics), "weights": _for_each(weights)}
+        stated = {on: metric for on, metric in zip(names, fusion.metrics, strict=True) if _stated(metric)}
+        fields |= {"queries": names, "metrics": stated, "weights": fusion.weights, "candidates": candidates}
         return self._ask("hybrid_search", fields, asked, exclude)
 
     def stream_join(
@@ -434,10 +433,6 @@ def _finding(
         "per_group": None if type(per_group) is int and per_group == 1 else per_group,
         "exact": exact,
     }
-
-
-def _for_each(setting: Any) -> Any:
-    return dict(setting) if isinstance(setting, Mapping) else _listed(setting)
 
 
 def _stated(metric: Any) -> Any:

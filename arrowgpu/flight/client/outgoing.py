@@ -1,7 +1,7 @@
 """A user's frames and queries as the batches and tickets that a client sends."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from arrowgpu.accessor.arguments.conditions import ValueLists, excluded_values
-from arrowgpu.accessor.arguments.queries import Queries, read_queries, read_sparse_queries
+from arrowgpu.accessor.arguments.queries import Queries, read_queries, read_sparse_queries, read_token_queries
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.flight.protocol import limits, messages
 from arrowgpu.flight.protocol.arrow_types import without_views
@@ -17,9 +17,12 @@ from arrowgpu.flight.protocol.messages import Unit
 from arrowgpu.frames import arrow_columns
 from arrowgpu.frames.convert import to_arrow
 from arrowgpu.frames.libraries import try_adapt
+from arrowgpu.frames.tokens import as_lists
 from arrowgpu.index.originals import moved
+from arrowgpu.metrics import Metric
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
+from arrowgpu.vectors.tokens import Tokens
 
 _FLOAT64 = np.dtype("<f8")
 _JSON_ENTRY_BYTES = 48
@@ -78,9 +81,15 @@ def flat_values(query: Any) -> bytes | None:
     return query.astype(_FLOAT64, copy=False).tobytes() if is_usual else None
 
 
-def queries_for(query: Any, vectors: dict[str, Any], on: Any) -> Queries:
-    """On the host. `vectors` describes the table's vector columns, which settle what a query means."""
-    found = [column for name, column in vectors.items() if on in (None, name)]
+def is_maxsim(metric: Any) -> bool:
+    return isinstance(metric, str) and metric == Metric.MAXSIM
+
+
+def queries_for(query: Any, vectors: Callable[[], dict[str, Any]], on: Any, metric: Any) -> Queries:
+    """`vectors` describes the table's vector columns, which settle what a query means."""
+    if is_maxsim(metric):
+        return read_token_queries(query)
+    found = [column for name, column in vectors().items() if on in (None, name)]
     column = found[0] if len(found) == 1 else None
     if column is not None and column["kind"] == "sparse":
         rows, is_batch = read_sparse_queries(query, column["shape"][0])
@@ -91,17 +100,13 @@ def queries_for(query: Any, vectors: dict[str, Any], on: Any) -> Queries:
 
 def unit_of_queries(queries: Mapping[str, Queries], exclude: Any) -> tuple[Unit, dict[str, str] | None]:
     """A batch of queries beside the values that each excludes, and the command's field that names those."""
-    # They are sent before the call returns, so the caller's own memory will do.
-    columns = {
-        name: arrow_columns.write(Dense(rows.values, rows.valid) if isinstance(rows, Dense) else rows)
-        for name, (rows, _) in queries.items()
-    }
+    columns = {name: _written(own.rows) for name, own in queries.items()}
     count, is_batch = len(next(iter(columns.values()))), any(own.is_batch for own in queries.values())
     spare, names = (name for at in itertools.count() if (name := f"exclude {at}") not in queries), {}
     for column, lists in excluded_values(exclude, count, is_batch).items():
         names[column_name(column, "exclude")] = own = next(spare)
         with about(f"exclude: column {column!r}"):
-            columns[own] = _as_lists(lists)
+            columns[own] = _list_column(lists)
     return [pa.record_batch(columns)], names or None
 
 
@@ -111,7 +116,14 @@ def column_name(name: Any, argument: str) -> str:
     return name
 
 
-def _as_lists(lists: ValueLists) -> pa.Array:
+def _written(rows: Any) -> pa.Array:
+    if isinstance(rows, Tokens):
+        return as_lists(rows)
+    # They are sent before the call returns, so the caller's own memory will do.
+    return arrow_columns.write(Dense(rows.values, rows.valid) if isinstance(rows, Dense) else rows)
+
+
+def _list_column(lists: ValueLists) -> pa.Array:
     limits.check_excluded(int(np.diff(lists.offsets).max(initial=0)))
     values = pd.Series(lists.values, dtype=lists.values.dtype, copy=False).to_frame("values")
     return pa.LargeListArray.from_arrays(lists.offsets, messages.as_one(unit_of(values)).column(0))

@@ -11,7 +11,7 @@ import numpy as np
 from arrowgpu.errors import InvalidTypeError, InvalidValueError
 from arrowgpu.flight.protocol import filters, limits
 from arrowgpu.flight.protocol.values import read_query, read_value
-from arrowgpu.metrics import Metric, as_metric
+from arrowgpu.metrics import Metric, as_search_metric
 from arrowgpu.search.arguments import checked_k, checked_radius
 from arrowgpu.search.constraints import DEFAULT_JOIN_K, DEFAULT_K, Constraints, read_constraints
 
@@ -275,7 +275,7 @@ _READERS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(("recall", "diversity"), _number),
     "table": lambda _, value: table_name(value),
     "mode": _mode,
-    "metric": lambda key, value: as_metric(_text(key, value)),
+    "metric": lambda key, value: as_search_metric(_text(key, value)),
     "metrics": _for_each(_text),
     "weights": _for_each(_number),
     "exclude": _excluded,

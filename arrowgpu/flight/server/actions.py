@@ -17,6 +17,8 @@ from arrowgpu.flight.server.coalescing import Batcher
 from arrowgpu.flight.tables import memory
 from arrowgpu.flight.tables.catalog import Catalog
 from arrowgpu.vectors.dense import Dense
+from arrowgpu.vectors.sparse import Sparse
+from arrowgpu.vectors.tokens import Tokens
 
 DESCRIPTIONS = {
     "health": "The server's version, device, memory, limits and counters",
@@ -27,6 +29,7 @@ DESCRIPTIONS = {
     "build_index": "Index a vector column",
     "drop_index": "Remove a column's index",
 }
+_KINDS = {Dense: "tensor", Sparse: "sparse", Tokens: "tokens"}
 _COUNTERS = (
     "puts",
     "deletes",
@@ -102,11 +105,14 @@ class Actions:
 
     def _describe(self, command: Command) -> dict[str, Any]:
         table, vectors = self._catalog[command.table], {}
+        rows: Any
         for at, name in enumerate(table.names()):
-            if (rows := table.form(at)) is not None:
-                index = table.indexes.get(at)
+            rows, index = table.form(at), table.indexes.get(at)
+            if rows is None and index is not None:
+                rows = table.tokens(at)[0]
+            if rows is not None:
                 vectors[name] = {
-                    "kind": "tensor" if isinstance(rows, Dense) else "sparse",
+                    "kind": _KINDS[type(rows)],
                     "dtype": rows.dtype.name,
                     "shape": list(rows.cell_shape),
                     "index": None

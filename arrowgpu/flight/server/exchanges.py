@@ -5,7 +5,6 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextvars import copy_context
 from typing import Any, TypeVar
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -40,11 +39,10 @@ from arrowgpu.frames.columns import column_named, vector_column
 from arrowgpu.frames.results import series_like
 from arrowgpu.index.lookup import checked_effort
 from arrowgpu.index.originals import count_present, nulls_like
-from arrowgpu.metrics import as_metric
+from arrowgpu.metrics import Metric, as_search_metric
 from arrowgpu.search import radius
-from arrowgpu.vectors.arrays import Array
+from arrowgpu.vectors.arrays import Array, to_host
 from arrowgpu.vectors.dense import Dense
-from arrowgpu.vectors.kinds import Vectors
 
 T = TypeVar("T")
 
@@ -102,13 +100,8 @@ class _BatchSearch:
         if excluded:
             batch = Bounded(batch.data.drop_columns(list(set(command.exclude.values()))), table.limits)
         with about(f"counting from query {first:,}" if first else "query"):
-            queries = _queries_in(batch, vector_column(batch), table, search.at)
-        if count_present(queries):
-            rows, (queries, _) = search.with_queries(as_array(queries))
-        else:
-            # They may not say how wide they are. The constraints are still checked.
-            queries = Dense.nulls(len(queries), (1,), np.dtype(np.uint8))
-            rows = queries[:0]
+            given = _queries_in(batch, vector_column(batch), table, search.at, command.metric)
+        rows, (queries, _) = search.with_queries(given)
         found = search.constrained_hits(rows, queries, excluded)
         taken = self.columns.take(table, found._replace(queries=found.queries + first))
         self._sizes.append(sum(map(own_bytes, taken.to_batches())))
@@ -129,13 +122,11 @@ def hybrid_search(table: Table, command: Command, batch: Bounded, allowed: Array
     table.limits.check_k(command.candidates, "candidates")
     table.limits.check_result(len(batch) * len(fusion.searched) * min(fusion.depth, len(table)) * HIT_BYTES)
     queries, using = {}, {}
-    for at, metric in zip(fusion.searched, map(as_metric, fusion.metrics), strict=True):
+    for at, metric in zip(fusion.searched, map(as_search_metric, fusion.metrics), strict=True):
         name = table.data.schema.names[at]
         with about("the batch"):
-            asked = _queries_in(batch, column_named(batch, name, "queries"), table, at)
-        if not count_present(asked) and (form := table.form(at)) is not None:
-            asked = nulls_like(form, len(asked))
-        queries[name] = as_array(asked)[0] if command.single else as_array(asked)
+            given = _queries_in(batch, column_named(batch, name, "queries"), table, at, metric)
+        queries[name] = given if not command.single else given[0][0] if metric is Metric.MAXSIM else given[0]
         using[name] = table.lookup(at, metric, index_for(table, at, command, metric), None)
     return hybrid.hybrid_search(
         table,
@@ -165,6 +156,8 @@ def join(table: Table, command: Command, batch: Bounded, allowed: Array | None) 
         using = table.lookup(
             at, command.metric, index_for(table, at, command), checked_effort(command.effort)
         )
+    if using is None and table.live_rows < len(table):
+        allowed = table.live_mask() if allowed is None else table.live_mask() & to_host(allowed)
     passed_on = "on", "left_on", "right_on", "how", "suffixes", "effort", "one_to_one", "exclude", "per_group"
     with radius.limited_to(table.limits.result_bytes, RESULT_LIMIT):
         joined = join_nearest(
@@ -213,20 +206,31 @@ def evaluate(command: Command, batch: Bounded) -> pa.Table:
 
 
 def build_index(command: Command, table: Table, at: int) -> Index:
-    if table.form(at) is None:
+    if table.form(at) is None and command.metric is not Metric.MAXSIM:
         table.read(at)
         raise InvalidValueError(
             f"{table.describe(at)} holds {table.type_name(at)!s:.80}; convert it with ag.tensor first"
         )
     options = {name: getattr(command, name) for name in (*INDEX_OPTIONS, "metric", "originals")}
-    column = pd.Series(as_array(table.vectors(at)), name=table.names()[at], copy=False)
+    if table.form(at) is None:
+        column = pd.Series(pd.arrays.ArrowExtensionArray(table.column(at)), name=table.names()[at])
+    else:
+        column = pd.Series(as_array(table.vectors(at)), name=table.names()[at], copy=False)
     index = SeriesAccessor(column).build_index(command.kind, **options)
     return index if command.recall is None else index.tune(command.recall)
 
 
-def _queries_in(batch: Bounded, asking: int, table: Table, at: int) -> Vectors:
+def _queries_in(batch: Bounded, asking: int, table: Table, at: int, metric: Metric) -> Any:
+    """As a caller would give them: a vector column, or for MaxSim a frame of one column."""
+    if metric is Metric.MAXSIM:
+        return batch.data.select([asking])
     check_densified(table, at, batch, asking)
-    return own_rows(batch, asking)
+    queries, form = own_rows(batch, asking), table.form(at)
+    if count_present(queries) or form is None:
+        return as_array(queries)
+    # Null queries may not say how wide they are.
+    batch.limits.check_batch(len(queries) * nulls_like(form, 1).nbytes)
+    return as_array(nulls_like(form, len(queries)))
 
 
 def _first_of(columns: dict[Hashable, pa.ChunkedArray]) -> dict[Hashable, Any]:

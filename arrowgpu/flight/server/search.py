@@ -1,7 +1,7 @@
 """What every search of a served table shares: its limits, its index, its filter and its columns."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +22,6 @@ from arrowgpu.flight.tables.bounded import Bounded
 from arrowgpu.flight.tables.table import Table
 from arrowgpu.frames.columns import column_named, vector_column
 from arrowgpu.index.lookup import Lookup, checked_effort
-from arrowgpu.index.originals import count_present
 from arrowgpu.metrics import Metric
 from arrowgpu.search import radius
 from arrowgpu.search.constraints import DEFAULT_K, read_diversity
@@ -36,7 +35,6 @@ from arrowgpu.vectors.sparse import Sparse
 FLOAT64 = np.dtype("<f8")
 RESULT_LIMIT = "this server's --max-result-bytes"
 HIT_BYTES = 24
-_NO_HITS = Matches(*(np.empty(0, dtype) for dtype in ("i8", "i8", "i8", "f8")))
 
 
 class ColumnSearch:
@@ -56,11 +54,13 @@ class ColumnSearch:
             if table.form(at) is None and table.column(at).null_count == len(table):
                 # Nothing says how wide its rows would be, and none can match.
                 return Dense.nulls(0, (1,), np.dtype(np.uint8)), read_queries(query, None)
-            return with_queries(table, at, query)
+            return cast(tuple[Vectors, Queries], with_queries(table, at, query))
 
     def with_values(self, values: Sequence[bytes]) -> tuple[Vectors | Lookup, Dense] | None:
         """Likewise for queries as float64. None unless the rows are dense, and all are as wide."""
         rows = self.table.form(self.at)
+        if self.command.metric is Metric.MAXSIM:
+            return None
         if not isinstance(rows, Dense) or set(map(len, values)) != {rows.width * FLOAT64.itemsize}:
             return None
         matrix = np.frombuffer(b"".join(values), FLOAT64).reshape(len(values), -1)
@@ -90,8 +90,6 @@ class ColumnSearch:
             min_distance=command.min_distance,
         )
         diversity = read_diversity(command.diversity, command.candidates, command.constraints.k)
-        if not len(rows) and not count_present(queries):
-            return _NO_HITS
         found = self.hits(rows, queries, command.constraints.k, conditions=conditions, diversity=diversity)
         if not command.states_metric:
             warn_of_unshared(rows, queries, found, self.name)

@@ -16,6 +16,7 @@ from arrowgpu.flight.tables.put import gather_as_they_are, labelled
 from arrowgpu.flight.tables.store import StoredTable
 from arrowgpu.flight.tables.table import Table
 from arrowgpu.frames.columns import vector_column
+from arrowgpu.metrics import Metric
 
 
 def loaded(
@@ -40,12 +41,13 @@ def loaded(
     columns, caught_up = list(first.columns), {}
     for column, (snapshot, count) in saved.items():
         at = vector_column(first, column)
-        if columns[at].is_blank:
+        metric = snapshot.body.metric
+        if columns[at].is_blank and metric is not Metric.MAXSIM:
             # No row is left to tell the vectors' shape.
             columns[at] = filled(columns[at], snapshot.body.rows, device)
             first = first.with_columns(list(columns))
         caught_up[at] = Index(
-            snapshot if count == covered else snapshot.over(first.vectors(at), np.arange(count))
+            snapshot if count == covered else snapshot.over(first.searched(at, metric), np.arange(count))
         )
     table = Table([first], reading)
     for part in parts:

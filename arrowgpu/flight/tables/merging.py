@@ -10,6 +10,7 @@ from arrowgpu.accessor.index import Index
 from arrowgpu.flight.tables.segment import Segment
 from arrowgpu.flight.tables.table import Table
 from arrowgpu.index.originals import working_on
+from arrowgpu.metrics import Metric
 
 SHARE = 1 / 8
 # Quantizing this much again costs less than searching one more segment does.
@@ -44,7 +45,10 @@ def merged(table: Table, start: int, *, thoroughly: bool = False) -> Table:
     if indexes and not start and whole is not first:
         kept = np.arange(len(first))
         kept = kept[first.are_live(kept)] if is_purged else kept
-        indexes = {at: Index(index._snapshot.over(whole.vectors(at), kept)) for at, index in indexes.items()}
+        indexes = {
+            at: Index(index._snapshot.over(whole.searched(at, Metric(index.metric)), kept))
+            for at, index in indexes.items()
+        }
     return Table([*table.segments[:start], whole], table.limits, indexes)
 
 

@@ -15,7 +15,9 @@ from arrowgpu.flight.tables import keys
 from arrowgpu.flight.tables.bounded import Bounded, Memo
 from arrowgpu.flight.tables.columns import ServedColumn, filtered
 from arrowgpu.frames.adapter import Shape
+from arrowgpu.frames.tokens import of_cells, tokens_in
 from arrowgpu.index.originals import working_on
+from arrowgpu.metrics import Metric
 from arrowgpu.vectors.arrays import Array, namespace
 from arrowgpu.vectors.kinds import Vectors
 
@@ -82,7 +84,7 @@ class Segment(Bounded):
         self.columns, self.nbytes, self.work_device, self.marks = columns, nbytes, device, marks
         self._numbers = numbers
         """Each row's place in the table's file; or the first's, where the others follow it."""
-        self._masks, self._finders = Memo(), Memo(_REMEMBERED_KEYS)
+        self._masks, self._tokens, self._finders = Memo(), Memo(), Memo(_REMEMBERED_KEYS)
 
     @property
     def live_rows(self) -> int:
@@ -98,6 +100,14 @@ class Segment(Bounded):
         if held is None:
             return super().vectors(at, first, fallback_shape)
         return held.rows if first is None else held.rows[:first]
+
+    def searched(self, at: int, metric: Metric) -> Any:
+        """The column as `metric` reads it. Always the same object, on which searches keep their copies."""
+        if metric is not Metric.MAXSIM:
+            return self.vectors(at)
+        if (held := self.columns[at].vectors) is not None:
+            return of_cells(held.rows)
+        return self._tokens.get(at, lambda: tokens_in(self, at).apart())
 
     def taken(self, at: int, positions: np.ndarray) -> pa.Array:
         column = self.columns[at]

@@ -1,6 +1,7 @@
 """A served table at one moment: segments end to end, in the order in which their rows were written."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
@@ -11,7 +12,7 @@ import pyarrow as pa
 from arrowgpu.accessor.arguments.where import allowed_rows
 from arrowgpu.accessor.index import Index
 from arrowgpu.backends.placement import move_array
-from arrowgpu.errors import about
+from arrowgpu.errors import ArrowGpuError, InvalidValueError, about
 from arrowgpu.filters.triples import columns_tested
 from arrowgpu.flight.protocol import arrow_types
 from arrowgpu.flight.protocol.limits import Limits
@@ -20,13 +21,16 @@ from arrowgpu.flight.tables.columns import agreed
 from arrowgpu.flight.tables.segment import Segment
 from arrowgpu.frames import arrow_columns, range_labels
 from arrowgpu.frames.adapter import Shape
+from arrowgpu.frames.tokens import tokens_in
 from arrowgpu.index import originals
 from arrowgpu.index.segmented import Part, SegmentedLookup
 from arrowgpu.metrics import Metric
 from arrowgpu.search.arguments import warn_of_unusable
+from arrowgpu.search.choice import Rows
 from arrowgpu.vectors.arrays import Array, namespace, to_host
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
+from arrowgpu.vectors.tokens import Tokens
 
 
 class Table(Bounded):
@@ -44,7 +48,7 @@ class Table(Bounded):
         self.live_rows = sum(segment.live_rows for segment in segments)
         self.nbytes = sum(segment.live_bytes for segment in segments)
         self._starts = list(accumulate(map(len, segments[:-1]), initial=0))
-        self._masks = Memo()
+        self._masks, self._tokens = Memo(), Memo()
 
     @property
     def is_compact(self) -> bool:
@@ -60,14 +64,37 @@ class Table(Bounded):
 
     def vectors(self, at: int, first: int | None = None, fallback_shape: Shape | None = None) -> Vectors:
         """Of several segments, this is a copy."""
+        is_whole = self.live_rows == len(self)
         if self.form(at) is None:
-            rows = super().vectors(at, first, fallback_shape)
-        else:
-            segments = self.segments if first is None else self.segments[:1]
-            rows = originals.joined([segment.vectors(at, first) for segment in segments])
-        if first is not None or self.live_rows == len(self):
-            return rows
-        return originals.with_nulls_at(rows, np.flatnonzero(~self._are_live(np.arange(len(self)))))
+            if is_whole:
+                return super().vectors(at, first, fallback_shape)
+            # A removed row may be all that keeps these from being vectors.
+            live, places = self._live_column(at)
+            rows = live.vectors(0, first, fallback_shape)
+            return rows.take(places) if first is None else rows
+        if first is not None:
+            return self.segments[0].vectors(at, first)
+        rows = originals.joined([segment.vectors(at) for segment in self.segments])
+        return rows if is_whole else originals.with_nulls_at(rows, np.flatnonzero(~self.live_mask()))
+
+    def tokens(self, at: int) -> list[Tokens]:
+        """Each segment's rows, as MaxSim reads them."""
+
+        def read() -> list[Tokens]:
+            try:
+                return _of_one_width([segment.searched(at, Metric.MAXSIM) for segment in self.segments])
+            except ArrowGpuError:
+                if self.form(at) is not None:
+                    raise
+            # Either the rows to blame have been removed, or this names one by its place in the whole.
+            live, places = self._live_column(at)
+            rows = tokens_in(live, 0)
+            return [rows.take(own) for own in np.split(places, self._starts[1:])]
+
+        return self._tokens.get(at, read)
+
+    def live_mask(self) -> np.ndarray:
+        return self._are_live(np.arange(len(self)))
 
     def widest_row(self, at: int) -> int:
         return max(segment.columns[at].widest_row for segment in self.segments)
@@ -102,9 +129,18 @@ class Table(Bounded):
         self, at: int, metric: Metric, index: Index | None, effort: int | None
     ) -> SegmentedLookup | None:
         """The live rows, to search in the column's place. None where `vectors` will do."""
-        if self.form(at) is None or (index is None and self.is_compact):
+        rows: Sequence[Rows]
+        if metric is Metric.MAXSIM:
+            with about(self.describe(at)):
+                rows = self.tokens(at)
+        elif self.form(at) is None or (index is None and self.is_compact):
             return None
-        parts = [Part(segment.vectors(at), segment.live_mask(self.work_device)) for segment in self.segments]
+        else:
+            rows = [segment.vectors(at) for segment in self.segments]
+        parts = [
+            Part(own, segment.live_mask(self.work_device))
+            for own, segment in zip(rows, self.segments, strict=True)
+        ]
         if index is None:
             return SegmentedLookup.exact(parts, metric, self._row_numbers_of_live)
         return SegmentedLookup(index._snapshot, effort, parts, is_indexed=True)
@@ -168,17 +204,28 @@ class Table(Bounded):
                 self.limits.check_table((self.live_rows + len(later)) * rows.width * rows.dtype.itemsize)
             with about(self.describe(at)):
                 parts = [segment.columns[at] for segment in segments]
-                columns.append(agreed(parts, self.work_device, is_accepted or self._may_be_ragged(at)))
+                columns.append(agreed(parts, self.work_device, is_accepted or self._may_be_ragged(at, later)))
         segments = [
             segment.with_columns(own)
             for segment, own in zip(segments, zip(*columns, strict=True), strict=True)
         ]
+        table = Table(segments, self.limits, self.indexes)
         for at, index in self.indexes.items():
+            snapshot = index._snapshot
+            with about(self.describe(at)):
+                rows = segments[-1].searched(at, metric := snapshot.body.metric)
+                if metric is Metric.MAXSIM:
+                    _of_one_width([snapshot.body.rows, *table.tokens(at), rows])
             # Searches of an index do not warn of them.
-            metric = index._snapshot.body.metric
-            unusable = originals.find_unusable(segments[-1].vectors(at), metric, self.work_device)
-            warn_of_unusable(unusable, metric, "the added vectors")
-        return Table(segments, self.limits, self.indexes)
+            warn_of_unusable(
+                originals.find_unusable(rows, metric, self.work_device), metric, "the added vectors"
+            )
+        return table
+
+    def _live_column(self, at: int) -> tuple[Bounded, np.ndarray]:
+        """A frame of one column's live rows; and each position's place in it, or -1."""
+        live = self.live_mask()
+        return Bounded(self.selected([at]), self.limits), np.where(live, np.cumsum(live) - 1, -1)
 
     def _split(self, positions: np.ndarray) -> Iterator[tuple[Segment, np.ndarray]]:
         """Each segment, with its share of ascending `positions` as its own."""
@@ -211,8 +258,27 @@ class Table(Bounded):
         held = [at for at in range(len(self.names())) if self.form(at) is not None]
         return held or super().vector_columns()
 
-    def _may_be_ragged(self, at: int) -> bool:
-        """Plain lists of integers beside other vectors, such as tags, may be equally long by chance."""
-        if self.is_typed(at) or at in self.indexes or self._vector_columns == [at]:
+    def _may_be_ragged(self, at: int, later: Segment) -> bool:
+        """Plain lists may be equally long by chance: tokens, or tags beside other vectors."""
+        index, form = self.indexes.get(at), self.form(at)
+        if self.is_typed(at) or (index is not None and index.metric != Metric.MAXSIM):
+            return False
+        if isinstance(form, Dense) and len(form.cell_shape) == 2:
+            with suppress(ArrowGpuError):
+                if later.searched(at, Metric.MAXSIM).width in (0, form.cell_shape[1]):
+                    return True
+        if index is not None or self._vector_columns == [at]:
             return False
         return any(map(pa.types.is_integer, arrow_types.within(self.data.schema.field(at).type)))
+
+
+def _of_one_width(parts: list[Tokens]) -> list[Tokens]:
+    """Those that have no token take the others' width."""
+    first, *others = [part for part in parts if part.width] or parts[:1]
+    for other in others:
+        if other.width != first.width:
+            raise InvalidValueError(
+                f"expected tokens of {first.width} values, as the table has, and found {other.width}; "
+                "embed all rows with the same model"
+            )
+    return [part if part.width else Tokens.nulls(len(part), first.width, first.dtype) for part in parts]

@@ -330,6 +330,23 @@ def test_lists_that_are_even_only_where_an_index_reaches_still_load(tmp_path):
         assert client.search("t", ROWS[0], 2)["scores"].to_pylist() == [[1.0], [1.0, 2.0, 3.0]]
 
 
+def test_deleting_the_uneven_rows_makes_lists_searchable(backend, client):
+    client.put("t", pa.table({"id": range(101), "v": [*ROWS[:100].tolist(), [1.0]]}))
+    client.delete("t", [("id", "in", [0, 100])])
+    assert_hits(client.search("t", ROWS[:3]), ROWS[:100], ROWS[:3], 10, allowed=np.arange(100) > 0)
+
+
+def test_a_column_without_values_has_no_hits_under_any_constraint(backend, client):
+    client.put("t", pa.table({"id": range(100), "v": pa.nulls(100, pa.list_(pa.float32()))}))
+    client.delete("t", [("id", "==", 0)])
+    for options in ({"exclude": {"id": [1, 2]}}, {"distinct": "id"}, {"where": [("id", ">", 3)]}):
+        assert not len(client.search("t", ROWS[0], diversity=0.5, **options))
+        assert not len(client.search("t", ROWS[:2], **options))
+        assert not len(client.hybrid_search("t", {"v": ROWS[:2]}, **options))
+    client.put("t", pa.table({"id": [5], "v": ROWS[:1].tolist()}), "upsert", key="id")
+    assert client.search("t", ROWS[0])["id"].to_pylist() == [5]
+
+
 def test_categories_keep_their_order_and_outgrow_their_codes(backend, tmp_path):
     def frame(first, levels, categories, tags):
         level = pd.Categorical(levels, categories, ordered=True)
