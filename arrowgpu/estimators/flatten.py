@@ -22,6 +22,7 @@ from arrowgpu.frames.features import dimension_names, features_in, side_by_side
 from arrowgpu.frames.libraries import adapt, is_deferred, try_adapt
 from arrowgpu.frames.partitioned import is_partitioned
 from arrowgpu.frames.range_labels import label_columns
+from arrowgpu.vectors.arrays import to_host
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
 from arrowgpu.vectors.sparse import Sparse
@@ -154,13 +155,13 @@ class Flatten(TransformerMixin, VectorEstimator):
             )
         widths = [rows.width if rows.cell_shape else None for rows in given.columns]
         self._widths = [None] * given.n_features if given.names is None else widths
-        self._is_sparse = any(isinstance(rows, Sparse) for rows in given.columns)
+        self._sparse_places = {at for at, rows in enumerate(given.columns) if isinstance(rows, Sparse)}
         self._fitted_on(given.n_features, given.feature_names)
 
     def _matrix(self, given: _Input) -> Any:
         columns = self._as_fitted(given)
         dtype = type_holding([np.dtype(np.float32), *(rows.dtype for rows in columns)])
-        if not self._is_sparse and not any(isinstance(rows, Sparse) for rows in columns):
+        if not self._sparse_places and not any(isinstance(rows, Sparse) for rows in columns):
             return _dense(columns, given.subjects, dtype)
         blocks = []
         for is_sparse, run in groupby(
@@ -181,16 +182,17 @@ class Flatten(TransformerMixin, VectorEstimator):
             raise InvalidTypeError(
                 "X: Flatten was fitted to vector columns and found a matrix; pass the frame"
             )
-        columns = []
-        for rows, subject, width in zip(given.columns, given.subjects, self._widths, strict=True):
-            if rows.width != (width or 1):
-                if not _is_blank(rows):
-                    raise InvalidValueError(
-                        f"{subject}: expected {width or 1:,} value(s) in each row, as in fit, and found "
-                        f"{rows.width:,}; give it the same kind of column, or fit again"
-                    )
-                rows = Dense.nulls(len(rows), (width or 1,), np.dtype(np.float32))
-            columns.append(rows)
+        columns = list(given.columns)
+        for at, (rows, width) in enumerate(zip(given.columns, self._widths, strict=True)):
+            if rows.width == (width := width or 1):
+                continue
+            if not _is_blank(rows):
+                raise InvalidValueError(
+                    f"{given.subjects[at]}: expected {width:,} value(s) in each row, as in fit, and found "
+                    f"{rows.width:,}; give it the same kind of column, or fit again"
+                )
+            nulls = Sparse.nulls(len(rows), width, np.dtype(np.float32))
+            columns[at] = nulls if at in self._sparse_places else nulls.to_dense()
         return columns
 
 
@@ -223,6 +225,9 @@ def _read(X: Any, fallback_shape: Shape | None = None) -> _Input:
 
 def _is_blank(rows: Vectors) -> bool:
     """A plain column with no value does not say how wide its rows are."""
+    if not rows.cell_shape and rows.dtype.kind == "f" and np.isnan(to_host(rows.values)).all():
+        # As pandas makes of missing values alone.
+        return True
     return rows.width == 1 and not (len(rows) if rows.valid is None else rows.valid.any())
 
 

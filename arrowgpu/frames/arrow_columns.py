@@ -92,6 +92,16 @@ def with_pandas_dtypes(table: Any, dtypes: dict[str, str]) -> Any:
     return table.replace_schema_metadata({**table.schema.metadata, b"pandas": json.dumps(noted).encode()})
 
 
+def with_names_as_text(table: Any) -> Any:
+    """`table` without pandas' note that its names were numbers or tuples, which new names are not."""
+    noted = table.schema.pandas_metadata or {}
+    levels = noted.get("column_indexes", [])
+    if len(levels) < 2 and all(level["pandas_type"] in ("unicode", "string") for level in levels):
+        return table
+    note = json.dumps({**noted, "column_indexes": []}).encode()
+    return table.replace_schema_metadata({**table.schema.metadata, b"pandas": note})
+
+
 def for_cudf(column: pa.Array | pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
     """Polars writes lists with 64-bit offsets, which cuDF refuses, and views of text, which 26.2 does."""
     if pa.types.is_string_view(column.type):

@@ -47,6 +47,7 @@ def features_in(frame: Adapter, columns: Iterable[int], fallback_shape: Shape | 
 def side_by_side(columns: Sequence[Vectors], subjects: Sequence[str], dtype: np.dtype, device: str) -> Array:
     """A new matrix on `device`. What it holds for a null means nothing. Errors name the `subjects`."""
     parts = []
+    rows: Any
     for rows, subject in zip(columns, subjects, strict=True):
         with about(subject):
             dense = densified(placement.move(rows, device) if rows.device != device else rows)

@@ -132,3 +132,10 @@ def test_set_output_keeps_the_index(device):
     frame = pd.DataFrame({"v": ag.tensor(ROWS).to_device(device)}, index=list("abcde"))
     wide = ag.Flatten().set_output(transform="pandas").fit_transform(frame)
     pd.testing.assert_frame_equal(wide, pd.DataFrame(ROWS, list("abcde"), ["v_0", "v_1"]))
+
+
+@pytest.mark.parametrize("missing", [None, np.nan])
+def test_a_row_with_no_value_takes_the_widths_of_fit(missing):
+    model = ag.Flatten().fit(pd.DataFrame({"v": ag.tensor([[1, 2]]), "s": ag.sparse([{1: 1}], dim=1000)}))
+    matrix = model.transform(pd.DataFrame({"v": [missing], "s": [missing]}))
+    assert (matrix.shape, matrix.indices.tolist(), np.isnan(matrix.data).all()) == ((1, 1002), [0, 1], True)

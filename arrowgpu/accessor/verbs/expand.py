@@ -9,6 +9,7 @@ import numpy as np
 from arrowgpu.backends import placement
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.frames.adapter import Adapter
+from arrowgpu.frames.arrow_columns import with_names_as_text
 from arrowgpu.frames.assembly import assembler_for
 from arrowgpu.frames.columns import no_vector_column, selected_columns, vector_columns
 from arrowgpu.frames.features import dimension_names, without_halves
@@ -48,7 +49,8 @@ def expanded(frame: Adapter, chosen: Mapping[int, Vectors], always_nullable: boo
             names += more
             columns += made[1:]
     _refuse_clashes(names, [names[at] for at in chosen] + names[len(frame.names()) :])
-    return assembler.frame_in_order(names, columns, order)
+    wide = assembler.frame_in_order(names, columns, order)
+    return with_names_as_text(wide) if frame.library == "pyarrow" else wide
 
 
 def _dimensions(rows: Vectors, device: str, always_nullable: bool) -> Iterator[Dense]:

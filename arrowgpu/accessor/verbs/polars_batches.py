@@ -45,7 +45,7 @@ class RowVerb:
         if ASKS_FOR_TYPES:
             # Made-up rows have a value in place of this null.
             return pl.map_batches([*inputs, pl.lit(None, pl.Int8)], self._type_or_result, is_elementwise=True)
-        told = self.typed_like
+        told: Any = self.typed_like
         if told is None and _RELEASE == (1, 32):
             # 1.31 goes on without a type.
             raise _too_old("the type that this verb gives")

@@ -97,3 +97,8 @@ def test_a_table_goes_back_to_pandas_with_its_index(as_batch):
     wide = ag.gpuvec(table.to_batches()[0] if as_batch else table).expand()
     assert isinstance(wide, pa.RecordBatch) == as_batch
     pd.testing.assert_frame_equal(wide.to_pandas(), frame.gpuvec.expand())
+
+
+def test_pandas_does_not_read_a_tables_new_names_as_numbers():
+    table = ag.to_arrow(pd.DataFrame({0: ag.tensor([[1, 2]]), 1: [3]}))
+    assert ag.gpuvec(table).expand().to_pandas().columns.tolist() == ["0_0", "0_1", "1"]
