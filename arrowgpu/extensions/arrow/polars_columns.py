@@ -104,6 +104,8 @@ def without_extension(column: pa.ExtensionArray) -> pa.Array:
 def _of_polars_numbers(rows: Any) -> Any:
     """float32 holds exactly the 16-bit floats that it lacks."""
     polars = sys.modules["polars"]
+    if rows.dtype.kind == "c" and has_extension_types():
+        raise InvalidTypeError(f"a plain Polars column cannot hold {rows.dtype}; call the verb on a series")
     if rows.dtype.kind == "c":
         raise InvalidTypeError(
             f"Polars {polars.__version__} cannot hold vectors of {rows.dtype}; "
