@@ -56,6 +56,9 @@ def test_examples(name, text, on_gpu, tmp_path, monkeypatch, request):
         test.examples = [example for example in test.examples if not {GPU, CUDF} & example.options.keys()]
     if any(CUDF in example.options for example in test.examples):
         pytest.importorskip("cudf")
+    if name == "docs/other-libraries.md":
+        for library in ("datasets", "duckdb", "lightgbm", "torch", "xgboost"):
+            pytest.importorskip(library)
     report = []
     runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS)
     assert runner.run(test, out=report.append).failed == 0, "".join(report)

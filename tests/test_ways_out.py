@@ -260,10 +260,10 @@ class TestJoiningAndFitting:
         np.testing.assert_allclose(column.gpuvec.distance(other.array), apart, rtol=1e-6)
 
     def test_columns_left_out_of_a_fit(self, frame):
-        way = "np.column_stack([ag.gpuvec(X['v']).to_numpy(), X['id']])"
+        way = "ag.Flatten().fit_transform(X)"
         with pytest.warns(UserWarning, match=re.escape(way)):
             ag.Ridge().fit(frame, IDS)
-        both = np.column_stack([ag.gpuvec(frame["v"]).to_numpy(), frame["id"]])
+        both = ag.Flatten().fit_transform(frame[["v", "id"]])
         assert ag.Ridge().fit(both, IDS).coef_[-1] == pytest.approx(1, abs=0.01)
 
 
