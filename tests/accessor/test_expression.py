@@ -199,7 +199,7 @@ def test_sparse_rows(kind, backend):
 @pytest.mark.skipif(ASKS_FOR_TYPES, reason="this Polars asks for each type")
 def test_what_an_older_polars_cannot_be_told_is_refused():
     frame = frame_of("Array").with_columns(s=pl.Series(ROWS).gpuvec.to_sparse())
-    for expression in (pl.col("s").gpuvec.norm(), V.gpuvec[:100]):
+    for expression in (pl.col("s").gpuvec.norm(), V.gpuvec[:100], pl.lit("[3, 4]").gpuvec.norm()):
         with pytest.raises(Exception, match=r"install Polars 1\.33 or later, or call the verb on a series"):
             frame.select(expression)
     stated = V.gpuvec.pack_bits().cast(pl.Array(pl.UInt8, 2))

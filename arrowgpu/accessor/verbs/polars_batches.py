@@ -169,7 +169,7 @@ def _as_lists(dtype: Any) -> Any:
 def _fits(found: Any, promised: Any) -> bool:
     (ours, leaf), (theirs, wanted) = _axes(found), _axes(promised)
     same_shape = len(ours) == len(theirs) and all(b in (a, None) for a, b in zip(ours, theirs, strict=True))
-    return same_shape and leaf.is_nested() == wanted.is_nested()
+    return same_shape and (wanted.is_float() or (leaf.is_integer() and wanted.is_integer()))
 
 
 def _too_old(what: str) -> InvalidTypeError:
