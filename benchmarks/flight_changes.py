@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -41,6 +42,7 @@ def by_size(report: Report, rows: Any, queries: np.ndarray) -> None:
         client.search("t", queries[0])
         replaced = once_ms(lambda: (client.put("t", whole), client.search("t", queries[0], columns=["id"])))
         upserts(report, client, len(own), queries, {"replacing the table": replaced})
+        beside_a_slow_filter(report, client, own[:tenth], queries)
         client.put("t", (table_of(blended(rows, part), part * len(own)) for part in range(10)))
         upserts(report, client, 10 * len(own), queries, {f"on {tenth:,} rows": small})
 
@@ -66,6 +68,25 @@ def upserts(report: Report, client: Any, count: int, queries: np.ndarray, peers:
     work, ms = f"Upsert of {size:,} rows and a search, on {count:,} rows", statistics.median(times)
     report.add(Measurement(work, ms, peers, first, (found, _UPSERTS + 1), note))
     return ms
+
+
+def beside_a_slow_filter(report: Report, client: Any, rows: np.ndarray, queries: np.ndarray) -> None:
+    """Single queries of another table, while "t" is searched with the longest filter allowed."""
+    where = [("id", "!=", at) for at in range(client.health()["limits"]["filter_terms"])]
+    client.put("other", table_of(rows))
+
+    def search() -> pa.Table:
+        return client.search("other", queries[0], 10, columns=["id"])
+
+    alone, times = median_ms(search, _SINGLE_QUERIES), []
+    with ThreadPoolExecutor(1) as thread:
+        slow = thread.submit(once_ms, lambda: client.search("t", queries[0], where=where))
+        while not slow.done():
+            times.append(once_ms(search))
+    client.drop("other")
+    work = f"One query, while another table gets a filter of {len(where):,} triples"
+    note = f"slowest {max(times):.0f} ms; the filter takes {slow.result():,.0f} ms"
+    report.add(Measurement(work, statistics.median(times), {"alone": alone}, note=note))
 
 
 def after_rewrites(report: Report, rows: np.ndarray, queries: np.ndarray) -> None:

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from arrowgpu.backends.placement import move, move_array
+from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.index import originals
 from arrowgpu.index.body import Body
 from arrowgpu.index.flat import Flat
@@ -23,6 +24,7 @@ from arrowgpu.vectors.arrays import Array, device_of, on_device_of
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.kinds import Vectors
 
+_FEW_QUERIES, _SPARE_HITS = 64, 8
 _NONE = np.empty(0, np.int64)
 
 
@@ -71,7 +73,7 @@ class SegmentedLookup(Lookup):
         )
 
     def search(self, allowed: Array | None, groups: np.ndarray | None) -> Search:
-        searches = []
+        searches, metric = [], self.snapshot.body.metric
         for at, ((rows, live), start) in enumerate(zip(self.parts, self.starts, strict=True)):
             if at and not len(rows):
                 continue
@@ -79,7 +81,15 @@ class SegmentedLookup(Lookup):
             passing = live if allowed is None else _both(allowed[own], live)
             searched = Lookup(self.snapshot, self.effort) if self.is_indexed and not at else rows
             codes = None if groups is None else groups[own]
-            searches.append((start, search_of(searched, self.snapshot.body.metric, passing, codes)))
+            search = search_of(searched, metric, passing, codes)
+            if (
+                allowed is None
+                and groups is None
+                and isinstance(searched, Dense)
+                and isinstance(live, np.ndarray)
+            ):
+                search = _PastRemoved(search_of(searched, metric), search, live, originals.present(searched))
+            searches.append((start, search))
         return _SegmentedSearch(searches, self.numbered)
 
 
@@ -88,6 +98,38 @@ def _both(allowed: Array, live: Array | None) -> Array:
         return allowed
     with on_device_of(live):
         return move_array(allowed, device_of(live)) & live
+
+
+class _PastRemoved:
+    """Fetches spare hits and drops the removed ones.
+
+    Under a mask the CPU copies the rows that pass, which takes as long as a few queries do.
+    """
+
+    def __init__(self, plain: Search, masked: Search, live: np.ndarray, present: np.ndarray) -> None:
+        self._plain, self._masked, self._live, self._present = plain, masked, live, present
+        self.backend = plain.backend
+
+    def run(
+        self, queries: Any, k: int, radius: float = np.inf, query_groups: np.ndarray | None = None
+    ) -> Outcome:
+        if len(queries) <= _FEW_QUERIES:
+            found, fetchable, unusable = self._plain.run(queries, k + k // 2 + _SPARE_HITS, radius)
+            is_filled = found.positions >= 0
+            is_hit = is_filled & self._live[found.positions]
+            has_more = is_filled.all(axis=1) & (is_filled.shape[1] < fetchable)
+            if not (has_more & (is_hit.sum(axis=1) < k)).any():
+                eligible = int(np.count_nonzero(self._live & self._present) - self._live[unusable].sum())
+                order = np.argsort(~is_hit, axis=1, kind="stable")[:, : min(k, eligible)]
+                distances, positions = (
+                    np.where(is_hit, found.distances, np.nan),
+                    np.where(is_hit, found.positions, -1),
+                )
+                hits = Neighbours(
+                    *(np.take_along_axis(column, order, 1) for column in (distances, positions))
+                )
+                return Outcome(hits, eligible, unusable)
+        return self._masked.run(queries, k, radius)
 
 
 class _SegmentedSearch:

@@ -135,6 +135,7 @@ class Catalog:
             # The table's codes may be wider than those of the batches.
             batches = batches if batches[0].schema.equals(rows.data.schema) else batches_of(rows.data)
             self._store.replace(name, batches, rows.nbytes, {})
+            rows = rows.numbered_from(0)
         self._tables[name] = Table([rows], self.limits)
 
     def _add(self, name: str, arrived: Arrived, key: Sequence[str]) -> None:
@@ -151,7 +152,7 @@ class Catalog:
         table = table.less(removed)
         self.size_check(name, appending=False)(table.nbytes + rows.nbytes)
         if have_same_types(rows.data.schema, table.data.schema):
-            rows = rows.numbered_from(0 if self._store is None else self._store.rows(name))
+            rows = rows if self._store is None else rows.numbered_from(self._store.rows(name))
             self._change(name, table.followed_by(rows), removed, arrived.batches)
         else:
             self._retype(name, table, arrived)

@@ -49,7 +49,7 @@ def loaded(
         caught_up[at] = Index(
             snapshot if count == covered else snapshot.over(first.searched(at, metric), np.arange(count))
         )
-    table = Table([first], reading)
+    table = Table([first.numbered_from(0)], reading)
     for part in parts:
         later = gather_as_they_are(
             part, first.data.schema, device, reading, check_read, stored.rows - covered

@@ -75,7 +75,7 @@ class Segment(Bounded):
         nbytes: int,
         limits: Limits,
         device: str,
-        numbers: int | np.ndarray = 0,
+        numbers: int | np.ndarray | None = None,
         marks: Marks | None = None,
     ) -> None:
         # A column widens its codes when its categories outgrow them.
@@ -83,7 +83,7 @@ class Segment(Bounded):
         super().__init__(pa.Table.from_arrays([column.array for column in columns], schema=schema), limits)
         self.columns, self.nbytes, self.work_device, self.marks = columns, nbytes, device, marks
         self._numbers = numbers
-        """Each row's place in the table's file; or the first's, where the others follow it."""
+        """Each row's place in the file, or the first's if the others follow it. None without one."""
         self._masks, self._tokens, self._finders = Memo(), Memo(), Memo(_REMEMBERED_KEYS)
 
     @property
@@ -126,6 +126,7 @@ class Segment(Bounded):
         return np.ones(len(positions), bool) if self.marks is None else self.marks.are_live(positions)
 
     def numbers_of(self, positions: np.ndarray) -> np.ndarray:
+        assert self._numbers is not None
         return self._numbers + positions if isinstance(self._numbers, int) else self._numbers[positions]
 
     def finder(self, key: tuple[int, ...]) -> keys.KeyFinder:
@@ -172,7 +173,8 @@ class Segment(Bounded):
         keep = self.marks.mask("cpu")
         columns = [column.filtered(keep, max(capacity, self.live_rows)) for column in self.columns]
         nbytes = max(sum(sum(column.sizes) for column in columns), self.live_rows * LEAST_ROW_BYTES)
-        return self._like(columns, nbytes, self.numbers_of(np.flatnonzero(keep)), None)
+        numbers = None if self._numbers is None else self.numbers_of(np.flatnonzero(keep))
+        return self._like(columns, nbytes, numbers, None)
 
     def followed_by(self, later: "Segment") -> "Segment":
         """`later` has no removed row. Of each segment, one such extension at most may be kept."""
@@ -180,9 +182,12 @@ class Segment(Bounded):
             return self
         columns = [own.followed_by(added) for own, added in zip(self.columns, later.columns, strict=True)]
         numbers, marks = self._numbers, self.marks
-        if not (isinstance(numbers, int) and isinstance(later._numbers, int)) or (
-            numbers + len(self) != later._numbers
-        ):
+        follows_on = (
+            isinstance(numbers, int)
+            and isinstance(later._numbers, int)
+            and numbers + len(self) == later._numbers
+        )
+        if numbers is not None and not follows_on:
             numbers = np.concatenate([part.numbers_of(np.arange(len(part))) for part in (self, later)])
         if marks is not None:
             removed = np.flatnonzero(~marks.mask("cpu"))
@@ -199,6 +204,10 @@ class Segment(Bounded):
         return pa.Table.from_arrays([filtered(column, keep) for column in data.columns], schema=data.schema)
 
     def _like(
-        self, columns: Sequence[ServedColumn], nbytes: int, numbers: int | np.ndarray, marks: Marks | None
+        self,
+        columns: Sequence[ServedColumn],
+        nbytes: int,
+        numbers: int | np.ndarray | None,
+        marks: Marks | None,
     ) -> "Segment":
         return Segment(self.data.schema, columns, nbytes, self.limits, self.work_device, numbers, marks)

@@ -72,6 +72,21 @@ VALID = [
         "random_state": 1,
     },
     {"command": "describe", "table": "t"},
+    {"command": "put", "table": "keyed", "mode": "upsert", "key": ["id", "word"]},
+    {"command": "delete", "table": "keyed", "where": [["day", "<", "1970-01-03"]]},
+    {"command": "get", "table": "keyed", "where": [["word", "!=", "a"]]},
+    {"command": "search", "table": "keyed", "query": [1, 2, 3], "diversity": 0.5, "candidates": 12},
+    {"command": "search", "table": "keyed", "exclude": {"id": "id"}, "distinct": ["word"], "per_group": 2},
+    {"command": "join", "table": "keyed", "one_to_one": True, "exclude": {"day": "day"}, "min_distance": 0.1},
+    {
+        "command": "hybrid_search",
+        "table": "keyed",
+        "queries": ["v"],
+        "metrics": {"v": "dot"},
+        "weights": [2],
+        "exclude": {"word": "word"},
+        "single": False,
+    },
     {"command": "drop_index", "table": "scratch", "on": "v"},
 ]
 NAMES = st.sampled_from(
@@ -83,7 +98,18 @@ LEAVES = st.one_of(
         [None, True, 0, -1, 1, 2**31, 2**63, 2**64, 10**400, "", "\ud800", "\0", "_distance", "x" * 9000]
     ),
     st.sampled_from(
-        ["flat", "cosine", "bit_hamming", "host", "2024-01-01", "1e999999", "sNaN", "P1D", "12:00+01:00"]
+        [
+            "flat",
+            "cosine",
+            "bit_hamming",
+            "maxsim",
+            "host",
+            "2024-01-01",
+            "1e999999",
+            "sNaN",
+            "P1D",
+            "12:00+01:00",
+        ]
     ),
     NAMES,
     st.floats(),
@@ -102,7 +128,7 @@ def clients():
     with ag.option_context(device="cpu"):
         server = Server(bounds=Limits(1 << 24, 1 << 26, 1 << 22))
     with closing(server), ag.connect(server.address) as ours, flight.connect(server.address) as plain:
-        for name in ("t", "indexed", "scratch"):
+        for name in ("t", "indexed", "scratch", "keyed"):
             ours.put(name, KEPT)
         ours.build_index("indexed", n_lists=4)
         ours.put("s", pd.DataFrame({"v": ag.sparse(ROWS)}))
@@ -127,6 +153,7 @@ def send(plain, text, table=KEPT, metadata=()):
         b'"put"' in text
         or b'"join"' in text
         or b'"eval"' in text
+        or b'"hybrid_search"' in text
         or (b'"search"' in text and b'"query"' not in text)
     ):
         writer, reader = plain.do_put(call, table.schema) if b'"put"' in text else plain.do_exchange(call)
@@ -142,7 +169,7 @@ def send(plain, text, table=KEPT, metadata=()):
                 for chunk in reader:
                     assert chunk.data is None or chunk.data.validate(full=True) is None
     elif action := next(
-        (name for name in ("build_index", "drop_index", "describe") if name.encode() in text), None
+        (name for name in ("build_index", "drop_index", "describe", "delete") if name.encode() in text), None
     ):
         list(plain.do_action((action, text)))
     else:
@@ -162,7 +189,8 @@ def changed(draw, value):
 
 
 def spares_the_fixtures(text):
-    return not (b'"put"' in text or b"_index" in text) or not any(name in text for name in (b'"t"', b'"s"'))
+    changes = any(word in text for word in (b'"put"', b"_index", b"delete"))
+    return not changes or not any(name in text for name in (b'"t"', b'"s"'))
 
 
 def test_the_commands_that_the_fuzzers_start_from_are_valid(clients):

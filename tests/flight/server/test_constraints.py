@@ -176,6 +176,12 @@ def test_hybrid_search_uses_a_columns_index(backend, client):
     assert found["id"] != client.search("t", rows[:20])["id"]
 
 
+def test_a_search_while_another_thread_is_importing_scipy(client, monkeypatch):
+    client.put("t", table_of(ROWS))
+    monkeypatch.delattr(scipy.sparse, "issparse")
+    assert client.search("t", ROWS[9], 1, exclude={"id": [0]})["id"].to_pylist() == [9]
+
+
 def test_the_limits_are_stated_and_kept(client, plain):
     client.put("t", table_of(ROWS))
     stated = client.health()["limits"]

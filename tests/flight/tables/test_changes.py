@@ -75,6 +75,16 @@ def test_equal_distances_go_to_the_row_written_first(backend, client):
     assert client.search("t", np.ones(8), 200)["id"].to_pylist() == [1, *range(3, 100), 2, 0, 200]
 
 
+@pytest.mark.parametrize("count", [1, 30, 100])
+def test_a_query_whose_nearest_rows_are_all_deleted_still_gets_k_hits(backend, client, count):
+    gone = nearest(ROWS, ROWS[0], 200)[1]
+    client.put("t", table_of(ROWS))
+    client.delete("t", [("id", "in", gone)])
+    live = ~np.isin(np.arange(4000), gone)
+    for queries in (ROWS[:count], -ROWS[:count]):
+        assert_hits(client.search("t", queries), ROWS, queries, 10, allowed=live)
+
+
 def test_every_earlier_row_of_a_key_goes_and_null_keys_stay(client):
     client.put("t", with_ids(ROWS[:4], [0, None, 0, 1]))
     client.put("t", with_ids(ROWS[4:5], [0]), "append")
