@@ -113,7 +113,8 @@ def test_a_mirrored_column_is_computed_on_from_its_copy(arrow_library, transfers
     np.testing.assert_allclose(ag.gpuvec(result).to_numpy(na_value=-1), wanted, rtol=1e-6)
     pooled = ag.gpuvec(frame["embedding"]).gather([[0, 1]], reduce="sum")
     np.testing.assert_allclose(ag.gpuvec(pooled).to_numpy()[0], ROWS[0] + ROWS[1], rtol=1e-6)
-    assert sum(transfers["upload"]) < 1.01 * ROWS.nbytes
+    # The mask of nulls, a byte a row, goes too.
+    assert [size for size in transfers["upload"] if size > len(ROWS)] == [ROWS.nbytes]
 
 
 @pytest.mark.gpu
