@@ -23,6 +23,9 @@ OCTAVES, HALVINGS = 24, 26
 GOLDEN_STRIDE = 0x9E3779B9
 """Its multiples, modulo 2**32, spread evenly: a row's draws follow its weights even over a few epochs."""
 
+DRAWS, USES = 55, 6
+"""Drawing a neighbour costs more than moving to it, so a row's batch of draws is used several times over."""
+
 
 class Forces(NamedTuple):
     """Two rows at a distance d on the map have the similarity 1 / (1 + a * d ** (2 * b))."""

@@ -10,7 +10,7 @@ import numpy as np
 from arrowgpu.backends.budget import Budget, within_memory
 from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Backend
-from arrowgpu.backends.umap import Forces
+from arrowgpu.backends.umap import DRAWS, Forces
 from arrowgpu.cluster.self_search import SelfSearch, nearest_to
 from arrowgpu.manifold import start
 from arrowgpu.manifold.graph import Neighbourhood, fuzzy_graph, neighbour_lists, with_labels
@@ -77,7 +77,7 @@ def laid_out(
     `labels` is a code for each row, and their weight.
     """
     around, seed = plan.around, int(random.integers(2**32))
-    per_row = around.size * _BYTES_PER_NEIGHBOUR + plan.width * _BYTES_PER_COORDINATE
+    per_row = around.size * _BYTES_PER_NEIGHBOUR + plan.width * _BYTES_PER_COORDINATE + 4 * DRAWS
     search = SelfSearch(rows, around.metric, np.inf, per_row, 1)
     backend = search.keeper
 
@@ -129,5 +129,7 @@ def placed(
         )
         places[part] = move_array(found, "cpu")
 
-    nearest_to(rows, queries, around.metric, around.size, "UMAP: new rows", place, 16 * anchors.shape[1])
+    nearest_to(
+        rows, queries, around.metric, around.size, "UMAP: new rows", place, 16 * anchors.shape[1] + 4 * DRAWS
+    )
     return places

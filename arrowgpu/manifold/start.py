@@ -14,8 +14,9 @@ from arrowgpu.linalg.source import OneShard, Shard
 from arrowgpu.progress import Progress
 from arrowgpu.vectors.arrays import Array, namespace, to_host
 from arrowgpu.vectors.kinds import Vectors
+from arrowgpu.vectors.sorting import sort
 from arrowgpu.vectors.sparse import Sparse
-from arrowgpu.vectors.sparse_csr import Csr
+from arrowgpu.vectors.sparse_csr import Csr, packed
 
 _SIDE = 10.0
 # Beside coordinates of variance 1: the noise that parts equal rows, and the trace of the principal axes
@@ -26,6 +27,7 @@ _MOST_PRODUCTS, _MOST_DEGREE = 300, 50
 # In a round no eigenvector gains more than this on those that are damped.
 _GAIN = 100.0
 _SETTLED = 1e-3
+_RUN = 256
 # The fourth moment of a vector of variance 1 that lies on a twentieth of the rows.
 _MOST_KURTOSIS = 20.0
 
@@ -109,15 +111,25 @@ class _Walk:
     def __init__(self, backend: Backend, graph: Csr, work_bytes: int, task: Progress) -> None:
         self._backend, self._work_bytes, self._task, self.products = backend, work_bytes, task, 0
         xp, count = namespace(graph.values), len(graph.offsets) - 1
-        self._graph = Sparse(graph._replace(values=graph.values.astype(np.float64)), count)
-        degrees = backend.linalg.sparse_times(self._graph, xp.ones((count, 1)))
+        # One thread adds up a row, and a row with many copies has as many edges. So the sums go by runs.
+        marks = xp.arange(0, len(graph.values), _RUN, dtype=graph.offsets.dtype)
+        cuts = sort(xp.concatenate([graph.offsets, marks]))
+        first_runs = xp.searchsorted(cuts, graph.offsets, side="left")
+        first_runs[-1] = runs = len(cuts) - 1
+        self._runs = Sparse(Csr(cuts, graph.indices, graph.values.astype(np.float64)), count)
+        self._rows = Sparse(packed(Csr(first_runs, xp.arange(runs), xp.ones(runs)), runs), runs)
+        degrees = self._sums(xp.ones((count, 1)))
         self._shares = xp.where(degrees > 0, 1 / degrees, 0.0)
         self._scales = xp.sqrt(degrees / degrees.sum()).ravel()
 
     def step(self, vectors: Array) -> Array:
         self.products += 1
         self._task.advance()
-        return self._backend.linalg.sparse_times(self._graph, vectors) * self._shares
+        return self._sums(vectors) * self._shares
+
+    def _sums(self, vectors: Array) -> Array:
+        times = self._backend.linalg.sparse_times
+        return times(self._rows, times(self._runs, vectors))
 
     def filtered(self, vectors: Array, images: Array, least: float) -> Array:
         """A Chebyshev polynomial of the walk. It damps the eigenvalues twice as far below 1 as `least` is."""

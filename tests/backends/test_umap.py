@@ -97,6 +97,13 @@ def test_neighbours_are_drawn_by_weight(chosen):
     assert_allclose(found / 2e-3, expected, 0, 0.01)
 
 
+def test_a_row_with_very_many_edges_draws_from_all_of_them(chosen):
+    kinds = np.repeat(np.arange(3), [700, 250, 50])
+    weights, forces = np.float32([0.1, 0.4, 1])[kinds][None], FORCES._replace(pulls=400, pushes=0)
+    found = descended(chosen, weights, np.zeros((1, 3)), np.eye(3)[kinds], forces, [1e-7] * 20)
+    assert_allclose(found[0] / 8e-4, np.array([70, 100, 50]) / 220 @ pull(-np.eye(3)), 0, 0.01)
+
+
 @pytest.mark.parametrize("anchored", [False, True])
 def test_every_row_pushes_as_often(chosen, anchored):
     places = np.vstack([np.zeros(4), np.eye(4)])

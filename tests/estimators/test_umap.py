@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import scipy.sparse
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_digits
 from sklearn.manifold import trustworthiness
 from sklearn.metrics import adjusted_rand_score
@@ -256,13 +256,16 @@ def test_bad_rows_and_labels(backend, rows, y, message):
         quick().fit(rows, y)
 
 
-def test_a_memory_limit_bounds_the_device_and_keeps_the_graph(backend):
-    rows = blobs(3000, 64, spread=1)
+@pytest.mark.parametrize("megabytes", [8, 14])
+def test_a_memory_limit_bounds_the_device_and_keeps_the_graph(backend, megabytes):
+    rows = blobs(3000, 32, spread=1)
     expected = quick(n_epochs=1).fit(rows).graph_
-    with ag.option_context(memory_limit=8 << 20), peak_on(backend) as peak:
-        model = quick(n_epochs=1).fit(rows)
-    assert 0 < peak.nbytes < 8 << 20
-    assert (model.graph_ != expected).nnz == 0
+    with ag.option_context(memory_limit=megabytes << 20), peak_on(backend) as peak:
+        found = quick(n_epochs=1).fit(rows).graph_
+    assert 0 < peak.nbytes < megabytes << 20
+    assert_array_equal(found.indices, expected.indices)
+    # Under the lower limit a GPU only searches, and the CPU weighs the edges with its own rounding.
+    assert_allclose(found.data, expected.data, 0, 3e-5 if (backend, megabytes) == ("cuda", 8) else 0)
 
 
 def test_long_work_shows_a_bar_and_can_be_interrupted(backend, monkeypatch):

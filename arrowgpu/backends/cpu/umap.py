@@ -7,12 +7,14 @@ import numpy as np
 
 from arrowgpu.backends.cpu.threads import for_each
 from arrowgpu.backends.umap import (
+    DRAWS,
     GOLDEN_STRIDE,
     HALVINGS,
     LARGEST_FORCE,
     NARROWEST_BANDWIDTH,
     OCTAVES,
     SOFTENING,
+    USES,
     Forces,
 )
 from arrowgpu.vectors.sparse_csr import Csr
@@ -20,8 +22,6 @@ from arrowgpu.vectors.sparse_csr import Csr
 # The coordinates in a block, so that its temporaries stay in the cache.
 _BLOCK_VALUES = 1 << 15
 _WEIGHT_LEVELS = 1 << 16
-# Drawing a neighbour costs as much as moving to it, so a batch of draws is used several times over.
-_DRAWS, _USES = 55, 6
 _TINY = np.float32(1e-30)
 
 
@@ -61,14 +61,14 @@ class _Block:
         self._ends = np.append(0, levels.cumsum())
         bounds = self._ends[offsets - offsets[0]]
         self._firsts, self._totals = bounds[:-1], np.diff(bounds)
-        self._drawn = np.zeros((_DRAWS, len(self._totals)), np.int32)
+        self._drawn = np.zeros((DRAWS, len(self._totals)), np.int32)
         self.moves = (self._totals > 0).astype(np.float32)
 
     def neighbours(self, pull: int) -> np.ndarray:
         """Ask for each pull in turn."""
-        (batch, use), drawn = divmod(pull, _DRAWS * _USES), self._drawn[pull % _DRAWS]
-        if use < _DRAWS and len(self._neighbours):
-            draws = (self._phases + np.uint32((batch * _DRAWS + use) * GOLDEN_STRIDE % 2**32)) / 2**32
+        (batch, use), drawn = divmod(pull, DRAWS * USES), self._drawn[pull % DRAWS]
+        if use < DRAWS and len(self._neighbours):
+            draws = (self._phases + np.uint32((batch * DRAWS + use) * GOLDEN_STRIDE % 2**32)) / 2**32
             levels = self._firsts + (draws * self._totals).astype(np.int64)
             drawn[:] = self._neighbours.take(self._ends.searchsorted(levels, side="right") - 1, mode="clip")
         return drawn

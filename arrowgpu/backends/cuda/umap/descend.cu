@@ -4,25 +4,6 @@
 
 // As in backends/umap.py.
 constexpr float LARGEST_FORCE = 4, SOFTENING = 0.001f;
-constexpr unsigned GOLDEN_STRIDE = 0x9e3779b9u;
-
-struct ShareOutArgs {
-  const long long* offsets;
-  const float* weights;
-  unsigned* shares;
-  long long count;
-};
-
-// Cuts the range of an unsigned among a row's edges, by weight. Each edge gets the end of its share.
-extern "C" __global__ void share_out(const ShareOutArgs a) {
-  const long long row = global_thread();
-  if (row >= a.count) return;
-  const long long first = a.offsets[row], end = a.offsets[row + 1];
-  double total = 0, so_far = 0;
-  for (long long edge = first; edge < end; ++edge) total += a.weights[edge];
-  const double scale = total > 0 ? 4294967295.0 / total : 0;
-  for (long long edge = first; edge < end; ++edge) a.shares[edge] = __double2uint_rn((so_far += a.weights[edge]) * scale);
-}
 
 struct alignas(EACH < 4 ? 8 : 16) Coordinates {
   float at[EACH];
@@ -44,20 +25,18 @@ __device__ inline void move(Coordinates& here, const Coordinates& apart, float f
 }
 
 struct DescendArgs {
-  const long long* offsets;
-  const int* neighbours;
-  const unsigned* shares;
+  const int* drawn;  // from draw.cu
   const float* before;
   const float* anchors;  // null if the rows move among each other
   float* after;
   long long count;
   unsigned other_count;
-  unsigned seed;
-  unsigned epoch;
+  unsigned seed;  // of this epoch
+  int draws;
+  int first_draw;
   int pulls;
   int pushes;
   int lane_bits;
-  int sharing_bits;
   float a;
   float b;
   float repulsion;
@@ -69,36 +48,37 @@ extern "C" __global__ void descend(const DescendArgs a) {
   // Threads past the end repeat the last row, so that whole warps shuffle.
   const long long thread = global_thread(), row = min(thread >> lane_bits, a.count - 1);
   const Coordinates* others = (const Coordinates*)(a.anchors ? a.anchors : a.before) + part;
+  const auto place_of = [&](unsigned other) { return others[(long long)other << lane_bits]; };
+  const auto similarity = [&](float squared) { return __fdividef(1, 1 + a.a * __powf(squared, a.b)); };
   Coordinates here = ((const Coordinates*)a.before)[(row << lane_bits) + part], apart;
 
-  const long long first = a.offsets[row];
-  const int edges = a.offsets[row + 1] - first;
-  const unsigned* shares = a.shares + first;
-  const bool moves = edges && shares[edges - 1];
-  const float rate = moves ? a.rate : 0;
+  int which = a.first_draw;
+  const auto next_drawn = [&] {
+    const int neighbour = a.drawn[which * a.count + row];
+    which = which + 1 < a.draws ? which + 1 : 0;
+    return neighbour;
+  };
   // Rows that run together are pushed from the same rows, which one read then serves.
-  const unsigned key = a.anchors ? 0 : row;
-  unsigned draw = scramble(key ^ a.seed) + a.epoch * a.pulls * GOLDEN_STRIDE;
-  unsigned random = scramble(scramble((key >> a.sharing_bits) + a.seed) + a.epoch);
-  const auto similarity = [&](float squared) { return __fdividef(1, 1 + a.a * __powf(squared, a.b)); };
+  unsigned random = scramble((a.anchors ? 0 : scramble(row >> 5)) ^ a.seed);
+  const auto next_random = [&] { return __umulhi(scramble(++random), a.other_count); };
+  const unsigned own = a.anchors ? ~0u : row;
 
-  long long owed = 0;
-  for (int pull = 0; pull < a.pulls; ++pull, draw += GOLDEN_STRIDE) {
-    int low = 0;
-    for (int high = edges - 1; low < high;) {
-      const int middle = low + (high - low) / 2;
-      if (shares[middle] > min(draw, ~1u)) high = middle;
-      else low = middle + 1;
-    }
-    const long long neighbour = moves ? a.neighbours[first + low] : 0;
-    const float squared = difference(here, others[neighbour << lane_bits], lane_bits, apart);
+  // Each read is made a step before it is needed.
+  int neighbour = next_drawn();
+  const float rate = neighbour < 0 ? 0 : a.rate;
+  unsigned stranger = next_random();
+  Coordinates near = place_of(max(neighbour, 0)), far = place_of(stranger);
+  neighbour = next_drawn();
+  for (int pull = 0, owed = 0; pull < a.pulls; ++pull) {
+    const float squared = difference(here, near, lane_bits, apart);
+    near = place_of(max(neighbour, 0)), neighbour = next_drawn();
     move(here, apart, squared > 1e-30f ? __fdividef(2 * a.b * (similarity(squared) - 1), squared) : 0, rate);
 
     for (owed += a.pushes; owed >= a.pulls; owed -= a.pulls) {
-      const long long other = __umulhi(scramble(random += GOLDEN_STRIDE), a.other_count);
-      const float squared = difference(here, others[other << lane_bits], lane_bits, apart);
-      const float force = __fdividef(2 * a.b * a.repulsion * similarity(squared), SOFTENING + squared);
-      move(here, apart, other == row && !a.anchors ? 0 : force, rate);
+      const float squared = difference(here, far, lane_bits, apart);
+      const float strength = stranger == own ? 0 : 2 * a.b * a.repulsion;
+      far = place_of(stranger = next_random());
+      move(here, apart, __fdividef(strength * similarity(squared), SOFTENING + squared), rate);
     }
   }
   if (thread >> lane_bits < a.count) ((Coordinates*)a.after)[thread] = here;
