@@ -48,8 +48,13 @@ def pool(
             chosen = namespace(kept).flatnonzero(kept)
             positions, offsets = positions[chosen], sparse_csr.offsets_from(kept)[offsets]
             factors = None if factors is None else factors[chosen]
-        groups = Groups.of_offsets(offsets, positions)
-        pooled: Any = grouped.reduce_groups(rows, groups, how, groups.sizes > 0, weights=factors)
+        offsets = offsets.astype(np.int64, copy=False)
+        sizes = offsets[1:] - offsets[:-1]
+        groups = Groups(
+            len(sizes), backend.position_bounds(sizes)[1] if len(sizes) else 0, positions, offsets
+        )
+        are_filled = placement.move_array(sizes > 0, "cpu")
+        pooled: Any = grouped.reduce_groups(rows, groups, how, are_filled, weights=factors)
     return placement.move(pooled, home) if out is None else fill(out, pooled)
 
 

@@ -86,7 +86,7 @@ def _of_arrow(column: pa.Array | pa.ChunkedArray) -> Lists:
         return Lists(np.zeros(0, np.int64), np.zeros(len(column) + 1, np.int64))
     if not is_list(column.type):
         raise _not_lists(f"{column.type} values")
-    items, lengths = pc.list_flatten(column), pc.list_value_length(column)
+    items = pc.list_flatten(column)
     if pa.types.is_null(items.type):
         items = items.cast(pa.int64())
     if not any(test(items.type) for test in (pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean)):
@@ -95,8 +95,16 @@ def _of_arrow(column: pa.Array | pa.ChunkedArray) -> Lists:
     if items.null_count:
         present = items.is_valid().to_numpy(zero_copy_only=False)
         items = items.fill_null(pa.scalar(0).cast(items.type))
-    offsets = sparse_csr.offsets_from(lengths.fill_null(0).to_numpy(zero_copy_only=False))
-    return Lists(items.to_numpy(zero_copy_only=False), offsets, present)
+    return Lists(items.to_numpy(zero_copy_only=False), _offsets(column), present)
+
+
+def _offsets(lists: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    if isinstance(lists, pa.ChunkedArray) and lists.num_chunks == 1:
+        lists = lists.chunk(0)
+    if isinstance(lists, pa.ListArray | pa.LargeListArray) and len(lists) and not lists.null_count:
+        own = lists.offsets.to_numpy()
+        return own - own[0] if own[0] else own
+    return sparse_csr.offsets_from(pc.list_value_length(lists).fill_null(0).to_numpy(zero_copy_only=False))
 
 
 def _of_entries(entries: Any) -> Lists:

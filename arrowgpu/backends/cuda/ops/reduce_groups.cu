@@ -22,7 +22,7 @@ struct GroupArgs {
   const long long* sizes;  // the groups' members in the first launch; null if each had `size`
   const double* centres;  // for each group; if given, the terms are squared deviations from them
   const double* weights;  // for each member; only where WEIGHTED
-  Total* totals;  // for each piece of a group that has several; null in the last launch
+  Total* totals;  // for each piece of a group that has several; null to pass over such groups
   Result* results;
   long long width;
   long long groups;
@@ -134,8 +134,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BRIEF ? 8 : 4) reduce_grou
   const long long start = group_start + (piece - first_piece) * a.piece_rows;
   const int members = min(group_end - start, (long long)a.piece_rows);
   Total* totals = nullptr;
-  if (group_end - group_start > a.piece_rows)
+  if (group_end - group_start > a.piece_rows) {
+    if (!a.totals) return;
     totals = a.totals + (a.first_totals ? a.first_totals[group] + piece - first_piece : piece) * a.width;
+  }
   const int in_tile = (lane_id() & ((1 << a.across_bits) - 1)) * PACK;
   for (long long tile = global_warp() - turn * a.warps_each; tile * 32 * PACK < a.width; tile += a.warps_each) {
     reduce_tile(a, group, totals, start, members, tile * 32 * PACK + in_tile);

@@ -9,7 +9,7 @@ import numpy as np
 
 from arrowgpu.backends.cuda.ops.thread_layout import PACK_BYTES, pack_for
 from arrowgpu.backends.cuda.runtime.launch import Variant, blocks_for, kernel, variant
-from arrowgpu.backends.cuda.runtime.memory import scratch
+from arrowgpu.backends.cuda.runtime.memory import pooled, scratch
 from arrowgpu.backends.groups import Groups
 from arrowgpu.backends.protocol import Reduction
 from arrowgpu.vectors import sparse_csr
@@ -42,6 +42,11 @@ class _Level(NamedTuple):
 
 
 def reduce_groups(matrix: cupy.ndarray, groups: Groups, reduction: Reduction, out: cupy.ndarray) -> None:
+    with pooled():
+        _reduce(matrix, groups, reduction, out)
+
+
+def _reduce(matrix: cupy.ndarray, groups: Groups, reduction: Reduction, out: cupy.ndarray) -> None:
     how, total_type, centres, initial, ordered_as, weights = reduction
     width = matrix.shape[1]
     pack = _pack_of(width, matrix.dtype if ordered_as is None else ordered_as)
@@ -51,12 +56,12 @@ def reduce_groups(matrix: cupy.ndarray, groups: Groups, reduction: Reduction, ou
     across = _lanes_across(width, pack)
     piece_rows = _ROWS_A_LANE * 32 // across
     order, levels = groups.order, []
+    members = len(matrix if order is None else order)
     # A new plan is made level by level, while the launch before runs.
-    for level in groups.plans.get(piece_rows) or _plan(groups, piece_rows, by_position=across < 32):
+    for level in groups.plans.get(piece_rows) or _plan(groups, members, piece_rows, across < 32):
         levels.append(level)
         totals = scratch((level.totals, width), total_type) if level.totals else None
         index_type = _INT64 if order is None else order.dtype
-        members = len(matrix if order is None else order)
         brief = members * across < _BRIEF_BELOW * 32 * level.pieces
         warps_each = blocks_for(width, 32 * pack * (_BRIEF_TILES if brief else 1))
         types = matrix.dtype, total_type, out.dtype, index_type
@@ -78,7 +83,8 @@ def reduce_groups(matrix: cupy.ndarray, groups: Groups, reduction: Reduction, ou
             divide=how == "mean",
             **level._asdict() | {"totals": totals},
         )
-        matrix, order, centres, weights = totals, None, None, None
+        if totals is not None:
+            matrix, members, order, centres, weights = totals, len(totals), None, None, None
     groups.plans[piece_rows] = levels
 
 
@@ -114,7 +120,7 @@ def reduction_source(
     )
 
 
-def _plan(groups: Groups, piece_rows: int, by_position: bool) -> Iterator[_Level]:
+def _plan(groups: Groups, most_members: int, piece_rows: int, by_position: bool) -> Iterator[_Level]:
     longest, offsets = groups.longest, groups.offsets
     if offsets is None:
         while longest > piece_rows:
@@ -123,29 +129,26 @@ def _plan(groups: Groups, piece_rows: int, by_position: bool) -> Iterator[_Level
             longest = each
         yield _Level(0, groups.count, 1, longest)
         return
+    # The short groups need no plan, and hide the time that it takes to plan the others.
     sizes = offsets[1:] - offsets[:-1]
+    yield _Level(0, groups.count, 1, longest, offsets, sizes)
     if longest <= piece_rows:
-        yield _Level(0, groups.count, 1, longest, offsets, sizes)
         return
-
-    # An empty group has a piece too, which writes its result.
-    each = cupy.maximum((sizes + (piece_rows - 1)) // piece_rows, 1)
-    firsts, passed_on = sparse_csr.offsets_from(each), each * (each > 1)
-    first_totals = sparse_csr.offsets_from(passed_on)
-    pieces, totals = int(firsts[-1]), int(first_totals[-1])
-    owners, schedule = sparse_csr.entry_rows(firsts, pieces), None
-    if by_position and groups.order is not None:
-        # Narrow rows share memory sectors, so pieces that lie together should run together.
-        starts = offsets[owners] + (cupy.arange(pieces) - firsts[owners]) * piece_rows
-        schedule = argsort(groups.order[cupy.minimum(starts, len(groups.order) - 1)])
-    yield _Level(totals, pieces, 0, 0, offsets, sizes, owners, firsts, first_totals, schedule)
-
-    # Counting the later pieces would wait for the first launch, so they are bounded.
-    while (longest := blocks_for(longest, piece_rows)) > 1:
-        offsets, each = first_totals, (passed_on + (piece_rows - 1)) // piece_rows
-        firsts, passed_on = sparse_csr.offsets_from(each), each * (each > 1)
-        first_totals = sparse_csr.offsets_from(passed_on)
-        pieces = min(groups.count, totals // 2) + totals // piece_rows
-        totals = 2 * totals // piece_rows if longest > piece_rows else 0
-        owners = sparse_csr.entry_rows(firsts, pieces)
-        yield _Level(totals, pieces, 0, 0, offsets, sizes, owners, firsts, first_totals)
+    # Counting pieces would wait for that launch, so they are bounded.
+    members, fewest = sizes * (sizes > piece_rows), piece_rows
+    order = groups.order if by_position else None
+    while longest > 1:
+        each = (members + (piece_rows - 1)) // piece_rows
+        longest, firsts = blocks_for(longest, piece_rows), sparse_csr.offsets_from(each)
+        pieces = min(groups.count, most_members // fewest) + most_members // piece_rows
+        owners, schedule = sparse_csr.entry_rows(firsts, pieces), None
+        if order is not None:
+            # Narrow rows share memory sectors, so pieces that lie together should run together.
+            starts = offsets[owners] + (cupy.arange(pieces) - firsts[owners]) * piece_rows
+            schedule = argsort(order[cupy.minimum(starts, len(order) - 1)])
+        totals, first_totals = 0, None
+        if longest > 1:
+            members, totals = each * (each > 1), min(pieces, 2 * most_members // piece_rows)
+            first_totals = sparse_csr.offsets_from(members)
+        yield _Level(totals, pieces, 0, 0, offsets, sizes, owners, firsts, first_totals, schedule)
+        offsets, order, most_members, fewest = first_totals, None, totals, 2

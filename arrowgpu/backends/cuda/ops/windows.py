@@ -17,8 +17,6 @@ from arrowgpu.backends.windows import Windows
 
 # As in ops/windows.cu.
 _THREADS, _LEAF, _FAN = 128, 32, 4
-# Up to this length, reading a window's rows again costs less than the pass that builds the tree.
-_LONGEST_WITHOUT_TREE = 64
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -28,9 +26,11 @@ class _Shape(NamedTuple):
     stash: int
     pack: int
     tile: int
+    longest_without_tree: int
+    """Up to here, reading a window's rows again costs less than the pass that builds the tree."""
 
 
-_GROWING, _SHORT, _LONG = _Shape(1, 4, 64), _Shape(8, 4, 32), _Shape(16, 2, 32)
+_GROWING, _SHORT, _LONG = _Shape(1, 4, 128, 256), _Shape(8, 4, 8, 64), _Shape(16, 2, 16, 64)
 
 
 def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
@@ -64,7 +64,10 @@ def total_windows(
         "width": width,
         "lanes": lanes,
     }
-    tree = _with_nodes(source, tree, total_type, longest)
+    if longest > shape.longest_without_tree:
+        tree = _with_nodes(source, tree, total_type, longest)
+    else:
+        tree |= {"nodes": None, "node_weights": None, "leaves": 0}
     flag = status_flag()
     kernel(source, "window_totals")(
         blocks_for(blocks_for(count, shape.tile) * lanes, _THREADS),
@@ -84,8 +87,6 @@ def total_windows(
 
 def _with_nodes(source: Variant, tree: dict[str, Any], total_type: np.dtype, longest: int) -> dict[str, Any]:
     """The arguments with the levels built whose nodes can lie within a window."""
-    if longest <= _LONGEST_WITHOUT_TREE:
-        return tree | {"nodes": None, "node_weights": None, "leaves": 0}
     leaves = len(tree["members"]) // _LEAF
     counts: list[int] = []
     while _LEAF * _FAN ** len(counts) <= longest:
