@@ -238,7 +238,6 @@ class UMAP(VectorTransformer):
 
     def _places(self, samples: Samples, y: Any) -> Array:
         """The map alone, without all else that a fit keeps."""
-        self._require_rows(len(samples), 1, samples)
         return samples.result(self._mapped(samples, y).places)
 
     def _fit_to(self, samples: Samples, y: Any) -> Array:
@@ -258,6 +257,7 @@ class UMAP(VectorTransformer):
         one_of("target_metric", self.target_metric, ("categorical",))
         label_weight = _share("target_weight", self.target_weight)
         random = generator_from(0 if self.random_state is None else self.random_state)
+        self._require_rows(len(samples), 2, samples)
         codes = None if y is None else _codes_of(y, len(samples))
         rows, stand_ins = samples.present(plan.around.metric), None
         self._require_rows(len(rows), 2, samples)

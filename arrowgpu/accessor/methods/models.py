@@ -93,8 +93,8 @@ class ModelVerbs(Verbs):
         on : optional
             The name of a frame's vector column. It may be left out where there is only one.
         metric : str
-            Any metric of `search` but "dot". The time grows with rows times clusters under "cosine" and
-            "sqeuclidean", and with the square of the rows under the others.
+            Any metric of `search` but "dot" and "maxsim". The time grows with rows times clusters under
+            "cosine" and "sqeuclidean", and with the square of the rows under the others.
 
         Examples
         --------
