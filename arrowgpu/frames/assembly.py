@@ -51,14 +51,15 @@ def joined(
     left_columns, right_columns, names, order = chosen
     left_rows, right_rows, distances = pairs
     matched = right_rows >= 0
-    ours = _taken(left, left_rows, left_columns)
-    theirs = _taken(right, right_rows[matched], right_columns)
+    if not matched.all():
+        right_rows = right_rows[matched]
+    ours, theirs = _taken(left, left_rows, left_columns), _taken(right, right_rows, right_columns)
     is_foreign = left.library != right.library
     labels = theirs.labels(portable=is_foreign)
-    columns = [*theirs.columns(), theirs.numbers(right_rows[matched]) if labels is None else labels]
+    columns = [*theirs.columns(), theirs.numbers(right_rows.copy()) if labels is None else labels]
     if is_foreign:
         columns = _converted(theirs, names[len(left_columns) : -1], columns, left.library)
-    columns.append(ours.numbers(distances[matched]))
+    columns.append(ours.numbers(distances.copy() if len(right_rows) == len(matched) else distances[matched]))
     return ours.frame_in_order(names, [*ours.columns(), *_spread(ours, columns, matched)], order)
 
 

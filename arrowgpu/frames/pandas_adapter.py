@@ -190,7 +190,10 @@ def _labels_at(index: pd.Index, positions: np.ndarray) -> pd.Index:
     if type(index) is not pd.RangeIndex:
         return index.take(positions)
     # `take` would check the bounds, and then look for a range in the result.
-    return pandas_private.unchecked_index(positions * index.step + index.start, index.name)
+    labels = positions * index.step
+    if index.start:
+        labels += index.start
+    return pandas_private.unchecked_index(labels, index.name)
 
 
 def _holds_vectors(array: Any) -> bool:
