@@ -42,6 +42,7 @@ _WITHOUT_MACROS = (
     "sparse/merge_parts.cu",
     "topk/merge_sorted.cu",
     "topk/place_hits.cu",
+    "topk/text_codes.cu",
     "ops/positions.cu",
     "scan/restrict_live.cu",
     "knn/plan_visits.cu",

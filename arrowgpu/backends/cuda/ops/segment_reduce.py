@@ -142,7 +142,7 @@ def _plan(groups: Groups, most_members: int, piece_rows: int, by_position: bool)
         longest, firsts = blocks_for(longest, piece_rows), sparse_csr.offsets_from(each)
         pieces = min(groups.count, most_members // fewest) + most_members // piece_rows
         owners, schedule = sparse_csr.entry_rows(firsts, pieces), None
-        if order is not None:
+        if order is not None and offsets is not None:
             # Narrow rows share memory sectors, so pieces that lie together should run together.
             starts = offsets[owners] + (cupy.arange(pieces) - firsts[owners]) * piece_rows
             schedule = argsort(order[cupy.minimum(starts, len(order) - 1)])
