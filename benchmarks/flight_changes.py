@@ -1,12 +1,14 @@
 """Upserts on a server in another process: against the table's size, and against a fresh table."""
 
+import itertools
 import statistics
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,42 +21,64 @@ from arrowgpu.vectors.arrays import namespace, to_host
 from benchmarks.report import Measurement, Report
 from benchmarks.timing import median_ms, once_ms
 
-_UPSERTED, _UPSERTS = 1000, 150
-_REWRITES, _UPSERTS_IN_A_REWRITE, _SAMPLES = 5, 40, 8
+_UPSERTED, _UPSERTS = 1000, 140
+# Of glosses-1m, about the most that is ever left unmerged.
+_UNMERGED_UPSERTS = 122
+_REWRITES, _UPSERTS_IN_A_REWRITE = 5, 25
 _SINGLE_QUERIES = 40
+_PAUSE_SECONDS = 1.5
+_MEMORY = {
+    "resident_bytes": "Host memory",
+    "device_bytes": "Device memory",
+    "device_pool_bytes": "The device's pool",
+}
 
 
 def compare(report: Report, rows: Any, queries: Any) -> None:
     report.section("Changes to a served table")
     queries = to_host(queries)
-    by_size(report, rows, queries)
-    after_rewrites(report, to_host(rows[: len(rows) // 5]), queries)
+    with tempfile.TemporaryDirectory() as folder, serving([], ["--data", folder]) as (in_memory, on_disk):
+        by_size(report, in_memory, rows, queries)
+        after_rewrites(report, on_disk, Path(folder), to_host(rows[: len(rows) // 5]), queries)
 
 
-def by_size(report: Report, rows: Any, queries: np.ndarray) -> None:
+def by_size(report: Report, client: Any, rows: Any, queries: np.ndarray) -> None:
     """On a tenth of the rows, on all, and on ten times as many."""
     own, tenth = to_host(rows), len(rows) // 10
-    with serving() as client:
-        client.put("t", table_of(own[:tenth]))
-        small = upserts(report, client, tenth, queries, {})
-        whole = table_of(own)
-        client.put("t", whole)
-        client.search("t", queries[0])
-        replaced = once_ms(lambda: (client.put("t", whole), client.search("t", queries[0], columns=["id"])))
-        upserts(report, client, len(own), queries, {"replacing the table": replaced})
-        beside_a_slow_filter(report, client, own[:tenth], queries)
-        client.put("t", (table_of(blended(rows, part), part * len(own)) for part in range(10)))
-        upserts(report, client, 10 * len(own), queries, {f"on {tenth:,} rows": small})
+    client.put("t", table_of(own[:tenth]))
+    small = upserts(report, client, tenth, queries, {})
+    whole = table_of(own)
+    replaced = once_ms(lambda: (client.put("t", whole), client.search("t", queries[0], columns=["id"])))
+    beside_a_slow_filter(report, client, own[:tenth], queries)
+    fresh = search_ms(client, queries)
+
+    def unmerged() -> None:
+        against_fresh(report, f"after {_UNMERGED_UPSERTS} upserts", search_ms(client, queries), fresh)
+
+    upserts(report, client, len(own), queries, {"replacing the table": replaced}, unmerged)
+    client.put("t", (table_of(blended(rows, part), part * len(own)) for part in range(10)))
+    upserts(report, client, 10 * len(own), queries, {f"on {tenth:,} rows": small})
+    client.drop("t")
 
 
-def upserts(report: Report, client: Any, count: int, queries: np.ndarray, peers: dict[str, float]) -> float:
+def upserts(
+    report: Report,
+    client: Any,
+    count: int,
+    queries: np.ndarray,
+    peers: dict[str, float],
+    while_unmerged: Callable[[], None] = lambda: None,
+) -> float:
     """Random rows get the values of queries, and the search that follows must find one of them."""
     random, times, found = np.random.default_rng(0), [], 0
     client.search("t", queries[0])
     size = min(_UPSERTED, len(queries))
-    for _ in range(_UPSERTS + 1):
+    for done in range(_UPSERTS):
+        if done == _UNMERGED_UPSERTS:
+            while_unmerged()
         ids = random.choice(count, size, replace=False)
-        values = queries[:size] + random.normal(0, 0.01, (size, queries.shape[1])).astype(queries.dtype)
+        values = queries[random.choice(len(queries), size)]
+        values += 0.01 * random.standard_normal(values.shape, np.float32)
         table, hits = table_of(values).set_column(0, "id", pa.array(ids)), []
 
         def upsert_and_search(table: pa.Table = table, query: Any = values[0], hits: list = hits) -> None:
@@ -66,7 +90,7 @@ def upserts(report: Report, client: Any, count: int, queries: np.ndarray, peers:
     first, *times = times
     note = f"mean {statistics.mean(times):.1f} ms, slowest {max(times):.0f} ms"
     work, ms = f"Upsert of {size:,} rows and a search, on {count:,} rows", statistics.median(times)
-    report.add(Measurement(work, ms, peers, first, (found, _UPSERTS + 1), note))
+    report.add(Measurement(work, ms, peers, first, (found, _UPSERTS), note))
     return ms
 
 
@@ -89,59 +113,61 @@ def beside_a_slow_filter(report: Report, client: Any, rows: np.ndarray, queries:
     report.add(Measurement(work, statistics.median(times), {"alone": alone}, note=note))
 
 
-def after_rewrites(report: Report, rows: np.ndarray, queries: np.ndarray) -> None:
-    """Each pass gives every id another's vector, in random order. The last is sampled as it goes."""
-    random, samples = np.random.default_rng(0), []
-    with (
-        tempfile.TemporaryDirectory() as changed_folder,
-        tempfile.TemporaryDirectory() as fresh_folder,
-        serving("--data", changed_folder) as changed,
-        serving("--data", fresh_folder) as fresh,
-    ):
-        for client in (changed, fresh):
-            client.put("t", table_of(rows))
-        for turn in range(_REWRITES):
-            ids = random.permutation(len(rows))
-            for at, part in enumerate(np.array_split(np.arange(len(rows)), _UPSERTS_IN_A_REWRITE)):
-                changed.put(
-                    "t", table_of(rows[part]).set_column(0, "id", pa.array(ids[part])), "upsert", key="id"
-                )
-                if turn == _REWRITES - 1 and at >= _UPSERTS_IN_A_REWRITE - _SAMPLES:
-                    samples.append(
-                        (costs(changed, changed_folder, queries), costs(fresh, fresh_folder, queries))
-                    )
-        found = changed.search("t", queries, 10, columns=["id"])
+def after_rewrites(report: Report, client: Any, folder: Path, rows: np.ndarray, queries: np.ndarray) -> None:
+    """Each pass gives every id another's vector, in random order. Room is measured after every upsert."""
+    random, rooms = np.random.default_rng(0), []
+    # A server's own memory, with its libraries loaded, is not the table's.
+    client.put("t", table_of(rows[: len(rows) // 10]))
+    search_ms(client, queries)
+    client.drop("t")
+    empty = room_of(client, folder, {})
+    client.put("t", table_of(rows))
+    fresh, fresh_room = search_ms(client, queries), room_of(client, folder, empty)
+    for _ in range(_REWRITES):
+        ids = random.permutation(len(rows))
+        for part in np.array_split(np.arange(len(rows)), _UPSERTS_IN_A_REWRITE):
+            client.put("t", table_of(rows[part]).set_column(0, "id", pa.array(ids[part])), "upsert", key="id")
+            client.search("t", queries[0])
+            rooms.append(room_of(client, folder, empty))
+    after = f"after {_REWRITES} rewrites of {len(rows):,} rows"
+    against_fresh(report, f"right {after}", search_ms(client, queries), fresh)
+    time.sleep(_PAUSE_SECONDS)
+    settled = search_ms(client, queries)
+    rooms.append(room_of(client, folder, empty))
+    found = client.search("t", queries, 10, columns=["id"])["id"].to_numpy()
     frame = pd.DataFrame({"id": ids, "embedding": ag.tensor(rows)})
     expected = frame.gpuvec.search(queries, 10, columns=["id"])["id"].to_numpy()
-    exact = int((found["id"].to_numpy() == expected).sum()), len(expected)
-    ratios = {name: [ours[name] / theirs[name] for ours, theirs in samples] for name in samples[0][0]}
-    shown = {name: f"{own[-1]:.2f}x, at most {max(own):.2f}x" for name, own in ratios.items()}
-    (ours, theirs), after = samples[-1], f"after {_REWRITES} rewrites of {len(rows):,} rows"
-    for work, name in ((f"{len(queries):,} queries", "batch"), ("One query", "single")):
-        report.add(
-            Measurement(
-                f"{work}, {after}",
-                ours[name],
-                {"a fresh table": theirs[name]},
-                exact=exact if name == "batch" else None,
-                note=shown.pop(name),
-            )
-        )
-    print(f"\nRoom {after}, to a fresh table's: " + "; ".join(map(" ".join, shown.items())), flush=True)
+    against_fresh(
+        report, f"{after} and a pause", settled, fresh, (int((found == expected).sum()), len(found))
+    )
+    print(f"\n| Room | Fresh, MB | {after.capitalize()} | At most |\n|---|---|---|---|")
+    for name, own in fresh_room.items():
+        most = max(room[name] for room in rooms)
+        print(f"| {name} | {own / 1e6:,.0f} | {rooms[-1][name] / own:.2f}x | {most / own:.2f}x |", flush=True)
 
 
-def costs(client: Any, folder: str, queries: np.ndarray) -> dict[str, float]:
-    singles = iter(np.resize(queries, (_SINGLE_QUERIES + 1, queries.shape[1])))
+def search_ms(client: Any, queries: np.ndarray) -> dict[str, float]:
+    singles = itertools.cycle(queries)
     return {
-        "batch": median_ms(lambda: client.search("t", queries, 10, columns=["id"]), 3),
-        "single": median_ms(lambda: client.search("t", next(singles), 10, columns=["id"]), _SINGLE_QUERIES),
-        "disk": sum(path.stat().st_size for path in Path(folder).rglob("*") if path.is_file()),
-        **{
-            name.removesuffix("_bytes").replace("_", " "): nbytes
-            for name, nbytes in client.health()["memory"].items()
-            if name in ("resident_bytes", "device_bytes", "device_pool_bytes")
-        },
+        "One query": median_ms(lambda: client.search("t", next(singles), columns=["id"]), _SINGLE_QUERIES),
+        f"{len(queries):,} queries": median_ms(lambda: client.search("t", queries, columns=["id"])),
     }
+
+
+def against_fresh(
+    report: Report, when: str, times: dict[str, float], fresh: dict[str, float], exact: Any = None
+) -> None:
+    """`exact` is of the batch."""
+    for (work, ms), checked in zip(times.items(), (None, exact), strict=True):
+        note = f"{ms / fresh[work]:.2f}x as long"
+        report.add(Measurement(f"{work}, {when}", ms, {"a fresh table": fresh[work]}, None, checked, note))
+
+
+def room_of(client: Any, folder: Path, empty: dict[str, int]) -> dict[str, int]:
+    memory = client.health()["memory"]
+    disk = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    room = {"Disk": disk, **{name: memory[key] for key, name in _MEMORY.items() if key in memory}}
+    return {name: max(1, nbytes - empty.get(name, 0)) for name, nbytes in room.items()}
 
 
 def blended(rows: Any, part: int) -> np.ndarray:
@@ -155,13 +181,15 @@ def table_of(rows: np.ndarray, first: int = 0) -> pa.Table:
 
 
 @contextmanager
-def serving(*arguments: str) -> Iterator[Any]:
-    command = [sys.executable, "-m", "arrowgpu", "serve", "--port", "0", *arguments]
-    with subprocess.Popen(
-        command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, text=True
-    ) as process:
-        try:
-            with ag.connect(process.stdout.readline()) as client:
-                yield client
-        finally:
-            process.terminate()
+def serving(*flags: list[str]) -> Iterator[list[Any]]:
+    """The client of a server for each list of flags."""
+    with ExitStack() as stack:
+        processes = []
+        for own in flags:
+            command = [sys.executable, "-m", "arrowgpu", "serve", "--port", "0", *own]
+            process = subprocess.Popen(
+                command, cwd=Path(__file__).parents[1], stdout=subprocess.PIPE, text=True
+            )
+            processes.append(stack.enter_context(process))
+            stack.callback(process.terminate)
+        yield [stack.enter_context(ag.connect(process.stdout.readline())) for process in processes]

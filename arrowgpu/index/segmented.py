@@ -141,7 +141,7 @@ class _SegmentedSearch:
     def run(
         self, queries: Any, k: int, radius: float = np.inf, query_groups: np.ndarray | None = None
     ) -> Outcome:
-        if len(self._searches) > 1 and isinstance(queries, Dense) and len(queries) > 1:
+        if len(self._searches) > 1 and isinstance(queries, Dense):
             # Or each segment would upload them.
             with self.backend.activate():
                 queries = move(queries, self.backend.device)

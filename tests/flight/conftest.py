@@ -9,7 +9,7 @@ from pyarrow import flight
 
 import arrowgpu as ag
 from arrowgpu.flight.server.service import Server
-from arrowgpu.flight.tables import merging
+from arrowgpu.flight.tables import merging, pauses
 from tests.libraries import library
 from tests.processes import environment
 
@@ -17,8 +17,9 @@ __all__ = ["library"]
 
 SEGMENTED = """
 import runpy
-from arrowgpu.flight.tables import merging
+from arrowgpu.flight.tables import merging, pauses
 merging.SMALL_BYTES.update(cpu=0, cuda=0)
+pauses.PAUSE_SECONDS = 0.03
 runpy.run_module("arrowgpu", run_name="__main__")
 """
 
@@ -49,6 +50,7 @@ def server(serve, request):
 def segmented(monkeypatch):
     """Small tables keep several segments, as large ones do."""
     monkeypatch.setattr(merging, "SMALL_BYTES", {"cpu": 0, "cuda": 0})
+    monkeypatch.setattr(pauses, "PAUSE_SECONDS", 3600)
 
 
 @pytest.fixture

@@ -221,6 +221,7 @@ class Server(flight.FlightServerBase):
         self._workers.close()
         if self._batcher is not None:
             self._batcher.close()
+            self._catalog.close()
             self._batcher = None
         if self._store is not None:
             self._store.close()

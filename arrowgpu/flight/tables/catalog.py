@@ -2,7 +2,9 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from difflib import get_close_matches
 from typing import Any
 from weakref import WeakValueDictionary
@@ -18,6 +20,7 @@ from arrowgpu.flight.protocol.limits import Limits
 from arrowgpu.flight.protocol.messages import batches_of
 from arrowgpu.flight.tables import keys, memory, merging
 from arrowgpu.flight.tables.loading import loaded
+from arrowgpu.flight.tables.pauses import PauseWatcher
 from arrowgpu.flight.tables.put import Arrived, gather
 from arrowgpu.flight.tables.segment import Segment
 from arrowgpu.flight.tables.store import Store
@@ -37,6 +40,9 @@ class Catalog:
         self._turns: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
         self._finding_a_turn = threading.Lock()
         self._put_off: dict[str, float] = {}
+        self._unsettled: Counter[str] = Counter()
+        """The rows changed since a table was last compacted in a pause."""
+        self._pauses = PauseWatcher(self._settle)
         if store is not None:
             self._load(store)
 
@@ -48,6 +54,9 @@ class Catalog:
             close = get_close_matches(name, names[:100], n=1)
             hint = f"did you mean {close[0]!r}?" if close else f"the tables are {names[:10]}"
             raise UnknownTableError(f"there is no table {name!r}; {hint}") from None
+
+    def close(self) -> None:
+        self._pauses.close()
 
     def tables(self) -> dict[str, Table]:
         return self._tables.copy()
@@ -85,7 +94,7 @@ class Catalog:
                 freed = self._tables[name].nbytes if name in self._tables else 0
                 self._replace(name, arrived)
             del arrived
-            self._give_back(self._reclaim(name))
+            self._after_change(name)
             rows = self._tables[name].live_rows
         if freed >= _WORTH_GIVING_BACK:
             memory.give_back(self.device)
@@ -96,7 +105,7 @@ class Catalog:
             removed = self[name].matching(where)
             if len(removed):
                 self._change(name, self[name].less(removed), removed, [])
-            self._give_back(self._reclaim(name))
+            self._after_change(name)
         return len(removed)
 
     def drop(self, name: str) -> None:
@@ -106,6 +115,7 @@ class Catalog:
                 self._store.drop(name)
             del self._tables[name]
             self._put_off.pop(name, None)
+            del self._unsettled[name]
         self._give_back(_WORTH_GIVING_BACK)
 
     def set_index(self, name: str, on: str | None, build: Callable[[Table, int], Index] | None) -> None:
@@ -137,6 +147,7 @@ class Catalog:
             self._store.replace(name, batches, rows.nbytes, {})
             rows = rows.numbered_from(0)
         self._tables[name] = Table([rows], self.limits)
+        del self._unsettled[name]
 
     def _add(self, name: str, arrived: Arrived, key: Sequence[str]) -> None:
         """Append the rows, and remove those that have their `key`, if there is one."""
@@ -165,6 +176,7 @@ class Catalog:
             else:
                 table = self._rewritten(name, merging.compacted(table))
         self._tables[name] = table
+        self._unsettled[name] += max(len(removed), sum(map(len, added)))
 
     def _retype(self, name: str, table: Table, arrived: Arrived) -> None:
         """An append that brings the first values of a column of nulls writes the table anew."""
@@ -184,22 +196,46 @@ class Catalog:
         self._store.replace(name, batches_of(table.data.unify_dictionaries()), table.nbytes, indexes)
         return Table([table.segments[0].numbered_from(0)], self.limits, table.indexes)
 
-    def _reclaim(self, name: str) -> int:
-        """Merge segments and rewrite the file, where that is due. About how many bytes this frees.
+    def _after_change(self, name: str) -> None:
+        self._give_back(self._reclaim(name))
+        if self._is_worth_settling(name):
+            self._pauses.note(name)
 
-        The change that led to it stands already, so a failure only puts off the larger part of the work.
-        """
+    def _reclaim(self, name: str) -> int:
+        """Merge segments and rewrite the file, where that is due. About how many bytes this frees."""
         table, store, freed = self._tables[name], self._store, 0
         is_put_off = time.monotonic() < self._put_off.get(name, 0)
+        with self._compacting(name):
+            if not is_put_off and store is not None and store.is_wasteful(name, table.nbytes):
+                freed = sum(segment.nbytes for segment in table.segments)
+                self._tables[name] = table = merging.compacted(table)
+                self._tables[name] = self._rewritten(name, table)
+            elif (start := merging.first_due(table, int(is_put_off))) is not None:
+                freed = sum(segment.nbytes for segment in table.segments[start:])
+                self._tables[name] = merging.merged(table, start)
+        return freed
+
+    def _is_worth_settling(self, name: str) -> bool:
+        """Whether enough rows have changed to pay for one more copy of the table."""
+        table = self._tables.get(name)
+        if table is None or table.is_compact:
+            return False
+        return self._unsettled[name] >= table.live_rows * merging.SHARE
+
+    def _settle(self, name: str) -> None:
+        """After many changes, leave the table as quick to search as a fresh one."""
+        with self._turn(name), self._compacting(name):
+            if self._is_worth_settling(name):
+                del self._unsettled[name]
+                self._tables[name] = merging.compacted(self._tables[name])
+                self._give_back(self._tables[name].nbytes)
+
+    @contextmanager
+    def _compacting(self, name: str) -> Iterator[None]:
+        """The changes that led to it stand already, so a failure only puts off the largest merges."""
         try:
             with collecting_warnings():
-                if not is_put_off and store is not None and store.is_wasteful(name, table.nbytes):
-                    freed = sum(segment.nbytes for segment in table.segments)
-                    self._tables[name] = table = merging.compacted(table)
-                    self._tables[name] = self._rewritten(name, table)
-                elif (start := merging.first_due(table, int(is_put_off))) is not None:
-                    freed = sum(segment.nbytes for segment in table.segments[start:])
-                    self._tables[name] = merging.merged(table, start)
+                yield
         except Exception as error:
             is_expected = isinstance(error, MemoryError | OSError)
             log.error(
@@ -209,7 +245,6 @@ class Catalog:
                 exc_info=not is_expected,
             )
             self._put_off[name] = time.monotonic() + _RETRY_SECONDS
-        return freed
 
     def _give_back(self, freed: int) -> None:
         if freed >= _RECLAIMED_WORTH_GIVING_BACK:

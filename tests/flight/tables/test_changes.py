@@ -13,9 +13,9 @@ import pytest
 import arrowgpu as ag
 from arrowgpu.flight.protocol.limits import Limits
 from arrowgpu.flight.server.service import Server
-from arrowgpu.flight.tables import keys
+from arrowgpu.flight.tables import keys, pauses
 from arrowgpu.flight.tables.segment import Marks
-from tests.flight.samples import assert_hits, table_of
+from tests.flight.samples import assert_hits, table_of, wait_until
 from tests.reference import nearest, normal
 
 ROWS = normal(4000, 8)
@@ -248,6 +248,19 @@ def test_room_is_reclaimed_as_it_builds_up(backend, serve, tmp_path, order):
         assert len(files) <= 16
         assert client.describe("t")["nbytes"] == pytest.approx(nbytes, 0.01)
         assert_hits(client.search("t", ROWS[:20]), rows, ROWS[:20], 10)
+
+
+def test_a_pause_after_many_changes_leaves_one_segment(backend, server, client, monkeypatch):
+    monkeypatch.setattr(pauses, "PAUSE_SECONDS", 0)
+    for name in ("few", "many"):
+        client.put(name, table_of(ROWS))
+        client.put(name, table_of(ROWS[:10]), "upsert", key="id")
+    # These are merged at once, with the removed rows left in place.
+    client.put("many", table_of(ROWS[:600], 4000), "append")
+    wait_until(lambda: server._catalog["many"].is_compact)
+    assert len(server._catalog["few"].segments) == 2
+    assert client.get("many")["id"].to_pylist() == [*range(10, 4000), *range(10), *range(4000, 4600)]
+    assert client.search("many", ROWS[3], 2)["id"].to_pylist() == [3, 4003]
 
 
 def test_a_few_large_rows_are_reclaimed_too(serve, tmp_path):
