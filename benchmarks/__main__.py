@@ -34,6 +34,7 @@ PARTS = (
     "pca",
     "indexes",
     "flight",
+    "flight_changes",
     "first",
     "cpu",
     "everyday_cpu",
@@ -77,6 +78,7 @@ def _on_gpu(report: Report, parts: list[str], folder: Path, charts: Path | None)
         everyday,
         features,
         flight,
+        flight_changes,
         gpu_search,
         indexes,
         kernels,
@@ -143,6 +145,8 @@ def _on_gpu(report: Report, parts: list[str], folder: Path, charts: Path | None)
             indexes.draw(curves, card, charts / "indexes.png")
     if "flight" in parts:
         flight.compare(report, rows, queries)
+    if "flight_changes" in parts:
+        flight_changes.compare(report, rows, queries)
     if "first" in parts:
         first_search.compare()
     if "cpu" in parts:

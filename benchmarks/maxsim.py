@@ -15,7 +15,7 @@ from benchmarks.timing import median_ms, once_ms
 
 _K, _CHECKED = 10, 4
 _PAGES, _PAGE_TOKENS = 10_000, 1030
-_TOKENS_TOGETHER = 1 << 20
+_TOKENS_TOGETHER, _TUNED_ON = 1 << 20, 2000
 
 
 def compare(report: Report, folder: Path) -> None:
@@ -87,6 +87,11 @@ def _flash(cells: Any, queries: Any, lengths: np.ndarray | None) -> list[Callabl
     counts = None if lengths is None else torch.from_numpy(lengths.astype(np.int32)).cuda()
     if queries.ndim == 3:
         batched = partial(flash_maxsim.flash_maxsim_batched, asked, documents, counts)
+        for pads in (True, False):
+            # It tunes itself at the first call, which on all the documents would take minutes.
+            flash_maxsim.flash_maxsim_batched(
+                asked, documents[:_TUNED_ON], None if counts is None else counts[:_TUNED_ON], pad_lq=pads
+            )
         return [lambda pads=pads: batched(pad_lq=pads).topk(_K) for pads in (True, False)]
     packed = documents[documents.any(dim=2)]
     starts = torch.nn.functional.pad(counts.cumsum(0, dtype=torch.int32), (1, 0))

@@ -16,6 +16,7 @@ import arrowgpu as ag
 from arrowgpu.backends.cuda.ops.offsets import even_span
 from arrowgpu.backends.cuda.runtime import card, launch
 from arrowgpu.backends.cuda.topk.eligible import unusable
+from arrowgpu.backends.cuda.topk.text_codes import text_codes
 from arrowgpu.backends.placement import move
 from arrowgpu.metrics import Metric
 from arrowgpu.search.matches import find_matches
@@ -64,6 +65,7 @@ def main():
         _in_cells_and_trees(patches)
     assert even_span(cupy.asarray(np.arange(0, 3000, 3, np.int32))) == (0, 2997)
     _constraints()
+    _text_keys()
     _pairwise_and_models()
     print(f"launched {launch._kernel.cache_info().currsize} kernels")
 
@@ -75,6 +77,11 @@ def _constraints():
         search = pd.DataFrame({"key": keys, "v": ag.tensor(rows)}).gpuvec.search
         found = search(rows[:9], 4, exclude={"key": keys[:9]}, diversity=0.5, candidates=150)
         assert len(found) == 36 and (found.key.to_numpy() != keys[found._query]).all()
+
+
+def _text_keys():
+    codes, levels = text_codes([(np.array([0, 2, 2, 4]), np.frombuffer(b"abab", np.uint8))] * 2)
+    assert (codes.tolist(), levels) == ([0, 1, 0] * 2, 2)
 
 
 def _pairwise_and_models():

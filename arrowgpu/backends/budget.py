@@ -1,7 +1,9 @@
 """How much memory an operation may take, cutting work to fit, and trying again with less."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from functools import lru_cache
+from importlib import import_module
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -49,10 +51,14 @@ def _work_bytes_on(device: str) -> int:
 
 def free_on(device: str, wanted: int) -> int:
     """A GPU's free bytes. The answer may be a little old if they are far more than `wanted`."""
-    from arrowgpu.backends.cuda.runtime import memory
-
+    memory = _gpu_memory()
     with memory.allocating_on(device):
-        return memory.free_bytes(wanted)
+        return int(memory.free_bytes(wanted))
+
+
+@lru_cache
+def _gpu_memory() -> Any:
+    return import_module("arrowgpu.backends.cuda.runtime.memory")
 
 
 def within_memory(backend: Backend, attempt: Callable[[Budget], T]) -> T:

@@ -26,12 +26,6 @@ class Exclusion(NamedTuple):
     """A number above every key and code."""
 
     @classmethod
-    def by_key(cls, keys: np.ndarray, codes: np.ndarray, offsets: np.ndarray | None = None) -> "Exclusion":
-        """With no `offsets`, each query has one code."""
-        levels = int(max(keys.max(initial=0), codes.max(initial=0))) + 1
-        return cls(keys, np.arange(len(codes) + 1) if offsets is None else offsets, codes, levels)
-
-    @classmethod
     def of_self(cls, queries: int, rows: int, first: int = 0) -> "Exclusion":
         """Query q does not match row `first` + q."""
         return cls(None, np.arange(queries + 1), np.arange(first, first + queries), 0).among(0, rows)
@@ -62,7 +56,7 @@ class Exclusion(NamedTuple):
         """The same pairs with rows as the queries. None unless each query excludes one key."""
         if self.keys is None or (self.lengths != 1).any():
             return None
-        return Exclusion.by_key(self.codes, self.keys)
+        return Exclusion(self.codes, np.arange(len(self.keys) + 1), self.keys, self.levels)
 
 
 class Conditions(NamedTuple):

@@ -18,7 +18,7 @@ import numpy as np
 
 from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.placement import move_array
-from arrowgpu.backends.protocol import Hidden, Matches
+from arrowgpu.backends.protocol import Hidden, Matches, Neighbours
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import tracked
 from arrowgpu.search.choice import Rows, Search, search_of
@@ -41,7 +41,7 @@ _SPARE_ROWS = 8
 _BYTES_PER_FETCHED = 160
 # A search under a new filter costs about as much as fetching a hit for every so many rows, and these besides.
 _ROWS_PER_HIT, _HITS_PER_SEARCH = {"cpu": 1024, "cuda": 8}, 256
-_FEW_GROUPS = 4
+_FEW_GROUPS, _FEW_QUERIES = 4, 8
 
 
 class ConstrainedSearch:
@@ -63,8 +63,11 @@ class ConstrainedSearch:
         self._row_groups, self._query_groups = codes
         self._search = search_of(rows, metric, allowed, self._row_groups)
         self._backend = self._search.backend
+        # For a few queries, fetching their hits costs far less than sending every row's key to a GPU.
+        self._is_brief = len(queries) <= _FEW_QUERIES
+        self._home = "cpu" if self._is_brief else self._backend.device
         with self._backend.activate():
-            self._sieve = Sieve(conditions, self._backend.device)
+            self._sieve = Sieve(conditions, self._home)
             self._hidden, self._excluded_rows = self._surveyed()
         self._search_cost = (
             len(rows) // _ROWS_PER_HIT[self._backend.device.partition(":")[0]] + _HITS_PER_SEARCH
@@ -74,7 +77,7 @@ class ConstrainedSearch:
         self.unusable = np.empty(0, np.int64)
 
     def run(self, k: int) -> Matches:
-        """The hits, on the back end's device."""
+        """The hits, on the host or on the back end's device."""
         ids, k = np.arange(len(self._queries)), min(k, max(len(self._rows), 1))
         parts = self._hits(self._search, self._allowed, ids, k, are_alike=False)
         with self._backend.activate():
@@ -88,8 +91,11 @@ class ConstrainedSearch:
         for barred in self._sieve.barred:
             keys, offsets, pairs, levels = barred
             listed, widest = int((offsets[1:] - offsets[:-1]).max()), 1
+            if keys is not None and self._is_brief:
+                excluded += listed + _SPARE_ROWS
+                continue
             if keys is not None:
-                sizes = namespace(keys).bincount(keys, minlength=levels)[pairs % levels]
+                sizes = _counts(keys, levels)[pairs % levels]
                 widest = int(sizes.max())
             if widest <= _WIDE_KEY_ROWS:
                 excluded += listed * widest
@@ -135,8 +141,10 @@ class ConstrainedSearch:
     def _first_depth(self, k: int, is_narrowed: bool) -> int:
         conditions, depth = self._conditions, k
         if conditions.limits_groups(k):
-            with self._backend.activate():
-                usual = len(self._rows) / (int(self._sieve.groups.max()) + 1) if len(self._rows) else 1
+            usual: float = _FIRST_GROUP_ROWS
+            if len(self._rows) and not self._is_brief:
+                with self._backend.activate():
+                    usual = len(self._rows) / (int(self._sieve.groups.max()) + 1)
             depth = ceil(k * max(2, min(usual, _FIRST_GROUP_ROWS) / conditions.per_group))
         if is_narrowed:
             return depth + _SPARE_ROWS
@@ -146,8 +154,8 @@ class ConstrainedSearch:
         self, search: Search, ids: np.ndarray, k: int, depth: int
     ) -> tuple[list[Matches], np.ndarray, int]:
         """The hits of the queries for which `depth` rows suffice; the others; and their median count."""
-        queries, device, parts, short, found_so_far = self._queries, self._backend.device, [], [], []
-        fitting = Budget.on(device).work_bytes // (depth * _BYTES_PER_FETCHED)
+        queries, device, parts, short, found_so_far = self._queries, self._home, [], [], []
+        fitting = Budget.on(self._backend.device).work_bytes // (depth * _BYTES_PER_FETCHED)
         step = max(1, min(fitting, queries_to_gather(queries, 0)))
         for start in tracked(range(0, max(1, len(ids)), step), "search", "batch"):
             batch = ids[start : start + step]
@@ -161,13 +169,14 @@ class ConstrainedSearch:
             if search is self._search:
                 self.eligible, self.unusable = eligible, unusable
             with self._backend.activate():
+                found = Neighbours(*(move_array(column, device) for column in found))
                 near = flattened(found)
                 hits = self._sieve.hits(near._replace(queries=numbers[near.queries]), k)
                 is_full = len(hits.queries) == k * len(batch)
                 if not is_full and found.positions.shape[1] == depth < eligible:
                     xp = namespace(numbers)
                     places = xp.searchsorted(numbers, hits.queries) if len(hits.queries) else numbers[:0]
-                    counts = xp.bincount(places, minlength=len(batch)) if len(places) else 0 * numbers
+                    counts = _counts(places, len(batch))
                     is_short = (found.positions[:, -1] >= 0) & (counts < k)
                     (final,) = (~is_short[places]).nonzero()
                     hits = Matches(*(column[final] for column in hits))
@@ -232,6 +241,17 @@ def _in_order(parts: Sequence[Matches], *fields: str) -> Matches:
         # Adding 0 makes -0.0 into 0.0, which a radix sort may tell apart.
         order = order[argsort(getattr(hits, field)[order] + 0)]
     return Matches(*(column[order] for column in hits))
+
+
+def _counts(codes: Array, levels: int) -> Array:
+    """`bincount`, which in CuPy waits twice and takes milliseconds for many levels."""
+    xp = namespace(codes)
+    if xp is np:
+        return np.bincount(codes, minlength=levels)
+    counts = xp.zeros(levels, np.uint64)
+    if len(codes):
+        xp.add.at(counts, codes, 1)
+    return counts.view(np.int64)
 
 
 def _widest_keys(barred: Barred, sizes: Array) -> Hidden:

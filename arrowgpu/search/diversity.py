@@ -27,7 +27,7 @@ _LARGEST = np.finfo(np.float64).max
 
 def diversified(rows: Any, candidates: Matches, k: int, weight: float, metric: Metric) -> Matches:
     """Up to k of each query's candidates in the order picked, on their device. Ties go to the nearer."""
-    device = device_of(candidates.positions)
+    device = placement.work_device(rows.device)
     with backend_for(device).activate():
         xp = namespace(candidates.positions)
         starts = to_host(xp.flatnonzero(candidates.ranks == 0)) if len(candidates.ranks) else np.empty(0)
@@ -47,6 +47,7 @@ def diversified(rows: Any, candidates: Matches, k: int, weight: float, metric: M
                 k,
                 weight,
                 metric,
+                device,
             )
             for span in spans_within(cost * np.arange(len(counts) + 1), Budget.on(device).work_bytes)
         ]
@@ -56,18 +57,29 @@ def diversified(rows: Any, candidates: Matches, k: int, weight: float, metric: M
 
 
 def _picks(
-    rows: Any, candidates: Matches, starts: Array, counts: Array, k: int, weight: float, metric: Metric
+    rows: Any,
+    candidates: Matches,
+    starts: Array,
+    counts: Array,
+    k: int,
+    weight: float,
+    metric: Metric,
+    device: str,
 ) -> tuple[Array, Array]:
-    """For some queries, each pick's place among the candidates, and its rank."""
-    xp, device = namespace(candidates.positions), device_of(candidates.positions)
+    """For some queries, each pick's place among the candidates, and its rank. `device` measures them."""
+    xp, home = namespace(candidates.positions), device_of(candidates.positions)
     width = int(counts.max())
-    starts, counts = (placement.move_array(column, device)[:, None] for column in (starts, counts))
+    starts, counts = (placement.move_array(column, home)[:, None] for column in (starts, counts))
     # A query with fewer candidates repeats its last, in places that are never open.
     places, is_open = starts + xp.minimum(xp.arange(width), counts - 1), xp.arange(width) < counts
-    near, k = Neighbours(candidates.distances[places], candidates.positions[places]), min(k, width)
+    distances, positions, is_open = (
+        placement.move_array(column, device)
+        for column in (candidates.distances[places], candidates.positions[places], is_open)
+    )
+    near, k = Neighbours(distances, positions), min(k, width)
     if _read_in_place(rows, device) is None:
         rows = _rows_at(rows, near.positions.ravel())
-        near = near._replace(positions=xp.arange(places.size).reshape(places.shape))
+        near = near._replace(positions=namespace(positions).arange(places.size).reshape(places.shape))
     if isinstance(rows, Dense) and device != "cpu":
         from arrowgpu.backends.cuda.topk.diversity import diverse_picks
 
@@ -75,7 +87,7 @@ def _picks(
     else:
         order = _order_of(rows, near.distances, is_open, k, weight, metric)
     asked_by, ranks = (xp.arange(k) < counts).nonzero()
-    return places[asked_by, order[asked_by, ranks]], ranks
+    return places[asked_by, placement.move_array(order, home)[asked_by, ranks]], ranks
 
 
 def _order_of(vectors: Any, to_query: Array, is_open: Array, k: int, weight: float, metric: Metric) -> Array:

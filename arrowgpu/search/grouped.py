@@ -5,7 +5,7 @@ import numpy as np
 from arrowgpu.backends.groups import Groups
 from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Allowance, Backend, Eligible, Neighbours, Question
-from arrowgpu.vectors.arrays import namespace
+from arrowgpu.vectors.arrays import Array, namespace
 from arrowgpu.vectors.dense import Dense
 
 
@@ -16,16 +16,15 @@ def codes_at(codes: np.ndarray | None, part: slice | np.ndarray) -> np.ndarray |
 def knn_by_group(
     backend: Backend,
     rows: Dense,
-    row_groups: np.ndarray,
+    row_groups: Array,
     queries: Dense,
     query_groups: np.ndarray,
     question: Question,
     eligible: Eligible,
     allowance: Allowance,
 ) -> Neighbours:
-    count = max(int(row_groups.max()), int(query_groups.max()), 0) + 1
     codes = move_array(row_groups, backend.device)
-    xp = namespace(codes)
+    xp, count = namespace(codes), max(int(codes.max()), int(query_groups.max()), 0) + 1
     unusable = backend.unusable(rows, question.metric)
     if eligible.positions is not None or len(unusable):
         everyone, codes = codes, xp.full(len(codes), -1, np.int64)

@@ -23,6 +23,9 @@ from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import address_of
 from arrowgpu.vectors.sorting import argsort
 
+# NumPy keeps the books of so few sooner than kernels are launched.
+_FEW_CANDIDATES = 4096
+
 
 def find_matches(
     rows: Any,
@@ -49,7 +52,13 @@ def find_matches(
     wanted = read_constraints(DEFAULT_K, k=k, max_distance=max_distance)
     k, radius = wanted.k, wanted.radius
     queries = comparable_queries(template_of(rows), queries, metric)
-    depth, home = (k, device) if diversity is None else (diversity.candidates, work_device(rows.device))
+    if groups is not None and (radius < np.inf or not isinstance(rows, Dense)):
+        # Only the dense search for k hits reads the rows' codes on a GPU.
+        groups = move_array(groups[0], "cpu"), groups[1]
+    depth, home = k, device
+    if diversity is not None:
+        depth = diversity.candidates
+        home = "cpu" if len(queries) * depth <= _FEW_CANDIDATES else work_device(rows.device)
     if exclusive and conditions.bind(depth):
         # A row must not use up the hits of its own group.
         conditions, exclusive = conditions.excluding(Exclusion.of_self(len(queries), len(rows))), False

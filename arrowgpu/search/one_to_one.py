@@ -59,7 +59,7 @@ def find_pairs(
 ) -> Matches:
     """The pairs, on the host and in the queries' order. The arguments are those of `find_matches`."""
     queries, rule = comparable_queries(rows, queries, metric), _Rule(metric, radius, exclusive)
-    row_groups, query_groups = groups or (None, None)
+    row_groups, query_groups = (None, None) if groups is None else map(to_host, groups)
     # One match a row is within any group's share.
     conditions = conditions._replace(distinct=None)
     turned = [each for exclusion in conditions.exclusions if (each := exclusion.turned()) is not None]

@@ -34,6 +34,8 @@ def flattened(found: Neighbours) -> Matches:
         if positions.size <= _DECIDED_ON_HOST and device_of(positions) != "cpu":
             cells = np.array(np.nonzero(move_array(positions, "cpu") >= 0))
             asked_by, ranks = move_array(cells, device_of(positions))
+        elif device_of(positions) == "cpu" and positions.size and positions[:, -1].min() >= 0:
+            asked_by, ranks = np.indices(positions.shape).reshape(2, -1)
         else:
             asked_by, ranks = (positions >= 0).nonzero()
         if len(ranks) == positions.size:

@@ -193,7 +193,7 @@ OTHER_WAYS = {
     ),
     "join that excludes": lambda x: partial(x.on_frame.join_nearest, x.frame, exclude="blob"),
     "join one to one": lambda x: partial(ag.gpuvec(x.few).join_nearest, x.frame, one_to_one=True),
-    "rolling_mean by half-life": lambda x: partial(x.on_frame.rolling_mean, halflife=3, closed="left"),
+    "rolling_mean by half-life": lambda x: partial(x.on_frame.rolling_mean, halflife=3, order_by="y"),
     "indexing within cells": lambda x: partial(x.on_series.__getitem__, slice(1, 9, 2)),
     "Flatten": lambda x: partial(ag.Flatten().fit_transform, x.frame),
 }

@@ -343,7 +343,7 @@ def test_other_verbs_refuse_it():
         lambda: frame.v.gpuvec.pairwise(frame.v, **MAXSIM),
         lambda: frame.gpuvec.build_index("ivf", **MAXSIM),
         lambda: frame.gpuvec.dbscan(0.5, **MAXSIM),
-        lambda: frame.gpuvec.hdbscan(**MAXSIM),
+        lambda: frame.gpuvec.hdbscan(3, **MAXSIM),
         lambda: frame.gpuvec.umap(**MAXSIM),
         lambda: frame.gpuvec.silhouette(frame.y % 2, **MAXSIM),
         lambda: ag.NearestNeighbors(**MAXSIM).fit(frame.v),

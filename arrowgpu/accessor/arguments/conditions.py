@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from arrowgpu.accessor.arguments.keys import key_codes, key_columns
-from arrowgpu.backends.placement import move
+from arrowgpu.accessor.arguments.keys import Codes, coded, key_codes, key_columns
+from arrowgpu.backends.placement import move, move_array
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.extensions.interchange.foreign_arrays import is_array, view_of
 from arrowgpu.extensions.readers.sparse import as_sparse
@@ -109,8 +109,8 @@ def excluding_columns(left: Adapter, right: Adapter, names: Mapping[Hashable, Ha
             with about(f"exclude: {left.describe(left_at)}"):
                 lists = _lists_in(left, left_at)
         if lists is None:
-            codes, keys = key_codes([left, right], [[left_at], [right_at]], "exclude")
-            exclusions.append(Exclusion.by_key(keys, codes))
+            found = coded([left, right], [[left_at], [right_at]], "exclude")
+            exclusions.append(_by_key(found, np.arange(len(left) + 1)))
         else:
             exclusions.append(_excluding(lists, left_name, right, right_at, ("on the left", "on the right")))
     return exclusions
@@ -172,8 +172,12 @@ def _excluding(
 ) -> Exclusion:
     given = pd.Series(lists.values, dtype=lists.values.dtype, copy=False).to_frame()
     given.columns = pd.Index([name], tupleize_cols=False)
-    codes, keys = key_codes([adapt(given), frame], [[0], [at]], "exclude", sides=sides)
-    return Exclusion.by_key(keys, codes, lists.offsets)
+    return _by_key(coded([adapt(given), frame], [[0], [at]], "exclude", sides=sides), lists.offsets)
+
+
+def _by_key(found: Codes, offsets: np.ndarray) -> Exclusion:
+    codes, keys = (move_array(part, "cpu") for part in found.parts)
+    return Exclusion(keys, offsets, codes, found.levels)
 
 
 def _check_count(offsets: np.ndarray, queries: int) -> None:

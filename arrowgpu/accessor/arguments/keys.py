@@ -1,22 +1,28 @@
 """Columns of keys as integer codes, equal where the keys are equal in any of the frames. Null equals null."""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from numbers import Number
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from arrowgpu.backends import placement
+from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.cpu.threads import for_each, thread_count
-from arrowgpu.errors import InvalidTypeError, InvalidValueError
+from arrowgpu.backends.selection import backend_for
+from arrowgpu.errors import InvalidTypeError, InvalidValueError, OutOfMemoryError
+from arrowgpu.extensions.arrow.lists import null_mask
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import column_named, selected_columns
 from arrowgpu.frames.cudf.real_pandas import pd
 from arrowgpu.frames.own_codes import category_codes, own_codes
 from arrowgpu.frames.pandas_private import has_nulls
 from arrowgpu.frames.scalars import scalars_of
+from arrowgpu.vectors.arrays import Array, namespace
 
 _KINDS: dict[str, Any] = {
     "numbers": Number | np.bool_,
@@ -31,6 +37,7 @@ _KINDS: dict[str, Any] = {
 _FIRST_TABLE_SIZE = 1 << 15
 _MOST_CODES = np.iinfo(np.int64).max
 _TEXT = pa.string(), pa.large_string()
+_FEWEST_ON_GPU, _FEWEST_IN_A_CHUNK, _GPU_BYTES_PER_KEY = 1 << 16, 1 << 14, 72
 _LOOKED_UP_TOGETHER, _OPERATIONS_PER_LOOKUP = 1 << 16, 32
 
 
@@ -44,7 +51,21 @@ def key_columns(frame: Adapter, names: Any, argument: str, vectors_at: int) -> l
     return [column_named(frame, frame.names()[at], argument) for at in found]
 
 
+class Codes(NamedTuple):
+    parts: list[Array]
+    """An int64 from 0 for each row of each frame."""
+    levels: int
+    """A number above them all."""
+
+
 def key_codes(
+    frames: Sequence[Adapter], keys: Sequence[Sequence[int]], argument: str, **options: Any
+) -> list[np.ndarray]:
+    """The parts of `coded`, on the host."""
+    return [placement.move_array(part, "cpu") for part in coded(frames, keys, argument, **options).parts]
+
+
+def coded(
     frames: Sequence[Adapter],
     keys: Sequence[Sequence[int]],
     argument: str,
@@ -52,8 +73,8 @@ def key_codes(
     ordered: bool = False,
     are_parts: bool = False,
     sides: tuple[str, str] = ("on the left", "on the right"),
-) -> list[np.ndarray]:
-    """A code from 0 for each row of one frame or two, given each one's key columns.
+) -> Codes:
+    """A code for each row of one frame or two, given each one's key columns. Those of text may be on a GPU.
 
     Of two frames, only codes on different sides may be compared. Some codes may go unused, and they may be a
     column's own memory.
@@ -62,11 +83,13 @@ def key_codes(
     of different kinds are no mistake. Otherwise the error names the two `sides`.
     """
     total, count = sum(map(len, frames)), 0
-    codes: list[np.ndarray] = []
+    codes: list[Array] = []
     for columns in zip(*keys, strict=True):
         own, levels = _codes_of(
             list(zip(frames, columns, strict=True)), argument, ordered, None if are_parts else sides
         )
+        if len(keys[0]) > 1:
+            own = [placement.move_array(part, "cpu") for part in own]
         if count:
             own, levels = [old * levels + new for old, new in zip(codes, own, strict=True)], count * levels
         codes, count = own, levels
@@ -76,7 +99,7 @@ def key_codes(
                 np.split(together, np.cumsum(list(map(len, frames[:-1])), dtype=int)),
                 len(distinct),
             )
-    return [np.ascontiguousarray(part, np.int64) for part in codes]
+    return Codes([namespace(part).ascontiguousarray(part, np.int64) for part in codes], max(count, 1))
 
 
 def factorized(frame: Adapter, at: int, argument: str) -> tuple[np.ndarray, pd.Index]:
@@ -112,7 +135,7 @@ def _codes_of(
 ) -> tuple[list[np.ndarray], int]:
     """Each frame's int64 codes for one key, and a number above them all."""
     arrays, spreads = zip(*(_shortened(frame, at, argument) for frame, at in columns), strict=True)
-    found = _offsets_in_range(arrays) or _looked_up(arrays)
+    found = _offsets_in_range(arrays) or (None if ordered else _hashed_on_gpu(arrays)) or _looked_up(arrays)
     parts, count = found or _by_value(columns, arrays, argument, ordered, sides)
     return [spread(part) for spread, part in zip(spreads, parts, strict=True)], count
 
@@ -123,7 +146,9 @@ def _shortened(frame: Adapter, at: int, argument: str) -> tuple[Any, Callable[[n
     if own is None:
         return _scalars(frame, at, argument), lambda codes: codes
     few, places = own.one_of_each()
-    return _scalars(few, 0, argument), lambda codes: codes[places].take(own.codes) if len(codes) else codes
+    return _scalars(
+        few, 0, argument
+    ), lambda codes: placement.move_array(codes, "cpu")[places].take(own.codes) if len(codes) else codes
 
 
 def _by_value(
@@ -147,6 +172,41 @@ def _by_value(
         count += len(new)
         parts.append(np.append(places, 0)[codes])
     return [part.astype(np.int64, copy=False) for part in parts], count
+
+
+def _hashed_on_gpu(arrays: Sequence[Any]) -> tuple[list[Array], int] | None:
+    """For long columns of Arrow's text, where the work goes to a GPU and they fit its working memory."""
+    count = sum(map(len, arrays))
+    columns: list[Any] = [_in_arrow(array) for array in arrays] if count >= _FEWEST_ON_GPU else [None]
+    if any(column is None or column.type not in _TEXT for column in columns):
+        return None
+    if (device := placement.work_device("cpu")) == "cpu":
+        return None
+    backend, chunks = (
+        backend_for(device),
+        [chunk for column in columns for chunk in column.chunks if len(chunk)],
+    )
+    if count * _GPU_BYTES_PER_KEY + sum(chunk.nbytes for chunk in chunks) > Budget.on(device).work_bytes:
+        return None
+    if len(chunks) * _FEWEST_IN_A_CHUNK > count:
+        chunks = [column.combine_chunks() for column in columns if len(column)]
+    from arrowgpu.backends.cuda.topk.text_codes import text_codes
+
+    with suppress(OutOfMemoryError), backend.activate():
+        codes, levels = text_codes(list(map(_buffers_of, chunks)))
+        parts = namespace(codes).split(codes, [len(columns[0])])[: len(columns)]
+        for part, column in zip(parts, columns, strict=True):
+            if column.null_count:
+                part[placement.move_array(np.flatnonzero(null_mask(column)), device)] = levels
+        return parts, levels + 1
+    return None
+
+
+def _buffers_of(text: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+    _, offsets, data = text.buffers()
+    dtype = np.dtype(np.int64 if text.type == pa.large_string() else np.int32)
+    offsets = np.frombuffer(offsets, dtype, len(text) + 1, text.offset * dtype.itemsize)
+    return offsets, np.frombuffer(data or b"", np.uint8)[offsets[0] : offsets[-1]]
 
 
 def _looked_up(arrays: Sequence[Any]) -> tuple[list[np.ndarray], int] | None:
@@ -217,8 +277,13 @@ def _offsets_in_range(arrays: Sequence[Any]) -> tuple[list[np.ndarray], int] | N
     """Integers that lie close together are their own codes, which spares hashing them."""
     if not all(isinstance(array, np.ndarray) and array.dtype.kind in "iu" and len(array) for array in arrays):
         return None
-    least, most = min(int(array.min()) for array in arrays), max(int(array.max()) for array in arrays)
-    if most - least >= sum(map(len, arrays)) or most > _MOST_CODES:
+    total, least, most = sum(map(len, arrays)), 0, _MOST_CODES
+    if all(array.dtype == np.int64 and 0 <= array[0] < total for array in arrays):
+        # One pass finds both ends, since a negative number is huge without its sign.
+        most = max(int(array.view(np.uint64).max()) for array in arrays)
+    if most >= total:
+        least, most = min(int(array.min()) for array in arrays), max(int(array.max()) for array in arrays)
+    if most - least >= total or most > _MOST_CODES:
         return None
     parts = [array.astype(np.int64, copy=False) for array in arrays]
     return [part - least for part in parts] if least else parts, most - least + 1

@@ -8,7 +8,7 @@ import numpy as np
 
 from arrowgpu.accessor.arguments.conditions import excluded_columns, excluding_columns, read_conditions
 from arrowgpu.accessor.arguments.index import index_queries
-from arrowgpu.accessor.arguments.keys import key_codes, key_columns
+from arrowgpu.accessor.arguments.keys import coded, key_columns
 from arrowgpu.accessor.arguments.where import allowed_rows
 from arrowgpu.accessor.verbs.compared_rows import (
     DescribedColumn,
@@ -19,6 +19,7 @@ from arrowgpu.accessor.verbs.compared_rows import (
 )
 from arrowgpu.accessor.verbs.result_columns import DISTANCE
 from arrowgpu.accessor.verbs.using import checked_hits, checked_lookup, metric_without_index
+from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Matches
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.frames.adapter import Adapter, as_array
@@ -80,8 +81,8 @@ def join_nearest(
 
     groups = None
     if by is not None:
-        left_codes, right_codes = key_codes([left, right], [left_keys, right_keys], "by")
-        groups = right_codes, left_codes
+        left_codes, right_codes = coded([left, right], [left_keys, right_keys], "by").parts
+        groups = right_codes, move_array(left_codes, "cpu")
     name = f"{right.describe(right_at)} of the right frame"
     asking = left, left_at, f"{left.describe(left_at)} of the left frame"
     rows: Vectors | Lookup

@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
+import arrowgpu as ag
 from arrowgpu.accessor.arguments import keys
 from arrowgpu.frames import own_codes
 from arrowgpu.frames.libraries import adapt
@@ -126,3 +127,48 @@ def test_cudf_sends_only_the_distinct_text_to_the_host(monkeypatch):
     monkeypatch.setattr(keys, "scalars_of", lambda frame, at: sent.append(len(frame)) or read(frame, at))
     assert_coded([Cudf().frame({"key": side}) for side in sides], *sides)
     assert sent == [len(WORDS), len(WORDS)]
+
+
+@ON_GPU
+@pytest.mark.parametrize(
+    "kinds", [(pa.string(), pa.large_string()), (pa.large_string(), pa.string())], ids=str
+)
+@pytest.mark.parametrize("chunks", [1, 3, 100])
+def test_text_is_coded_on_the_gpu(kinds, chunks, monkeypatch):
+    monkeypatch.setattr(keys, "_FEWEST_ON_GPU", 1)
+    monkeypatch.setattr(keys, "_FEWEST_IN_A_CHUNK", 100)
+    words = [*WORDS, *(f"key {at}" for at in range(700))]
+    sides = drawn(words, 600, True, 0), drawn(words, 1500, chunks > 1, 1)
+    whole = [pa.array(["skipped", *side], kind)[1:] for side, kind in zip(sides, kinds, strict=True)]
+    frames = [
+        pa.table(
+            {
+                "key": pa.chunked_array(
+                    text.slice(at, len(text) // chunks) for at in range(0, len(text), len(text) // chunks)
+                )
+            }
+        )
+        for text in whole
+    ]
+    assert_coded(frames, *sides)
+    assert_coded([frames[0][:0], frames[1]], [], sides[1])
+    (codes,), levels = keys.coded([adapt(frames[1])], [[0]], "by")
+    assert not isinstance(codes, np.ndarray) and int(codes.max()) < levels <= len(words) + 2
+    assert (
+        len(set(zip(codes.tolist(), sides[1], strict=True))) == len(set(codes.tolist())) == len(set(sides[1]))
+    )
+
+
+@pytest.mark.usefixtures("backend")
+@pytest.mark.parametrize("options", [{}, {"max_distance": 0.5}, {"one_to_one": True}, {"min_distance": 0}])
+@pytest.mark.parametrize("column", [ag.tensor, ag.sparse])
+def test_joins_by_text_that_a_gpu_has_coded(options, column, monkeypatch):
+    monkeypatch.setattr(keys, "_FEWEST_ON_GPU", 1)
+    shops = pd.array([f"shop {at % 40}" for at in range(400)], "string[pyarrow]")
+    right = pd.DataFrame({"shop": shops, "v": column(np.arange(400.0)[:, None] // 40 + 1)})
+    found = right[120:160].gpuvec.join_nearest(right, by="shop", metric="euclidean", **options)
+    assert found.index_right.tolist() == list(range(120, 160))
+
+
+def test_negative_numbers_after_a_small_first():
+    assert_coded([pa.table({"key": [1, -2, 0]}), pa.table({"key": [0, 1, -2]})], [1, -2, 0], [0, 1, -2])

@@ -38,12 +38,13 @@ def knn_in_groups(
     question: Question,
     allowance: Allowance,
 ) -> Neighbours:
+    if groups.longest < min(_LARGE_ROWS, _SHARED_ROWS):
+        return small_groups.search(rows, groups, queries, query_groups, question, allowance, groups.longest)
     sizes, asked = groups.sizes, np.bincount(query_groups + 1, minlength=groups.count + 1)[1:]
     is_large = (sizes >= _LARGE_ROWS) | ((sizes >= _SHARED_ROWS) & (asked >= _SHARING_QUERIES))
     in_large = np.append(is_large, False)[query_groups]
-    found = small_groups.search(
-        rows, groups, queries, np.where(in_large, -1, query_groups), question, allowance
-    )
+    own_groups, longest = np.where(in_large, -1, query_groups), int(sizes[~is_large].max(initial=0))
+    found = small_groups.search(rows, groups, queries, own_groups, question, allowance, longest)
     if in_large.any():
         query_ids = np.flatnonzero(in_large)
         # Narrow keys sort faster.

@@ -11,7 +11,7 @@ from arrowgpu.backends.cuda.runtime.card import Card
 from arrowgpu.backends.cuda.runtime.constants import SEGMENT_BYTES, TILE
 from arrowgpu.backends.cuda.runtime.workspace_cache import WorkspaceCache
 from arrowgpu.backends.cuda.scan.quantize import QuantizedCopy, sample_of
-from arrowgpu.backends.cuda.topk.batch import Batch, Leftovers
+from arrowgpu.backends.cuda.topk.batch import ALL_PROVEN, Batch, Leftovers
 from arrowgpu.backends.cuda.topk.ranking import plan_ranking
 from arrowgpu.backends.cuda.topk.results import Results
 from arrowgpu.backends.protocol import Question
@@ -40,7 +40,11 @@ class ScreenedSearch:
         caution: int = 1,
         fewest_candidates: int = _FEWEST_CANDIDATES,
     ) -> None:
-        self._copy, self._matrix = copy, matrix
+        self._copy, self._matrix, self._likeness = (
+            copy,
+            matrix,
+            (card, path, question, caution, fewest_candidates),
+        )
         self._live = copy.live_among(allowed)
         self._slot_components = None if components is None else components[copy.positions]
         self._settings, self.bytes_per_query = _sized(
@@ -71,9 +75,10 @@ class ScreenedSearch:
                 self._settings, copy, self._matrix, len(queries), queries.dtype, None, components
             )
             return pipeline.run(queries, self._live, found)
-        key = WorkspaceCache.key(self._settings, len(queries), queries.dtype)
+        key = WorkspaceCache.key(*self._likeness, len(queries), queries.dtype)
         pipeline = copy.workspaces.take(key) or self.pipeline(queries)
         left = pipeline.run(queries, self._live, found)
+        pipeline.was_proven = left is ALL_PROVEN
         copy.workspaces.keep(key, pipeline, len(queries) * self.bytes_per_query)
         return left
 
@@ -82,6 +87,23 @@ class ScreenedSearch:
         pipeline = Pipeline(self._settings, self._copy, self._matrix, len(queries), queries.dtype, spans)
         left = pipeline.run(queries, self._live, found)
         return np.union1d(left.deferred, left.out_of_range)
+
+
+def repeated(
+    card: Card, copy: QuantizedCopy, queries: cupy.ndarray, question: Question, found: Results
+) -> bool:
+    """Fill `found` with no planning, if the copy's last search was a small one like this that needed no help.
+
+    Planning takes a tenth of the time of one query. There is no filter.
+    """
+    key = WorkspaceCache.key(card, card.path(), question, 1, _FEWEST_CANDIDATES, len(queries), queries.dtype)
+    pipeline = copy.workspaces.take(key)
+    if pipeline is None:
+        return False
+    if pipeline.was_proven:
+        pipeline.was_proven = pipeline.run(queries, copy.live, found) is ALL_PROVEN
+    copy.workspaces.keep(key, pipeline, 0)
+    return bool(pipeline.was_proven)
 
 
 def can_screen(count: int, k: int) -> bool:

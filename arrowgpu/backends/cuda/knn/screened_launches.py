@@ -65,6 +65,7 @@ class Pipeline:
         self.candidate_counts = scratch(padded_count, np.int32)
         self._seeds_reaching = scratch(count, np.int32)
         self._measured, self._any_trouble = scratch(count, np.int32), status_flag()
+        self.was_proven = False
         self._settings, self._pairs = settings, count * len(matrix)
 
         self.quantize = kernel(variant("knn/quantize_queries.cu", dtype, HALF=int(copy.half))).bind(

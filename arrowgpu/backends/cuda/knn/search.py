@@ -14,7 +14,7 @@ from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.cuda.kdtree import tree
 from arrowgpu.backends.cuda.knn.brute_force import TILE_QUERIES, TILE_ROWS, DirectSearch, few_queries
 from arrowgpu.backends.cuda.knn.pruned import PrunedSearch
-from arrowgpu.backends.cuda.knn.screened import ScreenedSearch
+from arrowgpu.backends.cuda.knn.screened import ScreenedSearch, repeated
 from arrowgpu.backends.cuda.runtime.card import Card, current_card
 from arrowgpu.backends.cuda.runtime.constants import SEGMENT_BYTES
 from arrowgpu.backends.cuda.runtime.launch import blocks_for
@@ -22,8 +22,9 @@ from arrowgpu.backends.cuda.runtime.memory import pooled
 from arrowgpu.backends.cuda.runtime.transfer import download, gathered, upload
 from arrowgpu.backends.cuda.scan import quantize, split
 from arrowgpu.backends.cuda.topk.batch import ALL_PROVEN, NO_QUERIES, Batch, BatchSearch, Leftovers
-from arrowgpu.backends.cuda.topk.eligible import device_rows, unusable
+from arrowgpu.backends.cuda.topk.eligible import contiguous, device_rows, unusable
 from arrowgpu.backends.cuda.topk.results import LazyResults, Results, unwritten
+from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Allowance, Eligible, Hidden, Neighbours, Question
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import Progress
@@ -63,10 +64,12 @@ def knn(
     allowance: Allowance,
     hidden: Hidden | None = None,
 ) -> Neighbours:
+    found = LazyResults(len(queries), question.k)
+    if hidden is None and eligible.allowed is None and _is_repeated(rows, queries, question, found):
+        return found.allocated()
     job = KnnJob(rows, question, eligible, allowance)
     if eligible.allowed is not None and job.is_sooner_gathered(len(queries)):
         return _among_gathered(rows, queries, question, eligible, allowance, hidden)
-    found = LazyResults(len(queries), question.k)
     if hidden is None:
         job.answer(Batch(queries), found)
     else:
@@ -75,6 +78,14 @@ def knn(
         unanswered = hiding.answer(batch._replace(own=hidden.queries), found)
         job.redo(batch, found, unanswered, job.directly)
     return found.allocated()
+
+
+def _is_repeated(rows: Dense, queries: Array, question: Question, found: Results) -> bool:
+    halves = quantize.precisions_for(rows.width)
+    copy = halves and rows.already_derived(quantize.cache_key(question.metric, halves[0], False))
+    if not isinstance(copy, quantize.QuantizedCopy) or len(queries) > _BLOCK_QUERIES:
+        return False
+    return repeated(current_card(), copy, contiguous(move_array(queries, rows.device)), question, found)
 
 
 def _among_gathered(

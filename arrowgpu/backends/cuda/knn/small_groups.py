@@ -18,6 +18,8 @@ from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sorting import argsort
 
+_MEASURING_THREADS = 128
+
 
 def search(
     rows: Dense,
@@ -26,11 +28,13 @@ def search(
     query_groups: np.ndarray,
     question: Question,
     allowance: Allowance,
+    longest: int,
 ) -> Neighbours:
+    """No query's group has over `longest` rows."""
     k, metric, radius = question
     found = unwritten(len(queries), k)
     plan = plan_ranking(current_card(), k, len(queries))
-    step = max(1, allowance.work_bytes // (16 * rows.width + plan.spill_bytes + 32))
+    step = max(1, allowance.work_bytes // (16 * rows.width + 8 * longest + plan.spill_bytes + 32))
     for start in range(0, len(queries), step):
         part = slice(start, start + step)
         matrix, batch = as_terms(
@@ -57,24 +61,29 @@ def search(
             count=count,
             metric=METRIC_CODES[metric],
         )
-        own_groups = transfer.upload(query_groups[part].astype(np.int64), rows.device)
-        kernel(for_metric("knn/small_groups.cu", matrix.dtype, metric))(
-            count,
-            plan.threads,
-            plan.shared_bytes,
-            rows=matrix,
-            members=groups.order,
-            offsets=groups.offsets,
-            query_groups=own_groups,
-            query_order=argsort(own_groups),
-            queries=exact,
-            limits=limits,
-            spill=plan.spill(count),
-            distances=found.distances[part],
-            positions=found.positions[part],
-            width=width,
-            metric=METRIC_CODES[metric],
-            k=k,
-            room=plan.room,
-        )
+        own_groups = transfer.upload(query_groups[part].astype(np.int64, copy=False), rows.device)
+        source = for_metric("knn/small_groups.cu", matrix.dtype, metric)
+        arguments = {
+            "rows": matrix,
+            "members": groups.order,
+            "offsets": groups.offsets,
+            "query_groups": own_groups,
+            "query_order": argsort(own_groups),
+            "queries": exact,
+            "limits": limits,
+            "measured": scratch(max(count * longest, 1), np.float64),
+            "spill": plan.spill(count),
+            "distances": found.distances[part],
+            "positions": found.positions[part],
+            "width": width,
+            "longest": longest,
+            "count": count,
+            "metric": METRIC_CODES[metric],
+            "k": k,
+            "room": plan.room,
+        }
+        threads = min(_MEASURING_THREADS, 32 * blocks_for(max(longest, 1), 32))
+        kernel(source, "measure_groups")(count, threads, **arguments)
+        kernel(source, "rank_groups")(count, plan.threads, plan.shared_bytes, **arguments)
+        del arguments, exact
     return found

@@ -26,7 +26,7 @@ BYTES_PER_PAIR = 16
 _UNREAD_BY_THE_SCAN = (
     "tile_bounds biases live query_bounds seeds candidates candidate_counts caution capacity"
 )
-_FEWEST_MEASURING_BLOCKS = 32
+_QUANTIZING_THREADS, _FEWEST_MEASURING_BLOCKS = 1024, 32
 # So few queries leave the card idle, and a longer first round often leaves nothing to the second.
 _FEW_QUERIES, _FIRST_ROUND_OF_FEW = 2, 96
 
@@ -53,7 +53,7 @@ class QueryTokens:
         self.weights = zeroed_scratch(room, np.float32)
         self.quantize = kernel(quantizing(dtype, copy.half), "quantize_token_queries").bind(
             self.count,
-            THREADS,
+            _QUANTIZING_THREADS,
             tokens=None,
             members=None,
             offsets=self._offsets,

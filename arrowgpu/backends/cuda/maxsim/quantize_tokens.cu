@@ -4,18 +4,19 @@
 
 // As in backends/maxsim.py.
 enum TokenState { REAL, PADDING, NOT_FINITE };
-constexpr int WARPS = 8;
+// One query has a multiprocessor to itself, so each of its tokens may as well have a warp.
+constexpr int WARPS = 8, QUERY_WARPS = 32;
 constexpr double LEAST_PEAK = 0x1p-200, MOST_PEAK = 0x1p200;
 
 // Every thread gets the answer.
 template <bool ADDS>
 __device__ inline double over_warps(double own) {
-  __shared__ double of_warp[WARPS];
+  __shared__ double of_warp[QUERY_WARPS];
   __syncthreads();
   if (lane_id() == 0) of_warp[threadIdx.x >> 5] = own;
   __syncthreads();
   double all = of_warp[0];
-  for (int warp = 1; warp < WARPS; ++warp) all = ADDS ? all + of_warp[warp] : fmax(all, of_warp[warp]);
+  for (int warp = 1; warp < blockDim.x >> 5; ++warp) all = ADDS ? all + of_warp[warp] : fmax(all, of_warp[warp]);
   return all;
 }
 
@@ -113,12 +114,12 @@ struct QuantizeTokenQueriesArgs {
 };
 
 // One block a query. Each token fills the range of the codes, and its weight brings it back to the query's scale.
-extern "C" __global__ void __launch_bounds__(32 * WARPS) quantize_token_queries(const QuantizeTokenQueriesArgs a) {
+extern "C" __global__ void __launch_bounds__(32 * QUERY_WARPS) quantize_token_queries(const QuantizeTokenQueriesArgs a) {
   const int query = blockIdx.x, first = a.offsets[query], count = a.offsets[query + 1] - first, start = a.starts[query];
   const auto token = [&](int t) { return a.tokens + token_at(a.members, first + t) * a.width; };
 
   double peak = 0, along_centre = 0;
-  for (int t = threadIdx.x >> 5; t < count; t += WARPS) {
+  for (int t = threadIdx.x >> 5; t < count; t += QUERY_WARPS) {
     const Value* values = token(t);
     peak = fmax(peak, peak_of([&](int i) {
       const double x = a.exact[(long long)(start + t) * a.width + i] = widen(values[i]);
@@ -133,7 +134,7 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) quantize_token_queries(
   // The share of |query| |row| that the scan's own arithmetic may lose.
   const double arithmetic = 0x1p-20 + count * 0x1p-24 + (HALF ? (a.width + 16) * 0x1p-22 : 0);
   double lengths = 0, residuals = 0;
-  for (int t = threadIdx.x >> 5; is_scanned && t < count; t += WARPS) {
+  for (int t = threadIdx.x >> 5; is_scanned && t < count; t += QUERY_WARPS) {
     const Value* values = token(t);
     const double own_peak = peak_of([&](int i) { return widen(values[i]); }, a.width);
     const float weight = __double2float_ru(fmax(own_peak / (scale * LARGEST_CODE), 0x1p-60));
