@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrowgpu.backends.placement import move_array
+from arrowgpu.backends.placement import move_array, move_codes
 from arrowgpu.backends.protocol import Matches
 from arrowgpu.vectors.arrays import Array, namespace
 from arrowgpu.vectors.sorting import argsort, sort
@@ -65,7 +65,7 @@ class Conditions(NamedTuple):
     exclusions: tuple[Exclusion, ...] = ()
     min_distance: float = -inf
     distinct: np.ndarray | None = None
-    """A code from 0 for each row's group."""
+    """A code for each row's group, from 0 to at most one more than the number of rows."""
     per_group: int = 1
 
     def limits_groups(self, k: int | None) -> bool:
@@ -97,11 +97,11 @@ class Barred(NamedTuple):
 
     @classmethod
     def on(cls, device: str, exclusion: Exclusion) -> "Barred":
-        keys = None if exclusion.keys is None else move_array(exclusion.keys, device)
-        offsets, codes = move_array(exclusion.offsets, device), move_array(exclusion.codes, device)
-        xp = namespace(offsets)
+        levels, offsets = exclusion.levels, move_array(exclusion.offsets, device)
+        keys = None if exclusion.keys is None else move_codes(exclusion.keys, levels, device)
+        xp, codes = namespace(offsets), move_codes(exclusion.codes, levels, device)
         owners = xp.searchsorted(offsets[1:], xp.arange(len(exclusion.codes)), "right")
-        return cls(keys, offsets, sort(owners * exclusion.levels + codes), exclusion.levels)
+        return cls(keys, offsets, sort(owners * levels + codes), levels)
 
 
 class Sieve:
@@ -109,7 +109,7 @@ class Sieve:
 
     def __init__(self, conditions: Conditions, device: str) -> None:
         self._conditions, groups = conditions, conditions.distinct
-        self.groups: Any = None if groups is None else move_array(groups, device)
+        self.groups: Any = None if groups is None else move_codes(groups, len(groups) + 1, device)
         self.barred = [Barred.on(device, each) for each in conditions.exclusions if len(each.codes)]
 
     def hits(self, near: Matches, k: int | None) -> Matches:

@@ -224,6 +224,18 @@ def test_diversity_among_many_candidates(dtype, width):
         assert found.index[found._query == query].tolist() == expected
 
 
+@pytest.mark.gpu
+def test_long_columns_of_keys_and_of_values():
+    rows, ids = normal(70_000, 12), np.random.default_rng(0).permutation(70_000)
+    frame = pd.DataFrame({"id": ids, "doc": ids // 7, "v": ag.tensor(rows)})
+    seen = host(frame.gpuvec.kneighbors(rows[:700], 100)[1])
+    found = frame.gpuvec.search(rows[:700], exclude={"id": ids[seen]}, distinct="doc")
+    for query in range(0, 700, 233):
+        eligible = ~np.isin(np.arange(len(rows)), seen[query])
+        expected = going_outwards(distances_to(rows, rows[query], "euclidean"), eligible, 10, ids // 7)
+        assert found.index[found._query == query].tolist() == expected
+
+
 @pytest.mark.usefixtures("backend")
 class TestHardCases:
     """Nine rows in ten have key 0, and lie nearer to every query than the others do."""

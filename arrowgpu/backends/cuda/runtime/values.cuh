@@ -25,6 +25,11 @@ __device__ inline double widen(T x) {
 __device__ inline bool is_number(double x) { return (__double2hiint(x) & 0x7ff00000) != 0x7ff00000; }
 #endif
 
+// For a whole warp that takes rows one after another: asks for the start of its next.
+__device__ inline void warp_prefetch(const Value* row, long long width) {
+  if (128 * lane_id() < width * sizeof(Value)) asm volatile("prefetch.global.L2 [%0];" ::"l"((const char*)row + 128 * lane_id()));
+}
+
 // For a whole warp.
 __device__ inline double warp_squared_length(const Value* vector, long long width) {
   double squared = 0;

@@ -70,6 +70,8 @@ extern "C" __global__ void __launch_bounds__(32 * WARPS) quantize_rows(const Qua
   const double* centre = a.centres + (long long)a.tile_cells[blockIdx.x] * a.width;
   for (int slot = warp; slot < TILE; slot += WARPS) {
     const Value* row = a.rows + (long long)positions[slot] * a.width;
+    if (slot + WARPS < TILE && positions[slot + WARPS] >= 0)
+      warp_prefetch(a.rows + (long long)positions[slot + WARPS] * a.width, a.width);
     const double unit = units[slot];
     const auto scaled = [&](int i) -> Real {
       const double centred = fma(widen(row[i]), unit, -centre[i]);

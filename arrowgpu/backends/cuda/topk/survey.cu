@@ -125,6 +125,7 @@ extern "C" __global__ void measure_rows(const MeasureArgs a) {
   for (int turn = 0; turn < 32 && first + turn < a.count; ++turn) {
     if (a.valid && !a.valid[first + turn]) continue;
     const Value* row = a.rows + (first + turn) * a.width;
+    if (turn < 31 && first + turn + 1 < a.count) warp_prefetch(row + a.width, a.width);
     const double* centre = a.centres + (a.labels ? a.labels[first + turn] : 0) * (long long)a.width;
     double unit = 1;
     bool finite = true;
