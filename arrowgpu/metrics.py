@@ -55,8 +55,10 @@ def as_search_metric(name: Any) -> Metric:
     try:
         return Metric(name)
     except ValueError:
-        legal = ", ".join(repr(metric.value) for metric in Metric)
-        raise InvalidValueError(f"unknown metric {name!r}; use one of {legal}") from None
+        legal = ", ".join(repr(metric.value) for metric in Metric if metric is not Metric.MAXSIM)
+        raise InvalidValueError(
+            f"unknown metric {name!r}; use one of {legal}, or maxsim to search rows of token vectors"
+        ) from None
 
 
 def has_direction(squared_lengths: Any) -> Any:
