@@ -13,9 +13,9 @@ from arrowgpu.backends import placement
 from arrowgpu.vectors.arrays import device_of, to_host
 from benchmarks.peers import installed
 from benchmarks.report import Measurement, Report
-from benchmarks.timing import median_ms, once_ms
+from benchmarks.timing import once_ms
 
-_CHUNKS, _CHECKED = 8, 1000
+_CHUNKS, _CHECKED, _REPEATS = 8, 1000, 7
 
 
 def compare(report: Report, rows: Any) -> None:
@@ -26,7 +26,9 @@ def compare(report: Report, rows: Any) -> None:
     round_trip = partial(_round_trip, host, device_of(rows))
 
     def add(work: str, normalize: Callable[[], Any]) -> None:
-        exact, ms, trip = _right(normalize(), host), median_ms(normalize), median_ms(round_trip)
+        exact = _right(normalize(), host)
+        # In turn, since the host's speed drifts.
+        ms, trip = np.median([(once_ms(normalize), once_ms(round_trip)) for _ in range(_REPEATS)], axis=0)
         note = f"{ms / trip:.2f} of their time"
         report.add(Measurement(work, ms, {"an upload and a download": trip}, None, exact, note))
 

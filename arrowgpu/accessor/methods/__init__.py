@@ -33,5 +33,10 @@ class Verbs:
             if out is not None:
                 work()
                 return out
-            result = on_quickest_device(series, [rows], work, reads_every_row=aligned)
+
+            def on_gpu() -> Any:
+                # Rows that keep a copy go up whole if they fit, which beats sending blocks both ways at once.
+                return compute(series, rows if rows.keeps_copies else rows.apart())
+
+            result = on_quickest_device(series, [rows], work, reads_every_row=aligned, on_gpu=on_gpu)
             return wrap_like(self._data, series_like(series, result, series.names()[0], aligned=aligned))

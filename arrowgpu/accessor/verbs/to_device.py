@@ -53,19 +53,25 @@ def to_cpu(frame: Adapter, on: Any = None) -> Any:
 
 
 def on_quickest_device(
-    frame: Adapter, columns: Collection[Vectors], work: Callable[[], T], *, reads_every_row: bool = True
+    frame: Adapter,
+    columns: Collection[Vectors],
+    work: Callable[[], T],
+    *,
+    reads_every_row: bool = True,
+    on_gpu: Callable[[], T] | None = None,
 ) -> T:
     """What `work` gives, which reads these columns of `frame` and would by default run where they live.
 
     Polars and pyarrow cannot hold a column on a GPU, so under "auto" theirs go there for the work: those that
-    `to_gpu` made, and large ones. No cache is asked, since the two devices round differently.
+    `to_gpu` made, and large ones. No cache is asked, since the two devices round differently. `on_gpu`
+    takes the place of `work` there.
     """
     if "cuda" not in frame.holds and options.device() == "auto":
         is_large = reads_every_row and sum(rows.nbytes for rows in columns) >= _WORTH_A_TRIP_BYTES
         if (is_large or any(map(_is_mirrored, columns))) and availability.why_unusable() is None:
             # The host may have the room that the GPU lacks.
             with suppress(OutOfMemoryError), options.option_context(device="cuda"):
-                return work()
+                return (on_gpu or work)()
     return work()
 
 
