@@ -64,9 +64,10 @@ def curve_for(min_dist: float, spread: float) -> tuple[float, float]:
 
 
 def default_epochs(count: int, device: str) -> int:
-    if device != "cpu":
-        return 1000
-    return 500 if count <= 10_000 else 200
+    """The CPU takes as many as umap-learn does. On a GPU more cost little beside the search."""
+    if device == "cpu":
+        return 500 if count <= 10_000 else 200
+    return 1000 if count <= 100_000 else 500
 
 
 def laid_out(

@@ -61,7 +61,7 @@ def test_hdbscan_predicts_each_partition_with_the_fit_that_it_had():
 def test_umap_places_each_partition_on_the_map_that_it_had():
     series = Pandas().series(ROWS, nulls=(0, 50))
     data = spread(series, CUTS)
-    with pytest.raises(ag.ArrowGpuError, match="not offered on Dask; fit ag.UMAP on a computed sample"):
+    with pytest.raises(ag.ArrowGpuError, match=r"not offered on Dask; fit ag\.UMAP on a computed sample"):
         data.gpuvec.umap()
     model = ag.UMAP(n_epochs=6).fit(data.sample(frac=0.5, random_state=0).compute())
     expected, lazy = model.transform(series), model.transform(data)
