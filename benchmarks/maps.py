@@ -15,7 +15,7 @@ import torch
 import arrowgpu as ag
 from benchmarks import datasets, peers
 from benchmarks.report import Measurement, Report
-from benchmarks.timing import median_ms, once_ms
+from benchmarks.timing import free_memory, median_ms, once_ms
 
 _JUDGED_ROWS, _NEIGHBOURS = 2000, 15
 _VALUES_AT_ONCE = 1 << 27
@@ -100,13 +100,13 @@ def ten_million(report: Report, rows: Any, count: int = 10_000_000) -> None:
     from benchmarks.gpu_search import blended_blocks
 
     report.section("UMAP of a large column")
-    _free_memory()
+    free_memory()
     column = cupy.empty((count, rows.shape[1]), rows.dtype)
     for start, block in blended_blocks(rows, count):
         column[start : start + len(block)] = block
     ag.UMAP().fit(column[:_WARM_UP_ROWS])
     ms, places = _timed(lambda: ag.UMAP().fit_transform(column))
-    _free_memory()
+    free_memory()
     judged = _JUDGED_ROWS // 10
     note = f"{Judge(column, judged).says(places)}, over {judged} rows"
     report.add(Measurement(f"{count:,} blended rows, one call", ms, note=note))
@@ -149,7 +149,7 @@ def _beside_cuml(report: Report, name: str, rows: Any) -> None:
     note = f"{judge.says(places)}; {repeats}" + ("" if theirs is None else f"; cuML: {judge.says(theirs)}")
     report.add(Measurement(f"{name}, {len(rows):,} rows", ms, times, cold, note=note))
     del judge
-    _free_memory()
+    free_memory()
 
 
 def _new_rows(report: Report, places: np.ndarray, new: np.ndarray) -> None:
@@ -191,13 +191,6 @@ def _repeats(first: Any, second: Any) -> str:
 
 def _summary(labels: Any) -> str:
     return f"{int(labels.max()) + 1:,} clusters, {float((labels < 0).mean()):.0%} noise"
-
-
-def _free_memory() -> None:
-    import cupy
-
-    torch.cuda.empty_cache()
-    cupy.get_default_memory_pool().free_all_blocks()
 
 
 if __name__ == "__main__":
