@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks import datasets, peers
 from benchmarks.gpu_search import frame_of, peak_bytes
 from benchmarks.report import Measurement, Report
-from benchmarks.timing import median_ms, once_ms
+from benchmarks.timing import free_memory, median_ms, once_ms
 
 _K, _CHECKED = 10, 4
 _PAGES, _PAGE_TOKENS = 10_000, 1030
@@ -59,6 +59,7 @@ def _add(report: Report, work: str, cells: Any, queries: Any, lengths: np.ndarra
 def _ten_times(report: Report, cells: Any, queries: Any) -> None:
     """Each further copy of the documents has its values in another order, and so is unlike the first."""
     random, (count, _, width) = np.random.default_rng(0), cells.shape
+    free_memory()
     many = cupy.empty((10 * count, *cells.shape[1:]), cells.dtype)
     for copy in range(10):
         order = cupy.asarray(random.permutation(width) if copy else np.arange(width))
@@ -69,6 +70,7 @@ def _ten_times(report: Report, cells: Any, queries: Any) -> None:
     tenth, ms = (median_ms(search, 3) for search in searches)
     exact = _exact(searches[1](), many, queries[:1])
     del searches
+    free_memory()
     working = peak_bytes(partial(frame_of(many).gpuvec.kneighbors, queries, _K, metric="maxsim"))[1]
     note = f"{ms / tenth:.1f}x the time; working memory {working / 1e9:.2f} GB"
     report.add(Measurement(f"Ten times the documents: {_count(queries)}", ms, exact=exact, note=note))

@@ -24,6 +24,13 @@ def median_ms(function: Callable[[], object], repeats: int = 5) -> float:
     return statistics.median(once_ms(function) for _ in range(repeats))
 
 
+def free_memory() -> None:
+    """Give back what torch's and CuPy's pools hold unused."""
+    if "torch" in sys.modules:
+        sys.modules["torch"].cuda.empty_cache()
+    sys.modules["cupy"].get_default_memory_pool().free_all_blocks()
+
+
 def _finish_gpu_work() -> None:
     if "cupy" in sys.modules and availability.why_unusable() is None:
         sys.modules["cupy"].cuda.runtime.deviceSynchronize()

@@ -10,6 +10,8 @@ from arrowgpu.vectors.tokens import Tokens
 
 # As in cuda/maxsim/quantize_tokens.cu.
 REAL, PADDING, NOT_FINITE = range(3)
+# Listing takes several int64 a token.
+_LISTED_TOGETHER = 1 << 25
 
 
 class Survey(NamedTuple):
@@ -66,9 +68,13 @@ def survey_of(rows: Tokens, operations: MaxSimOperations) -> Survey:
     is_faulty = np.zeros(len(rows), bool)
     if len(matrix) and (states := operations.token_states(matrix)).any():
         xp = namespace(matrix)
-        faults = to_host(xp.flatnonzero(states == NOT_FINITE))
-        is_faulty[np.searchsorted(offsets, faults, "right") - 1] = True
-        members = xp.flatnonzero(states != PADDING).astype(np.int32)
+        parts = []
+        for start in range(0, len(states), _LISTED_TOGETHER):
+            own = states[start : start + _LISTED_TOGETHER]
+            faults = start + to_host(xp.flatnonzero(own == NOT_FINITE))
+            is_faulty[np.searchsorted(offsets, faults, "right") - 1] = True
+            parts.append(xp.flatnonzero(own != PADDING).astype(np.int32) + np.int32(start))
+        members = xp.concatenate(parts)
         wanted = xp.asarray(offsets.astype(np.int32))
         offsets = to_host(xp.searchsorted(members, wanted)) if len(members) else np.zeros_like(offsets)
     is_present = np.diff(offsets) > 0

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pytest
 
 import arrowgpu as ag
+from arrowgpu.backends import maxsim
 from tests.constrained_reference import going_outwards
 from tests.maxsim_reference import assert_nearest, maxsim_to, padded, token_rows
 from tests.reference import host
@@ -71,7 +72,8 @@ class TestExactness:
         together = host(column.gpuvec.kneighbors(QUERIES, 30, **MAXSIM)[0])
         assert (host(column.gpuvec.kneighbors(QUERIES[3], 7, **MAXSIM)[0]) == together[3, :7]).all()
 
-    def test_missing_rows_and_queries(self):
+    def test_missing_rows_and_queries(self, monkeypatch):
+        monkeypatch.setattr(maxsim, "_LISTED_TOGETHER", 7)
         empty, zeros, faulty = np.empty((0, 24)), np.zeros((2, 24)), np.full((1, 24), np.nan)
         rows = [None, ROWS[0], empty, zeros, np.concatenate([ROWS[1], faulty]), ROWS[2]]
         with pytest.warns(ag.VectorWarning, match="1 row.*first is row 4"):
