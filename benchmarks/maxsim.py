@@ -63,7 +63,10 @@ def _ten_times(report: Report, cells: Any, queries: Any) -> None:
     many = cupy.empty((10 * count, *cells.shape[1:]), cells.dtype)
     for copy in range(10):
         order = cupy.asarray(random.permutation(width) if copy else np.arange(width))
-        cells.take(order, axis=2, out=many[copy * count : (copy + 1) * count])
+        for part, target in zip(
+            cupy.split(cells, 10), cupy.split(many[copy * count :][:count], 10), strict=True
+        ):
+            part.take(order, axis=2, out=target)
     searches = [
         partial(frame_of(rows).gpuvec.kneighbors, queries, _K, metric="maxsim") for rows in (cells, many)
     ]

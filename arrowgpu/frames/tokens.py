@@ -1,5 +1,6 @@
 """A column of any library as rows of tokens: cells with two axes, or lists of any number of vectors."""
 
+from collections.abc import Mapping, Set
 from importlib import import_module
 from numbers import Number
 from operator import attrgetter
@@ -96,7 +97,11 @@ def _matrix_of(cell: Any) -> Any:
     cell = getattr(cell, "values", None) if isinstance(cell, pa.Scalar) else cell
     if is_null(cell) or (hasattr(cell, "__len__") and getattr(cell, "ndim", None) != 0 and not len(cell)):
         return None
-    if not hasattr(cell, "__len__") or isinstance(cell, str | bytes | dict) or getattr(cell, "ndim", 1) == 0:
+    if (
+        not hasattr(cell, "__len__")
+        or isinstance(cell, str | bytes | Mapping | Set)
+        or getattr(cell, "ndim", 1) == 0
+    ):
         raise InvalidTypeError(f"expected a matrix of token vectors and found {cell!r:.40}; embed it first")
     if isinstance(first := cell[0], Number) or getattr(first, "ndim", None) == 0:
         raise _not_a_matrix((len(cell),))
