@@ -27,8 +27,9 @@ def indexed(rows: Vectors, key: tuple[Any, ...]) -> Vectors:
     try:
         # A view that takes no memory, as a sparse row may be billions wide.
         shape = np.broadcast_to(False, rows.cell_shape)[key].shape
-    except (IndexError, TypeError, ValueError) as error:
-        kind = OutOfRangeError if "out of bounds" in str(error) else InvalidTypeError
+    except (IndexError, OverflowError, TypeError, ValueError) as error:
+        is_beyond = isinstance(error, OverflowError) or "out of bounds" in str(error)
+        kind = OutOfRangeError if is_beyond else InvalidTypeError
         raise kind(
             f"cells of shape {rows.cell_shape} cannot take this index ({error}); give slices, whole numbers "
             "or lists of them, for the axes of a cell and not for the rows"

@@ -23,6 +23,7 @@ from arrowgpu.vectors.arrays import Array, namespace, on_device_of
 from arrowgpu.vectors.kinds import Vectors, densified
 
 _PYTHON_LISTS = (list, tuple, range)
+_ITERATED = (Set, pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
 
 
 def read_lists(value: Any, argument: str) -> Lists:
@@ -110,9 +111,11 @@ def _offsets(lists: pa.Array | pa.ChunkedArray) -> np.ndarray:
 def _of_entries(entries: Any) -> Lists:
     if all(type(entry) in (list, tuple) for entry in entries):
         try:
-            return _of_arrow(pa.array(list(entries), from_pandas=True))
-        except (pa.ArrowException, OverflowError):
+            column = pa.array(list(entries), from_pandas=True)
+        except (pa.ArrowException, OverflowError, TypeError, ValueError):
             pass  # Reading them one by one finds the list to name.
+        else:
+            return _of_arrow(column)
     lists = [_items_of(entry, at) for at, entry in enumerate(entries)]
     offsets = sparse_csr.offsets_from(np.array([len(items) for items, _ in lists], np.int64))
     filled = [items for items, _ in lists if len(items)] or [np.zeros(0, np.int64)]
@@ -126,9 +129,11 @@ def _of_entries(entries: Any) -> Lists:
 
 def _items_of(entry: Any, at: int) -> tuple[np.ndarray, np.ndarray | None]:
     """One list's numbers, and where they are not null."""
+    if isinstance(entry, pa.Scalar | pa.Array | pa.ChunkedArray):
+        entry = entry.as_py() if isinstance(entry, pa.Scalar) else entry.to_pylist()
     if is_null(entry):
         return np.zeros(0), None
-    entry, present = list(entry) if isinstance(entry, Set) else entry, None
+    entry, present = list(entry) if isinstance(entry, _ITERATED) else entry, None
     is_objects = isinstance(entry, np.ndarray) and entry.dtype == object and entry.ndim == 1
     if is_objects or isinstance(entry, _PYTHON_LISTS):
         entry = list(entry)

@@ -16,6 +16,7 @@ from arrowgpu.frames.columns import selected_columns, vector_column, vectors_in
 from arrowgpu.frames.cudf.real_pandas import pd
 from arrowgpu.frames.results import with_column
 from arrowgpu.ops.grouped import check_weighable, checked_reduction, reduce_down
+from arrowgpu.vectors.value_types import nearest_float
 
 _OBJECTS_OF_NUMBERS = "boolean", "decimal", "empty", "floating", "integer", "mixed-integer-float"
 
@@ -46,7 +47,7 @@ def read_weights(frame: Adapter, given: Any) -> np.ndarray:
             raise InvalidTypeError(
                 f"weights: expected real numbers and found {values.dropna().iloc[0]!r:.60}; cast them"
             )
-        values = values.where(values.notna(), np.nan)
+        values = values.map(nearest_float, na_action="ignore").where(values.notna(), np.nan)
     return values.to_numpy(np.float64, na_value=np.nan)
 
 

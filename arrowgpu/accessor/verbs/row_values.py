@@ -27,7 +27,7 @@ def row_values(frame: Adapter, given: Any, argument: str, for_vectors: str) -> t
         elif hasattr(given, "__dlpack__"):
             given = move_array(view_of(given)[0], "cpu")
         is_flat = is_list_like(given, allow_sets=False) and getattr(given, "ndim", 1) == 1
-        values = pd.Series(given) if is_flat else None
+        values = _as_series(given) if is_flat else None
         if values is None or not all(map(is_hashable, values if values.dtype == object else values.iloc[:1])):
             raise InvalidTypeError(f"expected one number or category for each row; {for_vectors}")
         if len(values) != len(frame):
@@ -35,3 +35,11 @@ def row_values(frame: Adapter, given: Any, argument: str, for_vectors: str) -> t
                 f"expected a value for each of {len(frame):,} rows and found {len(values):,}"
             )
     return values, name
+
+
+def _as_series(values: Any) -> pd.Series:
+    try:
+        return pd.Series(values)
+    except (OverflowError, UnicodeError):
+        # No type of pandas' holds them.
+        return pd.Series(list(values), dtype=object)
