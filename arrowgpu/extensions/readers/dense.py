@@ -143,7 +143,7 @@ class _Reader:
                 )
         try:
             return self._arrow(pa.array([None if is_null(row) else row for row in rows]))
-        except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError) as error:
+        except (pa.ArrowInvalid, pa.ArrowTypeError, pa.ArrowNotImplementedError, UnicodeError) as error:
             raise InvalidTypeError(
                 f"the rows' fields must hold numbers or lists of them ({error}); correct or drop such rows"
             ) from None
