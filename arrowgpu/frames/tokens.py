@@ -172,5 +172,5 @@ def _uneven(rows: np.ndarray, widths: np.ndarray) -> InvalidValueError:
 def _not_a_matrix(shape: tuple[int, ...]) -> InvalidValueError:
     return InvalidValueError(
         f"maxsim needs a matrix of tokens by values, with two axes, and found {shape_text(shape)} values; "
-        "use the tokens' vectors, as in ag.tensor(rows, shape=(tokens, width)), or 'dot' for one vector"
+        "name the column of tokens with on=, give each row or query that shape, or use 'dot' for one vector"
     )
