@@ -16,9 +16,10 @@ def ragged(rows: np.ndarray, sizes: Sequence[str]) -> InvalidValueError:
     odd = {int(row): size for row, size in zip(rows, sizes, strict=True) if size != usual}
     named = ", ".join(f"row {row} has {size}" for row, size in list(odd.items())[:_ROWS_NAMED])
     more = f", and {len(odd) - _ROWS_NAMED:,} more rows differ" if len(odd) > _ROWS_NAMED else ""
+    of_tokens = '. To search matrices of token vectors, pass metric="maxsim"' if usual.count("x") == 1 else ""
     return InvalidValueError(
         f"the rows are ragged: expected {usual} values in each, but {named}{more}; "
-        "pad or drop such rows, or make them null"
+        f"pad or drop such rows, or make them null{of_tokens}"
     )
 
 

@@ -47,7 +47,7 @@ def selected_columns(frame: Adapter, names: Any, argument: str) -> list[int]:
 def places_named(header: Sequence[Hashable], names: Any, argument: str) -> list[int]:
     """As `selected_columns`, among the names of a frame that is yet to be made."""
     # A tuple is one name where columns have several levels.
-    one = isinstance(names, str) or not isinstance(names, Iterable)
+    one = isinstance(names, str) or not isinstance(names, Iterable) or getattr(names, "ndim", None) == 0
     if one or (isinstance(names, tuple) and names in header):
         names = [names]
     return list(dict.fromkeys(at for name in names for at in _places_of(header, name, argument)))

@@ -89,7 +89,10 @@ class PandasAdapter(Adapter):
             "integer",
             "mixed-integer-float",
         )
-        return array.astype(np.float64) if is_numbers and not pd.isna(array).any() else None
+        try:
+            return array.astype(np.float64) if is_numbers and not pd.isna(array).any() else None
+        except OverflowError:
+            return None
 
     def flags(self, at: int) -> np.ndarray | None:
         return flags_of(self._arrays[at])

@@ -66,7 +66,7 @@ class _Reader:
 
     def read(self, data: Any) -> Dense:
         if isinstance(data, pd.Series | pd.Index):
-            data = data.array
+            data = list(data) if isinstance(data, pd.MultiIndex) else data.array
         rows = getattr(data, "_vectors", data)
         if isinstance(rows, Dense):
             return rows
