@@ -25,9 +25,9 @@ from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.assembly import rows_at
 from arrowgpu.frames.columns import column_named, selected_columns
 from arrowgpu.frames.libraries import adapt
+from arrowgpu.matching.duplicates import Rule, Sifting, nearest_kept, none_near, read_rule
 from arrowgpu.metrics import as_metric
 from arrowgpu.search.arguments import comparable_queries, warn_of_unusable
-from arrowgpu.search.duplicates import Rule, Sifting, nearest_kept, none_near, read_rule
 from arrowgpu.search.rounds import queries_to_gather
 
 

@@ -36,10 +36,10 @@ from arrowgpu.frames.libraries import adapt
 from arrowgpu.frames.partitioned import is_partitioned
 from arrowgpu.frames.scalars import scalars_of
 from arrowgpu.frames.tokens import as_lists
+from arrowgpu.matching.fusion import fuse
 from arrowgpu.metrics import DEFAULT_METRIC, Metric, as_search_metric, is_unstated
 from arrowgpu.search.arguments import checked_k, comparable_queries
 from arrowgpu.search.constraints import DEFAULT_K, Constraints, read_constraints
-from arrowgpu.search.fusion import fuse
 from arrowgpu.search.neighbours import width_under
 
 

@@ -1,1 +1,1 @@
-"""Exact search over rows of vectors, and what is made of its hits. Results are row positions."""
+"""Exact search over rows of vectors. Results are row positions."""

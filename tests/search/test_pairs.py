@@ -12,10 +12,10 @@ import arrowgpu as ag
 from arrowgpu.backends.pairs import CodedRows
 from arrowgpu.backends.placement import move, move_array, work_device
 from arrowgpu.backends.selection import backend_for
+from arrowgpu.matching.duplicates import duplicated
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import Progress
 from arrowgpu.search import codes, pairs
-from arrowgpu.search.duplicates import duplicated
 from arrowgpu.search.matches import find_matches
 from arrowgpu.vectors.arrays import to_host
 from arrowgpu.vectors.dense import Dense

@@ -12,8 +12,8 @@ from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.assembly import rows_at
 from arrowgpu.frames.columns import column_named, vector_column
 from arrowgpu.frames.results import series_like
+from arrowgpu.matching import duplicates
 from arrowgpu.metrics import as_metric
-from arrowgpu.search import duplicates
 from arrowgpu.vectors.dense import Dense
 
 

@@ -17,11 +17,11 @@ from arrowgpu.errors import InvalidTypeError, InvalidValueError, UnknownColumnEr
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import column_named
 from arrowgpu.index.lookup import Lookup
+from arrowgpu.matching.fusion import fuse
 from arrowgpu.metrics import DEFAULT_METRIC, Metric, as_search_metric, is_unstated
 from arrowgpu.search.arguments import checked_k
 from arrowgpu.search.choice import Rows
 from arrowgpu.search.conditions import Conditions
-from arrowgpu.search.fusion import fuse
 from arrowgpu.search.matches import find_matches
 from arrowgpu.search.shared_terms import warn_of_unshared
 from arrowgpu.vectors.value_types import nearest_float

@@ -29,10 +29,10 @@ from arrowgpu.frames.cudf.proxies import unwrap
 from arrowgpu.index import originals
 from arrowgpu.index.lookup import Lookup
 from arrowgpu.index.snapshot import Snapshot
+from arrowgpu.matching.one_to_one import find_pairs
 from arrowgpu.metrics import Metric
 from arrowgpu.search.constraints import DEFAULT_JOIN_K, Constraints, read_constraints
 from arrowgpu.search.matches import find_matches
-from arrowgpu.search.one_to_one import find_pairs
 from arrowgpu.search.shared_terms import warn_of_unshared
 from arrowgpu.vectors.kinds import Vectors
 

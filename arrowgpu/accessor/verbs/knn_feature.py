@@ -13,10 +13,10 @@ from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.assembly import looked_up
 from arrowgpu.frames.columns import column_named, vector_column
 from arrowgpu.frames.results import series_like
+from arrowgpu.matching import neighbour_targets
+from arrowgpu.matching.folds import Fold, folds_of
 from arrowgpu.metrics import as_metric
-from arrowgpu.search import neighbour_targets
 from arrowgpu.search.arguments import checked_k
-from arrowgpu.search.folds import Fold, folds_of
 from arrowgpu.vectors.arrays import to_host
 from arrowgpu.vectors.dense import Dense
 

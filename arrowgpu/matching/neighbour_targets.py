@@ -8,10 +8,10 @@ import numpy as np
 from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Neighbours
 from arrowgpu.errors import InvalidValueError
+from arrowgpu.matching.folds import Fold
 from arrowgpu.metrics import Metric
 from arrowgpu.search.arguments import comparable_queries, warn_of_unusable
 from arrowgpu.search.choice import search_of
-from arrowgpu.search.folds import Fold
 from arrowgpu.search.rounds import run_in_rounds
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse

@@ -17,14 +17,14 @@ import numpy as np
 
 from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.protocol import Matches, Neighbours
+from arrowgpu.matching.acceptance import Lists, accepted
+from arrowgpu.matching.copies import first_copies
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import Progress
-from arrowgpu.search.acceptance import Lists, accepted
 from arrowgpu.search.arguments import comparable_queries, warn_of_unusable
 from arrowgpu.search.choice import search_of
 from arrowgpu.search.conditions import NO_CONDITIONS, Conditions
 from arrowgpu.search.constrained import ConstrainedSearch
-from arrowgpu.search.copies import first_copies
 from arrowgpu.search.grouped import codes_at
 from arrowgpu.search.outcome import HIT_BYTES, side_by_side
 from arrowgpu.search.rounds import queries_to_gather, run_in_rounds

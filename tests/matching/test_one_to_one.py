@@ -4,9 +4,9 @@ from threadpoolctl import threadpool_limits
 
 import arrowgpu as ag
 from arrowgpu.backends.placement import move
+from arrowgpu.matching import one_to_one
+from arrowgpu.matching.copies import first_copies
 from arrowgpu.metrics import Metric
-from arrowgpu.search import one_to_one
-from arrowgpu.search.copies import first_copies
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
 from tests.peaks import peak_on

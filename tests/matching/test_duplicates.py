@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import arrowgpu as ag
+from arrowgpu.matching import duplicates
 from arrowgpu.metrics import Metric
-from arrowgpu.search import duplicates
 from arrowgpu.vectors.dense import Dense
 from tests.reference import distances_to, normal
 
