@@ -20,7 +20,7 @@ from arrowgpu.index.stored import Stored
 from arrowgpu.io import array_file
 from arrowgpu.io.paths import about_file, local_path
 from arrowgpu.search.arguments import checked_k, comparable_queries
-from arrowgpu.search.constraints import DEFAULT_K
+from arrowgpu.search.cutoff import DEFAULT_K
 from arrowgpu.search.neighbours import kneighbors
 from arrowgpu.search.shared_terms import warn_of_unshared
 from arrowgpu.vectors.arrays import Array

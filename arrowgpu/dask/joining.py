@@ -16,7 +16,7 @@ from arrowgpu.accessor.verbs.join import (
     columns_of,
     filtered,
     join_columns,
-    join_constraints,
+    join_cutoff,
     join_result,
 )
 from arrowgpu.dask import metadata
@@ -118,7 +118,7 @@ def _checked(
     distinct: Any,
     per_group: Any,
     min_distance: Any,
-    **constraints: Any,
+    **cutoff: Any,
 ) -> tuple[_Join, list[Any]]:
     """The join, and the Dask mask of the right frame if there is one."""
     metric = exact_metric(metric, using, effort)
@@ -138,7 +138,7 @@ def _checked(
             suffixes=suffixes,
             one_to_one=one_to_one,
             exclude=exclude,
-            **constraints,
+            **cutoff,
         )
     if one_to_one:
         raise InvalidValueError(
@@ -155,7 +155,7 @@ def _checked(
         right_on,
         f"{theirs.describe(at)} of the right frame",
         as_search_metric(metric),
-        join_constraints(how, **constraints),
+        join_cutoff(how, **cutoff),
         by=tuple(theirs.names()[key] for key in keys),
         triples=triples,
         exclusive=bool(exclusive),

@@ -84,7 +84,7 @@ class Matching:
         self, graph: TaskGraph, shards: Refs, block: Any, masks: Refs | None = None
     ) -> Gathering:
         """Of a block that the client holds. Where the hits are few, their rows come with them."""
-        k = self._request.constraints.k
+        k = self._request.cutoff.k
         are_few = k is not None and len(block) * k * len(shards) <= _FEW_HITS
         if not are_few or self._request.exclusive or not self._fetches:
             return self.winners(graph, shards, [graph.constant(block)], masks)[0]
@@ -155,7 +155,7 @@ def _finished(block: int, lengths: list[int] | None, *parts: Hits, request: Shar
     if not block:
         warn_of_unusable(hits.unusable, request.metric, request.name)
     if lengths is not None:
-        hits = _without_self(hits, block, lengths).first(request.constraints.k)
+        hits = _without_self(hits, block, lengths).first(request.cutoff.k)
     if hits.unshared is not None and hits.unshared.any():
         warn(advice_on(request.name))
     return hits

@@ -39,7 +39,7 @@ from arrowgpu.frames.tokens import as_lists
 from arrowgpu.matching.fusion import fuse
 from arrowgpu.metrics import DEFAULT_METRIC, Metric, as_search_metric, is_unstated
 from arrowgpu.search.arguments import checked_k, comparable_queries
-from arrowgpu.search.constraints import DEFAULT_K, Constraints, read_constraints
+from arrowgpu.search.cutoff import DEFAULT_K, Cutoff, read_cutoff
 from arrowgpu.search.neighbours import width_under
 
 
@@ -63,7 +63,7 @@ def search(
             "in one place; search one query for k=100, compute the result, and search that with diversity"
         )
     request, masks, filtered = _request(
-        data, on, metric, where, read_constraints(DEFAULT_K, k=k, max_distance=max_distance)
+        data, on, metric, where, read_cutoff(DEFAULT_K, k=k, max_distance=max_distance)
     )
     block, is_batch = _queries(data, request, query)
     request = request._replace(conditions=_of_search(data, request.on, len(block), is_batch, **conditions))
@@ -102,7 +102,7 @@ def hybrid_search(
     fusion, names = read_fusion(meta, queries, k, **settings), meta.names()
     triples, masks, filtered = filter_on(data, where)
     requests = [
-        _request(data, names[at], metric, None, Constraints(fusion.depth))[0]._replace(triples=triples)
+        _request(data, names[at], metric, None, Cutoff(fusion.depth))[0]._replace(triples=triples)
         for at, metric in zip(fusion.searched, fusion.metrics, strict=True)
     ]
     asked = [_queries(data, *pair) for pair in zip(requests, queries.values(), strict=True)]
@@ -134,7 +134,7 @@ def hybrid_search(
 def kneighbors(
     data: Any, queries: Any, k: Any, *, on: Any, metric: Any, where: Any, exclude: Any
 ) -> Neighbours:
-    request, masks, filtered = _request(data, on, metric, where, Constraints(checked_k(k)))
+    request, masks, filtered = _request(data, on, metric, where, Cutoff(checked_k(k)))
     shards = holding(data, [request.on, *filtered])
     if queries is None:
         sample = adapt(metadata.sample_of(data, [request.on]))
@@ -208,13 +208,11 @@ def block_of(
 
 
 def _request(
-    data: Any, on: Any, metric: Any, where: Any, constraints: Constraints
+    data: Any, on: Any, metric: Any, where: Any, cutoff: Cutoff
 ) -> tuple[ShardRequest, list[Any], list[Hashable]]:
     """The request, the Dask mask if there is one, and the columns that its triples test."""
     name, meta = metadata.vector_name(data, on), adapt(data._meta)
-    request = ShardRequest(
-        name, meta.describe(position_of(meta, name)), as_search_metric(metric), constraints
-    )
+    request = ShardRequest(name, meta.describe(position_of(meta, name)), as_search_metric(metric), cutoff)
     request = request._replace(states_metric=not is_unstated(metric))
     triples, masks, filtered = filter_on(data, where)
     return request._replace(triples=triples), masks, filtered
@@ -325,7 +323,7 @@ def _neighbours(*parts: Any, request: ShardRequest) -> Neighbours:
     first: Hits = blocks[0]
     # A row that the filter excludes can match every eligible row; any other, one fewer.
     most = first.eligible - (request.exclusive and first.eligible == first.usable)
-    k, excluded = request.constraints.k or 0, request.conditions.positions
+    k, excluded = request.cutoff.k or 0, request.conditions.positions
     width = max(0, min(k, most))
     if excluded is not None:
         longest = max(int(hits.ranks.max(initial=-1)) + 1 for hits in blocks)

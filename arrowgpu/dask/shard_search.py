@@ -30,7 +30,7 @@ from arrowgpu.search.arguments import comparable_queries
 from arrowgpu.search.choice import search_of
 from arrowgpu.search.conditions import Conditions, Exclusion, Sieve, within_quota
 from arrowgpu.search.constrained import ConstrainedSearch
-from arrowgpu.search.constraints import Constraints
+from arrowgpu.search.cutoff import Cutoff
 from arrowgpu.search.radius import all_within
 from arrowgpu.search.shared_terms import share_no_term
 from arrowgpu.vectors.arrays import device_of, on_device_of
@@ -72,7 +72,7 @@ class ShardRequest(NamedTuple):
     name: str
     """The column as messages name it."""
     metric: Metric
-    constraints: Constraints
+    cutoff: Cutoff
     by: tuple[Hashable, ...] = ()
     triples: Any = None
     exclusive: bool = False
@@ -87,7 +87,7 @@ class ShardRequest(NamedTuple):
     @property
     def kept(self) -> int | None:
         """How many hits a query keeps until its own row, whose position no shard knows, is dropped."""
-        k = self.constraints.k
+        k = self.cutoff.k
         return None if k is None else k + self.exclusive
 
 
@@ -234,7 +234,7 @@ def _found(
     rows: Any, queries: Any, request: ShardRequest, allowed: Any, groups: Any, conditions: Conditions
 ) -> tuple[tuple[np.ndarray, np.ndarray, np.ndarray], int, np.ndarray]:
     """Each hit's query, position and distance; how many rows were eligible, if k is given; the unusable."""
-    radius = request.constraints.radius
+    radius = request.cutoff.radius
     if request.kept is None:
         matches, unusable = all_within(rows, queries, radius, request.metric, allowed, groups)
         if conditions.bind(None):

@@ -11,7 +11,7 @@ from arrowgpu.search.arguments import comparable_queries, warn_of_unusable
 from arrowgpu.search.choice import search_of, template_of
 from arrowgpu.search.conditions import NO_CONDITIONS, Conditions, Exclusion, Sieve
 from arrowgpu.search.constrained import ConstrainedSearch
-from arrowgpu.search.constraints import DEFAULT_K, Diversity, read_constraints
+from arrowgpu.search.cutoff import DEFAULT_K, Diversity, read_cutoff
 from arrowgpu.search.diversity import diversified
 from arrowgpu.search.grouped import codes_at
 from arrowgpu.search.outcome import flattened
@@ -49,7 +49,7 @@ def find_matches(
     -1 matches nothing. With `exclusive`, query i never matches row i. A caller that reads neither `queries`
     nor `ranks` says `numbered=False`, and may then get None for them.
     """
-    wanted = read_constraints(DEFAULT_K, k=k, max_distance=max_distance)
+    wanted = read_cutoff(DEFAULT_K, k=k, max_distance=max_distance)
     k, radius = wanted.k, wanted.radius
     queries = comparable_queries(template_of(rows), queries, metric)
     if groups is not None and (radius < np.inf or not isinstance(rows, Dense)):

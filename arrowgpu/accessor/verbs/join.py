@@ -31,7 +31,7 @@ from arrowgpu.index.lookup import Lookup
 from arrowgpu.index.snapshot import Snapshot
 from arrowgpu.matching.one_to_one import find_pairs
 from arrowgpu.metrics import Metric
-from arrowgpu.search.constraints import DEFAULT_JOIN_K, Constraints, read_constraints
+from arrowgpu.search.cutoff import DEFAULT_JOIN_K, Cutoff, read_cutoff
 from arrowgpu.search.matches import find_matches
 from arrowgpu.search.shared_terms import warn_of_unshared
 from arrowgpu.vectors.kinds import Vectors
@@ -62,7 +62,7 @@ def join_nearest(
     distinct: Any = None,
     per_group: Any = 1,
     min_distance: Any = None,
-    **constraints: Any,
+    **cutoff: Any,
 ) -> Any:
     """`using` is the caller's index, or a `Lookup` that is known to hold the right frame's rows."""
     right = left if unwrap(other) is left.data else second_frame(other, "right")
@@ -96,8 +96,8 @@ def join_nearest(
         ranked_by = rows.snapshot.body.metric
 
     with about(name):
-        wanted = join_constraints(how, **constraints)
-    _check_one_to_one(one_to_one, constraints["k"], using)
+        wanted = join_cutoff(how, **cutoff)
+    _check_one_to_one(one_to_one, cutoff["k"], using)
 
     def find() -> Matches:
         asked = _queries_for(rows.snapshot, asking) if isinstance(rows, Lookup) else queries
@@ -124,8 +124,8 @@ def join_nearest(
     return join_result(left, right, (hits.queries, hits.positions, hits.distances), chosen, how)
 
 
-def join_constraints(how: str, **constraints: Any) -> Constraints:
-    wanted = read_constraints(DEFAULT_JOIN_K, **constraints)
+def join_cutoff(how: str, **cutoff: Any) -> Cutoff:
+    wanted = read_cutoff(DEFAULT_JOIN_K, **cutoff)
     # One match shows that there is one, however many lie within the distance.
     return wanted._replace(k=1) if how in FILTERS else wanted
 

@@ -22,7 +22,7 @@ from arrowgpu.index.lookup import Lookup
 from arrowgpu.metrics import Metric, as_search_metric, is_unstated
 from arrowgpu.search import neighbours
 from arrowgpu.search.choice import Rows
-from arrowgpu.search.constraints import DEFAULT_K, read_constraints, read_diversity
+from arrowgpu.search.cutoff import DEFAULT_K, read_cutoff, read_diversity
 from arrowgpu.search.matches import find_matches
 from arrowgpu.search.shared_terms import warn_of_unshared
 from arrowgpu.vectors.arrays import namespace, on_device_of
@@ -46,7 +46,7 @@ def search(
     min_distance: Any = None,
     diversity: Any = None,
     candidates: Any = None,
-    **constraints: Any,
+    **cutoff: Any,
 ) -> Any:
     at = vector_column(frame, on)
     allowed, name = allowed_rows(frame, where), frame.describe(at)
@@ -59,7 +59,7 @@ def search(
         else:
             rows = checked_lookup(frame, using, metric, effort)
             metric, queries = rows.snapshot.body.metric, index_queries(rows.snapshot, query)
-        wanted = read_constraints(DEFAULT_K, **constraints)
+        wanted = read_cutoff(DEFAULT_K, **cutoff)
     variety = read_diversity(diversity, candidates, wanted.k)
     exclusions = excluding_values(frame, excluded_values(exclude, len(queries.rows), queries.is_batch))
     conditions = read_conditions(

@@ -13,7 +13,7 @@ from arrowgpu.flight.protocol import filters, limits
 from arrowgpu.flight.protocol.values import read_query, read_value
 from arrowgpu.metrics import Metric, as_search_metric
 from arrowgpu.search.arguments import checked_k, checked_radius
-from arrowgpu.search.constraints import DEFAULT_JOIN_K, DEFAULT_K, Constraints, read_constraints
+from arrowgpu.search.cutoff import DEFAULT_JOIN_K, DEFAULT_K, Cutoff, read_cutoff
 
 VERSION = 1
 NAME_BYTES = 255
@@ -90,7 +90,7 @@ class Command:
     random_state: int | None = None
     originals: str | None = None
     recall: float | None = None
-    constraints: Constraints = field(default=Constraints(DEFAULT_K))
+    cutoff: Cutoff = field(default=Cutoff(DEFAULT_K))
     """The fields of those names, with their defaults applied."""
     states_metric: bool = False
     filter_key: str | None = None
@@ -167,9 +167,9 @@ def _parse(text: bytes) -> Command:
     _check_change(command)
     command.states_metric = given.get("metric") is not None
     command.filter_key = None if command.where is None else json.dumps(given["where"])
-    command.constraints = wanted = read_constraints(
+    command.cutoff = wanted = read_cutoff(
         DEFAULT_JOIN_K if name == "join" else DEFAULT_K,
-        **{key: getattr(command, key) for key in Constraints._fields},
+        **{key: getattr(command, key) for key in Cutoff._fields},
     )
     # A scan for the largest k answers the smaller ones too.
     scanned = command.table, command.on, command.metric, command.filter_key, wanted._replace(k=None)

@@ -114,7 +114,7 @@ class Batcher:
     def _search(self, search: ColumnSearch, group: list[_PendingQuery]) -> None:
         table, index, shapes = search.table, search.index, {}
         for own in {asked.command for asked in group}:
-            shapes[own] = shape = _Shape(own.constraints.k, columns_for(table, own, is_batch=False))
+            shapes[own] = shape = _Shape(own.cutoff.k, columns_for(table, own, is_batch=False))
             check_hits(table, 1, shape.k, shape.columns.kept)
         if index is None or index.kind == "flat":
             scans: Iterable[list[_PendingQuery]] = [group]

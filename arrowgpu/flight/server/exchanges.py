@@ -116,7 +116,7 @@ def hybrid_search(table: Table, command: Command, batch: Bounded, allowed: Array
             f"single stands for one query, and the batch has {len(batch):,}; leave it out"
         )
     settings = {name: getattr(command, name) for name in ("metrics", "weights", "candidates")}
-    k = command.constraints.k
+    k = command.cutoff.k
     fusion = hybrid.read_fusion(table, dict.fromkeys(command.queries), k, **settings)
     check_hits(table, len(batch), k, columns_for(table, command, not command.single, SCORE).kept)
     table.limits.check_k(command.candidates, "candidates")
@@ -148,7 +148,7 @@ def join(table: Table, command: Command, batch: Bounded, allowed: Array | None) 
     asking = columns_of(batch, "left", command.on, command.left_on, by)[0]
     # Which of the table's columns a choice names is for the join to say. Its result is measured too.
     kept = range(len(table.names())) if command.columns is None and how not in FILTERS else ()
-    check_hits(table, len(batch), command.constraints.k, kept)
+    check_hits(table, len(batch), command.cutoff.k, kept)
     check_densified(table, at, batch, asking)
     excluded_in(batch, command)
     using = None

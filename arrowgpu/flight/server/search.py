@@ -24,7 +24,7 @@ from arrowgpu.frames.columns import column_named, vector_column
 from arrowgpu.index.lookup import Lookup, checked_effort
 from arrowgpu.metrics import Metric
 from arrowgpu.search import radius
-from arrowgpu.search.constraints import DEFAULT_K, read_diversity
+from arrowgpu.search.cutoff import DEFAULT_K, read_diversity
 from arrowgpu.search.matches import find_matches
 from arrowgpu.search.shared_terms import warn_of_unshared
 from arrowgpu.vectors.arrays import Array
@@ -69,7 +69,7 @@ class ColumnSearch:
     def hits(self, rows: Vectors | Lookup, queries: Vectors, k: int | None, **more: Any) -> Matches:
         """`more` are further arguments of `find_matches`."""
         command = self.command
-        more |= {**command.constraints._asdict(), "k": k, "allowed": self._allowed, "name": self.name}
+        more |= {**command.cutoff._asdict(), "k": k, "allowed": self._allowed, "name": self.name}
         with about(self.name):
             if k is not None:
                 return find_matches(rows, queries, metric=command.metric, **more)
@@ -89,14 +89,14 @@ class ColumnSearch:
             per_group=command.per_group,
             min_distance=command.min_distance,
         )
-        diversity = read_diversity(command.diversity, command.candidates, command.constraints.k)
-        found = self.hits(rows, queries, command.constraints.k, conditions=conditions, diversity=diversity)
+        diversity = read_diversity(command.diversity, command.candidates, command.cutoff.k)
+        found = self.hits(rows, queries, command.cutoff.k, conditions=conditions, diversity=diversity)
         if not command.states_metric:
             warn_of_unshared(rows, queries, found, self.name)
         return found
 
     def check_size(self, queries: int, columns: Sequence[int]) -> None:
-        k = self.command.constraints.k
+        k = self.command.cutoff.k
         diversity = read_diversity(self.command.diversity, self.command.candidates, k)
         check_hits(self.table, queries, k if diversity is None else k or DEFAULT_K, columns)
         if diversity is not None:

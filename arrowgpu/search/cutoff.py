@@ -1,6 +1,6 @@
 """How many hits a search or a join keeps, with one meaning on local frames, Dask and Flight.
 
-The verbs pass `k` and `max_distance` on unread, as `**constraints`. `conditions.py` says which rows count.
+The verbs pass `k` and `max_distance` on unread, as `**cutoff`. `conditions.py` says which rows count.
 """
 
 from math import inf
@@ -15,7 +15,7 @@ DEFAULT_K, DEFAULT_JOIN_K = 10, 1
 _CANDIDATES_PER_HIT, _FEWEST_CANDIDATES = 10, 100
 
 
-class Constraints(NamedTuple):
+class Cutoff(NamedTuple):
     """Each field is the public argument of that name, checked, and an argument of `find_matches`."""
 
     k: int | None
@@ -53,9 +53,9 @@ def read_diversity(diversity: Any, candidates: Any, k: int | None) -> Diversity 
     return Diversity(float(diversity), int(candidates))
 
 
-def read_constraints(default_k: int, *, k: Any, max_distance: Any) -> Constraints:
+def read_cutoff(default_k: int, *, k: Any, max_distance: Any) -> Cutoff:
     """`default_k` applies only where neither a count nor a distance limits the hits."""
     if max_distance is None:
-        return Constraints(default_k if k is None else checked_k(k))
+        return Cutoff(default_k if k is None else checked_k(k))
     radius = checked_radius(max_distance)
-    return Constraints(None if k is None else checked_k(k), radius)
+    return Cutoff(None if k is None else checked_k(k), radius)
