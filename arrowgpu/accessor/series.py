@@ -18,7 +18,7 @@ from arrowgpu.frames import mirrors
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.cudf.proxies import wrap_like
 from arrowgpu.frames.libraries import adapt
-from arrowgpu.frames.pandas_private import is_shared
+from arrowgpu.frames.pandas.private import is_shared
 from arrowgpu.metrics import DEFAULT_METRIC
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.kinds import Vectors, densified, sparsified

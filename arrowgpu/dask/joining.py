@@ -31,7 +31,7 @@ from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.assembly import JoinColumns, rows_at
 from arrowgpu.frames.cudf.proxies import unwrap, wrap_like
 from arrowgpu.frames.libraries import adapt
-from arrowgpu.frames.pandas_private import arrays_of
+from arrowgpu.frames.pandas.private import arrays_of
 from arrowgpu.frames.partitioned import is_partitioned
 from arrowgpu.metrics import as_search_metric, is_unstated
 from arrowgpu.vectors.arrays import to_host

@@ -8,9 +8,10 @@ from typing import Any, ClassVar
 import numpy as np
 import pyarrow as pa
 
-from arrowgpu.frames import arrow_columns, pandas_private
+from arrowgpu.frames import arrow_columns
 from arrowgpu.frames.arrow_adapter import ArrowAdapter
 from arrowgpu.frames.cudf.real_pandas import pd
+from arrowgpu.frames.pandas import private as pandas_private
 
 
 class Assembler(ABC):

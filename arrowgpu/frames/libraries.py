@@ -12,8 +12,8 @@ from arrowgpu.frames.partitioned import is_partitioned
 
 # (library, class) -> (adapter's module, adapter, whether the class is a series)
 _ADAPTERS = {
-    ("pandas", "DataFrame"): ("pandas_adapter", "PandasAdapter", False),
-    ("pandas", "Series"): ("pandas_adapter", "PandasAdapter", True),
+    ("pandas", "DataFrame"): ("pandas.adapter", "PandasAdapter", False),
+    ("pandas", "Series"): ("pandas.adapter", "PandasAdapter", True),
     ("polars", "DataFrame"): ("polars_adapter", "PolarsAdapter", False),
     ("polars", "Series"): ("polars_adapter", "PolarsAdapter", True),
     ("cudf", "DataFrame"): ("cudf.adapter", "CudfAdapter", False),

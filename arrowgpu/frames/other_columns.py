@@ -12,10 +12,11 @@ import pyarrow as pa
 from arrowgpu.errors import InvalidValueError, about
 from arrowgpu.extensions.arrow.lists import is_list, null_mask
 from arrowgpu.extensions.interchange.foreign_arrays import is_array, view_of
-from arrowgpu.frames import categories, pandas_private
+from arrowgpu.frames import categories
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.cudf.proxies import in_pandas
 from arrowgpu.frames.cudf.real_pandas import pd
+from arrowgpu.frames.pandas import private as pandas_private
 from arrowgpu.vectors.arrays import to_host
 
 

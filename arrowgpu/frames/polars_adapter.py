@@ -13,7 +13,7 @@ from arrowgpu.filters.masks import column_mask
 from arrowgpu.filters.triples import Triple
 from arrowgpu.frames import arrow_columns, object_columns
 from arrowgpu.frames.adapter import Adapter, Shape
-from arrowgpu.frames.pandas_masks import objects_mask
+from arrowgpu.frames.pandas.masks import objects_mask
 from arrowgpu.vectors.kinds import Vectors
 
 # Smaller chunks are joined sooner than they are read one by one.

@@ -8,7 +8,7 @@ import pyarrow as pa
 from arrowgpu.extensions.arrow.polars_columns import from_polars
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.cudf.real_pandas import pd
-from arrowgpu.frames.pandas_private import array_of
+from arrowgpu.frames.pandas.private import array_of
 
 _UNVIEWED = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 

@@ -20,7 +20,7 @@ from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import column_named, selected_columns
 from arrowgpu.frames.cudf.real_pandas import pd
 from arrowgpu.frames.own_codes import category_codes, own_codes
-from arrowgpu.frames.pandas_private import has_nulls
+from arrowgpu.frames.pandas.private import has_nulls
 from arrowgpu.frames.scalars import scalars_of
 from arrowgpu.vectors.arrays import Array, namespace
 

@@ -14,7 +14,7 @@ from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import column_named
 from arrowgpu.frames.cudf.proxies import unwrap
 from arrowgpu.frames.libraries import try_adapt
-from arrowgpu.frames.pandas_adapter import flags_of
+from arrowgpu.frames.pandas.adapter import flags_of
 from arrowgpu.frames.partitioned import is_partitioned
 from arrowgpu.vectors.arrays import Array
 from arrowgpu.vectors.dense import Dense

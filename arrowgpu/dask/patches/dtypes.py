@@ -20,7 +20,7 @@ from arrowgpu.extensions.tensor_array import TensorArray, TensorDtype
 from arrowgpu.extensions.tensor_row import TensorRow
 from arrowgpu.extensions.tensor_type import tensor_type
 from arrowgpu.extensions.vector_array import VectorArray
-from arrowgpu.frames.pandas_private import arrays_of
+from arrowgpu.frames.pandas.private import arrays_of
 from arrowgpu.vectors.dense import Dense
 
 

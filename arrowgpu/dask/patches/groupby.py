@@ -18,7 +18,7 @@ from dask.dataframe.dask_expr._groupby import GroupBy
 from arrowgpu.errors import InvalidTypeError
 from arrowgpu.extensions.vector_array import VectorDtype
 from arrowgpu.frames.adapter import as_array
-from arrowgpu.frames.pandas_private import grouped_columns
+from arrowgpu.frames.pandas.private import grouped_columns
 from arrowgpu.ops.evaluation import evaluate
 from arrowgpu.vectors.dense import Dense
 

@@ -14,7 +14,7 @@ from arrowgpu.filters import masks
 from arrowgpu.filters.conditions import Condition, condition_for, condition_for_objects
 from arrowgpu.filters.triples import COMPARISONS, NEGATIONS, ORDERINGS, Triple, plain
 from arrowgpu.frames.cudf.real_pandas import pd
-from arrowgpu.frames.pandas_private import array_of
+from arrowgpu.frames.pandas.private import array_of
 
 _NOT_A_TIME = np.iinfo(np.int64).min
 _ROOMY_TABLE = 8192

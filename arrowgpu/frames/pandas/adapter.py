@@ -11,10 +11,11 @@ from pandas.api.types import infer_dtype
 from arrowgpu.extensions.readers.dense import as_dense
 from arrowgpu.extensions.vector_array import VectorArray
 from arrowgpu.filters.triples import Triple
-from arrowgpu.frames import arrow_columns, object_columns, pandas_private
+from arrowgpu.frames import arrow_columns, object_columns
 from arrowgpu.frames.adapter import Adapter, Shape, as_array
 from arrowgpu.frames.cudf.real_pandas import pd
-from arrowgpu.frames.pandas_masks import array_mask
+from arrowgpu.frames.pandas import private as pandas_private
+from arrowgpu.frames.pandas.masks import array_mask
 from arrowgpu.vectors.kinds import Vectors
 
 _IS_PANDAS_3 = int(pd.__version__.partition(".")[0]) >= 3
