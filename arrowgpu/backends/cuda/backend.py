@@ -6,8 +6,6 @@ from arrowgpu.backends.cuda.density import operations as density
 from arrowgpu.backends.cuda.ivf import operations as ivf
 from arrowgpu.backends.cuda.kmeans import operations as kmeans
 from arrowgpu.backends.cuda.knn.in_groups import knn_in_groups
-from arrowgpu.backends.cuda.knn.outline import outline
-from arrowgpu.backends.cuda.knn.resident import has_resident_copy, knn_resident
 from arrowgpu.backends.cuda.knn.search import knn, knn_share, scans_as_rows_arrive
 from arrowgpu.backends.cuda.linalg import operations as linalg
 from arrowgpu.backends.cuda.maxsim import operations as maxsim
@@ -15,6 +13,8 @@ from arrowgpu.backends.cuda.ops import evaluation, products, segment_reduce, win
 from arrowgpu.backends.cuda.ops.gather_elements import gather_elements, scatter_elements
 from arrowgpu.backends.cuda.ops.gather_rows import gather_rows, last_writers, position_bounds
 from arrowgpu.backends.cuda.pairs import operations as pairs
+from arrowgpu.backends.cuda.resident.outline import outline
+from arrowgpu.backends.cuda.resident.search import has_resident_copy, knn_resident
 from arrowgpu.backends.cuda.runtime.constants import SEGMENT_BYTES
 from arrowgpu.backends.cuda.runtime.memory import allocating_on, new_array
 from arrowgpu.backends.cuda.runtime.transfer import gathered

@@ -89,7 +89,7 @@ def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
         for file in (
             *_FOR_EVERY_METRIC,
             "knn/rerank.cu",
-            "knn/rerank_fetched.cu",
+            "resident/rerank_fetched.cu",
             "knn/rerank_visits.cu",
             "scan/choose_cells.cu",
             "scan/measure_cells.cu",

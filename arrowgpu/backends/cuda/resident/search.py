@@ -178,7 +178,7 @@ def _as_a_run(ids: np.ndarray) -> slice | None:
 
 
 class _FetchingPipeline(Pipeline):
-    """See knn/rerank_fetched.cu."""
+    """See resident/rerank_fetched.cu."""
 
     def _bind_rerank(
         self, settings: Settings, copy: quantize.QuantizedCopy, matrix: Any, exact: cupy.ndarray
@@ -200,7 +200,7 @@ class _FetchingPipeline(Pipeline):
             "first_round": k + k // 8,
         }
         choose, rank, prove = (
-            kernel(variant("knn/rerank_fetched.cu", matrix.dtype), f"{step}_fetched").bind(
+            kernel(variant("resident/rerank_fetched.cu", matrix.dtype), f"{step}_fetched").bind(
                 count, plan.threads, plan.shared_bytes * (step == "rank"), **arguments
             )
             for step in ("choose", "rank", "prove")

@@ -1,4 +1,4 @@
-// The steps of rerank.cu for rows on the host, which are fetched between them. One block a query.
+// The steps of knn/rerank.cu for rows on the host, which are fetched between them. One block a query.
 #include "scan/quantized_layout.cuh"
 #include "topk/best_rows.cuh"
 #include "topk/distance.cuh"
