@@ -241,7 +241,17 @@ def test_times_at_both_ends_of_their_range(device):
         *(({"halflife": bad}, ValueError, "positive number") for bad in (0, np.nan, np.inf, 10**400)),
         *(
             ({"window": bad, "order_by": "time"}, ValueError, "is no duration")
-            for bad in ("7", "1mo", "0D", "-1D", "NaT", "", pd.offsets.MonthEnd(), np.timedelta64(1, "M"))
+            for bad in (
+                "7",
+                "1mo",
+                "0D",
+                "-1D",
+                "NaT",
+                "",
+                pd.offsets.MonthEnd(),
+                np.timedelta64(1, "M"),
+                np.timedelta64(7),
+            )
         ),
     ],
 )

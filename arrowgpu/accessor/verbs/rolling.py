@@ -73,7 +73,8 @@ def _rows(given: Any, argument: str) -> Fraction | None:
 
 def _nanoseconds(given: Any, argument: str) -> Fraction:
     try:
-        if isinstance(given, str) and not any(map(str.isalpha, given)) and ":" not in given:
+        is_bare_text = isinstance(given, str) and not any(map(str.isalpha, given)) and ":" not in given
+        if is_bare_text or (isinstance(given, np.timedelta64) and np.datetime_data(given)[0] == "generic"):
             raise ValueError("it has no unit")
         # pandas 3 still reads the "7d" and "1w" that Polars has, and warns.
         with warnings.catch_warnings(action="ignore"):
