@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from arrowgpu.accessor.arguments.conditions import excluding_positions
+from arrowgpu.accessor.arguments.conditions import check_in_step, excluding_positions
 from arrowgpu.accessor.arguments.index import added_rows, allowed_positions, index_queries, read_positions
 from arrowgpu.errors import InvalidTypeError, about
 from arrowgpu.frames.tokens import type_name
@@ -96,6 +96,7 @@ class Index:
         snapshot = self._snapshot
         lookup, allowed = Lookup(snapshot, checked_effort(effort)), allowed_positions(snapshot, where)
         asked, is_batch = (None, True) if queries is None else index_queries(snapshot, queries)
+        check_in_step(exclude, is_batch, queries)
         exclusion = excluding_positions(
             exclude, len(lookup if asked is None else asked), is_batch, len(lookup)
         )

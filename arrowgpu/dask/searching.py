@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from arrowgpu.accessor.arguments.conditions import (
+    check_in_step,
     excluded_positions,
     excluded_values,
     excluding_values,
@@ -66,6 +67,7 @@ def search(
         data, on, metric, where, read_cutoff(DEFAULT_K, k=k, max_distance=max_distance)
     )
     block, is_batch = _queries(data, request, query)
+    check_in_step(conditions["exclude"], is_batch, query)
     request = request._replace(conditions=_of_search(data, request.on, len(block), is_batch, **conditions))
     meta = adapt(data._meta)
     chosen, names = result_columns(meta, columns, is_batch), meta.names()
@@ -108,6 +110,7 @@ def hybrid_search(
     asked = [_queries(data, *pair) for pair in zip(requests, queries.values(), strict=True)]
     check_counts(queries, [len(block) for block, _ in asked])
     is_batch = any(is_batch for _, is_batch in asked)
+    check_in_step(exclude, is_batch, *queries.values())
     conditions = _of_search(
         data,
         requests[0].on,
@@ -146,6 +149,7 @@ def kneighbors(
         block, is_batch = _queries(data, request, queries)
         asking = one_partition(block)
     if exclude is not None:
+        check_in_step(exclude, is_batch, queries)
         positions = excluded_positions(exclude, is_batch)
         request = request._replace(conditions=ShardConditions(positions=positions))
     plan = TaskFunction(

@@ -6,7 +6,13 @@ import pandas as pd
 import pytest
 
 import arrowgpu as ag
-from tests.accessor.verbs.test_constraints import LINE, OF_SEARCH, frames, triples
+from tests.accessor.verbs.test_constraints import (
+    LINE,
+    OF_SEARCH,
+    assert_exclusions_keep_in_step,
+    frames,
+    triples,
+)
 from tests.constrained_reference import Case
 from tests.dask.spreading import assert_same, checked, spread
 
@@ -61,6 +67,10 @@ def test_groups_of_any_type_span_partitions(keys):
     twice = pd.concat([LINE, LINE], ignore_index=True)
     found = spread(twice, (1, 3, 4, 7)).gpuvec.search([0], distinct=keys).compute()
     assert found.index.tolist() == twice.gpuvec.search([0], distinct=keys).index.tolist()
+
+
+def test_exclusions_in_another_order_than_the_queries_are_refused():
+    assert_exclusions_keep_in_step(cut(LINE).gpuvec)
 
 
 def test_mistakes_are_refused_at_the_call():

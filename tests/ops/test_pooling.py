@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+import scipy.sparse
 
 import arrowgpu as ag
 from arrowgpu.backends.placement import move_array
@@ -201,6 +202,28 @@ def test_weighted_aggregates_in_every_library(library, backend):
         for weights in ("w", frame["w"], [3, 1, 1, -1, None]):
             found = library.values(ag.gpuvec(frame).aggregate("key", how, weights=weights)["v"])
             assert [row if row is None else np.asarray(row).tolist() for row in found] == expected
+
+
+def test_lists_and_weights_in_two_orders_are_refused():
+    lists = pd.Series([[0, 1], [1, 2]], ["bo", "ann"])
+    weights = pd.Series([[0, 1], [1, 0]], ["ann", "bo"])
+    gather = pd.Series(ag.tensor(ROWS)).gpuvec.gather
+    with pytest.raises(ag.ArrowGpuError, match="weights: the series has another index"):
+        gather(lists, reduce="sum", weights=weights)
+    pooled = gather(lists, reduce="sum", weights=weights.reindex(lists.index))
+    assert array_of(pooled).tolist() == ROWS[[0, 2]].tolist()
+
+
+@pytest.mark.parametrize(
+    "form", [lambda matrix: matrix, ag.sparse, lambda matrix: pd.Series(ag.sparse(matrix))]
+)
+def test_the_counts_of_a_sparse_matrix_are_not_taken_for_positions(form):
+    counts = scipy.sparse.csr_array([[0, 0, 2], [1, 0, 1]])
+    gather = pd.Series(ag.tensor(ROWS)).gpuvec.gather
+    with pytest.raises(ag.ArrowGpuError, match=r"rows: expected lists and found sparse rows; .*tolil"):
+        gather(form(counts), reduce="sum")
+    lists = counts.tolil()
+    assert array_of(gather(lists.rows, reduce="sum", weights=lists.data)).tolist() == (counts @ ROWS).tolist()
 
 
 @pytest.mark.parametrize("weights", [[Decimal(3), None, Decimal(1)], pd.array([3, None, 1])])

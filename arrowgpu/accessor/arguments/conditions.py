@@ -1,7 +1,7 @@
 """The `exclude`, `distinct`, `per_group` and `min_distance` arguments, as `Conditions`."""
 
 from collections.abc import Hashable, Mapping, Sequence, Set
-from itertools import chain
+from itertools import chain, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from arrowgpu.accessor.arguments.keys import Codes, coded, key_codes, key_columns
+from arrowgpu.accessor.arguments.operands import check_paired
 from arrowgpu.backends.placement import move, move_array
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.extensions.interchange.foreign_arrays import is_array, view_of
@@ -59,6 +60,15 @@ def read_conditions(
     if per_group != 1:
         raise InvalidValueError("per_group counts the hits in each group; name the groups with distinct=")
     return conditions
+
+
+def check_in_step(exclude: Any, is_batch: bool, *queries: Any) -> None:
+    """A series of exclusions in another order, as a groupby gives, would go to the wrong queries."""
+    if exclude is not None and is_batch:
+        for values, batch in product(
+            exclude.values() if isinstance(exclude, Mapping) else [exclude], queries
+        ):
+            check_paired(values, batch, "exclude")
 
 
 def excluded_values(exclude: Any, queries: int, is_batch: bool) -> dict[Hashable, ValueLists]:

@@ -20,7 +20,9 @@ from arrowgpu.frames.scalars import scalars_of
 from arrowgpu.ops.pooling import Lists
 from arrowgpu.vectors import sparse_csr
 from arrowgpu.vectors.arrays import Array, namespace, on_device_of
-from arrowgpu.vectors.kinds import Vectors, densified
+from arrowgpu.vectors.kinds import Vectors
+from arrowgpu.vectors.sparse import Sparse
+from arrowgpu.vectors.sparse_scipy import is_sparse_matrix
 
 _PYTHON_LISTS = (list, tuple, range)
 _ITERATED = (Set, pd.Series, pd.Index, pd.api.extensions.ExtensionArray)
@@ -46,6 +48,8 @@ def holds_lists(value: Any) -> bool:
 
 def _ragged(value: Any) -> Lists | None:
     """None for what can only be an array."""
+    if is_sparse_matrix(value):
+        raise _sparse_refusal("its")
     if isinstance(value, _PYTHON_LISTS) or (isinstance(value, np.ndarray) and value.dtype == object):
         return _of_entries(value)
     is_bare = isinstance(value, pd.api.extensions.ExtensionArray)
@@ -74,7 +78,9 @@ def _of_matrix(matrix: Array) -> Lists:
 
 def _of_rows(rows: Vectors) -> Lists:
     """Lists that happen to be equally long are typed by a conversion."""
-    values = densified(rows).values
+    if isinstance(rows, Sparse):
+        raise _sparse_refusal("on the host, its .gpuvec.to_scipy() is a matrix whose")
+    values = rows.values
     if rows.valid is None or not rows.has_nulls:
         return _of_matrix(as_numbers(values))
     with on_device_of(values):
@@ -146,6 +152,14 @@ def _items_of(entry: Any, at: int) -> tuple[np.ndarray, np.ndarray | None]:
     if items.ndim != 1:
         raise _not_lists(f"{entry!r:.40} as item {at}")
     return move_array(items, "cpu"), present
+
+
+def _sparse_refusal(whose: str) -> InvalidTypeError:
+    """Made dense, a matrix of users by items would give its counts as the positions."""
+    return InvalidTypeError(
+        f"expected lists and found sparse rows; {whose} .tolil() has each row's indices in .rows, "
+        "and its values in .data"
+    )
 
 
 def _not_lists(found: str) -> InvalidValueError:

@@ -34,6 +34,13 @@ def series_beside(frame: Adapter, value: Any) -> Adapter | None:
     return other
 
 
+def check_paired(value: Any, partner: Any, argument: str) -> None:
+    """Likewise for two arguments, either of which may be in a form that has no index."""
+    if (frame := try_adapt(partner)) is not None:
+        with about(argument):
+            series_beside(frame, value)
+
+
 def read_rows(value: Any, like: Vectors) -> tuple[Vectors, bool]:
     """One vector or several, to go with the column `like`; and whether it was given as one."""
     value = unwrap(value)

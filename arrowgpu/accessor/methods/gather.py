@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from arrowgpu.accessor.arguments.lists import holds_lists, read_lists
-from arrowgpu.accessor.arguments.operands import read_array, read_rows, read_sparse
+from arrowgpu.accessor.arguments.operands import check_paired, read_array, read_rows, read_sparse
 from arrowgpu.accessor.methods import Verbs
 from arrowgpu.errors import InvalidTypeError, InvalidValueError, about
 from arrowgpu.extensions.operands import as_out
@@ -58,6 +58,7 @@ class GatherVerbs(Verbs):
         def gathered(_: Adapter, column: Vectors) -> Any:
             if reduce is None:
                 return gathering.gather(column, _single_positions(rows, weights), as_out(out))
+            check_paired(weights, rows, "weights")
             factors = None if weights is None else read_lists(weights, "weights")
             return pooling.pool(column, read_lists(rows, "rows"), reduce, factors, as_out(out))
 

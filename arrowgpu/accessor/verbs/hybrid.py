@@ -5,7 +5,12 @@ from math import inf
 from numbers import Real
 from typing import Any, NamedTuple
 
-from arrowgpu.accessor.arguments.conditions import excluded_values, excluding_values, read_conditions
+from arrowgpu.accessor.arguments.conditions import (
+    check_in_step,
+    excluded_values,
+    excluding_values,
+    read_conditions,
+)
 from arrowgpu.accessor.arguments.index import index_queries
 from arrowgpu.accessor.arguments.queries import Queries
 from arrowgpu.accessor.arguments.where import allowed_rows
@@ -67,6 +72,7 @@ def hybrid_search(
                 asked.append((lookup, index_queries(lookup.snapshot, query)))
     check_counts(queries, [len(batch.rows) for _, batch in asked])
     result = result_columns(frame, columns, any(batch.is_batch for _, batch in asked), SCORE)
+    check_in_step(exclude, result.is_batch, *queries.values())
     exclusions = excluding_values(frame, excluded_values(exclude, len(asked[0][1].rows), result.is_batch))
     conditions = read_conditions(
         frame, fusion.searched[0], exclusions, distinct=distinct, per_group=per_group

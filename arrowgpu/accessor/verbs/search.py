@@ -3,6 +3,7 @@
 from typing import Any
 
 from arrowgpu.accessor.arguments.conditions import (
+    check_in_step,
     excluded_values,
     excluding_positions,
     excluding_values,
@@ -61,6 +62,7 @@ def search(
             metric, queries = rows.snapshot.body.metric, index_queries(rows.snapshot, query)
         wanted = read_cutoff(DEFAULT_K, **cutoff)
     variety = read_diversity(diversity, candidates, wanted.k)
+    check_in_step(exclude, queries.is_batch, query)
     exclusions = excluding_values(frame, excluded_values(exclude, len(queries.rows), queries.is_batch))
     conditions = read_conditions(
         frame, at, exclusions, distinct=distinct, per_group=per_group, min_distance=min_distance
@@ -98,6 +100,7 @@ def kneighbors(
             rows, asking, is_batch = rows_for(frame, at, ranked_by), None, True
         else:
             rows, (asking, is_batch) = with_queries(frame, at, queries, ranked_by)
+        check_in_step(exclude, is_batch, frame.data if queries is None else queries)
         exclusion = excluding_positions(exclude, len(rows if asking is None else asking), is_batch, len(rows))
         found = neighbours.kneighbors(
             rows, asking, k, ranked_by, allowed=allowed, exclusion=exclusion, name=name

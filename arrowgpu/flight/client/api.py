@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from arrowgpu.accessor.arguments.conditions import excluded_columns
+from arrowgpu.accessor.arguments.conditions import check_in_step, excluded_columns
 from arrowgpu.accessor.arguments.queries import Queries
 from arrowgpu.accessor.verbs.hybrid import check_counts, read_fusion
 from arrowgpu.errors import InvalidValueError, about
@@ -260,6 +260,7 @@ class Client:
             return self._connection.get(b"%s\0%s" % (command, single))
         if single is not None:
             return self._connection.get(commands.encode("search", **fields, fragments=True, query=single))
+        check_in_step(exclude, queries.is_batch, query)
         return self._ask("search", fields, {"query": queries}, exclude)
 
     def hybrid_search(
@@ -303,6 +304,7 @@ class Client:
         check_counts(dict.fromkeys(queries), [len(own.rows) for own in asked.values()])
         stated = {on: metric for on, metric in zip(names, fusion.metrics, strict=True) if _stated(metric)}
         fields |= {"queries": names, "metrics": stated, "weights": fusion.weights, "candidates": candidates}
+        check_in_step(exclude, any(own.is_batch for own in asked.values()), *queries.values())
         return self._ask("hybrid_search", fields, asked, exclude)
 
     def stream_join(

@@ -4,6 +4,7 @@ import datetime
 import tracemalloc
 from collections import defaultdict
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -360,6 +361,34 @@ def test_the_values_of_one_query(exclude, expected):
 )
 def test_the_values_of_a_batch(values):
     assert LINE.gpuvec.search([[0], [0]], k=1, exclude={"id": values}).index.tolist() == [2, 0]
+
+
+def assert_exclusions_keep_in_step(verbs, with_positions=True):
+    """`verbs` are those of `LINE`."""
+    tastes = pd.Series(ag.tensor([[3], [0]]), ["bo", "ann"])
+    seen = pd.Series([[10], [2**53 + 1]], ["ann", "bo"])
+    calls = [
+        lambda seen: verbs.search(tastes, 1, exclude={"id": seen}, columns=["id"]),
+        lambda seen: verbs.hybrid_search({"v": tastes}, 1, exclude={"id": seen}, columns=["id"]),
+    ]
+    for call in calls:
+        with pytest.raises(ag.ArrowGpuError, match="exclude: the series has another index"):
+            call(seen)
+        found = call(seen.reindex(tastes.index))["id"]
+        assert np.asarray(found).tolist() == [12, 11]
+    if with_positions:
+        with pytest.raises(ag.ArrowGpuError, match="exclude: the series has another index"):
+            verbs.kneighbors(tastes, 1, exclude=pd.Series([[0], [3]], seen.index))
+
+
+def test_exclusions_in_another_order_than_the_queries_are_refused():
+    assert_exclusions_keep_in_step(LINE.gpuvec)
+    reversed_lists = pd.Series([[0], [1], [2], [3]])[::-1]
+    for call in (LINE.gpuvec.kneighbors, partial(LINE.gpuvec.build_index().search, LINE.v)):
+        with pytest.raises(ag.ArrowGpuError, match="exclude: the series has another index"):
+            call(k=1, exclude=reversed_lists)
+    # One query's values are a list, whatever their labels.
+    assert LINE.gpuvec.search(pd.Series([0.0]), 1, exclude={"id": pd.Series([10], ["a"])}).id.tolist() == [11]
 
 
 def test_null_keys_are_one_group_and_several_keys_make_one():

@@ -2,6 +2,8 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ import arrowgpu as ag
 from arrowgpu.flight.protocol import limits
 from arrowgpu.flight.server import search
 from arrowgpu.flight.tables import segment
+from tests.accessor.verbs.test_constraints import LINE, assert_exclusions_keep_in_step
 from tests.flight.samples import command, table_of
 from tests.reference import normal
 
@@ -228,3 +231,11 @@ def test_a_slow_filter_or_constraint_holds_up_no_other_call(server, monkeypatch,
         finally:
             may_end.set()
         assert slow.result()["id"] == pa.chunked_array([[9]])
+
+
+def test_exclusions_in_another_order_than_the_queries_are_refused(client):
+    client.put("t", LINE)
+    verbs = SimpleNamespace(
+        search=partial(client.search, "t"), hybrid_search=partial(client.hybrid_search, "t")
+    )
+    assert_exclusions_keep_in_step(verbs, with_positions=False)
