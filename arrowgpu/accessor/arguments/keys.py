@@ -14,7 +14,7 @@ from arrowgpu.backends import placement
 from arrowgpu.backends.budget import Budget
 from arrowgpu.backends.cpu.threads import for_each, thread_count
 from arrowgpu.backends.selection import backend_for
-from arrowgpu.errors import InvalidTypeError, InvalidValueError, OutOfMemoryError
+from arrowgpu.errors import InvalidTypeError, InvalidValueError, OutOfMemoryError, UnknownColumnError
 from arrowgpu.extensions.arrow.lists import null_mask
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.columns import column_named, selected_columns
@@ -43,7 +43,15 @@ _LOOKED_UP_TOGETHER, _OPERATIONS_PER_LOOKUP = 1 << 16, 32
 
 def key_columns(frame: Adapter, names: Any, argument: str, vectors_at: int) -> list[int]:
     """The positions for one name or a list of them."""
-    found = selected_columns(frame, names, argument)
+    try:
+        found = selected_columns(frame, names, argument)
+    except UnknownColumnError as error:
+        # As pandas' groupby takes it.
+        if getattr(names, "shape", None) == (len(frame),):
+            raise UnknownColumnError(
+                f"{error}. To use a key for each row, make it a column and name that"
+            ) from None
+        raise
     if not found:
         raise InvalidValueError(f"{argument} must name one or more columns of keys; leave it out for none")
     if vectors_at in found:

@@ -397,6 +397,11 @@ def test_null_keys_are_one_group_and_several_keys_make_one():
     assert frame.gpuvec.search([0], distinct=["name", "kind"]).index.tolist() == [0, 1, 2, 3]
 
 
+def test_a_series_of_keys_is_told_to_become_a_column():
+    with pytest.raises(KeyError, match=r"distinct: there is no column 'x'.*make it a column and name that"):
+        LINE.gpuvec.search([0], distinct=LINE.kind)
+
+
 def test_a_name_excludes_the_same_column_of_both_frames():
     assert LINE.gpuvec.join_nearest(LINE, exclude="day").index_right.tolist() == [1, 0, 3, 2]
 
