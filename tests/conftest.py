@@ -1,5 +1,6 @@
 """Fixtures that run a test on each back end, and the switch that makes a missing GPU a failure."""
 
+import gc
 import os
 
 import pytest
@@ -29,6 +30,12 @@ def pytest_addoption(parser):
 def pytest_configure(config):
     # JAX would take most of the card at its first use.
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
+def pytest_collection_finish():
+    # Or each full garbage collection walks every test and every imported library again.
+    gc.collect()
+    gc.freeze()
 
 
 def pytest_runtest_setup(item):
