@@ -13,6 +13,7 @@ import pyarrow as pa
 import pytest
 
 import arrowgpu as ag
+from tests.processes import run_python
 
 ROWS = [
     ["id", "title", "score", "embedding"],
@@ -190,6 +191,19 @@ def test_a_row_longer_than_any_before_it(read):
     long = "x" * 9_000_000
     frame = read("title,embedding\n" + 'a,"[1.5, 2]"\n' * 100 + f'{long},"[3, 4]"\n')
     assert (frame.title.iloc[-1] == long, values(frame, "embedding")[-1]) == (True, [3, 4])
+
+
+def test_a_read_that_starts_again_leaves_pyarrows_threads_free(tmp_path):
+    """A long row fails the quick read. Losing the pool's one thread to that is a race, so it is run often."""
+    path = tmp_path / "long.csv"
+    path.write_text("title,embedding\n" + 'a,"[1.5, 2]"\n' * 300_000 + "x" * 9_000_000 + ',"[3, 4]"\n')
+    program = """
+import faulthandler, os, arrowgpu as ag, pyarrow as pa
+faulthandler.dump_traceback_later(60, exit=True)
+pa.set_cpu_count(1)
+print({len(ag.read(os.environ["LONG_CSV"])) for _ in range(8)})
+"""
+    assert run_python(program, LONG_CSV=str(path)) == "{300001}"
 
 
 def test_wide_vectors(read):

@@ -106,7 +106,9 @@ def _parse(text: bytes, dialect: Dialect, names: list[str], needed: list[str], q
         """The careful way takes rows of any length, and knows the number of one that is at fault."""
         block = len(body) + 1 if careful else max(_BLOCK_BYTES, 16 * longest)
         read = pyarrow.csv.ReadOptions(
-            column_names=names, block_size=min(block, _LARGEST_BLOCK), use_threads=not careful
+            column_names=names,
+            block_size=min(block, _LARGEST_BLOCK),
+            use_threads=csv_types.THREADS_ARE_SAFE and not careful,
         )
         parse = pyarrow.csv.ParseOptions(
             delimiter=dialect.delimiter,

@@ -11,6 +11,9 @@ from arrowgpu.extensions.text import numbers
 from arrowgpu.extensions.text.numbers import NULL_WORDS
 from arrowgpu.io.column_types import without_null_words
 
+# In older releases, a threaded read that fails can deadlock a thread of pyarrow's pool.
+THREADS_ARE_SAFE = int(pa.__version__.split(".")[0]) >= 24
+
 _MINUS = "\N{MINUS SIGN}"
 _NUMBER = re.compile(rf"[-+{_MINUS}]?(?:(?:\d+[.,]?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
 # Leading zeros, more digits than int64 holds, telephone numbers, and codes such as 0x1F and 2310009E13.
@@ -89,7 +92,8 @@ def _as_dates_times_or_flags(column: pa.ChunkedArray) -> pa.ChunkedArray | None:
     pyarrow.csv.write_csv(pa.table({"cells": without_null_words(column)}), text)
     with suppress(pa.ArrowInvalid):
         parse = pyarrow.csv.ParseOptions(ignore_empty_lines=False, newlines_in_values=True)
-        found = pyarrow.csv.read_csv(text.getvalue(), parse_options=parse).column(0)
+        read = pyarrow.csv.ReadOptions(use_threads=THREADS_ARE_SAFE)
+        found = pyarrow.csv.read_csv(text.getvalue(), read, parse).column(0)
         if pa.types.is_temporal(found.type) or pa.types.is_boolean(found.type):
             return found.cast(pa.timestamp("s")) if pa.types.is_date(found.type) else found
     return None
