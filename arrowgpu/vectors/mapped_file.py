@@ -12,6 +12,8 @@ SETTLING_NS = 2 * 10**9
 
 # These stamp a file at the first write to a clean mapped page, and no other machine writes to them.
 _FILE_SYSTEMS = ("ext2", "ext3", "ext4", "xfs", "btrfs", "overlay")
+# A Python built against an old C library, as some of conda's are, lacks `os.SEEK_HOLE`.
+_SEEK_HOLE = 4
 _FS_IOC_FIEMAP = 0xC020660B
 # A `struct fiemap` for the first byte, with FIEMAP_FLAG_SYNC and no room for extents.
 _WRITE_BACK = struct.pack("=QQIIII", 0, 1, 1, 0, 0, 0)
@@ -76,7 +78,7 @@ def _make_writes_show(path: str, stamp: Stamp) -> bool:
             return False
         # A long write() stamps the file only as it starts. XFS makes a read wait for it, the others a seek.
         file.read(1)
-        os.lseek(file.fileno(), 0, os.SEEK_HOLE)
+        os.lseek(file.fileno(), 0, _SEEK_HOLE)
         # Writing to a mapped page that is already dirty stamps nothing. Unlike fsync, this cleans the pages
         # under any overlay, and fails if what lies under it is memory.
         fcntl.ioctl(file, _FS_IOC_FIEMAP, _WRITE_BACK)

@@ -170,6 +170,11 @@ def test_a_file_is_not_trusted_in_the_tick_of_its_last_write(disk, monkeypatch):
     assert copy() is None
 
 
+def test_a_python_built_against_an_old_c_library_trusts_a_file_too(disk, monkeypatch):
+    monkeypatch.delattr(os, "SEEK_HOLE", raising=False)
+    assert settled(mapped(saved(disk / "rows.npy"))).keeps_copies
+
+
 @pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="needs a tmpfs")
 def test_a_file_in_memory_is_never_trusted(monkeypatch):
     monkeypatch.setattr(mapped_file, "SETTLING_NS", 0)
