@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from arrowgpu.vectors.arrays import namespace, to_host
+from arrowgpu.vectors.sorting import argsort
 from benchmarks.gpu_search import frame_of
 from benchmarks.report import Measurement, Report
-from benchmarks.timing import median_ms
+from benchmarks.timing import in_turns_ms
 
 _K, _SEEN, _CANDIDATES, _DIVERSITY = 10, 100, 100, 0.5
 _CLUSTERS, _GROUP_ROWS = 1000, 10
@@ -31,7 +32,10 @@ def compare(report: Report, rows: Any, queries: Any) -> None:
         plain = partial(call, k=_CANDIDATES) if "diversity" in arguments else call
         constrained = partial(call, **arguments)
         exact = _exact(constrained(), rows, asked, expected)
-        report.add(Measurement(work, median_ms(constrained), {"without it": median_ms(plain)}, None, exact))
+        ms, without = in_turns_ms(constrained, plain)
+        report.add(
+            Measurement(work, ms, {"without it": without}, None, exact, f"{ms / without:.2f}x as long")
+        )
 
     def unseen(query: int, order: np.ndarray, _: np.ndarray) -> np.ndarray:
         return order[~np.isin(order, seen[query])]
@@ -65,15 +69,16 @@ def _exact(hits: pd.DataFrame, rows: Any, queries: Any, expected: Callable[..., 
     exact = checked = 0
     for query in range(0, len(queries), len(queries) // _CHECKED):
         distances = _distances(rows, queries[query])
-        wanted = expected(query, np.argsort(distances, kind="stable"), distances)[:_K]
+        order, distances = to_host(argsort(distances)), to_host(distances)
+        wanted = expected(query, order, distances)[:_K]
         found, checked = hits.id[hits._query == query].to_numpy(), checked + len(wanted)
         if len(found) == len(wanted):
             exact += int(np.isclose(distances[found], distances[wanted], 1e-12, 0).sum())
     return exact, checked
 
 
-def _distances(rows: Any, query: Any) -> np.ndarray:
-    return to_host(namespace(rows).linalg.norm(rows - query.astype(np.float64), axis=1))
+def _distances(rows: Any, query: Any) -> Any:
+    return namespace(rows).linalg.norm(rows - query.astype(np.float64), axis=1)
 
 
 def _firsts(groups: np.ndarray, _: int, order: np.ndarray, __: np.ndarray) -> np.ndarray:

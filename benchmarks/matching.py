@@ -13,7 +13,7 @@ from benchmarks import peers
 from benchmarks.check import exact_hits
 from benchmarks.gpu_search import card_limits, frame_of
 from benchmarks.report import Measurement, Report
-from benchmarks.timing import median_ms, once_ms
+from benchmarks.timing import in_turns_ms, median_ms, once_ms
 
 _JOINED = 100_000
 _differing_bits = cupy.ReductionKernel(
@@ -99,9 +99,9 @@ def _joins_by(
         members = np.flatnonzero(row_keys == query_keys[query_id])
         squared = ((rows[members] - asked[query_id].astype(np.float64)) ** 2).sum(axis=1)
         expected.append(members[int(squared.argmin())])
-    times = {}
+    beside = {}
     if peers.installed("torch"):
-        times["torch"] = median_ms(peers.torch_search_by(rows, row_keys, asked, query_keys), 3)
+        beside["torch"] = peers.torch_search_by(rows, row_keys, asked, query_keys)
     names = pd.array([f"shop {key}" for key in range(groups)], "string[pyarrow]")
     values = {"integers": np.arange(groups), "text": names, "categories": pd.Categorical(names)}
     for kind in kinds:
@@ -112,7 +112,8 @@ def _joins_by(
         join = partial(left.gpuvec.join_nearest, right, by="key", columns=["id_left", "id_right"])
         exact = int((join()["id_right"].to_numpy()[:100] == expected).sum()), 100
         work = f"`join_nearest` `by` {groups:,} groups of {kind}, ids returned"
-        report.add(Measurement(work, median_ms(join, 9), times, None, exact))
+        ms, *times = in_turns_ms(join, *beside.values(), repeats=15)
+        report.add(Measurement(work, ms, dict(zip(beside, times, strict=True)), None, exact))
 
 
 def _one_to_one(report: Report, rows: cupy.ndarray) -> None:

@@ -24,6 +24,12 @@ def median_ms(function: Callable[[], object], repeats: int = 5) -> float:
     return statistics.median(once_ms(function) for _ in range(repeats))
 
 
+def in_turns_ms(*functions: Callable[[], object], repeats: int = 9) -> list[float]:
+    """Each one's median. They take turns, since the host's speed drifts."""
+    rounds = [[once_ms(function) for function in functions] for _ in range(1 + repeats)]
+    return [statistics.median(times[1:]) for times in zip(*rounds, strict=True)]
+
+
 def free_memory() -> None:
     """Give back what torch's and CuPy's pools hold unused."""
     if "torch" in sys.modules:

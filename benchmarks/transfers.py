@@ -13,9 +13,9 @@ from arrowgpu.backends import placement
 from arrowgpu.vectors.arrays import device_of, to_host
 from benchmarks.peers import installed
 from benchmarks.report import Measurement, Report
-from benchmarks.timing import once_ms
+from benchmarks.timing import in_turns_ms, once_ms
 
-_CHUNKS, _CHECKED, _REPEATS = 8, 1000, 7
+_CHUNKS, _CHECKED, _REPEATS = 8, 1000, 5
 
 
 def compare(report: Report, rows: Any) -> None:
@@ -27,8 +27,7 @@ def compare(report: Report, rows: Any) -> None:
 
     def add(work: str, normalize: Callable[[], Any]) -> None:
         exact = _right(normalize(), host)
-        # In turn, since the host's speed drifts.
-        ms, trip = np.median([(once_ms(normalize), once_ms(round_trip)) for _ in range(_REPEATS)], axis=0)
+        ms, trip = in_turns_ms(normalize, round_trip, repeats=_REPEATS)
         note = f"{ms / trip:.2f} of their time"
         report.add(Measurement(work, ms, {"an upload and a download": trip}, None, exact, note))
 

@@ -51,6 +51,9 @@ def main():
         rows, codes = normal(1500, 70), np.arange(1500) % 5
         matches = find_matches(Dense(rows), Dense(rows[:300]), 3, Metric.COSINE, groups=(codes, codes[:300]))
         assert (matches.positions[::3] == np.arange(300)).all()
+    rows, codes = normal(700, 132), np.arange(700) % 5
+    matches = find_matches(Dense(rows), Dense(rows[:90]), 1, Metric.COSINE, groups=(codes, codes[:90]))
+    assert (matches.positions == np.arange(90)).all()
     bits, codes = np.random.default_rng(0).integers(0, 256, (4300, 24), np.uint8), np.arange(4300) % 9
     for metric, asked in product(("chebyshev", "bit_jaccard", "dot"), (1, 66)):
         found = kneighbors(Dense(bits), Dense(bits[:asked]), 3, Metric(metric))

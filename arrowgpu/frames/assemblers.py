@@ -12,6 +12,7 @@ from arrowgpu.frames import arrow_columns
 from arrowgpu.frames.arrow_adapter import ArrowAdapter
 from arrowgpu.frames.cudf.real_pandas import pd
 from arrowgpu.frames.pandas import private as pandas_private
+from arrowgpu.frames.pandas.adapter import is_plain, plain_frame
 
 
 class Assembler(ABC):
@@ -54,7 +55,7 @@ class Assembler(ABC):
 
     @abstractmethod
     def frame(self, names: Sequence[Hashable], columns: Sequence[Any]) -> Any:
-        """A frame whose first columns stand for those of `data`."""
+        """A frame whose first columns stand for those of `data`. It may take over their memory."""
 
     @abstractmethod
     def bare_frame(self, names: Sequence[str], columns: Sequence[Any]) -> Any:
@@ -115,6 +116,8 @@ class PandasAssembler(Assembler):
 
     def frame(self, names: Sequence[Hashable], columns: Sequence[Any]) -> Any:
         data = self.data
+        if is_plain(data, len(columns)) and all(type(name) is str for name in names):
+            return plain_frame(tuple(names), columns, data.index.view())
         levels = data.columns.nlevels
         if levels > 1 and all(isinstance(name, tuple) and len(name) == levels for name in names):
             header = pd.MultiIndex.from_tuples(names, names=data.columns.names)

@@ -74,11 +74,7 @@ def looked_up(frame: Adapter, source: Adapter, at: int, positions: np.ndarray, n
 
 
 def _taken(frame: Adapter, positions: np.ndarray, columns: Sequence[int] | None) -> Assembler:
-    taken = rows_at(frame, positions, columns)
-    # Asked for every row in order, pandas shares the memory, which is safe only within a whole frame.
-    if frame.library == "pandas" and len(positions) == len(frame) and (np.diff(positions) == 1).all():
-        taken = taken.copy()
-    return assembler_for(adapt(taken))
+    return assembler_for(adapt(rows_at(frame, positions, columns)))
 
 
 def _spread(assembler: Assembler, columns: list[Any], present: np.ndarray) -> list[Any]:
@@ -96,7 +92,11 @@ def _converted(owner: Assembler, names: Sequence[Hashable], columns: list[Any], 
         return assembler_for(adapt(convert.to_cudf(bare))).columns()
     if library == "pandas":
         arrays = PandasAssembler(convert.to_pandas(bare)).columns()
-        return [_with_nullable_flags(array) for array in arrays]
+        # Arrow's conversion leaves the codes of categories read-only.
+        return [
+            array.copy() if isinstance(array, pd.Categorical) else _with_nullable_flags(array)
+            for array in arrays
+        ]
     table = convert.to_arrow(bare)
     if library == "pyarrow":
         return ArrowAssembler(table).columns()

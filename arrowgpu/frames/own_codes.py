@@ -1,7 +1,7 @@
 """Ordinary columns as the integer codes that their own library has or makes for them."""
 
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -58,14 +58,15 @@ def category_codes(frame: Adapter, at: int) -> OwnCodes | None:
             return None
         codes = column.to_physical().cast(polars.Int64).fill_null(-1).to_numpy()
         return OwnCodes(codes, column, isinstance(column.dtype, polars.Enum))
-    column = frame.data.iloc[:, at]
-    if isinstance(column.dtype, pd.ArrowDtype) and frame.library == "pandas":
-        return _of_dictionary(column.array.__arrow_array__())
-    if column.dtype.name != "category":
-        return None
     if frame.library == "cudf":
-        return _of_dictionary(column.to_arrow())
-    return OwnCodes(column.array.codes, column, bool(column.dtype.ordered))
+        column = frame.data.iloc[:, at]
+        return _of_dictionary(column.to_arrow()) if column.dtype.name == "category" else None
+    array = cast(Any, frame).array(at)
+    if isinstance(array.dtype, pd.ArrowDtype):
+        return _of_dictionary(array.__arrow_array__())
+    if not isinstance(array, pd.Categorical):
+        return None
+    return OwnCodes(array.codes, frame.data.iloc[:, at], bool(array.ordered))
 
 
 def _of_dictionary(column: pa.Array | pa.ChunkedArray) -> OwnCodes | None:

@@ -8,7 +8,6 @@ import pyarrow as pa
 from arrowgpu.extensions.arrow.polars_columns import from_polars
 from arrowgpu.frames.adapter import Adapter
 from arrowgpu.frames.cudf.real_pandas import pd
-from arrowgpu.frames.pandas.private import array_of
 
 _UNVIEWED = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
@@ -18,16 +17,16 @@ def scalars_of(frame: Adapter, at: int) -> Any:
     data = frame.data
     if frame.library == "polars" and (cells := cast(Any, frame).objects(at)) is not None:
         return cells
+    if frame.library == "pandas":
+        values = cast(Any, frame).array(at)
+        # pandas cannot hash numbers of the other byte order.
+        is_swapped = isinstance(values, np.ndarray) and not values.dtype.isnative
+        return values.astype(values.dtype.newbyteorder()) if is_swapped else values
     if frame.library == "pyarrow":
         column = data if frame.is_series else data.column(at)
     else:
         if not frame.is_series:
             data = data.to_series(at) if frame.library == "polars" else data.iloc[:, at]
-        if frame.library == "pandas":
-            values = array_of(data)
-            # pandas cannot hash numbers of the other byte order.
-            is_swapped = isinstance(values, np.ndarray) and not values.dtype.isnative
-            return values.astype(values.dtype.newbyteorder()) if is_swapped else values
         column = from_polars(data) if frame.library == "polars" else data.to_arrow()
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)

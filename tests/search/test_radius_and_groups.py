@@ -100,6 +100,27 @@ def test_large_groups_of_every_size_together(route, metric, k, radius, width):
     assert_matches(found, rows, queries, k, metric, radius or np.inf, allowed, groups)
 
 
+@pytest.mark.parametrize("k", [1, 3])
+@pytest.mark.parametrize(
+    ("metric", "width", "dtype"),
+    [
+        ("euclidean", 3, "float32"),
+        ("cosine", 128, "float32"),
+        ("cosine", 131, "float64"),
+        ("dot", 280, "float16"),
+        ("manhattan", 144, "int8"),
+    ],
+)
+def test_small_groups_of_every_size_together(backend, metric, width, dtype, k):
+    random = np.random.default_rng(0)
+    sizes, asked = [1, 31, 128, 129, 255, 0, 40, 9], [17, 16, 1, 33, 15, 2, 100, 20]
+    groups = tuple(random.permutation(np.repeat([*range(7), -1], counts)) for counts in (sizes, asked))
+    rows, queries = np.split((9 * normal(sum(sizes + asked), width)).astype(dtype), [sum(sizes)])
+    rows[np.flatnonzero(groups[0] == 4)[5::40]] = queries[np.flatnonzero(groups[1] == 4)[0]]
+    found = find_matches(Dense(rows), Dense(queries), k, Metric(metric), groups=groups)
+    assert_matches(found, rows, queries, k, metric, groups=groups)
+
+
 def test_groups_of_packed_bits(grouping):
     rows, codes = np.random.default_rng(0).integers(0, 256, (900, 16), np.uint8), np.arange(900) % 5
     found = find_matches(Dense(rows), Dense(rows[:9]), 4, Metric.BIT_JACCARD, groups=(codes, codes[:9]))

@@ -154,9 +154,12 @@ def _shortened(frame: Adapter, at: int, argument: str) -> tuple[Any, Callable[[n
     if own is None:
         return _scalars(frame, at, argument), lambda codes: codes
     few, places = own.one_of_each()
-    return _scalars(
-        few, 0, argument
-    ), lambda codes: placement.move_array(codes, "cpu")[places].take(own.codes) if len(codes) else codes
+
+    def spread(codes: Array) -> np.ndarray:
+        # `take` would first widen all the rows' codes.
+        return placement.move_array(codes, "cpu")[places][own.codes] if len(codes) else codes
+
+    return _scalars(few, 0, argument), spread
 
 
 def _by_value(

@@ -103,18 +103,17 @@ class PandasAdapter(Adapter):
 
     def take(self, positions: np.ndarray, columns: Sequence[int], added: Mapping[str, np.ndarray]) -> Any:
         frame = self.data
-        if self._is_plain(columns):
+        if is_plain(frame, len(columns)):
             arrays = [self._arrays[at].take(positions) for at in columns] + list(added.values())
-            blocks = [
-                (array[None] if isinstance(array, np.ndarray) else array, np.array([at]))
-                for at, array in enumerate(arrays)
-            ]
-            names = _header((*(self._names[at] for at in columns), *added)).view()
-            return create_dataframe_from_blocks(blocks, _labels_at(frame.index, positions), names)
+            names = (*(self._names[at] for at in columns), *added)
+            return plain_frame(names, arrays, _labels_at(frame.index, positions))
         if list(columns) != list(range(len(self._arrays))):
             # Dropping columns first spares gathering them, but before pandas 3 it copies those that stay.
             frame = frame.iloc[:, list(columns)] if _IS_PANDAS_3 else self._shared(columns)
         hits = frame.take(positions)
+        # Asked for every row in order, pandas shares the memory, which is safe only within a whole frame.
+        if len(positions) == len(frame) and (np.diff(positions) == 1).all():
+            hits = hits.copy()
         lower_levels = ("",) * (hits.columns.nlevels - 1)
         for name, values in added.items():
             hits.insert(len(hits.columns), (name, *lower_levels) if lower_levels else name, values)
@@ -140,23 +139,32 @@ class PandasAdapter(Adapter):
                 pandas_private.set_column(made, at, columns[at] if at in columns else array.copy())
         return made
 
-    def _is_plain(self, columns: Sequence[int]) -> bool:
-        """Whether a result needs nothing of the frame but its arrays, names and labels."""
-        frame = self.data
-        return (
-            _BUILDS_FRAMES
-            and len(columns) <= _MOST_COLUMNS_TAKEN_SINGLY
-            and type(frame).__module__.partition(".")[0] == "pandas"
-            and not frame.attrs
-            and frame.flags.allows_duplicate_labels
-            and frame.columns.name is None
-            and frame.columns.dtype == "str"
-        )
-
     def _shared(self, columns: Sequence[int]) -> pd.DataFrame:
         arrays, frame = [self._arrays[at] for at in columns], self.data
         header = frame.columns[list(columns)]
         return pandas_private.frame_like(frame, arrays, header, frame.index, verify=True).__finalize__(frame)
+
+
+def is_plain(frame: Any, columns: int) -> bool:
+    """Whether a result of so many columns needs nothing of `frame` but its arrays, names and labels."""
+    return (
+        _BUILDS_FRAMES
+        and columns <= _MOST_COLUMNS_TAKEN_SINGLY
+        and type(frame).__module__.partition(".")[0] == "pandas"
+        and not frame.attrs
+        and frame.flags.allows_duplicate_labels
+        and frame.columns.name is None
+        and frame.columns.dtype == "str"
+    )
+
+
+def plain_frame(names: tuple[Hashable, ...], arrays: Sequence[Any], labels: pd.Index) -> pd.DataFrame:
+    """It takes over `arrays`, with no copy and no check. The names are text."""
+    blocks = [
+        (array[None] if isinstance(array, np.ndarray) else array, np.array([at]))
+        for at, array in enumerate(arrays)
+    ]
+    return create_dataframe_from_blocks(blocks, labels, _header(names).view())
 
 
 def flags_of(array: Any) -> np.ndarray | None:

@@ -209,11 +209,15 @@ def test_a_result_can_be_joined_again_and_loses_nothing(library):
     assert [library.values(second[name]) for name in ("_distance_1", "_distance")] == [[2, 1], [7, 3]]
 
 
-def test_writing_to_a_result_leaves_the_inputs_alone():
-    frame = Pandas().frame({"count": pd.array([1, 2]), "embedding": line(0, 5)}, index=["a", "b"])
-    frame.attrs["source"] = "orders"
+@pytest.mark.parametrize("convert", [lambda frame: frame, ag.to_arrow], ids=["pandas", "pyarrow"])
+@pytest.mark.parametrize("attrs", [{}, {"source": "orders"}])
+def test_writing_to_a_result_leaves_the_inputs_alone(attrs, convert):
+    others = {"count": pd.array([1, 2]), "id": np.arange(2), "kind": pd.Categorical(["x", "y"])}
+    others["day"] = pd.date_range("2024-01-01", periods=2).array
+    frame = Pandas().frame({**others, "embedding": line(0, 5)}, index=["a", "b"])
+    frame.attrs = attrs
     before = frame.copy(deep=True).set_axis(["a", "b"])
-    result = join(frame, frame)
+    result = join(frame, convert(frame))
     for at in range(len(result.columns)):
         result.iat[0, at] = result.iat[1, at]
     pd.testing.assert_frame_equal(frame, before)

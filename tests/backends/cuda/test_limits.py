@@ -86,6 +86,27 @@ def test_threads_on_their_own_streams_share_one_column():
             assert all((answer.positions == answers[0].positions).all() for answer in answers)
 
 
+def test_another_stream_waits_for_a_copy_that_is_still_queued(monkeypatch):
+    import cupy
+
+    from arrowgpu.backends.cuda.scan import quantize
+
+    spin = cupy.ElementwiseKernel("", "int64 t", "t = clock64(); while (clock64() - t < 200000000LL);")
+    write, column = quantize._Survey.quantized, move(Dense(normal(9000, 96)), "cuda:0")
+
+    def delayed(*arguments):
+        spin(size=1)
+        return write(*arguments)
+
+    monkeypatch.setattr(quantize._Survey, "quantized", delayed)
+    building, reading = (cupy.cuda.Stream(non_blocking=True) for _ in range(2))
+    for stream in (building, reading):
+        with stream:
+            quantize.quantized_copy_of(column, Metric.COSINE, half=False)
+    reading.synchronize()
+    assert quantize.quantized_copy_of(column, Metric.COSINE, half=False).written.done
+
+
 @pytest.mark.large
 @pytest.mark.parametrize("forced", ["", "portable", "direct"])
 def test_a_match_past_two_to_the_32_values(forced, monkeypatch):

@@ -28,7 +28,9 @@ def upload(array: np.ndarray, device: str) -> cupy.ndarray:
 def upload_joined(runs: Sequence[np.ndarray], device: str) -> cupy.ndarray:
     """The rows of several arrays as one, with no such copy on the host."""
     with allocating_on(device):
-        return _staged_into(new_array((sum(map(len, runs)), *runs[0].shape[1:]), runs[0].dtype), runs)
+        target = new_array((sum(map(len, runs)), *runs[0].shape[1:]), runs[0].dtype)
+        write_together([runs], [target])
+        return target
 
 
 def gathered(
@@ -72,8 +74,8 @@ def _take_into(rows: Dense, positions: np.ndarray, run: slice, out: np.ndarray) 
 def write_into(target: cupy.ndarray, array: np.ndarray) -> cupy.ndarray:
     """Fill the start of a contiguous array on the current device from a host array of its type."""
     if array.nbytes >= _STAGED_FROM:
-        return _staged_into(target, [array])
-    if array.nbytes:
+        write_together([[array]], [target])
+    elif array.nbytes:
         source, stream = np.ascontiguousarray(array), cupy.cuda.get_current_stream().ptr
         address = source.ctypes.data
         runtime.memcpyAsync(target.data.ptr, address, source.nbytes, runtime.memcpyHostToDevice, stream)
@@ -81,11 +83,11 @@ def write_into(target: cupy.ndarray, array: np.ndarray) -> cupy.ndarray:
     return target
 
 
-def _staged_into(target: cupy.ndarray, runs: Sequence[np.ndarray]) -> cupy.ndarray:
+def write_together(sources: Sequence[Sequence[np.ndarray]], targets: Sequence[cupy.ndarray]) -> None:
+    """Fill the start of each contiguous target with its sources, end to end, all in one copy by threads."""
     # The pool may hand out memory that work still queued on this stream uses.
     cupy.cuda.get_current_stream().synchronize()
-    staging.start_upload([runs], [target]).wait()
-    return target
+    staging.start_upload(sources, targets).wait()
 
 
 def download(array: cupy.ndarray) -> np.ndarray:

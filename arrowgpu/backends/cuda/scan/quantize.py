@@ -67,6 +67,8 @@ class QuantizedCopy:
     sample_stride: int = 1
     cells: Cells | None = None
     repeats: Repeats | None = None
+    written: cupy.cuda.Event | None = None
+    """For a copy that was cached while its kernel was still queued."""
 
     @property
     def tiles(self) -> int:
@@ -110,7 +112,10 @@ def quantized_copy_of(rows: Dense, metric: Metric, half: bool) -> QuantizedCopy 
     kept = rows.derived(
         cache_key(metric, half, False), rows.device, lambda: _plain(rows, metric, half) or "no"
     )
-    return kept if isinstance(kept, QuantizedCopy) else None
+    if not isinstance(kept, QuantizedCopy):
+        return None
+    cupy.cuda.get_current_stream().wait_event(kept.written)
+    return kept
 
 
 def fitted_copy_of(rows: Dense, metric: Metric, half: bool, work_bytes: int) -> QuantizedCopy | None:
@@ -138,7 +143,12 @@ def _plain(rows: Dense, metric: Metric, half: bool, groups: Groups | None = None
         return None
     arrays = survey.quantized(keys, gain, zeroed_scratch(tiles, np.int32), None)
     return QuantizedCopy(
-        **arrays, first_tiles=np.array([0, tiles]), sample_tiles=sample_tiles, sample_stride=stride
+        **arrays,
+        first_tiles=np.array([0, tiles]),
+        sample_tiles=sample_tiles,
+        sample_stride=stride,
+        # So that the first search is planned while the copy is written.
+        written=cupy.cuda.get_current_stream().record(cupy.cuda.Event(disable_timing=True)),
     )
 
 
@@ -177,6 +187,7 @@ def quantize_streamed(rows: Dense, metric: Metric, budget: Budget) -> tuple[Quan
             return None
         own = survey.quantized(keys, gain, zeroed_scratch(count, np.int32), None)
         own["positions"] += start
+        settled(own["positions"])
         not_usable.append(start + unusable(block, metric))
         # Each block's sample goes to the front, with the others'.
         first, sampled = start // TILE // stride, count if stride == 1 else len(block) // stride // TILE
@@ -227,6 +238,7 @@ def _fitted(rows: Dense, metric: Metric, half: bool, work_bytes: int) -> Quantiz
     parts, sources = _tiles_of_parts(np.append(download(cupy.searchsorted(keys, first_keys)), len(rows)))
     arrays = survey.quantized(keys, gain, upload(parts // 2, rows.device), upload(sources, rows.device))
     first_tiles = np.searchsorted(parts, 2 * np.arange(count + 1))
+    settled(arrays["codes"])
     return QuantizedCopy(**arrays, first_tiles=first_tiles, cells=cells, repeats=repeats)
 
 
@@ -323,5 +335,5 @@ class _Survey:
             **self._column,
             **fields,
         )
-        centres = settled(self._measures["centres"])
+        centres = self._measures["centres"]
         return fields | {"half": self._half, "centres": centres, "workspaces": WorkspaceCache()}
