@@ -16,7 +16,7 @@ import arrowgpu as ag
 from arrowgpu.backends.cuda.ops.offsets import even_span
 from arrowgpu.backends.cuda.runtime import card, launch
 from arrowgpu.backends.cuda.topk.eligible import unusable
-from arrowgpu.backends.cuda.topk.text_codes import text_codes
+from arrowgpu.backends.cuda.topk.text_codes import Text, text_codes
 from arrowgpu.backends.placement import move
 from arrowgpu.metrics import Metric
 from arrowgpu.search.matches import find_matches
@@ -83,8 +83,9 @@ def _constraints():
 
 
 def _text_keys():
-    codes, levels = text_codes([(np.array([0, 2, 2, 4]), np.frombuffer(b"abab", np.uint8))] * 2)
-    assert (codes.tolist(), levels) == ([0, 1, 0] * 2, 2)
+    chunk = np.array([0, 2, 2, 4]), np.frombuffer(b"abab", np.uint8)
+    (codes,), levels = text_codes([Text([chunk] * 2, None)])
+    assert (codes.tolist(), levels) == ([0, 1, 0] * 2, 3)
 
 
 def _pairwise_and_models():

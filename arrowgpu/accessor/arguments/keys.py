@@ -82,7 +82,7 @@ def coded(
     are_parts: bool = False,
     sides: tuple[str, str] = ("on the left", "on the right"),
 ) -> Codes:
-    """A code for each row of one frame or two, given each one's key columns. Those of text may be on a GPU.
+    """A code for each row of one frame or two, given each one's key columns. They may be on a GPU.
 
     Of two frames, only codes on different sides may be compared. Some codes may go unused, and they may be a
     column's own memory.
@@ -140,12 +140,30 @@ def worth_of(frame: Adapter, at: int, argument: str, vectors_at: int) -> np.ndar
 
 def _codes_of(
     columns: list[tuple[Adapter, int]], argument: str, ordered: bool, sides: tuple[str, str] | None
-) -> tuple[list[np.ndarray], int]:
+) -> tuple[list[Array], int]:
     """Each frame's int64 codes for one key, and a number above them all."""
+    if found := _within_cudf(columns, ordered):
+        return found
     arrays, spreads = zip(*(_shortened(frame, at, argument) for frame, at in columns), strict=True)
     found = _offsets_in_range(arrays) or (None if ordered else _hashed_on_gpu(arrays)) or _looked_up(arrays)
     parts, count = found or _by_value(columns, arrays, argument, ordered, sides)
     return [spread(part) for spread, part in zip(spreads, parts, strict=True)], count
+
+
+def _within_cudf(columns: list[tuple[Adapter, int]], ordered: bool) -> tuple[list[Array], int] | None:
+    """Text, and integers that lie close together, are coded where they are."""
+    if any(frame.library != "cudf" or not len(frame) for frame, _ in columns):
+        return None
+    from arrowgpu.backends.cuda.runtime.memory import pooled
+    from arrowgpu.backends.cuda.topk.text_codes import text_codes
+    from arrowgpu.frames.cudf.codes import integers_in, text_in
+
+    with suppress(OutOfMemoryError), backend_for(columns[0][0].device).activate(), pooled():
+        if found := _offsets_in_range([integers_in(frame.data, at) for frame, at in columns]):
+            return found
+        texts: list[Any] = [None if ordered else text_in(frame.data, at) for frame, at in columns]
+        return text_codes(texts) if all(texts) else None
+    return None
 
 
 def _shortened(frame: Adapter, at: int, argument: str) -> tuple[Any, Callable[[np.ndarray], np.ndarray]]:
@@ -193,23 +211,19 @@ def _hashed_on_gpu(arrays: Sequence[Any]) -> tuple[list[Array], int] | None:
         return None
     if (device := placement.work_device("cpu")) == "cpu":
         return None
-    backend, chunks = (
-        backend_for(device),
-        [chunk for column in columns for chunk in column.chunks if len(chunk)],
-    )
-    if count * _GPU_BYTES_PER_KEY + sum(chunk.nbytes for chunk in chunks) > Budget.on(device).work_bytes:
+    backend, chunks = backend_for(device), [[*filter(len, column.chunks)] for column in columns]
+    if count * _GPU_BYTES_PER_KEY + sum(column.nbytes for column in columns) > Budget.on(device).work_bytes:
         return None
-    if len(chunks) * _FEWEST_IN_A_CHUNK > count:
-        chunks = [column.combine_chunks() for column in columns if len(column)]
-    from arrowgpu.backends.cuda.topk.text_codes import text_codes
+    if sum(map(len, chunks)) * _FEWEST_IN_A_CHUNK > count:
+        chunks = [[column.combine_chunks()] if len(column) else [] for column in columns]
+    from arrowgpu.backends.cuda.topk.text_codes import Text, text_codes
 
+    texts = [
+        Text([*map(_buffers_of, own)], ~null_mask(column) if column.null_count else None)
+        for own, column in zip(chunks, columns, strict=True)
+    ]
     with suppress(OutOfMemoryError), backend.activate():
-        codes, levels = text_codes(list(map(_buffers_of, chunks)))
-        parts = namespace(codes).split(codes, [len(columns[0])])[: len(columns)]
-        for part, column in zip(parts, columns, strict=True):
-            if column.null_count:
-                part[placement.move_array(np.flatnonzero(null_mask(column)), device)] = levels
-        return parts, levels + 1
+        return text_codes(texts)
     return None
 
 
@@ -284,9 +298,11 @@ def _scalars(frame: Adapter, at: int, argument: str) -> Any:
     return values
 
 
-def _offsets_in_range(arrays: Sequence[Any]) -> tuple[list[np.ndarray], int] | None:
+def _offsets_in_range(arrays: Sequence[Any]) -> tuple[list[Array], int] | None:
     """Integers that lie close together are their own codes, which spares hashing them."""
-    if not all(isinstance(array, np.ndarray) and array.dtype.kind in "iu" and len(array) for array in arrays):
+    if any(array is None or isinstance(array, pd.api.extensions.ExtensionArray) for array in arrays):
+        return None
+    if not all(array.dtype.kind in "iu" and len(array) for array in arrays):
         return None
     total, least, most = sum(map(len, arrays)), 0, _MOST_CODES
     if all(array.dtype == np.int64 and 0 <= array[0] < total for array in arrays):

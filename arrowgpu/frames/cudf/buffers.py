@@ -55,7 +55,7 @@ class ColumnSlice(NamedTuple):
         return None if valid.all() else valid
 
     def offsets(self) -> cupy.ndarray:
-        """Where each list starts, and where the last ends."""
+        """Where each list or string starts, and where the last ends."""
         if not self.size:
             return cupy.zeros(1, np.int32)
         return ColumnSlice(self.column.child(0), self._first, self.size + 1).values()
@@ -63,6 +63,10 @@ class ColumnSlice(NamedTuple):
     def items(self, start: int, stop: int) -> "ColumnSlice":
         """The elements of the lists between two of their offsets."""
         return ColumnSlice(self.column.child(1), start, stop - start)
+
+    def text(self, start: int, stop: int) -> cupy.ndarray:
+        """The bytes of the strings between two of their offsets."""
+        return _view(self.column.data(), np.dtype(np.uint8), start, stop - start)
 
     def field(self, at: int) -> "ColumnSlice":
         return ColumnSlice(self.column.child(at), self._first, self.size)
@@ -105,7 +109,7 @@ def take(values: cupy.ndarray, positions: cupy.ndarray) -> cupy.ndarray:
 
 def gather(columns: list[plc.Column], positions: cupy.ndarray) -> tuple[plc.Column, ...]:
     """The rows at positions in range."""
-    if len(columns) <= _MOST_TAKEN_SINGLY and all(map(_is_plain_numbers, columns)):
+    if len(columns) <= _MOST_TAKEN_SINGLY and all(map(is_plain_numbers, columns)):
         wait_for_cudf()
         return tuple(flat_column(take(ColumnSlice.of(column).values(), positions)) for column in columns)
     wanted = flat_column(positions.astype(np.int32, copy=False))
@@ -115,7 +119,7 @@ def gather(columns: list[plc.Column], positions: cupy.ndarray) -> tuple[plc.Colu
     return tuple(taken.columns())
 
 
-def _is_plain_numbers(column: plc.Column) -> bool:
+def is_plain_numbers(column: plc.Column) -> bool:
     return column.type().id() in TYPE_IDS.values() and not column.null_count() and column.size() > 0
 
 

@@ -126,7 +126,18 @@ def test_cudf_sends_only_the_distinct_text_to_the_host(monkeypatch):
     sides, sent, read = (drawn(WORDS, 500, True, 0), drawn(WORDS, 900, True, 1)), [], keys.scalars_of
     monkeypatch.setattr(keys, "scalars_of", lambda frame, at: sent.append(len(frame)) or read(frame, at))
     assert_coded([Cudf().frame({"key": side}) for side in sides], *sides)
-    assert sent == [len(WORDS), len(WORDS)]
+    assert sent == []
+    assert_coded([Cudf().frame({"key": sides[0]}), pa.table({"key": sides[1]})], *sides)
+    assert sent == [len(WORDS), 900]
+
+
+@ON_GPU
+@pytest.mark.parametrize("values", [[5, 7, 5, 6], [-1, 1, -1, 0], ["", "", "", ""], ["b", None, "b", ""]])
+def test_cudf_codes_stay_on_the_gpu(values):
+    frames = [Cudf().frame({"key": values}), Cudf().frame({"key": values[::-1]})[1:]]
+    assert_coded(frames, values, values[::-1][1:])
+    parts = keys.coded(list(map(adapt, frames)), [[0], [0]], "by").parts
+    assert not any(isinstance(part, np.ndarray) for part in parts)
 
 
 @ON_GPU
