@@ -11,13 +11,10 @@ from arrowgpu.backends.cuda.runtime import availability
 from arrowgpu.vectors.arrays import Array, device_of
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
-from arrowgpu.vectors.sparse_csr import INT32_MAX
 from arrowgpu.vectors.tokens import Tokens
 
 Rows = TypeVar("Rows", Dense, Sparse)
 AnyRows = TypeVar("AnyRows", Dense, Sparse, Tokens)
-# Fewer are quick anyway, and more go through the staging threads.
-_NARROWED_CODES = range(1 << 16, 1 << 21)
 
 
 def work_device(data_device: str) -> str:
@@ -49,18 +46,6 @@ def move_array(array: Array, device: str) -> Array:
     if device == "cpu":
         return transfer.download(array)
     return transfer.upload(array, device) if isinstance(array, np.ndarray) else transfer.across(array, device)
-
-
-def move_codes(codes: np.ndarray, levels: int, device: str) -> Array:
-    """Host integers from 0 to `levels` on `device`, perhaps as int32."""
-    if device == "cpu" or levels > INT32_MAX or len(codes) not in _NARROWED_CODES:
-        return move_array(codes, device)
-    import cupy
-
-    # The driver would copy them into pinned memory itself, and at twice the size.
-    narrow = np.frombuffer(cupy.cuda.alloc_pinned_memory(4 * len(codes)), np.int32, len(codes))
-    np.copyto(narrow, codes, casting="unsafe")
-    return move_array(narrow, device)
 
 
 @cache

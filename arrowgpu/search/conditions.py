@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from arrowgpu.backends.placement import move_array, move_codes
+from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Matches
 from arrowgpu.vectors.arrays import Array, namespace
 from arrowgpu.vectors.sorting import argsort, sort
@@ -98,8 +98,8 @@ class Barred(NamedTuple):
     @classmethod
     def on(cls, device: str, exclusion: Exclusion) -> "Barred":
         levels, offsets = exclusion.levels, move_array(exclusion.offsets, device)
-        keys = None if exclusion.keys is None else move_codes(exclusion.keys, levels, device)
-        xp, codes = namespace(offsets), move_codes(exclusion.codes, levels, device)
+        keys = None if exclusion.keys is None else move_array(exclusion.keys, device)
+        xp, codes = namespace(offsets), move_array(exclusion.codes, device)
         owners = xp.searchsorted(offsets[1:], xp.arange(len(exclusion.codes)), "right")
         return cls(keys, offsets, sort(owners * levels + codes), levels)
 
@@ -109,11 +109,11 @@ class Sieve:
 
     def __init__(self, conditions: Conditions, device: str) -> None:
         self._conditions, groups = conditions, conditions.distinct
-        self.groups: Any = None if groups is None else move_codes(groups, len(groups) + 1, device)
+        self.groups: Any = None if groups is None else move_array(groups, device)
         self.barred = [Barred.on(device, each) for each in conditions.exclusions if len(each.codes)]
 
     def hits(self, near: Matches, k: int | None) -> Matches:
-        """Each query's first k hits among its `near` rows, whose own ranks are not read."""
+        """Each query's first k hits among its `near` rows, whose own ranks are not read. NaN is no hit."""
         queries, _, positions, distances = near
         xp, conditions = namespace(positions), self._conditions
         if not len(positions):

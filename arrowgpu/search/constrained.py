@@ -25,7 +25,6 @@ from arrowgpu.search.choice import Rows, Search, search_of
 from arrowgpu.search.conditions import Barred, Conditions, Exclusion, Sieve, offsets_of
 from arrowgpu.search.exact import ExactSearch
 from arrowgpu.search.grouped import codes_at
-from arrowgpu.search.outcome import flattened
 from arrowgpu.search.rounds import queries_to_gather
 from arrowgpu.vectors.arrays import Array, namespace, to_host
 from arrowgpu.vectors.sorting import argsort
@@ -170,8 +169,9 @@ class ConstrainedSearch:
                 self.eligible, self.unusable = eligible, unusable
             with self._backend.activate():
                 found = Neighbours(*(move_array(column, device) for column in found))
-                near = flattened(found)
-                hits = self._sieve.hits(near._replace(queries=numbers[near.queries]), k)
+                asked_by = numbers.repeat(found.positions.shape[1])
+                near = Matches(asked_by, asked_by, found.positions.ravel(), found.distances.ravel())
+                hits = self._sieve.hits(near, k)
                 is_full = len(hits.queries) == k * len(batch)
                 if not is_full and found.positions.shape[1] == depth < eligible:
                     xp = namespace(numbers)

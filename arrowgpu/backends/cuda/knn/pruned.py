@@ -30,7 +30,7 @@ PLANNING = variant("knn/plan_visits.cu")
 _FEWEST_CANDIDATES, _CANDIDATES_PER_HIT = 4096, 48
 # Every row of the first round is a candidate. After it, a round finds about k times its growth.
 _FEWEST_FIRST_ROWS, _FIRST_ROWS_PER_HIT = 256, 4
-_USUAL_CANDIDATES, _LEAST_GROWTH, _MOST_GROWTH = 640, 8, 64
+_USUAL_CANDIDATES, _LEAST_GROWTH, _MOST_GROWTH = 160, 8, 64
 # For few queries a round's launches cost more than its candidates, so it takes up to this many times more.
 _MOST_HASTE, _UNHURRIED_QUERIES = 32, 4096
 # Each query's distance, floor, level and ticket for a cell; a visit's owner, bounds and score map.
@@ -180,7 +180,8 @@ class _Rounds:
         )
         budget, haste = max(_FEWEST_FIRST_ROWS, _FIRST_ROWS_PER_HIT * k), _haste(self._count)
         budget, pairs, resumes = max(budget, min(budget * haste, self._capacity // 8)), 0, False
-        growth = max(_LEAST_GROWTH, min(_USUAL_CANDIDATES // k, _MOST_GROWTH)) * (1 + (haste >= 16))
+        growth = max(_LEAST_GROWTH, min(_USUAL_CANDIDATES * min(haste, 4) // k, _MOST_GROWTH))
+        growth *= 1 + (haste >= 16)
         while True:
             fill_bytes(sizes, 0)
             plan(budget=min(budget, 1 << 30))

@@ -130,8 +130,9 @@ class Pipeline:
         self.collect = plan_scan(card, path, "CollectEpilogue", *shape, tiles, count, 1, file).bind(**scanned)
         self._rerank = self._bind_rerank(settings, copy, matrix, exact)
 
-        self._hopeless_from = None
-        if spans is None and count * matrix.size >= _FORECAST_FROM_PRODUCTS:
+        self._hopeless_from, self._trusted_for = None, copy.trusted_for
+        is_large = spans is None and count * matrix.size >= _FORECAST_FROM_PRODUCTS
+        if is_large and settings not in copy.trusted_for:
             # Sampled rows fall into the seeds at random, which gives the share of seeds that this many reach.
             too_many = settings.capacity / copy.sample_stride * (1 if copy.half else 0.5)
             self._hopeless_from = seeds_per_query * min(0.99, 1 - exp(-too_many / seeds_per_query))
@@ -150,6 +151,8 @@ class Pipeline:
         self._is_hopeless = hopeless_from is not None and self._seeds_reaching.get().mean() >= hopeless_from
         if not self._is_hopeless:
             self.collect(live=live)
+            if hopeless_from is not None:
+                self._trusted_for[:] = [self._settings]
 
     def finish(self, found: Results, **ranking: Any) -> Leftovers:
         if self._is_hopeless:

@@ -16,7 +16,7 @@ from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import new_rows_on
 
 # Below this, the driver has finished before our threads are awake.
-_STAGED_FROM = 8 << 20
+_STAGED_FROM = 6 << 20
 _GATHERED_FROM = 2 << 20
 
 

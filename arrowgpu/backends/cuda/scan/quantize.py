@@ -3,7 +3,7 @@
 A plain copy has one centre. A fitted one has the column's cells, each with its own centre and its own tiles.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import frexp, ldexp, sqrt
 from typing import Any
 
@@ -69,6 +69,8 @@ class QuantizedCopy:
     repeats: Repeats | None = None
     written: cupy.cuda.Event | None = None
     """For a copy that was cached while its kernel was still queued."""
+    trusted_for: list[Any] = field(default_factory=list)
+    """The settings of the last large search whose forecast was good. The next like it waits for none."""
 
     @property
     def tiles(self) -> int:

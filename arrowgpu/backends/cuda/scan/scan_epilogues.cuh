@@ -71,6 +71,13 @@ struct ChunkQueue {
   unsigned tags[32];  // the chunk's number in the copy, then the query's in the warp (4 bits)
 };
 
+// Rows may be hidden from a query. `hide` blanks a whole tile's sums, and `visible` gives a bit for each row of a chunk.
+struct NothingHidden {
+  static constexpr bool HIDES = false;
+  __device__ void hide(const ScanArgs&, Sum (&)[SUMS], int) const {}
+  __device__ unsigned visible(const ScanArgs&, int, int) const { return ALL_LANES; }
+};
+
 // Keeps the best score that each thread sees: the first, short scan, from which thresholds are guessed.
 struct SeedEpilogue {
   int first_query;
@@ -82,7 +89,9 @@ struct SeedEpilogue {
     for (int q = 0; q < 2; ++q) mine[q] = a.query_bounds[first_query + 8 * q], best[q] = {-INF_F, -INF_F};
   }
 
-  __device__ void take(const ScanArgs& a, Sum (&sums)[SUMS], const TileFacts& facts) {
+  template <class Args, class Hidden = NothingHidden>
+  __device__ void take(const Args& a, Sum (&sums)[SUMS], const TileFacts& facts, Hidden hidden = {}) {
+    hidden.hide(a, sums, facts.tile);
     const float4* biases = (const float4*)(a.biases + (long long)facts.tile * TILE) + 8 * (lane_id() & 3);
     const float scale = scale_of(facts.bounds);
     float top[2] = {-INF_F, -INF_F};
@@ -104,7 +113,8 @@ struct SeedEpilogue {
     }
   }
 
-  __device__ void finish(const ScanArgs& a) {
+  template <class Hidden = NothingHidden>
+  __device__ void finish(const ScanArgs& a, Hidden = {}) {
 #pragma unroll
     for (int q = 0; q < 2; ++q) {
       const long long query = first_query + 8 * q;
@@ -130,6 +140,7 @@ __device__ inline bool append_candidates(const Args& a, int query, int first_slo
 // the raw sums, so the usual cost is a maximum over each chunk of 8. A chunk that passes waits in the
 // warp's queue, and 32 are looked at together: a warp that stopped for each would hold up the tensor cores.
 struct CollectEpilogue {
+  static constexpr int MOST_LANES_UNHIDDEN = 6;
   int warp_query, queued;
   QueryBounds mine[2];
   ChunkQueue* queue;
@@ -140,13 +151,31 @@ struct CollectEpilogue {
     for (int q = 0; q < 2; ++q) mine[q] = a.query_bounds[warp_query + (lane_id() >> 2) + 8 * q];
   }
 
-  template <class Args>
-  __device__ void take(const Args& a, Sum (&sums)[SUMS], const TileFacts& facts) {
+  template <class Args, class Hidden = NothingHidden>
+  __device__ void take(const Args& a, Sum (&sums)[SUMS], const TileFacts& facts, Hidden hidden = {}) {
     if (__any_sync(ALL_LANES, facts.live != ALL_LANES)) {
 #pragma unroll
       for (int slot = 0; slot < 32; ++slot)
         if (!(facts.live >> slot & 1)) sums[sum_index(0, slot)] = sums[sum_index(1, slot)] = NO_SUM;
     }
+    unsigned passing = passing_chunks(sums, facts);
+    // Hidden rows are left for `drain` to drop, unless so many pass that blanking the tile is sooner.
+    if (Hidden::HIDES && __popc(__ballot_sync(ALL_LANES, passing)) > MOST_LANES_UNHIDDEN) {
+      hidden.hide(a, sums, facts.tile);
+      passing = passing_chunks(sums, facts);
+    }
+    while (const unsigned lanes = __ballot_sync(ALL_LANES, passing)) {
+      if (queued + __popc(lanes) > 32) drain(a, hidden);
+      if (passing) enqueue(sums, facts.tile, __ffs(passing) - 1, queued + __popc(lanes & ((1u << lane_id()) - 1)));
+      passing &= passing - 1;
+      queued += __popc(lanes);
+    }
+  }
+
+  template <class Args, class Hidden = NothingHidden>
+  __device__ void finish(const Args& a, Hidden hidden = {}) { drain(a, hidden); }
+
+  __device__ unsigned passing_chunks(const Sum (&sums)[SUMS], const TileFacts& facts) const {
     unsigned passing = 0;
 #pragma unroll
     for (int q = 0; q < 2; ++q) {
@@ -160,16 +189,8 @@ struct CollectEpilogue {
         if (top >= needed) passing |= 1 << (4 * q + chunk);
       }
     }
-    while (const unsigned lanes = __ballot_sync(ALL_LANES, passing)) {
-      if (queued + __popc(lanes) > 32) drain(a);
-      if (passing) enqueue(sums, facts.tile, __ffs(passing) - 1, queued + __popc(lanes & ((1u << lane_id()) - 1)));
-      passing &= passing - 1;
-      queued += __popc(lanes);
-    }
+    return passing;
   }
-
-  template <class Args>
-  __device__ void finish(const Args& a) { drain(a); }
 
   __device__ void enqueue(const Sum (&sums)[SUMS], int tile, int which, int place) {
     // Registers cannot be indexed at run time.
@@ -197,8 +218,8 @@ struct CollectEpilogue {
   }
 
   // One lane a queued chunk: tests its rows with their own biases, and appends those that pass.
-  template <class Args>
-  __device__ void drain(const Args& a) {
+  template <class Args, class Hidden>
+  __device__ void drain(const Args& a, Hidden hidden) {
     __syncwarp();
     bool overflowed = false;
     if (lane_id() < queued) {
@@ -209,6 +230,7 @@ struct CollectEpilogue {
       const float4* biases = (const float4*)(a.biases + first_slot);
       const float4 low = __ldg(biases), high = __ldg(biases + 1);
       float upper[CHUNK] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+      const unsigned visible = hidden.visible(a, query, first_slot);
       const float error = error_bound(bounds, tile), scale = scale_of(tile);
       unsigned passing = 0;
 #pragma unroll
@@ -218,7 +240,7 @@ struct CollectEpilogue {
         upper[i] = __fmaf_ru(float_above(sum), scale, __fmaf_ru(bounds.bias_weight, upper[i], error));
         if (sum != NO_SUM && upper[i] >= bounds.threshold) passing |= 1 << i;
       }
-      overflowed = append_candidates(a, query, first_slot, passing, (const float*)upper);
+      overflowed = append_candidates(a, query, first_slot, passing & visible, (const float*)upper);
     }
     queued = 0;
     // A query whose list is full will be run again another way: stop paying for it here.
