@@ -15,7 +15,7 @@ from arrowgpu.vectors.value_types import nearest_float
 
 
 def checked_k(k: Any, argument: str = "k") -> int:
-    if not isinstance(k, Integral) or isinstance(k, bool):
+    if type(k) is not int and (not isinstance(k, Integral) or isinstance(k, bool)):
         raise InvalidTypeError(f"{argument} must be a whole number, not {k!r}")
     if k < 1:
         raise InvalidValueError(f"{argument} must be at least 1, not {k}")

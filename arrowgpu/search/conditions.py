@@ -73,6 +73,8 @@ class Conditions(NamedTuple):
 
     def bind(self, k: int | None) -> bool:
         """Whether they can change a query's k nearest rows."""
+        if self is NO_CONDITIONS:
+            return False
         excludes = any(len(exclusion.codes) for exclusion in self.exclusions)
         return excludes or self.min_distance > -inf or self.limits_groups(k)
 

@@ -18,7 +18,7 @@ from arrowgpu.search.outcome import flattened
 from arrowgpu.search.pairs import Side, close_pairs
 from arrowgpu.search.radius import all_within, refuse_too_many
 from arrowgpu.search.rounds import queries_to_gather, run_in_rounds
-from arrowgpu.vectors.arrays import Array, namespace, on_device_of
+from arrowgpu.vectors.arrays import Array, device_of, namespace, on_device_of
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.row_moves import address_of
 from arrowgpu.vectors.sorting import argsort
@@ -80,6 +80,8 @@ def find_matches(
     warn_of_unusable(unusable, metric, name)
     if diversity is not None:
         matches = diversified(rows, matches, k or DEFAULT_K, diversity.weight, metric)
+    if device_of(matches.positions) == device:
+        return matches
     return Matches(*(None if column is None else move_array(column, device) for column in matches))
 
 

@@ -31,10 +31,11 @@ def no_hits(queries: int, k: int, device: str) -> Neighbours:
 def flattened(found: Neighbours) -> Matches:
     distances, positions = found
     with on_device_of(positions):
-        if positions.size <= _DECIDED_ON_HOST and device_of(positions) != "cpu":
+        is_few, is_on_host = positions.size <= _DECIDED_ON_HOST, isinstance(positions, np.ndarray)
+        if is_few and not is_on_host:
             cells = np.array(np.nonzero(move_array(positions, "cpu") >= 0))
             asked_by, ranks = move_array(cells, device_of(positions))
-        elif device_of(positions) == "cpu" and positions.size and positions[:, -1].min() >= 0:
+        elif is_on_host and not is_few and positions[:, -1].min() >= 0:
             asked_by, ranks = np.indices(positions.shape).reshape(2, -1)
         else:
             asked_by, ranks = (positions >= 0).nonzero()

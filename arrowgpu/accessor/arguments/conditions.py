@@ -25,7 +25,7 @@ from arrowgpu.frames.own_codes import category_codes
 from arrowgpu.frames.partitioned import is_partitioned
 from arrowgpu.frames.scalars import scalars_of
 from arrowgpu.search.arguments import checked_k, checked_radius
-from arrowgpu.search.conditions import Conditions, Exclusion, offsets_of
+from arrowgpu.search.conditions import NO_CONDITIONS, Conditions, Exclusion, offsets_of
 from arrowgpu.vectors.arrays import to_host
 from arrowgpu.vectors.dense import Dense
 from arrowgpu.vectors.sparse import Sparse
@@ -51,12 +51,13 @@ def read_conditions(
     per_group: Any = 1,
     min_distance: Any = None,
 ) -> Conditions:
-    conditions = Conditions(tuple(exclusions), per_group=checked_k(per_group, "per_group"))
+    per_group = checked_k(per_group, "per_group")
+    conditions = NO_CONDITIONS._replace(exclusions=tuple(exclusions)) if exclusions else NO_CONDITIONS
     if min_distance is not None:
         conditions = conditions._replace(min_distance=checked_radius(min_distance, "min_distance"))
     if distinct is not None:
         keys = key_columns(frame, distinct, "distinct", vectors_at)
-        return conditions._replace(distinct=key_codes([frame], [keys], "distinct")[0])
+        return conditions._replace(distinct=key_codes([frame], [keys], "distinct")[0], per_group=per_group)
     if per_group != 1:
         raise InvalidValueError("per_group counts the hits in each group; name the groups with distinct=")
     return conditions
