@@ -12,7 +12,7 @@ import arrowgpu as ag
 from benchmarks import datasets, everyday_columns, kmeans
 from benchmarks.gpu_search import forced, frame_of, measure, peer_times
 from benchmarks.report import Measurement, Report
-from benchmarks.timing import median_ms, once_ms
+from benchmarks.timing import in_turns_ms, median_ms, once_ms
 
 _K, _CLUSTERS, _ROUNDS, _RECALL = 10, 1024, 20, 0.95
 _DENSITY_ROWS, _MIN_CLUSTER_SIZE, _MIN_SAMPLES = 100_000, 25, 5
@@ -94,9 +94,9 @@ def _ivf(report: Report, name: str, rows: cupy.ndarray, queries: cupy.ndarray, m
     exactly = partial(frame.gpuvec.kneighbors, queries, _K, metric=metric)
     # By distance, so that a row which ties with the last true hit counts as one.
     recall = float((index.search(queries, _K)[0] <= exactly()[0][:, -1:]).mean())
-    ms, times = median_ms(partial(index.search, queries, _K), 7), {"exact": median_ms(exactly, 7)}
+    ms, exact_ms = in_turns_ms(partial(index.search, queries, _K), exactly)
     note = f"recall {recall:.3f} at effort {index.effort:,}"
-    report.add(Measurement(f"{name}: `ivf` tuned to {_RECALL}", ms, times, note=note))
+    report.add(Measurement(f"{name}: `ivf` tuned to {_RECALL}", ms, {"exact": exact_ms}, note=note))
 
 
 def _float32(rows: cupy.ndarray) -> cupy.ndarray:

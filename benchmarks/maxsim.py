@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks import datasets, peers
 from benchmarks.gpu_search import frame_of, peak_bytes
 from benchmarks.report import Measurement, Report
-from benchmarks.timing import free_memory, median_ms, once_ms
+from benchmarks.timing import free_memory, in_turns_ms, median_ms, once_ms
 
 _K, _CHECKED = 10, 4
 _PAGES, _PAGE_TOKENS = 10_000, 1030
@@ -47,12 +47,10 @@ def compare(report: Report, folder: Path) -> None:
 def _add(report: Report, work: str, cells: Any, queries: Any, lengths: np.ndarray | None) -> None:
     frame_of(cells[:5000]).gpuvec.kneighbors(queries, metric="maxsim")
     search = partial(frame_of(cells).gpuvec.kneighbors, queries, _K, metric="maxsim")
-    cold, ms = once_ms(search), median_ms(search, 49 if queries.ndim == 2 else 7)
-    times = {}
-    if peers.installed("flash_maxsim"):
-        times["flash-maxsim"] = min(
-            median_ms(call, 49 if queries.ndim == 2 else 3) for call in _flash(cells, queries, lengths)
-        )
+    cold = once_ms(search)
+    layouts = _flash(cells, queries, lengths) if peers.installed("flash_maxsim") else []
+    ms, *theirs = in_turns_ms(search, *layouts, repeats=99 if queries.ndim == 2 else 5)
+    times = {"flash-maxsim": min(theirs)} if theirs else {}
     report.add(Measurement(f"{work}: {_count(queries)}", ms, times, cold, _exact(search(), cells, queries)))
 
 
