@@ -48,10 +48,10 @@ lint: $(LINT_VENV)/.installed
 	$(LINT_VENV)/bin/lint-imports
 
 kernels: $(LINT_VENV)/.installed
-	$(LINT_VENV)/bin/python -m arrowgpu.backends.cuda.compile_all --quick
+	$(LINT_VENV)/bin/python .ci/kernels.py
 
 kernels-cu12: $(OLDEST_VENV)/.installed
-	$(OLDEST_VENV)/bin/python -m arrowgpu.backends.cuda.compile_all --quick --one-value-type --cards 60 75 90
+	$(OLDEST_VENV)/bin/python .ci/kernels.py --one-value-type --cards 60 75 90
 
 clean:
 	rm -rf $(VENV) $(LINT_VENV) $(OLDEST_VENV) build arrowgpu.egg-info

@@ -135,20 +135,10 @@ def _every_step(value_type: np.dtype, shape: tuple[int, ...], ufuncs: bool = Tru
     return Program((*steps, Step("cast", (total,), value_type, shape)))
 
 
-def _compile(source: Variant, card: Card, quick: bool) -> None:
-    # The GPU tests run Hopper's optimised code. Nothing else compiles the other cards'.
-    if quick and card == _HOPPER:
-        macros = dict(source.macros) | card.macros
-        compiler.compile_cubin(source.file, macros, card.architecture, source.text, ["--Ofast-compile=mid"])
-    else:
-        compiled(source, card)
-
-
 def main() -> None:
     parser = ArgumentParser(description=__doc__)
     parser.add_argument("--one-value-type", action="store_true", help="only float32, on every card")
     parser.add_argument("--cards", nargs="+", type=int, help="only these compute capabilities, such as 75")
-    parser.add_argument("--quick", action="store_true", help="optimise Hopper's kernels less, uncached")
     given = parser.parse_args()
     all_types_on = None if given.one_value_type else _HOPPER
     supported = set(compiler.nvrtc.getSupportedArchs())
@@ -164,7 +154,7 @@ def main() -> None:
     if missed and not given.cards:
         raise SystemExit(f"no variant is listed for {sorted(missed)}")
     with ThreadPoolExecutor(cpu_count()) as threads:
-        list(threads.map(lambda job: _compile(job[0], job[1], given.quick), jobs))
+        list(threads.map(lambda job: compiled(*job), jobs))
     print(f"compiled {len(jobs)} kernels for {', '.join(card.architecture for card in cards)}")
 
 

@@ -4,7 +4,7 @@ import hashlib
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -61,11 +61,9 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "arrowgpu")
 
 
-def compile_cubin(
-    file: str, macros: Mapping[str, object], architecture: str, text: str = "", options: Iterable[str] = ()
-) -> bytes:
+def compile_cubin(file: str, macros: Mapping[str, object], architecture: str, text: str = "") -> bytes:
     headers = {name.encode(): code.encode() for name, code in sources().items() if name.endswith(".cuh")}
-    flags = [f"-arch={architecture}", "-std=c++17", "-default-device", "-lineinfo", *options]
+    flags = [f"-arch={architecture}", "-std=c++17", "-default-device", "-lineinfo"]
     flags += [f"-D{name}={value}" for name, value in macros.items()]
     if text:
         # An expression rounds after each operation, as NumPy does, however it is fused.
