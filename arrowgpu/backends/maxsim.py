@@ -59,6 +59,12 @@ class MaxSimOperations(Protocol):
     ) -> Neighbours:
         """As `Backend.knn`. There is a query, and 1 <= k <= the usable rows."""
 
+    def repeated(self, rows: Tokens, queries: Tokens, question: Question) -> Neighbours | None:
+        """What `knn` gives among all rows, if it has kept the plan of a search like this one.
+
+        The queries may be anywhere, and have a token. They need no survey.
+        """
+
     def distances(self, rows: Surveyed, queries: Surveyed, positions: Array) -> Array:
         """From each query to the rows in its line of `positions`. All of those, and it, are usable."""
 

@@ -52,7 +52,7 @@ def of_cells(rows: Vectors) -> Tokens:
             raise _not_a_matrix(rows.cell_shape)
         return Tokens.nulls(len(rows), 0, rows.dtype)
     tokens = Tokens.of_cells(rows)
-    device = placement.work_device(rows.device)
+    device = placement.work_device("cpu") if rows.device == "cpu" else rows.device
     if device != rows.device and (near := placement.already_on(rows, device)) is not None:
         # The copy that `to_gpu` keeps serves as well.
         tokens.derived(("on", device), device, lambda: Tokens.of_cells(near))

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from arrowgpu import options
 from arrowgpu.backends import placement
 from arrowgpu.backends.budget import Budget, spans_within, within_memory
 from arrowgpu.backends.maxsim import Survey, Surveyed, TokenScope, survey_of
 from arrowgpu.backends.protocol import Backend, Question
 from arrowgpu.backends.selection import backend_for
-from arrowgpu.errors import InvalidValueError
+from arrowgpu.errors import InvalidValueError, OutOfMemoryError
 from arrowgpu.metrics import Metric
 from arrowgpu.progress import tracked
 from arrowgpu.search.outcome import Outcome, finished, merging_bytes, no_hits, with_block
@@ -36,17 +37,36 @@ class MaxSimSearch:
     def run(
         self, queries: Tokens, k: int, radius: float = np.inf, query_groups: np.ndarray | None = None
     ) -> Outcome:
+        question = Question(k, Metric.MAXSIM, radius)
+        if (again := self._repeated(queries, question)) is not None:
+            return again
+
         def attempt(budget: Budget) -> Outcome:
             asked, outcome = self._asked(queries), None
             codes = None if query_groups is None else self._here(query_groups.astype(np.int64, copy=False))
             for part, rows in self._blocks(budget, len(queries) * k):
-                question = Question(k, Metric.MAXSIM, radius)
                 outcome = with_block(
                     outcome, self._in_one(rows, part, asked, codes, question, budget), part.start, k
                 )
             return finished(outcome, queries, budget.device)
 
         return within_memory(self.backend, attempt)
+
+    def _repeated(self, queries: Tokens, question: Question) -> Outcome | None:
+        """A small search like the last needs no planning, during which a GPU would stand idle."""
+        backend = self.backend
+        is_plain = self._allowed is None and self._groups is None and options.memory_limit() is None
+        rows = placement.already_on(self._rows, backend.device)
+        if not is_plain or rows is None or not 0 < len(queries.matrix) <= _UNSURVEYED_TOKENS:
+            return None
+        try:
+            with backend.activate():
+                if (found := backend.maxsim.repeated(rows, queries, question)) is None:
+                    return None
+                _, _, usable, unusable = surveyed(rows, backend).survey
+                return finished(Outcome(found, len(usable), unusable), queries, backend.device)
+        except OutOfMemoryError:
+            return None
 
     def _asked(self, queries: Tokens) -> Surveyed:
         device = self.backend.device

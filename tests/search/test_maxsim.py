@@ -114,6 +114,16 @@ class TestExactness:
             found = objects(rows).gpuvec.kneighbors(queries, where=allowed, **MAXSIM)
         check(found, rows, queries, 10, allowed)
 
+    def test_a_search_like_the_last_owes_nothing_to_it(self):
+        """A GPU keeps the working memory of a small search for the next query of its length."""
+        rows, allowed = [*ROWS, np.full((1, 24), np.nan, np.float32)], np.arange(301) % 3 > 0
+        search = partial(pd.Series(ag.tensor(padded(rows))).gpuvec.kneighbors, **MAXSIM)
+        first, second, third = padded(token_rows(3, 24, 9, seed=2), 9)
+        for query in (first, second, 0 * first, np.nan * first, third, third[:, ::-1].astype(np.float64)):
+            for where, eligible in ((None, True), (allowed, allowed), (None, True)):
+                with pytest.warns(ag.VectorWarning, match="first is row 300"):
+                    check(search(query, where=where), rows, [query], 10, eligible)
+
     def test_a_write_is_seen(self):
         cells = padded(ROWS)
         column = pd.Series(ag.tensor(cells.copy()))
@@ -150,6 +160,8 @@ def test_rows_that_int8_cannot_tell_apart(asked):
     tokens = tokens_in(adapt(column), 0)
     kept = [half for half in (False, True) if tokens.already_derived(("token copy", half))]
     assert kept == [asked > 1]
+    for query in (queries[0], -queries[0]):
+        check(column.gpuvec.kneighbors(query, **MAXSIM), rows, [query], 10)
 
 
 @pytest.mark.usefixtures("backend")

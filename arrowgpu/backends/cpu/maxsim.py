@@ -10,7 +10,7 @@ from arrowgpu.backends.cpu.topk.results import no_hits
 from arrowgpu.backends.maxsim import NOT_FINITE, PADDING, Surveyed, TokenScope
 from arrowgpu.backends.protocol import Neighbours, Question
 from arrowgpu.progress import tracked
-from arrowgpu.vectors.tokens import runs_from
+from arrowgpu.vectors.tokens import Tokens, runs_from
 
 _BLOCK_BYTES, _BATCH_TOKENS = 4 << 20, 512
 _BYTES_PER_PAIR = 16
@@ -59,6 +59,10 @@ def knn(
                 near[best],
             )
     return found
+
+
+def repeated(rows: Tokens, queries: Tokens, question: Question) -> None:
+    """No plan is kept."""
 
 
 def distances(rows: Surveyed, queries: Surveyed, positions: np.ndarray) -> np.ndarray:

@@ -29,6 +29,8 @@ _UNREAD_BY_THE_SCAN = (
 _QUANTIZING_THREADS, _FEWEST_MEASURING_BLOCKS = 1024, 32
 # So few queries leave the card idle, and a longer first round often leaves nothing to the second.
 _FEW_QUERIES, _FIRST_ROUND_OF_FEW = 2, 96
+# One hard query does not show that the int8 copy is too coarse.
+_FEWEST_JUDGED = 16
 
 
 class QueryTokens:
@@ -92,14 +94,18 @@ class QueryTokens:
 
 
 class TokenPipeline:
-    """Working memory and packed launches for queries of certain lengths and one value type."""
+    """Working memory and packed launches for queries of certain lengths and one value type.
+
+    It gives up where queries have, on average, over `most` rows to measure.
+    """
 
     def __init__(
-        self, card: Card, copy: TokenCopy, question: Question, offsets: np.ndarray, dtype: np.dtype
+        self, card: Card, copy: TokenCopy, question: Question, offsets: np.ndarray, dtype: np.dtype, most: int
     ) -> None:
+        self._most = most
         self._queries = queries = QueryTokens(copy, offsets, dtype)
         (k, _, radius), count, shape = question, queries.count, (queries.count, copy.places)
-        self._scores, listed = scratch(shape, np.float32), scratch(shape, np.int32)
+        self._scores, listed = zeroed_scratch(shape, np.float32), scratch(shape, np.int32)
         measured, self._any_left = scratch(shape, np.float64), status_flag()
         self._scan = self._scanning(card, copy) if copy.slabs else None
         self._measure = queries.measuring(card, listed, measured)
@@ -140,23 +146,26 @@ class TokenPipeline:
         )
         self._rank = kernel(CHOOSING, "rank_rows").bind(count, plan.threads, plan.shared_bytes, **arguments)
 
-    def run(self, tokens: dict[str, Any], scope: TokenScope, found: Results, most: int) -> int:
-        """Fill `found`, but for queries with over `most` rows to measure, and give those rows' count."""
-        self._queries.quantize(**tokens)
+    def run(self, tokens: dict[str, Any], scope: TokenScope, found: Results) -> bool:
+        """Whether it filled `found`."""
+        queries = self._queries
+        queries.quantize(**tokens)
         if self._scan is not None:
-            fill_bytes(self._scores, 0)
             self._scan()
         self._bound(**scope._asdict())
         self._list(round=0)
         self._ranked(found, 0, INT32_MAX)
         self._list(round=1)
-        self._ranked(found, 1, most)
-        return int(download(self._queries.counts - self._queries.done).sum()) if self._any_left.take() else 0
-
-    def finish(self, found: Results) -> None:
-        """Measure the rows that `run` left."""
-        self._ranked(found, 1, INT32_MAX)
-        self._any_left.take()
+        # For the next run, whose scan would otherwise wait for the host to queue this.
+        fill_bytes(self._scores, 0)
+        self._ranked(found, 1, self._most)
+        if self._any_left.take():
+            left = int(download(queries.counts - queries.done).sum())
+            if left > self._most * max(queries.count, _FEWEST_JUDGED):
+                return False
+            self._ranked(found, 1, INT32_MAX)
+            self._any_left.take()
+        return True
 
     def _ranked(self, found: Results, number: int, most: int) -> None:
         self._measure(most=most)

@@ -21,16 +21,17 @@ from arrowgpu.backends.cuda.scan.quantize import precisions_for, slabs_for
 from arrowgpu.backends.cuda.topk.ranking import plan_ranking
 from arrowgpu.backends.cuda.topk.results import LazyResults, Results
 from arrowgpu.backends.maxsim import Surveyed, TokenScope
+from arrowgpu.backends.placement import move_array
 from arrowgpu.backends.protocol import Neighbours, Question
 from arrowgpu.progress import tracked
 from arrowgpu.vectors.sparse_csr import INT32_MAX
+from arrowgpu.vectors.tokens import Tokens
 
 _MOST_QUERIES = 1 << 14
 # Measuring one row costs as much as scanning this many in float16 instead of int8.
 _ROWS_PER_MEASURED, _ROWS_PER_MEASURED_IF_SLOW, _USUAL_MEASURED = 100, 400, 256
-# One hard query does not show that the int8 copy is too coarse.
-_FEWEST_JUDGED = 16
 _TOO_COARSE = "tokens too coarse"
+_EVERY_ROW = TokenScope()
 
 
 def variants(card: Card, value_types: Iterable[np.dtype]) -> Iterator[Variant]:
@@ -80,6 +81,19 @@ def knn(
     return found.allocated()
 
 
+def repeated(rows: Tokens, queries: Tokens, question: Question) -> Neighbours | None:
+    copy = rows.already_derived(("token copy", False)) or rows.already_derived(("token copy", True))
+    key = WorkspaceCache.key(current_card().path(), question, queries.offsets.tobytes(), queries.dtype)
+    if copy is None or (pipeline := copy.workspaces.take(key)) is None:
+        return None
+    tokens = {"tokens": move_array(queries.matrix, rows.device), "members": None}
+    found = LazyResults(len(queries), question.k)
+    if not pipeline.run(tokens, _EVERY_ROW, found):
+        return None
+    copy.workspaces.keep(key, pipeline, 0)
+    return found.allocated()
+
+
 def distances(rows: Surveyed, queries: Surveyed, positions: cupy.ndarray) -> cupy.ndarray:
     copy = rows.tokens.derived(("token copy", None), rows.tokens.device, lambda: token_copy(rows, None))
     listed, measured = positions.astype(np.int32), scratch(positions.shape, np.float64)
@@ -113,16 +127,13 @@ def _answer(
     rows_per_measured = _ROWS_PER_MEASURED_IF_SLOW if card.has_slow_float64 else _ROWS_PER_MEASURED
     most = len(copy.order) // rows_per_measured + _USUAL_MEASURED + question.k if halves[1:] else INT32_MAX
 
-    key = WorkspaceCache.key(card.scan_path(), question, offsets.tobytes(), dtype)
-    pipeline = copy.workspaces.take(key) or TokenPipeline(card, copy, question, offsets, dtype)
-    left = pipeline.run(tokens, scope, found, min(most, INT32_MAX))
-    if left > most * max(len(offsets) - 1, _FEWEST_JUDGED):
+    most, key = min(most, INT32_MAX), WorkspaceCache.key(card.path(), question, offsets.tobytes(), dtype)
+    pipeline = copy.workspaces.take(key) or TokenPipeline(card, copy, question, offsets, dtype, most)
+    if not pipeline.run(tokens, scope, found):
         del pipeline, copy
         column.forget(("token copy", half))
         column.derived(_TOO_COARSE, column.device, lambda: True)
         return _answer(card, rows, queries, part, question, scope, found, nbytes, is_coarse=True)
-    if left:
-        pipeline.finish(found)
     copy.workspaces.keep(key, pipeline, nbytes)
 
 
