@@ -1,6 +1,10 @@
 """Build the data, time arrowgpu beside each peer that is installed, and check every answer."""
 
 import argparse
+import gc
+import time
+import traceback
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +13,7 @@ from arrowgpu.backends.cuda.runtime import availability
 from benchmarks import chart, cpu_search, datasets, everyday_cpu, first_search
 from benchmarks.peers import installed
 from benchmarks.report import Report
+from benchmarks.timing import free_memory
 
 PARTS = (
     "headline",
@@ -20,8 +25,6 @@ PARTS = (
     "matching",
     "constraints",
     "maxsim",
-    "duplicates",
-    "resident",
     "sparse",
     "kernels",
     "features",
@@ -30,15 +33,18 @@ PARTS = (
     "memory",
     "kmeans",
     "density",
-    "maps",
     "pca",
     "indexes",
     "flight",
     "flight_changes",
     "first",
+    "duplicates",
+    "resident",
+    # After the other work on the GPU, since importing cuML or cuDF changes CuPy's allocator.
+    "maps",
+    "cudf",
     "cpu",
     "everyday_cpu",
-    "cudf",
 )
 
 
@@ -62,18 +68,36 @@ def main() -> None:
         cpu_search.compare(report, np.concatenate([rows, mirrored]), queries, "Fashion-MNIST")
         if "everyday_cpu" in arguments.only:
             everyday_cpu.compare(report, arguments.data)
-    else:
-        _on_gpu(report, arguments.only, arguments.data, arguments.charts)
+    elif failed := _on_gpu(report, sorted(arguments.only, key=PARTS.index), arguments.data, arguments.charts):
+        raise SystemExit(f"these parts failed: {', '.join(failed)}")
     if not report.all_exact:
         raise SystemExit("some hits were not exact")
 
 
-def _on_gpu(report: Report, parts: list[str], folder: Path, charts: Path | None) -> None:
+def _on_gpu(report: Report, names: list[str], folder: Path, charts: Path | None) -> list[str]:
+    """The names of the parts that failed. A whole run is too long to lose to one of them."""
+    print(availability.describe("cuda"))
+    parts, failed = _parts(report, folder, charts), []
+    for name in names:
+        started = time.perf_counter()
+        try:
+            parts[name]()
+        except Exception:
+            traceback.print_exc()
+            failed.append(name)
+        gc.collect()
+        free_memory()
+        print(f"\n`{name}` took {time.perf_counter() - started:.0f} s.", flush=True)
+    return failed
+
+
+def _parts(report: Report, folder: Path, charts: Path | None) -> dict[str, Callable[[], None]]:
     import cupy
 
     from benchmarks import (
         all_pairs,
         constraints,
+        cudf_search,
         density,
         everyday,
         features,
@@ -92,76 +116,59 @@ def _on_gpu(report: Report, parts: list[str], folder: Path, charts: Path | None)
         transfers,
     )
 
-    card = availability.describe("cuda")
-    print(card)
-    on_host = datasets.glosses(folder)
+    card, on_host = availability.describe("cuda"), datasets.glosses(folder)
     rows, queries = map(cupy.asarray, on_host)
-    if "headline" in parts:
-        gpu_search.headline(report, rows, queries)
-    if "shapes" in parts:
+
+    def shapes() -> None:
         gpu_search.shapes(report, rows, queries, folder)
         if charts:
             chart.draw(report.measurements, card, charts / "search.png")
-    if "everyday" in parts:
-        everyday.compare(report, everyday.columns_from(folder))
-    if "narrow" in parts:
-        everyday.narrow(report, everyday.columns_from(folder))
-    if "awkward" in parts:
-        gpu_search.awkward(report, rows, queries)
-    if "scale" in parts:
-        gpu_search.scale(report, rows, queries)
-    if "matching" in parts:
-        matching.compare(report, rows, queries)
-    if "constraints" in parts:
-        constraints.compare(report, rows, queries)
-    if "maxsim" in parts:
-        maxsim.compare(report, folder)
-    if "duplicates" in parts:
-        all_pairs.duplicates(report, rows)
-    if "resident" in parts:
-        all_pairs.resident(report, rows, queries)
-    if "sparse" in parts:
-        sparse_search.compare(report, folder)
-    if "kernels" in parts:
-        kernels.compare(rows)
-    if "features" in parts:
-        features.compare(report, rows)
-    if "streaming" in parts:
-        streaming.compare(report, rows, queries)
-    if "transfers" in parts:
-        transfers.compare(report, rows)
-    if "memory" in parts:
-        gpu_search.working_memory(rows, queries)
-    if "kmeans" in parts:
-        kmeans.compare(report, rows, queries)
-    if "density" in parts:
+
+    def clusters() -> None:
         density.compare(report, rows, queries)
         density.agreement(report, rows, folder)
-    if "pca" in parts:
-        pca.compare(report, rows, queries, datasets.fashion_mnist(folder)[0])
-    if "indexes" in parts:
-        curves = indexes.compare(report, rows, queries)
-        if charts:
-            indexes.draw(curves, card, charts / "indexes.png")
-    if "flight" in parts:
-        flight.compare(report, rows, queries)
-    if "flight_changes" in parts:
-        flight_changes.compare(report, rows, queries)
-    if "first" in parts:
-        first_search.compare()
-    if "cpu" in parts:
-        cpu_search.compare(report, *on_host, "glosses")
-    if "everyday_cpu" in parts:
-        everyday_cpu.compare(report, folder)
-    # Last, since importing cuML or cuDF changes CuPy's allocator.
-    if "maps" in parts:
-        maps.compare(report, rows, folder)
-    if "cudf" in parts and installed("cudf"):
-        from benchmarks import cudf_search
 
-        cudf_search.compare(rows, queries)
-        matching.compare_in_cudf(report, rows)
-        features.compare_in_cudf(report, rows)
+    def curves() -> None:
+        measured = indexes.compare(report, rows, queries)
+        if charts:
+            indexes.draw(measured, card, charts / "indexes.png")
+
+    def in_cudf() -> None:
+        if installed("cudf"):
+            cudf_search.compare(rows, queries)
+            matching.compare_in_cudf(report, rows)
+            features.compare_in_cudf(report, rows)
+
+    return {
+        "headline": lambda: gpu_search.headline(report, rows, queries),
+        "shapes": shapes,
+        "everyday": lambda: everyday.compare(report, everyday.columns_from(folder)),
+        "narrow": lambda: everyday.narrow(report, everyday.columns_from(folder)),
+        "awkward": lambda: gpu_search.awkward(report, rows, queries),
+        "scale": lambda: gpu_search.scale(report, rows, queries),
+        "matching": lambda: matching.compare(report, rows, queries),
+        "constraints": lambda: constraints.compare(report, rows, queries),
+        "maxsim": lambda: maxsim.compare(report, folder),
+        "sparse": lambda: sparse_search.compare(report, folder),
+        "kernels": lambda: kernels.compare(rows),
+        "features": lambda: features.compare(report, rows),
+        "streaming": lambda: streaming.compare(report, rows, queries),
+        "transfers": lambda: transfers.compare(report, rows),
+        "memory": lambda: gpu_search.working_memory(rows, queries),
+        "kmeans": lambda: kmeans.compare(report, rows, queries),
+        "density": clusters,
+        "pca": lambda: pca.compare(report, rows, queries, datasets.fashion_mnist(folder)[0]),
+        "indexes": curves,
+        "flight": lambda: flight.compare(report, rows, queries),
+        "flight_changes": lambda: flight_changes.compare(report, rows, queries),
+        "first": first_search.compare,
+        "duplicates": lambda: all_pairs.duplicates(report, rows),
+        "resident": lambda: all_pairs.resident(report, rows, queries),
+        "maps": lambda: maps.compare(report, rows, folder),
+        "cudf": in_cudf,
+        "cpu": lambda: cpu_search.compare(report, *on_host, "glosses"),
+        "everyday_cpu": lambda: everyday_cpu.compare(report, folder),
+    }
 
 
 if __name__ == "__main__":

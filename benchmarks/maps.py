@@ -58,10 +58,9 @@ class Judge:
 
 def compare(report: Report, rows: Any, folder: Path) -> None:
     """`rows` is glosses-1m on a GPU."""
+    ten_million(report, rows)
     two_dimensions(report, rows, folder)
     topics(report, rows)
-    ten_million(report, rows)
-    on_the_cpu(report, folder)
 
 
 def two_dimensions(report: Report, rows: Any, folder: Path) -> None:

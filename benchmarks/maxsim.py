@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks import datasets, peers
 from benchmarks.gpu_search import frame_of, peak_bytes
 from benchmarks.report import Measurement, Report
-from benchmarks.timing import free_memory, in_turns_ms, median_ms, once_ms
+from benchmarks.timing import free_memory, in_runs_ms, in_turns_ms, median_ms, once_ms
 
 _K, _CHECKED = 10, 4
 _PAGES, _PAGE_TOKENS = 10_000, 1030
@@ -50,8 +50,12 @@ def _add(report: Report, work: str, cells: Any, queries: Any, lengths: np.ndarra
     cold = once_ms(search)
     layouts = _flash(cells, queries, lengths) if peers.installed("flash_maxsim") else []
     ms, *theirs = in_turns_ms(search, *layouts, repeats=99 if queries.ndim == 2 else 5)
-    times = {"flash-maxsim": min(theirs)} if theirs else {}
-    report.add(Measurement(f"{work}: {_count(queries)}", ms, times, cold, _exact(search(), cells, queries)))
+    note = ""
+    if queries.ndim == 2 and theirs:
+        note = f"{ms:.3f} against {min(theirs):.3f} ms where the libraries take turns call by call"
+        ms, *theirs = in_runs_ms(search, *layouts)
+    times, exact = {"flash-maxsim": min(theirs)} if theirs else {}, _exact(search(), cells, queries)
+    report.add(Measurement(f"{work}: {_count(queries)}", ms, times, cold, exact, note))
 
 
 def _ten_times(report: Report, cells: Any, queries: Any) -> None:

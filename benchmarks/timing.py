@@ -30,6 +30,12 @@ def in_turns_ms(*functions: Callable[[], object], repeats: int = 9) -> list[floa
     return [statistics.median(times[1:]) for times in zip(*rounds, strict=True)]
 
 
+def in_runs_ms(*functions: Callable[[], object], turns: int = 9, repeats: int = 11) -> list[float]:
+    """As `in_turns_ms`, with a run of calls at each turn, which keeps the CPU's caches warm."""
+    rounds = [[median_ms(function, repeats) for function in functions] for _ in range(turns)]
+    return [statistics.median(times) for times in zip(*rounds, strict=True)]
+
+
 def free_memory() -> None:
     """Give back what torch's and CuPy's pools hold unused."""
     if "torch" in sys.modules:
