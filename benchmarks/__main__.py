@@ -76,8 +76,9 @@ def main() -> None:
 
 def _on_gpu(report: Report, names: list[str], folder: Path, charts: Path | None) -> list[str]:
     """The names of the parts that failed. A whole run is too long to lose to one of them."""
-    print(availability.describe("cuda"))
-    parts, failed = _parts(report, folder, charts), []
+    card = availability.describe(availability.require())
+    print(card)
+    parts, failed = _parts(report, folder, charts, card), []
     for name in names:
         started = time.perf_counter()
         try:
@@ -91,7 +92,7 @@ def _on_gpu(report: Report, names: list[str], folder: Path, charts: Path | None)
     return failed
 
 
-def _parts(report: Report, folder: Path, charts: Path | None) -> dict[str, Callable[[], None]]:
+def _parts(report: Report, folder: Path, charts: Path | None, card: str) -> dict[str, Callable[[], None]]:
     import cupy
 
     from benchmarks import (
@@ -116,7 +117,7 @@ def _parts(report: Report, folder: Path, charts: Path | None) -> dict[str, Calla
         transfers,
     )
 
-    card, on_host = availability.describe("cuda"), datasets.glosses(folder)
+    on_host = datasets.glosses(folder)
     rows, queries = map(cupy.asarray, on_host)
 
     def shapes() -> None:

@@ -56,7 +56,7 @@ def main() -> None:
     if reason := availability.why_unusable():
         print(f"no GPU figures: {reason}")
         return
-    print(availability.describe("cuda"))
+    print(availability.describe(availability.require()))
     time_upload(series, matrix)
     time_take(series.gpuvec.to_gpu())
 

@@ -80,7 +80,7 @@ def main() -> None:
     rows = np.random.default_rng(1).random((arguments.rows, arguments.width), dtype=np.float32)
     on_gpu = availability.why_unusable() is None
     vectors = ag.tensor(rows).to_device("cuda" if on_gpu else "cpu")
-    device = availability.describe("cuda") if on_gpu else "the CPU, in processor time"
+    device = availability.describe(availability.require()) if on_gpu else "the CPU, in processor time"
     print(f"{arguments.rows:,} x {arguments.width} float32 on {device}\n")
     print("| Column | Operator | Search, ms | With pandas' mask | Ratio | Mask alone, ms | pandas' | Ratio |")
     print("|---" * 8 + "|")
