@@ -40,12 +40,15 @@ def pairs_within(rows: Any, queries: Any, radii: Any, metric: str, allowed: Any)
     asked = _widened(queries, metric)
     asked_squared = (asked * asked).sum(axis=1)[:, None]
     reach = (radii**2 if metric == "euclidean" else 2 * radii if metric == "cosine" else radii)[:, None]
+    reach = reach + 10 * _ROUNDING * abs(reach)
+    # No wider than the product's rounding, or rows far from the origin would all be listed.
+    rounding = 4 * (rows.shape[1] + 8) * np.finfo(np.float64).eps
     step = max(1, _VALUES_AT_ONCE // max(len(queries), rows.shape[1]))
     parts = []
     for start in range(0, len(rows), step):
         block = _widened(rows[start : start + step], metric)
         squared = (block * block).sum(axis=1)
-        margin = 1e-11 * (asked_squared + squared.max())
+        margin = rounding * (asked_squared + squared.max())
         estimate = asked @ block.T
         if metric == "dot":
             within = estimate >= -reach - margin

@@ -83,7 +83,8 @@ def _kmeans(report: Report, name: str, rows: cupy.ndarray) -> None:
     model.fit(frame_of(rows).embedding)
     fit = partial(model.fit, frame_of(rows).embedding)
     cold, ms = once_ms(fit), median_ms(fit, 3)
-    times, note = kmeans.peer_times(_float32(rows), model)
+    # flashlib would tune its kernels afresh for each width.
+    times, note = kmeans.peer_times(_float32(rows), model, flashlib=False)
     report.add(Measurement(f"{name}: k-means, {model.n_iter_} rounds", ms, times, cold, note=note))
 
 

@@ -34,7 +34,7 @@ def compare(report: Report, rows: cupy.ndarray, queries: cupy.ndarray) -> None:
     _streamed(report, rows)
 
 
-def peer_times(rows: cupy.ndarray, model: ag.KMeans) -> tuple[dict[str, float], str]:
+def peer_times(rows: cupy.ndarray, model: ag.KMeans, flashlib: bool = True) -> tuple[dict[str, float], str]:
     times, note, first = {}, f"inertia {model.inertia_:,.0f}", rows[: model.n_clusters]
     if peers.installed("cuvs"):
         from cuvs.cluster import kmeans
@@ -45,7 +45,7 @@ def peer_times(rows: cupy.ndarray, model: ag.KMeans) -> tuple[dict[str, float], 
         _, inertia, _ = kmeans.fit(settings, rows, first.copy())
         times["cuVS"] = once_ms(lambda: kmeans.fit(settings, rows, first.copy()))
         note += f", {model.inertia_ / inertia - 1:+.4%} from cuVS's" if inertia else ""
-    if peers.installed("flashlib"):
+    if flashlib and peers.installed("flashlib"):
         import torch
         from flashlib import flash_kmeans
 
