@@ -15,6 +15,9 @@ FITTING_EXTRA = from arrowgpu.backends.cuda.runtime.availability import driver_v
 # The tests that lean most on pandas, pyarrow, Polars and NumPy.
 FRAME_TESTS = tests/accessor tests/extensions tests/filters tests/flight tests/frames tests/io tests/pickles tests/vectors \
 	tests/estimators/test_bm25.py tests/estimators/test_inputs.py tests/index/test_saved_form.py
+# The slowest of those check search and storage, and gain little from a second run.
+ONLY_ONCE = --deselect tests/accessor/verbs/test_constraints.py::TestEveryCombination \
+	--ignore tests/flight/server/test_endurance.py --ignore tests/flight/server/test_model.py
 # The oldest stack's Dask is too old for the other Dask tests.
 OLD_DASK_TESTS = tests/dask/test_other_releases.py
 
@@ -27,7 +30,7 @@ test: $(VENV)/.installed-test
 	$(PYTEST) $(VENV)/bin/python -m pytest $(PYTEST_ARGS)
 
 test-oldest: $(OLDEST_VENV)/.installed
-	$(PYTEST) $(OLDEST_VENV)/bin/python -m pytest $(PYTEST_ARGS) $(FRAME_TESTS) $(OLD_DASK_TESTS)
+	$(PYTEST) $(OLDEST_VENV)/bin/python -m pytest $(PYTEST_ARGS) $(FRAME_TESTS) $(ONLY_ONCE) $(OLD_DASK_TESTS)
 
 test-installs:
 	PYTHON=$(PYTHON) .ci/installs

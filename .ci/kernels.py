@@ -1,4 +1,4 @@
-"""`compile_all`, in half the time for Hopper, whose fully optimised kernels the GPU tests run."""
+"""`compile_all`, with less optimisation, which halves its time."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ _compile_program = nvrtc.compileProgram
 
 
 def _compile_quickly(program: int, flags: list[str]) -> None:
-    _compile_program(program, [*flags, "--Ofast-compile=mid"] if "-arch=sm_90a" in flags else flags)
+    _compile_program(program, [*flags, "--Ofast-compile=mid"])
 
 
 if __name__ == "__main__":
