@@ -24,6 +24,7 @@ ALL_PAIRS = (
     "duplicate",
     "knn_feature",
     "DBSCAN.fit",
+    "HDBSCAN.predict",
     "NearestNeighbors.kneighbors",
     "radius_neighbors_graph",
     "silhouette",
